@@ -1,0 +1,60 @@
+"""Hidden Markov models and conditional random fields as pure functions over semirings."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from seqjax.chain import (
+        Chain,
+        Path,
+        backward,
+        entropy,
+        expectation,
+        forward,
+        kl_divergence,
+        log_partition,
+        log_prob,
+        marginals,
+        pair_marginals,
+        path_sum,
+        sample,
+        score,
+        top_k,
+        transition_counts,
+        viterbi,
+    )
+
+__all__ = [
+    "Chain",
+    "Path",
+    "backward",
+    "entropy",
+    "expectation",
+    "forward",
+    "kl_divergence",
+    "log_partition",
+    "log_prob",
+    "marginals",
+    "pair_marginals",
+    "path_sum",
+    "sample",
+    "score",
+    "top_k",
+    "transition_counts",
+    "viterbi",
+]
+
+_PACKAGES = ("crf", "hmm", "optimize", "semirings", "testing")
+
+
+def __getattr__(name: str) -> Any:
+    # Names load on first use, so that the command line can print its help without JAX.
+    if name in __all__:
+        return getattr(import_module("seqjax.chain"), name)
+    if name in _PACKAGES:
+        return import_module(f"seqjax.{name}")
+    raise AttributeError(f"module 'seqjax' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return [*__all__, *_PACKAGES]

@@ -1,0 +1,152 @@
+"""Paths out of a chain: sweep forward, then trace back through the stored messages."""
+
+import functools
+import operator
+from dataclasses import dataclass
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
+
+from seqjax.chain.batch import Batch, over_batch
+from seqjax.chain.checks import broadcasts, check_chain
+from seqjax.chain.exact import centred
+from seqjax.chain.partition import log_filter
+from seqjax.chain.recursion import sweep
+from seqjax.chain.scoring import path_score
+from seqjax.chain.trellis import Trellis, to_trellis
+from seqjax.chain.types import Chain, Path
+from seqjax.semirings import KBest, MaxPlus
+
+
+def viterbi(chain: Chain) -> Path:
+    """Return the best path and its score. Ties go the same way every time.
+
+    Masked positions get label -1, as do all positions if no path is legal.
+
+    >>> labels, score = viterbi(Chain([[1.0, 0.0], [0.0, 3.0]], 2 * jnp.eye(2)))
+    >>> labels.tolist(), float(score)
+    ([1, 1], 5.0)
+    """
+    return over_batch(_viterbi, check_chain(chain))
+
+
+def top_k(chain: Chain, k: int) -> Path:
+    """Return the `k` best paths, `[..., k, T]`, and their scores, `[..., k]`, best first.
+
+    If there are fewer legal paths, the spare rows have labels of -1 and score `-inf`.
+
+    >>> labels, scores = top_k(Chain([[1.0, 2.0]], jnp.zeros((2, 2))), 3)
+    >>> labels.tolist(), scores.tolist()
+    ([[1], [0], [-1]], [2.0, 1.0, -inf])
+    """
+    if isinstance(k, jax.core.Tracer):
+        raise TypeError("k is traced but sets a shape; name it in jit's static_argnames")
+    return over_batch(_top_k, check_chain(chain), semiring=KBest(operator.index(k), MaxPlus()))
+
+
+def sample(key: PRNGKeyArray, chain: Chain) -> Int[Array, "*batch time"]:
+    """Return an exact draw of labels, by forward filtering and backward sampling.
+
+    One key is split across the batch. An array of keys broadcasts against the batch axes, so
+    `jax.random.split(key, n)` gives n draws from one chain, with a single forward sweep.
+
+    >>> chain = Chain([[-jnp.inf, 0.0], [0.0, 0.0]], jnp.log(jnp.eye(2)))
+    >>> sample(jax.random.key(0), chain).tolist()
+    [1, 1]
+    """
+    chains = check_chain(chain)
+    if not jnp.issubdtype(key.dtype, jax.dtypes.prng_key):
+        key = jax.random.wrap_key_data(key)
+    if not key.shape and chains.shape:
+        key = jax.random.split(key, chains.shape)
+    if not broadcasts(key.shape, chains.shape):
+        raise ValueError(
+            f"key has shape {key.shape} but the batch has shape {chains.shape}; "
+            "pass one key, or keys whose last axes match the batch"
+        )
+    return over_batch(_sample, Batch(key, 0), chains)
+
+
+@dataclass(frozen=True)
+class _UnrolledMaxPlus(MaxPlus):
+    """`MaxPlus` with a vector-matrix product that is quicker on a CPU, but may drop a NaN."""
+
+    def vecmat(self, vector: Array, matrix: Array) -> Array:
+        size = len(vector)
+        rows = 1 if size <= 32 else -(-size // 8)
+        starts = [min(start, size - rows) for start in range(0, size, rows)]  # overlap is harmless
+        blocks = [vector[i : i + rows, None] + matrix[i : i + rows] for i in starts]
+        return functools.reduce(lambda a, b: jnp.where(a > b, a, b), blocks).max(0)
+
+
+def _viterbi(chain: Chain) -> Path:
+    scores = to_trellis(chain)
+    fixed, _ = centred(lax.stop_gradient(scores))
+    messages = sweep(_UnrolledMaxPlus(), fixed)
+    labels = _trace_back(fixed, messages.leaving)
+    return _path(scores, labels, (messages.last + fixed.end).max())
+
+
+def _sample(key: PRNGKeyArray, chain: Chain) -> Array:
+    scores = lax.stop_gradient(to_trellis(chain))
+    filtered = log_filter(scores)
+    # With Gumbel noise added, each argmax on the way back is a draw from the conditional.
+    noisy = filtered + jax.random.gumbel(key, filtered.shape, filtered.dtype)
+    labels = _trace_back(centred(scores)[0], noisy)
+    legal = (path_score(scores, labels) > -jnp.inf) & ~_has_nan(scores)
+    return jnp.where(scores.live & legal, labels, -1)
+
+
+def _trace_back(scores: Trellis, messages: Float[Array, "time labels"]) -> Int[Array, " time"]:
+    """Choose each label given the next. Redoing one column is quicker than storing pointers."""
+
+    def step(onward: Array, position: tuple[Array, Array]) -> tuple[Array, Array]:
+        message, t = position
+        label = lax.argmax(message + onward, 0, jnp.int32)
+        return jnp.where(scores.live[t], _edges_into(scores, t, label), onward), label
+
+    return lax.scan(step, scores.end, (messages, scores.times), reverse=True)[1]
+
+
+def _top_k(chain: Chain, semiring: KBest) -> Path:
+    scores, k = to_trellis(chain), semiring.k
+    fixed, _ = centred(lax.stop_gradient(scores))
+    lifted = fixed.map(lambda field: field[..., None])  # one entry each, so `mul` sorts nothing
+    messages = sweep(semiring, lifted._replace(start=jax.vmap(semiring.lift)(fixed.start)))
+
+    def step(state: tuple[Array, Array], position: tuple[Array, Array]) -> tuple[tuple, Array]:
+        (onward, place), (message, t) = state, position
+        chosen = lax.top_k((message + onward[:, None]).ravel(), k)[1][place]
+        label, earlier = jnp.divmod(chosen, k)
+        moved = _edges_into(fixed, t, label), earlier
+        return jax.tree.map(functools.partial(jnp.where, fixed.live[t]), moved, state), label
+
+    def trace(place: Array, best: Array) -> Path:
+        positions = messages.leaving, fixed.times
+        labels = lax.scan(step, (fixed.end, place), positions, reverse=True)[1]
+        return _path(scores, labels, best, place == 0)
+
+    best = semiring.sum(messages.last + fixed.end[:, None])
+    paths = jax.vmap(trace)(jnp.arange(k, dtype=jnp.int32), best)
+    order = jnp.argsort(-paths.score)  # rescoring can swap two paths that differ by rounding
+    return Path(paths.labels[order], paths.score[order])
+
+
+def _edges_into(scores: Trellis, t: Array, label: Array) -> Float[Array, " source"]:
+    return scores.transition[t, :, label] if scores.varying else scores.transition.T[label]
+
+
+def _path(scores: Trellis, labels: Array, weight: Array, leading: Array | bool = True) -> Path:
+    """Score traced labels, or blank them if their `weight` shows that there was no such path."""
+    spoilt = _has_nan(scores)
+    found = jnp.where(scores.empty, leading, weight > -jnp.inf) & ~spoilt
+    score = jnp.where(found, path_score(scores, labels), jnp.where(spoilt, np.nan, -np.inf))
+    return Path(jnp.where(scores.live & found, labels, -1), score)
+
+
+def _has_nan(scores: Trellis) -> Bool[Array, ""]:
+    unary, transition, start, end = (jnp.isnan(field).any() for field in scores[:4])
+    return unary | (transition & scores.entered).any() | start | end

@@ -1,0 +1,105 @@
+"""The recursion in log space: slower than probability space, but nothing underflows."""
+
+from typing import NamedTuple, Self
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+from jaxtyping import Array, Float
+
+from seqjax.chain.recursion import sweep
+from seqjax.chain.trellis import Trellis
+from seqjax.semirings import Log
+from seqjax.semirings.logspace import logsumexp, or_zero, softmax
+
+
+class LogPartition(NamedTuple):
+    """log Z, also as `shifts.sum() + rest`.
+
+    The shifts are constants near each position's best unary. Taking them from the unaries lets a
+    difference such as `score - log Z` keep its digits when both terms are large.
+    """
+
+    value: Float[Array, ""]
+    shifts: Float[Array, " time"]
+    rest: Float[Array, ""]
+
+    @classmethod
+    def of(cls, shifts: Array, steps: Array, ends: Array) -> Self:
+        """Add up the terms of each position and those of the two ends."""
+        return cls((shifts + steps).sum() + ends, shifts, steps.sum() + ends)
+
+
+def centred(scores: Trellis) -> tuple[Trellis, Trellis]:
+    """Move the transition, start and end towards 0, and return the offsets taken from them too."""
+
+    def offset(field: Array, axes: tuple[int, ...] = (-1,)) -> Array:
+        # The point of the range nearest to 0: no score grows in size, so none loses digits.
+        field = lax.stop_gradient(field)
+        low = field.min(axes, keepdims=True, where=field > -jnp.inf, initial=jnp.inf)
+        return or_zero(jnp.clip(0, low, field.max(axes, keepdims=True)))
+
+    unmoved = jnp.zeros((1, 1), scores.unary.dtype)  # the recursion rescales the unaries itself
+    edges = offset(scores.transition, (-2, -1))
+    offsets = Trellis(unmoved, edges, offset(scores.start), offset(scores.end), None)
+    return scores.map(jnp.subtract, offsets), offsets
+
+
+def log_partition(scores: Trellis) -> LogPartition:
+    """Return log Z."""
+    scores, offsets = centred(scores)
+    messages = sweep(Log(), scores)
+    closing = jnp.where(scores.empty, 0, logsumexp(messages.last + scores.end))
+    steps = jnp.where(scores.entered, offsets.transition[..., 0, 0], 0)
+    return LogPartition.of(messages.scales, steps, offsets.start[0] + offsets.end[0] + closing)
+
+
+def tangent(scores: Trellis, change: Trellis) -> Float[Array, ""]:
+    """Return the change in log Z for a change in the scores."""
+    scores, _ = centred(scores)
+    ahead, behind = sweep(Log(), scores), sweep(Log(), scores, reverse=True)
+    marginals = jnp.where(scores.live[:, None], softmax(ahead.arriving + behind.leaving), 0)
+    steps = ahead.leaving[:-1], or_zero(ahead.arriving[1:]), marginals[1:]
+    if scores.varying:
+        edge_term = _pairs(scores.transition[1:], *steps) * change.transition[1:]
+    else:
+        edge_term = _counts(scores.transition, *steps) * change.transition
+    return node_term(marginals, scores, change) + edge_term.sum()
+
+
+def node_term(marginals: Float[Array, "time labels"], scores: Trellis, change: Trellis) -> Array:
+    """Return the change in log Z that is due to the unary, start and end."""
+    ends = jnp.stack([scores.first, scores.last]).astype(marginals.dtype)
+    first, last = jnp.dot(ends, marginals, precision="highest")
+    return (marginals * change.unary).sum() + (first * change.start + last * change.end).sum()
+
+
+def _pairs(
+    transition: Float[Array, "*#time source target"],
+    before: Float[Array, "time source"],
+    arriving: Float[Array, "time target"],
+    marginals: Float[Array, "time target"],
+) -> Float[Array, "time source target"]:
+    """Return P(previous = i | current = j) P(current = j)."""
+    before, arriving, marginals = before[:, :, None], arriving[:, None], marginals[:, None]
+    edges = jnp.broadcast_to(transition, (len(before), *transition.shape[-2:]))
+    return jnp.exp(before + edges - arriving) * marginals
+
+
+def _counts(
+    transition: Float[Array, "source target"], *steps: Float[Array, "time labels"]
+) -> Float[Array, "source target"]:
+    """Sum `_pairs` over time, in K blocks so that only T×K numbers exist at once."""
+    length, num_labels = steps[0].shape
+    size = max(-(-length // num_labels), 1)
+    fillers = -jnp.inf, 0.0, 0.0
+
+    def blocked(step: Array, filler: float) -> Array:
+        padded = jnp.pad(step, ((0, -length % size), (0, 0)), constant_values=filler)
+        return padded.reshape(-1, size, num_labels)
+
+    @jax.checkpoint
+    def add(counts: Array, block: tuple[Array, ...]) -> tuple[Array, None]:
+        return counts + _pairs(transition, *block).sum(0), None
+
+    return lax.scan(add, jnp.zeros_like(transition), tuple(map(blocked, steps, fillers)))[0]

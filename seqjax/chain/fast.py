@@ -1,0 +1,100 @@
+"""The recursion in probability space, where a step is a matrix product, and its check.
+
+A state whose weight underflows is lost for good. The loss is at most `tiny / scale` for each entry
+of a message, so it cannot matter if every scale, and every mass that arrives at the next position,
+is far above `tiny`. A mass that the bans make exactly zero has lost nothing either.
+"""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float
+
+from seqjax.chain.batch import if_needed
+from seqjax.chain.exact import LogPartition, node_term
+from seqjax.chain.recursion import Messages, sweep
+from seqjax.chain.trellis import Trellis
+from seqjax.semirings import Boolean, Probability
+from seqjax.semirings.logspace import peak
+
+
+def _floor(like: Array, power: float = 0.39) -> float:
+    """Return a power of the smallest normal float: by default 1.6e-15 in float32."""
+    return float(jnp.finfo(like.dtype).tiny) ** power
+
+
+@dataclass(frozen=True)
+class _Rescaled(Probability):
+    """`Probability` for weights of at most 1, with each message scaled to sum to 1."""
+
+    def mul(self, a: Array, b: Array) -> Array:
+        return a * b
+
+    def vecmat(self, vector: Array, matrix: Array) -> Array:
+        return jnp.dot(vector, matrix, precision="highest")
+
+    def scale(self, message: Array) -> Array:
+        return jnp.maximum(message.sum(), _floor(message))
+
+    def divide(self, a: Array, scale: Array) -> Array:
+        return a / scale
+
+
+class Attempt(NamedTuple):
+    """A forward sweep in probability space. It is finite, but right only if `trusted`."""
+
+    weights: Trellis
+    messages: Messages
+    log_partition: LogPartition
+    trusted: Bool[Array, ""]
+
+
+def attempt(scores: Trellis) -> Attempt:
+    """Sweep forward in probability space, and check that underflow lost nothing."""
+    peaks = scores.map(lambda field: peak(field, -1))
+    peaks = peaks._replace(transition=peak(scores.transition, (-2, -1)))
+    weights = scores.map(lambda field, top: jnp.exp(field - top), peaks)
+    messages = sweep(_Rescaled(), weights)
+
+    floor = _floor(scores.unary)
+    closing = jnp.where(scores.empty, 1, _Rescaled().scale(messages.last * weights.end))
+    steps = jnp.log(messages.scales) + jnp.where(scores.entered, peaks.transition[..., 0, 0], 0)
+    ends = peaks.start[0] + peaks.end[0] + jnp.log(closing)
+    scaled = (messages.scales > floor).all() & (closing > floor)
+    trusted = scaled & ~_may_have_underflowed(scores, messages.arriving, scaled)
+    return Attempt(weights, messages, LogPartition.of(peaks.unary[:, 0], steps, ends), trusted)
+
+
+def _may_have_underflowed(scores: Trellis, arriving: Array, matters: Array) -> Bool[Array, ""]:
+    faint = arriving < _floor(arriving)
+
+    def faint_but_reachable() -> Array:
+        reachable = sweep(Boolean(), scores.map(Boolean().lift)).leaving
+        return (faint & reachable & scores.entered[:, None]).any()
+
+    suspect = ((arriving.min(-1) < _floor(arriving)) & scores.entered).any()
+    return if_needed(suspect & matters, faint_but_reachable, jnp.array(False))
+
+
+def tangent(forward: Attempt, change: Trellis) -> tuple[Float[Array, ""], Bool[Array, ""]]:
+    """Return the change in log Z for a change in the scores and True, or else 0 and False."""
+    weights, ahead = forward.weights, forward.messages
+    behind = sweep(_Rescaled(), weights, reverse=True)
+    overlap = (ahead.arriving * behind.leaving).sum(-1)
+    # What the backward sweep loses matters in proportion to tiny / (scale × overlap).
+    sound = jnp.minimum(behind.scales, overlap) > _floor(overlap, 0.31)
+    trusted = forward.trusted & (sound | ~weights.live).all()
+
+    counted = trusted & weights.live
+    future = behind.leaving * jnp.where(counted, 1 / jnp.where(counted, overlap, 1), 0)[:, None]
+    edges = weights.transition * change.transition
+    if weights.varying:
+        pushed = jax.vmap(_Rescaled().vecmat)(ahead.leaving[:-1], edges[1:])
+    else:
+        # In this order the gradient for a whole batch is one large matrix product.
+        pushed = _Rescaled().vecmat(ahead.leaving[:-1], edges)
+    return node_term(ahead.arriving * future, weights, change) + (
+        pushed * future[1:]
+    ).sum(), trusted

@@ -1,0 +1,132 @@
+"""Expectations, entropy and divergence, each a directional derivative of log Z."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Bool, Float
+
+from seqjax.chain.batch import Batch, if_needed, over_batch
+from seqjax.chain.checks import broadcasts, check_chain, is_known
+from seqjax.chain.partition import partition
+from seqjax.chain.scoring import not_negative
+from seqjax.chain.sums import total
+from seqjax.chain.trellis import Trellis, to_trellis
+from seqjax.chain.types import Chain
+from seqjax.semirings import MaxPlus
+from seqjax.semirings.elements import float_dtype
+from seqjax.semirings.logspace import or_zero
+
+
+def expectation(chain: Chain, values: Chain) -> Float[Array, "*batch"]:
+    """Return E[score(values, y)] for y drawn from `chain`: the mean of a sum along the path.
+
+    `values` holds the terms. It takes the mask of `chain`, and its terms on banned paths do not
+    count, even infinite ones.
+
+    >>> uniform = Chain(jnp.zeros((5, 2)), jnp.zeros((2, 2)))
+    >>> float(expectation(uniform, Chain(jnp.zeros((5, 2)), 1 - jnp.eye(2))))  # label changes
+    2.0
+    """
+    return over_batch(_expectation, *_check_pair(chain, values, "chain", "values"))
+
+
+def entropy(chain: Chain) -> Float[Array, "*batch"]:
+    """Return H = log Z - E[score], in nats; 0 if no path is legal.
+
+    >>> round(float(entropy(Chain(jnp.zeros((3, 2)), jnp.zeros((2, 2))))), 4)  # log 8
+    2.0794
+    """
+    return over_batch(_entropy, check_chain(chain))
+
+
+def kl_divergence(p: Chain, q: Chain) -> Float[Array, "*batch"]:
+    """Return KL(p ‖ q) = Eₚ[log p(y) - log q(y)], over the live positions of `p`.
+
+    It is `+inf` where `q` bans a path that `p` allows, and 0 where `p` allows none.
+
+    >>> certain = Chain([[0.0, -jnp.inf]], jnp.zeros((2, 2)))
+    >>> uniform = Chain([[0.0, 0.0]], jnp.zeros((2, 2)))
+    >>> round(float(kl_divergence(certain, uniform)), 4), float(kl_divergence(uniform, certain))
+    (0.6931, inf)
+    """
+    return over_batch(_kl_divergence, *_check_pair(p, q, "p", "q"))
+
+
+def _expectation(chain: Chain, values: Chain) -> Array:
+    scores, terms = _aligned(chain, values)
+    mean = _mean(scores, terms.map(lambda term: jnp.where(jnp.isinf(term), 0, term)))
+    signs = jnp.array([jnp.inf, -jnp.inf], mean.dtype)
+    reached = jax.vmap(lambda sign: _reaches(scores, terms.map(lambda term: term == sign)))(signs)
+    return jnp.where(reached.any() & ~jnp.isnan(mean), jnp.where(reached, signs, 0).sum(), mean)
+
+
+def _entropy(chain: Chain) -> Array:
+    scores = to_trellis(chain)
+    shifted, rest = _shifted(scores)
+    return not_negative(rest - _mean(scores, shifted))
+
+
+def _kl_divergence(p_chain: Chain, q_chain: Chain) -> Array:
+    p, q = _aligned(p_chain, q_chain)
+    (p_shifted, p_rest), (q_shifted, q_rest) = _shifted(p), _shifted(q)
+    divergence = _mean(p, p_shifted.map(jnp.subtract, q_shifted)) - p_rest + q_rest
+    valid = ~jnp.isnan(divergence)
+    divergence = jnp.where(valid & (partition(p).value == -jnp.inf), 0, not_negative(divergence))
+    return jnp.where(valid & _reaches(p, q.map(jnp.isneginf)), jnp.inf, divergence)
+
+
+def _mean(scores: Trellis, terms: Trellis) -> Array:
+    """Return the mean sum of finite terms, which is the slope of log Z in their direction."""
+
+    def log_z(*fields: Array) -> Array:
+        return partition(Trellis._make([*fields, scores.mask])).value
+
+    return jax.jvp(log_z, scores[:4], terms[:4])[1]
+
+
+def _shifted(scores: Trellis) -> tuple[Trellis, Array]:
+    """Return scores and their log Z, both made small by the same shifts, with 0 for `-inf`."""
+    log_z = partition(scores)
+    shifted = scores._replace(unary=scores.unary - log_z.shifts[:, None])
+    return shifted.map(or_zero), or_zero(log_z.rest)
+
+
+def _reaches(scores: Trellis, marked: Trellis) -> Bool[Array, ""]:
+    """Whether some legal path, however unlikely, passes through a marked entry."""
+    hits = scores.map(lambda s, mark: jnp.where(s == -jnp.inf, -jnp.inf, mark), marked)
+    possible = jnp.stack([(field > 0).any() for field in hits[:4]]).any()
+    return if_needed(possible, lambda: total(MaxPlus(), hits) > 0, jnp.array(False))
+
+
+def _aligned(chain: Chain, other: Chain) -> tuple[Trellis, Trellis]:
+    """Give two chains one mask, one type and one shape of transition."""
+    dtype = float_dtype(chain, other)
+    shape = jnp.broadcast_shapes(chain.transition.shape, other.transition.shape)
+    if other.mask is not None:
+        agree = (other.mask == Trellis(*chain).live).all()
+        other = other._replace(unary=jnp.where(agree, other.unary, jnp.nan))
+
+    def align(one: Chain) -> Trellis:
+        one = one._replace(transition=jnp.broadcast_to(one.transition, shape), mask=chain.mask)
+        return to_trellis(one).map(lambda field: field.astype(dtype))
+
+    return align(chain), align(other)
+
+
+def _check_pair(chain: Chain, other: Chain, name: str, other_name: str) -> tuple[Batch, Batch]:
+    first, second = check_chain(chain), check_chain(other)
+    shape, other_shape = first.value.unary.shape, second.value.unary.shape
+    if shape[-2:] != other_shape[-2:] or not broadcasts(shape, other_shape):
+        raise ValueError(
+            f"{other_name}.unary has shape {other_shape} but {name}.unary has shape {shape}; "
+            "give both the same positions and labels"
+        )
+    mask, other_mask = first.value.mask, second.value.mask
+    if other_mask is not None and is_known(mask, other_mask):
+        differ = np.asarray(other_mask) != (True if mask is None else np.asarray(mask))
+        if differ.any():
+            raise ValueError(
+                f"{other_name}.mask differs from {name}.mask at {np.argwhere(differ)[0].tolist()}; "
+                f"give both the same mask, or leave {other_name}.mask as None"
+            )
+    return first, second

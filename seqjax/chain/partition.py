@@ -1,0 +1,106 @@
+"""log Z and its gradients, in probability space where that is safe and in log space elsewhere."""
+
+import functools
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float
+
+from seqjax.chain import exact, fast
+from seqjax.chain.batch import if_needed, over_batch
+from seqjax.chain.checks import check_chain
+from seqjax.chain.exact import LogPartition
+from seqjax.chain.recursion import sweep
+from seqjax.chain.trellis import Trellis, to_trellis
+from seqjax.chain.types import Chain
+from seqjax.semirings import Log, logspace
+
+
+def log_partition(chain: Chain) -> Float[Array, "*batch"]:
+    """Return log Z = log Σ exp score(path): 0 for an empty chain, `-inf` if no path is legal.
+
+    >>> round(float(log_partition(Chain(jnp.zeros((3, 2)), jnp.zeros((2, 2))))), 4)  # log 8
+    2.0794
+    """
+    return over_batch(_log_partition, check_chain(chain))
+
+
+def marginals(chain: Chain) -> Float[Array, "*batch time labels"]:
+    """Return P(yₜ = k), the gradient of log Z with respect to `unary`.
+
+    >>> marginals(Chain([[0.0, 0.0], [0.0, -jnp.inf]], jnp.zeros((2, 2)))).tolist()
+    [[0.5, 0.5], [1.0, 0.0]]
+    """
+    return over_batch(_gradient, check_chain(chain), field="unary")
+
+
+def pair_marginals(chain: Chain) -> Float[Array, "*batch edges source target"]:
+    """Return `[..., T-1, K, K]`: entry `t-1` is P(previous live label = i, yₜ = j).
+
+    >>> pair_marginals(Chain(jnp.zeros((2, 2)), jnp.log(jnp.eye(2)))).tolist()
+    [[[0.5, 0.0], [0.0, 0.5]]]
+    """
+    return over_batch(_pair_marginals, check_chain(chain))
+
+
+def transition_counts(chain: Chain) -> Float[Array, "*batch source target"]:
+    """Return the sum of `pair_marginals` over time, without building them.
+
+    >>> transition_counts(Chain(jnp.zeros((5, 2)), jnp.zeros((2, 2)))).tolist()
+    [[1.0, 1.0], [1.0, 1.0]]
+    """
+    return over_batch(_transition_counts, check_chain(chain))
+
+
+def _log_partition(chain: Chain) -> Array:
+    return partition(to_trellis(chain)).value
+
+
+def _gradient(chain: Chain, field: str) -> Array:
+    return getattr(jax.grad(_log_partition, allow_int=True)(chain), field)
+
+
+def _pair_marginals(chain: Chain) -> Array:
+    length, num_labels = chain.unary.shape
+    edges = jnp.broadcast_to(chain.transition, (max(length - 1, 0), num_labels, num_labels))
+    return _gradient(chain._replace(transition=edges), "transition")
+
+
+def _transition_counts(chain: Chain) -> Array:
+    counts = _gradient(chain, "transition")
+    return counts.sum(0) if counts.ndim == 3 else counts
+
+
+@jax.custom_jvp
+def partition(scores: Trellis) -> LogPartition:
+    """Return log Z of one trellis."""
+    return _settle(scores, fast.attempt(scores))
+
+
+def _settle(scores: Trellis, attempt: fast.Attempt) -> LogPartition:
+    return if_needed(~attempt.trusted, lambda: exact.log_partition(scores), attempt.log_partition)
+
+
+@partition.defjvp
+def _(primals: tuple[Trellis], tangents: tuple[Trellis]) -> tuple[LogPartition, LogPartition]:
+    (scores,), change = primals, tangents[0]._replace(mask=None)
+    attempt = fast.attempt(scores)
+    quick, trusted = fast.tangent(attempt, change)
+
+    # Without the checkpoint, the branch not taken would still fill its residuals with zeros.
+    @functools.partial(jax.checkpoint, prevent_cse=False)
+    def careful(scores: Trellis, change: Trellis, needed: Array) -> Array:
+        return if_needed(needed, lambda: exact.tangent(scores, change), jnp.zeros((), quick.dtype))
+
+    slope = quick + careful(scores, change, ~trusted)
+    result = _settle(scores, attempt)
+    return result, LogPartition(slope, jnp.zeros_like(result.shifts), slope)
+
+
+def log_filter(scores: Trellis) -> Float[Array, "time labels"]:
+    """Return log α, less some constant at each position, ignoring `end`."""
+    attempt = fast.attempt(scores)
+    quick = logspace.log(attempt.messages.leaving)
+    return if_needed(
+        ~attempt.trusted, lambda: sweep(Log(), exact.centred(scores)[0]).leaving, quick
+    )

@@ -1,0 +1,43 @@
+"""The one recursion. Every query is this scan under some semiring."""
+
+from typing import NamedTuple
+
+import jax
+from jax import lax
+
+from seqjax.chain.trellis import Trellis
+from seqjax.semirings.base import Semiring, opposite
+from seqjax.semirings.elements import Stack, float_dtype, repeat, select
+
+
+class Messages(NamedTuple):
+    """What a sweep finds, with the scales of the positions passed so far divided out."""
+
+    arriving: Stack  # [T, K], before each position's unary
+    leaving: Stack  # [T, K], after it; a masked position hands on what it received
+    scales: Stack  # [T]
+    last: Stack  # [K], what leaves the last live position
+
+
+def sweep(semiring: Semiring, trellis: Trellis, *, reverse: bool = False) -> Messages:
+    """Run αₜ = (αₜ₋₁ · transition) ⊗ unaryₜ along one sequence, or the same from its far end."""
+    if reverse:
+        semiring, trellis = opposite(semiring), trellis.mirrored()
+    times, divide = jax.vmap(semiring.mul), jax.vmap(semiring.divide, (0, None))
+    dtype = float_dtype(trellis.unary)
+
+    @jax.checkpoint  # a gradient then stores K numbers for each step, not K×K
+    def step(message: Stack, position: tuple[Stack, ...]) -> tuple[Stack, tuple[Stack, ...]]:
+        unary, edge, live, first = position
+        predicted = semiring.vecmat(message, trellis.transition if edge is None else edge)
+        arriving = select(first, trellis.start, predicted)
+        scale = semiring.scale(times(arriving, unary))
+        # Dividing the unary, not the product, keeps a large score from swamping the message.
+        leaving = select(live, times(arriving, divide(unary, scale)), message)
+        return leaving, (arriving, leaving, select(live, scale, semiring.one(dtype)))
+
+    edges = trellis.transition if trellis.varying else None
+    positions = trellis.unary, edges, trellis.live, trellis.last if reverse else trellis.first
+    nothing = repeat(semiring.zero(dtype), trellis.num_labels)
+    last, (arriving, leaving, scales) = lax.scan(step, nothing, positions, reverse=reverse)
+    return Messages(arriving, leaving, scales, last)

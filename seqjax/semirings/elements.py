@@ -1,0 +1,60 @@
+"""Array operations on semiring elements, which may be any fixed-shape pytree."""
+
+from collections.abc import Callable
+from typing import Any, TypeAlias
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, ArrayLike
+
+Element: TypeAlias = Any
+"""One element: a pytree of arrays."""
+
+Stack: TypeAlias = Any
+"""Elements stacked along the leading axes of every leaf."""
+
+
+def length(stack: Stack) -> int:
+    """Return the size of a stack's leading axis."""
+    return len(jax.tree.leaves(stack)[0])
+
+
+def take(stack: Stack, index: Any) -> Stack:
+    """Index the leading axes of a stack."""
+    return jax.tree.map(lambda leaf: leaf[index], stack)
+
+
+def repeat(element: Element, *shape: int) -> Stack:
+    """Stack copies of an element."""
+    return jax.tree.map(lambda leaf: jnp.broadcast_to(leaf, shape + jnp.shape(leaf)), element)
+
+
+def concatenate(*stacks: Stack) -> Stack:
+    """Join stacks along their leading axis."""
+    return jax.tree.map(lambda *leaves: jnp.concatenate(leaves), *stacks)
+
+
+def select(condition: ArrayLike, a: Stack, b: Stack) -> Stack:
+    """Choose `a` where `condition` holds, else `b`. The condition spans leading axes of `a`."""
+
+    def where(x: Array, y: Array) -> Array:
+        trailing = tuple(range(jnp.ndim(condition), jnp.ndim(x)))
+        return jnp.where(jnp.expand_dims(condition, trailing), x, jnp.broadcast_to(y, jnp.shape(x)))
+
+    return jax.tree.map(where, a, b)
+
+
+def fold(operation: Callable[[Element, Element], Element], stack: Stack) -> Element:
+    """Reduce a non-empty stack in order, by neighbouring pairs so that rounding grows as log n."""
+    while (size := length(stack)) > 1:
+        left, right = take(stack, slice(0, size - 1, 2)), take(stack, slice(1, size, 2))
+        merged = jax.vmap(operation)(left, right)
+        stack = concatenate(merged, take(stack, slice(-1, None))) if size % 2 else merged
+    return take(stack, 0)
+
+
+def float_dtype(*trees: Any) -> jnp.dtype:
+    """Return the type to compute in: the widest float among the leaves, and at least float32."""
+    types = [jnp.result_type(leaf) for leaf in jax.tree.leaves(trees)]
+    floats = [dtype for dtype in types if jnp.issubdtype(dtype, jnp.floating)]
+    return jnp.result_type(jnp.float32, *floats) if floats else jnp.result_type(float)
