@@ -13,21 +13,28 @@ from seqjax.semirings import Log
 from seqjax.semirings.logspace import logsumexp, or_zero, softmax
 
 
+Emphasis = Float[Array, " #time"]
+"""How much each position counts. It may change only where the past tells nothing of the future."""
+
+
 class LogPartition(NamedTuple):
-    """log Z, also as `shifts.sum() + rest`.
+    """log Z, also as `shifts.sum() + rest` and as `terms.sum()`.
 
     The shifts are constants near each position's best unary. Taking them from the unaries lets a
-    difference such as `score - log Z` keep its digits when both terms are large.
+    difference such as `score - log Z` keep its digits when both terms are large. The terms, also
+    constants, are what each position adds.
     """
 
     value: Float[Array, ""]
     shifts: Float[Array, " time"]
     rest: Float[Array, ""]
+    terms: Float[Array, " time"]
 
     @classmethod
     def of(cls, shifts: Array, steps: Array, ends: Array) -> Self:
         """Add up the terms of each position and those of the two ends."""
-        return cls((shifts + steps).sum() + ends, shifts, steps.sum() + ends)
+        terms = shifts + steps
+        return cls(terms.sum() + ends, shifts, steps.sum() + ends, terms.at[-1:].add(ends))
 
 
 def centred(scores: Trellis) -> tuple[Trellis, Trellis]:
@@ -54,11 +61,12 @@ def log_partition(scores: Trellis) -> LogPartition:
     return LogPartition.of(messages.scales, steps, offsets.start[0] + offsets.end[0] + closing)
 
 
-def tangent(scores: Trellis, change: Trellis) -> Float[Array, ""]:
+def tangent(scores: Trellis, change: Trellis, emphasis: Emphasis) -> Float[Array, ""]:
     """Return the change in log Z for a change in the scores."""
     scores, _ = centred(scores)
     ahead, behind = sweep(Log(), scores), sweep(Log(), scores, reverse=True)
-    marginals = jnp.where(scores.live[:, None], softmax(ahead.arriving + behind.leaving), 0)
+    marginals = softmax(ahead.arriving + behind.leaving) * emphasis[:, None]
+    marginals = jnp.where(scores.live[:, None], marginals, 0)
     steps = ahead.leaving[:-1], or_zero(ahead.arriving[1:]), marginals[1:]
     if scores.varying:
         edge_term = _pairs(scores.transition[1:], *steps) * change.transition[1:]

@@ -13,7 +13,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
 from seqjax.chain.batch import if_needed
-from seqjax.chain.exact import LogPartition, node_term
+from seqjax.chain.exact import Emphasis, LogPartition, node_term
 from seqjax.chain.recursion import Messages, sweep
 from seqjax.chain.trellis import Trellis
 from seqjax.semirings import Boolean, Probability
@@ -36,6 +36,9 @@ class _Rescaled(Probability):
         return jnp.dot(vector, matrix, precision="highest")
 
     def scale(self, message: Array) -> Array:
+        # Folding first keeps a short sum inside the step's kernel. An odd middle counts twice.
+        while (size := len(message)) > 32:
+            message = message[: (size + 1) // 2] + message[size // 2 :]
         return jnp.maximum(message.sum(), _floor(message))
 
     def divide(self, a: Array, scale: Array) -> Array:
@@ -59,7 +62,7 @@ def attempt(scores: Trellis) -> Attempt:
     messages = sweep(_Rescaled(), weights)
 
     floor = _floor(scores.unary)
-    closing = jnp.where(scores.empty, 1, _Rescaled().scale(messages.last * weights.end))
+    closing = jnp.where(scores.empty, 1, jnp.maximum((messages.last * weights.end).sum(), floor))
     steps = jnp.log(messages.scales) + jnp.where(scores.entered, peaks.transition[..., 0, 0], 0)
     ends = peaks.start[0] + peaks.end[0] + jnp.log(closing)
     scaled = (messages.scales > floor).all() & (closing > floor)
@@ -68,17 +71,17 @@ def attempt(scores: Trellis) -> Attempt:
 
 
 def _may_have_underflowed(scores: Trellis, arriving: Array, matters: Array) -> Bool[Array, ""]:
-    faint = arriving < _floor(arriving)
-
     def faint_but_reachable() -> Array:
         reachable = sweep(Boolean(), scores.map(Boolean().lift)).leaving
-        return (faint & reachable & scores.entered[:, None]).any()
+        return ((arriving < _floor(arriving)) & reachable & scores.entered[:, None]).any()
 
     suspect = ((arriving.min(-1) < _floor(arriving)) & scores.entered).any()
     return if_needed(suspect & matters, faint_but_reachable, jnp.array(False))
 
 
-def tangent(forward: Attempt, change: Trellis) -> tuple[Float[Array, ""], Bool[Array, ""]]:
+def tangent(
+    forward: Attempt, change: Trellis, emphasis: Emphasis
+) -> tuple[Float[Array, ""], Bool[Array, ""]]:
     """Return the change in log Z for a change in the scores and True, or else 0 and False."""
     weights, ahead = forward.weights, forward.messages
     behind = sweep(_Rescaled(), weights, reverse=True)
@@ -88,13 +91,19 @@ def tangent(forward: Attempt, change: Trellis) -> tuple[Float[Array, ""], Bool[A
     trusted = forward.trusted & (sound | ~weights.live).all()
 
     counted = trusted & weights.live
-    future = behind.leaving * jnp.where(counted, 1 / jnp.where(counted, overlap, 1), 0)[:, None]
-    edges = weights.transition * change.transition
-    if weights.varying:
-        pushed = jax.vmap(_Rescaled().vecmat)(ahead.leaving[:-1], edges[1:])
-    else:
-        # In this order the gradient for a whole batch is one large matrix product.
-        pushed = _Rescaled().vecmat(ahead.leaving[:-1], edges)
-    return node_term(ahead.arriving * future, weights, change) + (
-        pushed * future[1:]
-    ).sum(), trusted
+    share = jnp.where(counted, emphasis / jnp.where(counted, overlap, 1), 0)
+    future = behind.leaving * share[:, None]
+    # Rebuilding what leaves each position is cheaper than having the scan store it.
+    past = (ahead.arriving * weights.unary / ahead.scales[:, None])[:-1]
+    edge_term = _edge_term(past, weights.transition * change.transition, future[1:])
+    return node_term(ahead.arriving * future, weights, change) + edge_term, trusted
+
+
+def _edge_term(past: Array, edges: Array, future: Array) -> Float[Array, ""]:
+    """Return `Σₜ pastₜ · edges · futureₜ`, in the order whose gradient is quickest."""
+    if edges.ndim == 3:
+        return (jax.vmap(_Rescaled().vecmat)(past, edges[1:]) * future).sum()
+    if len(past) >= 1.5 * len(edges):  # a K×K table for each sequence is small beside its messages
+        return (_Rescaled().vecmat(past.T, future) * edges).sum()
+    # Here the gradient for a whole batch is one large matrix product.
+    return (_Rescaled().vecmat(future, edges.T) * past).sum()

@@ -9,7 +9,7 @@ from jaxtyping import Array, Float
 from seqjax.chain import exact, fast
 from seqjax.chain.batch import if_needed, over_batch
 from seqjax.chain.checks import check_chain
-from seqjax.chain.exact import LogPartition
+from seqjax.chain.exact import Emphasis, LogPartition
 from seqjax.chain.recursion import sweep
 from seqjax.chain.trellis import Trellis, to_trellis
 from seqjax.chain.types import Chain
@@ -71,9 +71,13 @@ def _transition_counts(chain: Chain) -> Array:
     return counts.sum(0) if counts.ndim == 3 else counts
 
 
+def partition(scores: Trellis, emphasis: Emphasis | None = None) -> LogPartition:
+    """Return log Z of one trellis. `emphasis` weights its derivatives, and leaves it alone."""
+    return _partition(scores, jnp.ones(1, scores.unary.dtype) if emphasis is None else emphasis)
+
+
 @jax.custom_jvp
-def partition(scores: Trellis) -> LogPartition:
-    """Return log Z of one trellis."""
+def _partition(scores: Trellis, emphasis: Emphasis) -> LogPartition:
     return _settle(scores, fast.attempt(scores))
 
 
@@ -81,20 +85,23 @@ def _settle(scores: Trellis, attempt: fast.Attempt) -> LogPartition:
     return if_needed(~attempt.trusted, lambda: exact.log_partition(scores), attempt.log_partition)
 
 
-@partition.defjvp
-def _(primals: tuple[Trellis], tangents: tuple[Trellis]) -> tuple[LogPartition, LogPartition]:
-    (scores,), change = primals, tangents[0]._replace(mask=None)
+@_partition.defjvp
+def _(
+    primals: tuple[Trellis, Emphasis], tangents: tuple[Trellis, Emphasis]
+) -> tuple[LogPartition, LogPartition]:
+    (scores, emphasis), change = primals, tangents[0]._replace(mask=None)
     attempt = fast.attempt(scores)
-    quick, trusted = fast.tangent(attempt, change)
+    quick, trusted = fast.tangent(attempt, change, emphasis)
 
     # Without the checkpoint, the branch not taken would still fill its residuals with zeros.
     @functools.partial(jax.checkpoint, prevent_cse=False)
-    def careful(scores: Trellis, change: Trellis, needed: Array) -> Array:
-        return if_needed(needed, lambda: exact.tangent(scores, change), jnp.zeros((), quick.dtype))
+    def careful(change: Trellis) -> Array:
+        nothing = jnp.zeros((), quick.dtype)
+        return if_needed(~trusted, lambda: exact.tangent(scores, change, emphasis), nothing)
 
-    slope = quick + careful(scores, change, ~trusted)
-    result = _settle(scores, attempt)
-    return result, LogPartition(slope, jnp.zeros_like(result.shifts), slope)
+    slope, result = quick + careful(change), _settle(scores, attempt)
+    constant = jnp.zeros_like(result.shifts)
+    return result, LogPartition(slope, constant, slope, constant)
 
 
 def log_filter(scores: Trellis) -> Float[Array, "time labels"]:

@@ -34,7 +34,11 @@ def sweep(semiring: Semiring, trellis: Trellis, *, reverse: bool = False) -> Mes
         scale = semiring.scale(times(arriving, unary))
         # Dividing the unary, not the product, keeps a large score from swamping the message.
         leaving = select(live, times(arriving, divide(unary, scale)), message)
-        return leaving, (arriving, leaving, select(live, scale, semiring.one(dtype)))
+        return leaving, (
+            select(live, arriving, message),
+            leaving,
+            select(live, scale, semiring.one(dtype)),
+        )
 
     edges = trellis.transition if trellis.varying else None
     positions = trellis.unary, edges, trellis.live, trellis.last if reverse else trellis.first
