@@ -1,0 +1,25 @@
+"""Settings and fixtures for every test."""
+
+import os
+from pathlib import Path
+
+import jax
+import pytest
+
+jax.config.update("jax_numpy_rank_promotion", "raise")
+
+
+@pytest.fixture
+def float64():
+    """Enable 64-bit types for one test."""
+    with jax.enable_x64(True):
+        yield
+
+
+@pytest.fixture(scope="session")
+def data_dir():
+    """The folder of real data sets."""
+    folder = os.environ.get("SEQJAX_DATA")
+    if not folder:
+        pytest.skip("needs real data; set SEQJAX_DATA to the folder that holds it")
+    return Path(folder)
