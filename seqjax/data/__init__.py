@@ -1,0 +1,18 @@
+"""Corpora on the host, with NumPy alone: readers, tag schemes and scores."""
+
+from seqjax.data.columns import read_columns
+from seqjax.data.conllu import read_conllu
+from seqjax.data.metrics import evaluate
+from seqjax.data.schemes import constraints, spans
+from seqjax.data.segmentation import from_bmes, read_words, to_bmes
+
+__all__ = [
+    "constraints",
+    "evaluate",
+    "from_bmes",
+    "read_columns",
+    "read_conllu",
+    "read_words",
+    "spans",
+    "to_bmes",
+]

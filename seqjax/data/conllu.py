@@ -1,0 +1,104 @@
+"""CoNLL-U, read so that it can be written back with one column changed."""
+
+import itertools
+import re
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from seqjax.data.lines import Source, name_of, numbered_lines
+
+FIELDS = ("ID", "FORM", "LEMMA", "UPOS", "XPOS", "FEATS", "HEAD", "DEPREL", "DEPS", "MISC")
+
+_RANGE_OR_EMPTY_NODE = re.compile(r"[0-9]+[-.][0-9]+")
+
+
+class ConlluSentence(NamedTuple):
+    """The words of one sentence, and the text that they came from.
+
+    Attributes:
+        rows: The ten fields of each word. Comments, ranges and empty nodes are not words.
+        source: The file's name.
+        line: The number of the first of `lines`.
+        lines: Every line since the previous sentence.
+        word_lines: The place of each word in `lines`.
+    """
+
+    rows: list[list[str]]
+    source: str
+    line: int
+    lines: list[str]
+    word_lines: list[int]
+
+    def column(self, field: int | str) -> list[str]:
+        """Return one field of each word, by its name (such as `"UPOS"`) or its place from 0."""
+        index = field_index(field)
+        return [row[index] for row in self.rows]
+
+    def with_column(self, field: int | str, values: Sequence[str]) -> str:
+        """Return the sentence's text, closing blank line included, with one field replaced."""
+        if len(values) != len(self.rows):
+            raise ValueError(
+                f"{self.source}, line {self.line}: the sentence has {len(self.rows)} words "
+                f"but {len(values)} values were given"
+            )
+        index, lines = field_index(field), list(self.lines)
+        for place, row, value in zip(self.word_lines, self.rows, values, strict=True):
+            lines[place] = "\t".join([*row[:index], value, *row[index + 1 :]])
+        return "\n".join(lines) + "\n\n"
+
+
+def read_conllu(
+    source: Source, *, encoding: str = "utf-8", allow_empty: bool = False
+) -> Iterator[ConlluSentence]:
+    """Stream the sentences of a CoNLL-U file. The options are those of `read_columns`.
+
+    Comments after the last word of the file come as a final sentence with no rows.
+    """
+    name, empty = name_of(source), True
+    sentence = ConlluSentence([], name, 1, [], [])
+    for number, line in itertools.chain(numbered_lines(source, encoding=encoding), [(0, "")]):
+        if not line.strip(" \t"):
+            if sentence.rows:
+                yield sentence
+                sentence, empty = ConlluSentence([], name, 1, [], []), False
+            elif sentence.lines:
+                sentence.lines.append("")
+            continue
+        if not sentence.lines:
+            sentence = sentence._replace(line=number)
+        if not line.startswith("#"):
+            row = line.split("\t")
+            if len(row) != len(FIELDS):
+                raise ValueError(
+                    f"{name}, line {number}: {len(row)} tab-separated field(s) where CoNLL-U "
+                    f"has {len(FIELDS)}: {line[:60]!r}"
+                )
+            if row[0] == str(len(sentence.rows) + 1):
+                sentence.rows.append(row)
+                sentence.word_lines.append(len(sentence.lines))
+            elif not _RANGE_OR_EMPTY_NODE.fullmatch(row[0]):
+                raise ValueError(
+                    f"{name}, line {number}: ID {row[0]!r} where {len(sentence.rows) + 1} was "
+                    "expected; words count from 1, and a blank line ends each sentence"
+                )
+        sentence.lines.append(line)
+    if empty and not allow_empty:
+        raise ValueError(f"{name} has no words; expected CoNLL-U")
+    if sentence.lines:
+        while not sentence.lines[-1]:
+            sentence.lines.pop()
+        yield sentence
+
+
+def field_index(field: int | str) -> int:
+    """Return the place of a field that is given by name, in any case, or by place."""
+    if isinstance(field, str) and field.upper() in FIELDS:
+        return FIELDS.index(field.upper())
+    if isinstance(field, int) and 0 <= field < len(FIELDS):
+        return field
+    raise ValueError(f"CoNLL-U has no field {field!r}; choose from {', '.join(FIELDS)}")
+
+
+def is_conllu(source: Source) -> bool:
+    """Return whether a file's name ends in `.conllu` or `.conllu.gz`."""
+    return name_of(source).lower().removesuffix(".gz").endswith(".conllu")

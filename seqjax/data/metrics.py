@@ -1,0 +1,136 @@
+"""Scores of predicted labels against gold ones, counted and reported as conlleval does."""
+
+import itertools
+import operator
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from seqjax.data.schemes import check_scheme, detect_scheme, spans
+
+
+class Counts(NamedTuple):
+    """How many spans are in the gold labels, in the predicted ones, and in both."""
+
+    gold: int
+    found: int
+    correct: int
+
+    @property
+    def precision(self) -> float:
+        return _ratio(self.correct, self.found)
+
+    @property
+    def recall(self) -> float:
+        return _ratio(self.correct, self.gold)
+
+    @property
+    def f1(self) -> float:
+        return _ratio(2 * self.correct, self.gold + self.found)
+
+
+class Evaluation(NamedTuple):
+    """Token and span counts. Every score derived from them is a fraction, from 0 to 1.
+
+    Attributes:
+        scheme: BIO, BIOES or BMES; None for plain tags, which have no spans.
+        tokens: The number of tokens.
+        correct_tokens: The number whose two labels are equal.
+        spans: The counts over all types; under BMES, of words.
+        by_type: The counts of each type, in sorted order.
+    """
+
+    scheme: str | None
+    tokens: int
+    correct_tokens: int
+    spans: Counts
+    by_type: dict[str, Counts]
+
+    @property
+    def accuracy(self) -> float:
+        return _ratio(self.correct_tokens, self.tokens)
+
+    @property
+    def f1(self) -> float:
+        return self.spans.f1
+
+    def report(self) -> str:
+        """Return conlleval's report, or just the accuracy for plain tags."""
+        accuracy = f"accuracy: {_ratio(100 * self.correct_tokens, self.tokens):6.2f}%"
+        if self.scheme is None:
+            return f"processed {self.tokens} tokens; correct: {self.correct_tokens}.\n{accuracy}\n"
+        words = self.scheme == "BMES" and not any(self.by_type)
+        unit, (gold, found, correct) = "words" if words else "phrases", self.spans
+        lines = [
+            f"processed {self.tokens} tokens with {gold} {unit}; "
+            f"found: {found} {unit}; correct: {correct}.",
+            f"{accuracy}; {_scores(self.spans)}",
+        ]
+        if not words:
+            lines += [f"{kind:>17}: {_scores(c)}  {c.found}" for kind, c in self.by_type.items()]
+        return "\n".join(lines) + "\n"
+
+
+def evaluate(
+    gold: Iterable[Sequence[str]],
+    predicted: Iterable[Sequence[str]],
+    *,
+    scheme: str | None = None,
+    strict: bool = False,
+) -> Evaluation:
+    """Compare two lists of labelled sentences. A span is correct if its ends and type all match.
+
+    Args:
+        gold: The true labels of each sentence.
+        predicted: The labels to score.
+        scheme: BIO, BIOES, BMES, or `plain` for accuracy alone; by default the labels decide.
+        strict: Count only well-formed spans. Otherwise a stray `I-X` starts one, as in conlleval.
+
+    >>> gold, predicted = [["B-X", "I-X"]], [["I-X", "I-X"]]
+    >>> evaluate(gold, predicted).f1, evaluate(gold, predicted, strict=True).f1
+    (1.0, 0.0)
+    """
+    gold, predicted = list(gold), list(predicted)
+    _check_lengths(gold, predicted)
+    labels = sorted(set(itertools.chain(*gold, *predicted)))
+    if scheme is None:
+        scheme = detect_scheme(labels)
+    else:
+        scheme = None if scheme.lower() == "plain" else check_scheme(scheme, labels)
+    expected, found, correct = Counter[str](), Counter[str](), Counter[str]()
+    for pair in zip(gold, predicted, strict=True) if scheme else ():
+        truth, guess = (set(spans(side, strict=scheme if strict else None)) for side in pair)
+        expected.update(span.type for span in truth)
+        found.update(span.type for span in guess)
+        correct.update(span.type for span in truth & guess)
+    return Evaluation(
+        scheme,
+        tokens=sum(map(len, gold)),
+        correct_tokens=sum(map(operator.eq, itertools.chain(*gold), itertools.chain(*predicted))),
+        spans=Counts(expected.total(), found.total(), correct.total()),
+        by_type={k: Counts(expected[k], found[k], correct[k]) for k in sorted(expected | found)},
+    )
+
+
+def _check_lengths(gold: list[Sequence[str]], predicted: list[Sequence[str]]) -> None:
+    if len(gold) != len(predicted):
+        raise ValueError(f"{len(gold)} gold sentences but {len(predicted)} predicted ones")
+    for index, (truth, guess) in enumerate(zip(gold, predicted, strict=True)):
+        if isinstance(truth, str) or isinstance(guess, str):
+            raise ValueError(f"sentence {index} is a string; give a list of labels per sentence")
+        if len(truth) != len(guess):
+            raise ValueError(
+                f"sentence {index} has {len(truth)} gold labels but {len(guess)} predicted ones"
+            )
+
+
+def _scores(counts: Counts) -> str:
+    # In conlleval's order of operations, so that the last digit rounds the same way.
+    precision = _ratio(100 * counts.correct, counts.found)
+    recall = _ratio(100 * counts.correct, counts.gold)
+    f1 = _ratio(2 * precision * recall, precision + recall)
+    return f"precision: {precision:6.2f}%; recall: {recall:6.2f}%; FB1: {f1:6.2f}"
+
+
+def _ratio(part: float, whole: float) -> float:
+    return part / whole if whole else 0.0
