@@ -12,7 +12,6 @@ from seqjax.chain.trellis import Trellis
 from seqjax.semirings import Log
 from seqjax.semirings.logspace import logsumexp, or_zero, softmax
 
-
 Emphasis = Float[Array, " #time"]
 """How much each position counts. It may change only where the past tells nothing of the future."""
 

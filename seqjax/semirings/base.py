@@ -10,6 +10,10 @@ from jaxtyping import Array, Float
 from seqjax.semirings.elements import Element, Stack, float_dtype, fold
 
 
+class UnrankedError(TypeError):
+    """A semiring without `rank` was asked to order its elements."""
+
+
 class Semiring(ABC):
     """What to do with one element, which is any fixed-shape pytree.
 
@@ -79,7 +83,7 @@ class Semiring(ABC):
 
     def rank(self, a: Element) -> tuple[Array, ...]:
         """Return scalar sort keys, most significant first; the larger is the better element."""
-        raise TypeError(
+        raise UnrankedError(
             f"{self!r} does not rank its elements; use a semiring whose `add` picks the better "
             "one, such as MaxPlus(), or define `rank` on your own"
         )
@@ -117,6 +121,13 @@ def opposite(semiring: Semiring) -> Semiring:
 
 
 def require_semiring(value: object, name: str) -> None:
-    """Refuse anything but a semiring instance."""
+    """Refuse anything but a semiring instance that can be a static argument."""
     if not isinstance(value, Semiring):
         raise TypeError(f"{name} is {value!r}; pass an instance of a Semiring, such as Log()")
+    try:
+        hash(value)
+    except TypeError:
+        raise TypeError(
+            f"{name} is {value!r}, which does not hash; declare it with @dataclass(frozen=True), "
+            "and hold tuples rather than lists or arrays"
+        ) from None

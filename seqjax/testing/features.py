@@ -1,0 +1,96 @@
+"""The features of a model: the derivative of its chain's scores with respect to its weights."""
+
+from collections.abc import Callable
+from typing import Any, TypeAlias
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Float
+
+from seqjax.chain.checks import check_chain
+from seqjax.chain.types import Chain
+
+Weights: TypeAlias = Any
+"""Any pytree of float arrays."""
+
+# No one step suits both a sharp bend and float32 rounding, so each score takes its best.
+_STEPS = 2.0 ** -np.arange(2, 15, 3)
+_TOLERANCE = 0.05
+
+
+class Features:
+    """The Jacobian J of `to_chain` at `weights`. Scores and counts are chains without a mask."""
+
+    def __init__(self, to_chain: Callable[[Weights], Chain], weights: Weights) -> None:
+        self.weights = jax.tree.map(jnp.asarray, weights)
+        for path, leaf in jax.tree.leaves_with_path(self.weights):
+            if not jnp.issubdtype(leaf.dtype, jnp.floating):
+                raise TypeError(
+                    f"weights{jax.tree_util.keystr(path)} has type {leaf.dtype}; pass floats "
+                    "only, and let to_chain close over everything else"
+                )
+        self.chain = to_chain(self.weights)
+        self._to_chain = to_chain
+        self._scores, self._pullback = jax.vjp(self._scores_at, self.weights)
+        types = map(jnp.result_type, jax.tree.leaves((self.weights, self.chain[:4], self._scores)))
+        self.precision = max(
+            float(jnp.finfo(t).eps) for t in types if jnp.issubdtype(t, jnp.floating)
+        )
+
+    def pull(self, counts: Chain) -> Weights:
+        """Return `Jᵀ counts`: the counts of features, given those of the scores."""
+        return self._pullback(self._like_scores(counts))[0]
+
+    def push(self, direction: Weights) -> Chain:
+        """Return `J direction`, by transposing `pull` so that `custom_vjp` is allowed."""
+        return jax.vjp(self.pull, jax.tree.map(jnp.zeros_like, self._scores))[1](direction)[0]
+
+    def curvature(self, counts: Chain, direction: Weights) -> Weights:
+        """Return the change in `pull(counts)` along a direction: zero for a linear model."""
+
+        def pull_at(weights: Weights) -> Weights:
+            return jax.vjp(self._scores_at, weights)[1](self._like_scores(counts))[0]
+
+        return jax.vjp(pull_at, self.weights)[1](direction)[0]
+
+    def check(self, direction: Weights) -> None:
+        """Compare J with central differences, moving one array of weights at a time."""
+        leaves, structure = jax.tree.flatten_with_path(self.weights)
+        for n, ((path, leaf), noise) in enumerate(
+            zip(leaves, jax.tree.leaves(direction), strict=True)
+        ):
+            moves = [jnp.zeros_like(other) for _, other in leaves]
+            moves[n] = jnp.where(jnp.isfinite(leaf), noise * jnp.maximum(jnp.abs(leaf), 1), 0)
+            self._check_along(structure.unflatten(moves), f"weights{jax.tree_util.keystr(path)}")
+
+    def _check_along(self, move: Weights, name: str) -> None:
+        def moved(step: float) -> Float[np.ndarray, " scores"]:
+            weights = jax.tree.map(lambda w, m: w + float(step) * m, self.weights, move)
+            return _flat(self._scores_at(weights))
+
+        scores, slopes = _flat(self._scores), _flat(self.push(move))
+        with np.errstate(invalid="ignore"):  # bans, padding, and steps out of the domain give NaN
+            differences = [(moved(step) - moved(-step)) / (2 * step) for step in _STEPS]
+            errors = np.fmin.reduce(np.abs(np.stack(differences) - slopes))
+        usable = np.isfinite(errors)
+        rounding = self.precision * (1 + np.abs(scores[usable])) / _STEPS[1]
+        error = np.linalg.norm(np.maximum(errors[usable] - rounding, 0))
+        if error > _TOLERANCE * (size := np.linalg.norm(slopes[usable])):
+            raise AssertionError(
+                f"the derivative of to_chain with respect to {name} disagrees with finite "
+                f"differences: it has norm {size:.3g} along a random direction, and is off by "
+                f"{error:.3g}; look for a stop_gradient or a wrong custom derivative"
+            )
+
+    def _scores_at(self, weights: Weights) -> Chain:
+        return check_chain(self._to_chain(weights)).value._replace(mask=None)
+
+    def _like_scores(self, counts: Chain) -> Chain:
+        return jax.tree.map(lambda leaf, like: jnp.asarray(leaf, like.dtype), counts, self._scores)
+
+
+def _flat(scores: Chain) -> Float[np.ndarray, " scores"]:
+    return np.concatenate(
+        [np.asarray(leaf, np.float64).ravel() for leaf in jax.tree.leaves(scores)]
+    )

@@ -1,0 +1,141 @@
+import itertools
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+import seqjax as sj
+from seqjax.chain.checks import check_chain, check_labels
+from seqjax.testing import check_gradient, gradient
+from seqjax.testing.counts import count
+from tests import oracle
+
+rng = np.random.default_rng(0)
+X = rng.normal(size=(3, 4, 2)).astype(np.float32)
+MASK = np.array([[1, 1, 1, 1], [0, 1, 0, 1], [0, 0, 0, 0]], bool)
+LABELS = np.where(MASK, [[0, 1, 2, 2], [0, 2, 0, 1], [0, 0, 0, 0]], -100)
+BANS = np.float32([[0, 0, -np.inf], [0, 0, 0], [0, 0, 0]])
+WEIGHTS = {
+    "state": rng.normal(size=(2, 3)).astype(np.float32),
+    "edge": rng.normal(size=(3, 3)).astype(np.float32),
+    "start": rng.normal(size=3).astype(np.float32),
+}
+
+
+def linear(w):
+    return sj.Chain(X @ w["state"], w["edge"] + BANS, w["start"], mask=MASK)
+
+
+def with_state(function):
+    return lambda w: linear(w | {"state": function(w["state"])})
+
+
+def tripling(claimed_slope):
+    triple = jax.custom_vjp(lambda x: 3 * x)
+    triple.defvjp(lambda x: (triple(x), None), lambda _, g: (claimed_slope * g,))
+    return triple
+
+
+def test_counts_of_a_linear_model_match_enumeration():
+    check = check_gradient(linear, WEIGHTS, LABELS)
+    exact = [oracle.enumerate_all(row) for row in oracle.rows(linear(WEIGHTS))]
+    marginals = np.stack([row.marginals for row in exact])
+    assert_allclose(check.expected["state"], np.einsum("btd,btk->dk", X, marginals), atol=1e-5)
+    pairs = sum(row.pair_marginals.sum(0) for row in exact)
+    assert_allclose(check.expected["edge"], pairs, atol=1e-5)
+    assert check.empirical["edge"].tolist() == [[0, 1, 0], [0, 0, 1], [0, 1, 1]]
+    assert check.empirical["start"].tolist() == [1, 0, 1]
+    assert_allclose(check.gradient["edge"], check.empirical["edge"] - pairs, atol=1e-5)
+    assert check.gradient_error < 1e-5
+    assert check.hessian_error < 1e-4
+
+
+def test_covariance_matches_enumeration():
+    shapes = (4, 2), (3, 2, 2), (2,), (2,)
+    chain, direction = (sj.Chain(*(rng.normal(size=s).astype("f") for s in shapes)) for _ in "ab")
+    chain = chain._replace(mask=np.array([1, 0, 1, 1], bool))
+    chain.transition[1, 0, 1] = -np.inf
+    chains, exact = check_chain(chain), oracle.enumerate_all(chain)
+    (found,) = count(chains, check_labels(exact.paths[0], chains), [direction]).covariances
+    along = oracle.score(direction._replace(mask=chain.mask), exact.paths)
+    for field, shape in enumerate(shapes):
+        for index in itertools.product(*map(range, shape)):
+            indicator = sj.Chain(*map(np.zeros, shapes), chain.mask)
+            indicator[field][index] = 1
+            counts = oracle.score(indicator, exact.paths)
+            wanted = np.cov(counts, along, aweights=exact.probs, ddof=0)[0, 1]
+            assert_allclose(found[field][index], wanted, atol=1e-12)
+
+
+@pytest.mark.parametrize(
+    "function",
+    [jnp.tanh, jax.nn.relu, jax.nn.log_softmax, lambda x: jnp.log(x * x), tripling(3.0)],
+    ids=["tanh", "relu", "log_softmax", "log", "custom_vjp"],
+)
+def test_a_model_need_not_be_linear(function):
+    assert check_gradient(with_state(function), WEIGHTS, LABELS).hessian_error < 1e-2
+
+
+def test_weights_may_hold_bans():
+    check = check_gradient(linear, WEIGHTS | {"edge": WEIGHTS["edge"] + BANS}, LABELS)
+    assert check.gradient["edge"][0, 2] == check.expected["edge"][0, 2] == 0
+
+
+def test_float64_with_shared_axes_and_several_paths(float64):
+    weights = rng.normal(size=(2, 3, 2)), rng.normal(size=(1, 2, 2, 2)), rng.normal(size=(1, 2))
+    labels = rng.integers(2, size=(4, 2, 3))
+    check = check_gradient(lambda w: sj.Chain(w[0], w[1], end=w[2]), weights, labels, hessian=False)
+    assert check.gradient_error < 1e-12
+    assert check.empirical[2].sum() == 8
+    assert check.hessian_error is None
+
+
+def test_a_million_weights():
+    ids = rng.integers(350_000, size=(3, 4, 5))
+
+    def to_chain(w):
+        return sj.Chain(w["state"][ids].sum(2), w["edge"], w["start"], mask=MASK)
+
+    weights = WEIGHTS | {"state": rng.normal(size=(350_000, 3)).astype(np.float32)}
+    check = check_gradient(to_chain, weights, LABELS)
+    assert check.empirical["state"].sum() == 5 * MASK.sum()
+    assert check.hessian_error < 1e-3
+
+
+@pytest.mark.parametrize("function", [jax.lax.stop_gradient, tripling(2.5), tripling(-3.0)])
+def test_a_wrong_derivative_of_the_model_fails(function):
+    with pytest.raises(AssertionError, match=r"weights\['state'\] disagrees with finite diff"):
+        check_gradient(with_state(function), WEIGHTS, LABELS, hessian=False)
+
+
+def test_a_nan_gradient_fails():
+    careless = with_state(lambda x: jnp.where(x > 0, jnp.sqrt(x), 0))
+    with pytest.raises(AssertionError, match=r"weights\['state'\]\[\d, \d\], autodiff gives nan"):
+        check_gradient(careless, WEIGHTS, LABELS, hessian=False)
+
+
+def test_a_gradient_that_is_off_by_one_percent_fails(monkeypatch):
+    monkeypatch.setattr(gradient, "log_prob", lambda *args: 1.01 * sj.log_prob(*args))
+    with pytest.raises(AssertionError, match="not empirical minus expected counts: at weights"):
+        check_gradient(linear, WEIGHTS, LABELS, hessian=False)
+
+
+def test_a_right_gradient_with_a_wrong_hessian_fails(monkeypatch):
+    def bent(chain, labels):
+        nothing = chain.start - WEIGHTS["start"]
+        return sj.log_prob(chain, labels) + 0.01 * (nothing**2).sum()
+
+    monkeypatch.setattr(gradient, "log_prob", bent)
+    check_gradient(linear, WEIGHTS, LABELS, hessian=False)
+    with pytest.raises(AssertionError, match=r"Hessian is not minus.*weights\['start'\]"):
+        check_gradient(linear, WEIGHTS, LABELS)
+
+
+def test_unusable_input_is_refused():
+    illegal = np.where(MASK, [[0, 1, 2, 2], [0, 0, 0, 2], [0, 0, 0, 0]], -1)
+    with pytest.raises(ValueError, match="labels of sequence 1 score -inf"):
+        check_gradient(linear, WEIGHTS, illegal)
+    with pytest.raises(TypeError, match=r"weights\['start'\] has type int32"):
+        check_gradient(linear, WEIGHTS | {"start": np.arange(3)}, LABELS)
