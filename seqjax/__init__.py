@@ -44,7 +44,7 @@ __all__ = [
     "viterbi",
 ]
 
-_PACKAGES = ("crf", "hmm", "optimize", "semirings", "testing")
+_PACKAGES = ("crf", "data", "hmm", "losses", "optimize", "semirings", "storage", "tagger", "testing")
 
 
 def __getattr__(name: str) -> Any:

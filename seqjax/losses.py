@@ -1,0 +1,153 @@
+"""Losses on a chain, one value for each sequence. An illegal target costs +inf, with no gradient."""
+
+import jax.numpy as jnp
+from jax import lax
+from jaxtyping import Array, ArrayLike, Bool, Float, Int
+
+from seqjax.chain import Chain, log_prob, viterbi
+from seqjax.chain.batch import Batch, over_batch
+from seqjax.chain.checks import as_array, broadcasts, check_chain, check_labels
+from seqjax.chain.partition import partition
+from seqjax.chain.scoring import not_negative, path_score
+from seqjax.chain.trellis import Trellis, to_trellis
+from seqjax.semirings.logspace import logsumexp, or_zero, peak
+
+__all__ = ["crf", "locally_normalised", "memm", "partial", "structured_hinge"]
+
+Labels = Int[ArrayLike, "*batch time"]
+Loss = Float[Array, "*batch"]
+
+
+def crf(chain: Chain, labels: Labels) -> Loss:
+    """Return the negative log-likelihood, `log Z - score(labels)`.
+
+    >>> round(float(crf(Chain(jnp.zeros((2, 2)), jnp.zeros((2, 2))), [0, 1])), 4)  # log 4
+    1.3863
+    """
+    return 0 - log_prob(chain, labels)
+
+
+def partial(chain: Chain, allowed: Bool[ArrayLike, "*batch time labels"]) -> Loss:
+    """Return `-log P(every label is allowed)`, the loss when labels are only partly known.
+
+    >>> chain = Chain(jnp.zeros((2, 2)), jnp.zeros((2, 2)))
+    >>> round(float(partial(chain, [[True, False], [True, True]])), 4)  # log 2
+    0.6931
+    """
+    chains, allowed = check_chain(chain), as_array(allowed)
+    if allowed.dtype != bool:
+        raise TypeError(f"allowed has type {allowed.dtype}; pass booleans")
+    return over_batch(_partial, chains, _like_unary(allowed, chains, "allowed"))
+
+
+def memm(chain: Chain, labels: Labels) -> Loss:
+    """Return `-Σₜ log P(yₜ | yₜ₋₁)`, with each step normalised alone.
+
+    Decode such a model with `viterbi(locally_normalised(chain))`.
+
+    >>> round(float(memm(Chain([[0.0, 0.0], [9.0, 9.0]], jnp.zeros((2, 2))), [0, 1])), 4)
+    1.3863
+    """
+    chains = check_chain(chain)
+    return over_batch(_memm, chains, check_labels(labels, chains))
+
+
+def locally_normalised(chain: Chain) -> Chain:
+    """Return the chain whose path scores are the log-probabilities that `memm` trains.
+
+    `start` joins the first step and `end` the last. A label that nothing may follow is a dead end,
+    and the probability that reaches it is lost.
+
+    >>> import seqjax as sj
+    >>> local = locally_normalised(Chain(jnp.ones((3, 2)), jnp.eye(2)))
+    >>> abs(float(sj.log_partition(local))) < 1e-6
+    True
+    """
+    chains = check_chain(chain)
+    return chains.value._replace(unary=over_batch(_local_unary, chains))
+
+
+def structured_hinge(
+    chain: Chain, labels: Labels, *, cost: Float[ArrayLike, "*batch time labels"] | None = None
+) -> Loss:
+    """Return `max_y [score(y) + cost(y)] - score(labels)`, the structured SVM's loss.
+
+    `cost[t, k]` is the price of predicting k at t, by default 1 for each wrong label. For a table
+    of prices by true and predicted label, pass `table[labels]`; a cost of 0 gives the perceptron.
+
+    >>> float(structured_hinge(Chain([[0.25, 0.0], [3.0, 0.0]], jnp.zeros((2, 2))), [0, 0]))
+    0.75
+    """
+    chains = check_chain(chain)
+    if cost is None:
+        prices = Batch(None, None)
+    else:
+        cost = as_array(cost)
+        shape = chains.value.unary.shape[-2:]
+        prices = _like_unary(cost if cost.ndim else jnp.full(shape, cost), chains, "cost")
+    return over_batch(_structured_hinge, chains, check_labels(labels, chains), prices)
+
+
+def _partial(chain: Chain, allowed: Array) -> Array:
+    whole = partition(to_trellis(chain))
+    part = partition(to_trellis(chain._replace(unary=jnp.where(allowed, chain.unary, -jnp.inf))))
+    loss = (whole.shifts - part.shifts).sum() + (whole.rest - part.rest)
+    return _unless_illegal(loss, part.value, whole.value)
+
+
+def _memm(chain: Chain, labels: Array) -> Array:
+    scores = to_trellis(chain)
+    previous = scores.previous(labels.clip(0, scores.num_labels - 1))
+    edges = scores.transition[(scores.times,) * scores.varying + (previous,)]
+    steps = _with_end(scores) + jnp.where(scores.first[:, None], scores.start, edges)
+    steps = steps - peak(steps, -1)
+    steps = steps - or_zero(logsumexp(steps))[:, None]
+    alone = Chain(steps, jnp.zeros((scores.num_labels,) * 2, steps.dtype), mask=chain.mask)
+    return 0 - path_score(to_trellis(alone), labels)
+
+
+def _local_unary(chain: Chain) -> Array:
+    scores = to_trellis(chain)
+    shifts = peak(scores.unary, -1)
+    scores = scores._replace(unary=scores.unary - shifts)
+    unary = _with_end(scores)
+
+    def normaliser(position: tuple[Array, Array]) -> Array:
+        t, step = position
+        edges = scores.transition[t] if scores.varying else scores.transition
+        return or_zero(logsumexp(edges + step[None]))
+
+    # A step's normaliser depends on the label before it, so it is charged to that position.
+    onward = scores.following(lax.map(normaliser, (scores.times, unary), batch_size=16))
+    opening = or_zero(logsumexp(scores.start[None] + unary))
+    return (
+        scores.unary
+        - jnp.where(scores.last[:, None], 0, onward)
+        - jnp.where(scores.first, opening, 0)[:, None]
+    )
+
+
+def _with_end(scores: Trellis) -> Array:
+    return scores.unary + jnp.where(scores.last[:, None], scores.end, 0)
+
+
+def _structured_hinge(chain: Chain, labels: Array, cost: Array | None) -> Array:
+    if cost is None:
+        cost = labels[:, None] != jnp.arange(chain.unary.shape[1])[None]
+    costly = chain._replace(unary=chain.unary + cost.astype(chain.unary.dtype))
+    scores, rival = to_trellis(chain), viterbi(costly)
+    shifts = peak(scores.unary, -1)[:, 0]
+    own = path_score(scores, labels, shifts)
+    loss = path_score(to_trellis(costly), rival.labels.clip(0), shifts) - own
+    return _unless_illegal(jnp.where(jnp.isnan(rival.score), jnp.nan, loss), own, rival.score)
+
+
+def _unless_illegal(loss: Array, target: Array, whole: Array) -> Array:
+    return jnp.where((target == -jnp.inf) & ~jnp.isnan(whole), jnp.inf, not_negative(loss))
+
+
+def _like_unary(values: Array, chains: Batch, name: str) -> Batch:
+    shape = chains.value.unary.shape
+    if values.shape[-2:] != shape[-2:] or not broadcasts(values.shape, shape):
+        raise ValueError(f"{name} has shape {values.shape} but unary has shape {shape}; match it")
+    return Batch(values, 2)

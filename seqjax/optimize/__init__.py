@@ -1,0 +1,7 @@
+"""Minimisers over any pytree, built on Optax, and the one loop that runs every fit."""
+
+from seqjax.optimize.descent import descend
+from seqjax.optimize.loop import Result, Step
+from seqjax.optimize.quasi_newton import lbfgs
+
+__all__ = ["Result", "Step", "descend", "lbfgs"]

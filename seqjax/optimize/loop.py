@@ -1,0 +1,138 @@
+"""The loop around every fit: its history, stopping rule, progress bar and callback."""
+
+import math
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+from jaxtyping import Float
+from tqdm import tqdm
+
+StopReason = Literal[
+    "converged", "max_iter", "callback", "non_finite", "decreased", "increased", "stalled"
+]
+
+
+class Step(NamedTuple):
+    """What a callback is told. Iteration 0 is the starting point."""
+
+    iteration: int
+    value: float
+    params: Any
+
+
+class Result(NamedTuple):
+    """The last good parameters, the objective from the start up to them, and why it stopped."""
+
+    params: Any
+    values: Float[np.ndarray, " iterations"]
+    stop_reason: StopReason
+
+
+class Iterate(NamedTuple):
+    """What a method proposes. A step the wrong way by more than `rounding` is a failure."""
+
+    params: Any
+    value: float
+    rounding: float = math.inf
+    verdict: StopReason | None = None  # set instead of proposing a step, when there is none
+
+
+Callback = Callable[[Step], object]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Loop:
+    """When to stop, and whom to tell.
+
+    Attributes:
+        max_iter: The most iterations to run.
+        tol: Stop once the objective's relative change is below this; 0 runs `max_iter`.
+        patience: For how many iterations in a row it must be.
+        callback: Called with each `Step`; returning True stops the fit.
+        progress: Whether to show a bar; by default, on a terminal once a second has passed.
+        maximise: Whether the objective should rise.
+    """
+
+    max_iter: int
+    tol: float
+    patience: int = 1
+    callback: Callback | None = None
+    progress: bool | None = None
+    maximise: bool = False
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.max_iter, int | np.integer) or self.max_iter < 0:
+            raise ValueError(f"max_iter is {self.max_iter!r}; pass a whole number, 0 or more")
+        if not self.tol >= 0:
+            raise ValueError(f"tol is {self.tol!r}; pass 0 or more")
+
+    def run(self, iterates: Iterable[Iterate]) -> Result:
+        """Follow a method from its starting point, which it yields first, until it should stop."""
+        return self.race([iterate] for iterate in iterates)[0]
+
+    def race(self, rounds: Iterable[Sequence[Iterate]]) -> list[Result]:
+        """Follow several runs that advance together. The callback hears of the leader."""
+        runs: list[_Run] = []
+        hidden = None if self.progress is None else not self.progress
+        with tqdm(total=self.max_iter, disable=hidden, delay=not self.progress, leave=False) as bar:
+            for iteration, iterates in enumerate(rounds):
+                runs = runs or [_Run(self) for _ in iterates]
+                moved = [run.take(iterate) for run, iterate in zip(runs, iterates, strict=True)]
+                leader = min(runs, key=lambda run: run.cost)
+                bar.set_postfix_str(f"objective {leader.values[-1]:.6g}", refresh=False)
+                bar.update(min(iteration, 1))
+                halt = any(moved) and self._tell(Step(iteration, leader.values[-1], leader.params))
+                if halt or iteration == self.max_iter or all(run.reason for run in runs):
+                    break
+        reason: StopReason = "callback" if halt else "max_iter"
+        return [Result(run.params, np.array(run.values), run.reason or reason) for run in runs]
+
+    def _tell(self, step: Step) -> bool:
+        answer = self.callback and self.callback(step)
+        return isinstance(answer, bool | np.bool_) and bool(answer)  # a count of bytes is no "stop"
+
+
+@dataclass
+class _Run:
+    """One run's history and its verdict."""
+
+    loop: Loop
+    params: Any = None
+    values: list[float] = field(default_factory=list)
+    reason: StopReason | None = None
+    quiet: int = 0
+
+    @property
+    def cost(self) -> float:
+        value = self.values[-1]
+        return (-value if self.loop.maximise else value) if math.isfinite(value) else math.inf
+
+    def take(self, iterate: Iterate) -> bool:
+        """Move to an iterate unless the run has ended or the step failed; say whether it moved."""
+        if self.reason:
+            return False
+        self.reason = iterate.verdict or (None if math.isfinite(iterate.value) else "non_finite")
+        if self.values:
+            last = self.values[-1]
+            gain = iterate.value - last if self.loop.maximise else last - iterate.value
+            if not self.reason and gain < -iterate.rounding:
+                self.reason = "decreased" if self.loop.maximise else "increased"
+            if self.reason:
+                return False
+            # For a method that never worsens, a step the wrong way is rounding, and no gain.
+            change = gain if math.isfinite(iterate.rounding) else abs(gain)
+            small = self.loop.tol > 0 and change <= self.loop.tol * abs(last)
+            self.quiet = self.quiet + 1 if small else 0
+            if self.quiet >= self.loop.patience:
+                self.reason = "converged"
+        self.params = iterate.params
+        self.values.append(iterate.value)
+        return True
+
+
+def total(terms: Any) -> float:
+    """Add up an objective's terms in float64, where a float32 sum would hide its last gains."""
+    with np.errstate(invalid="ignore"):
+        return float(np.asarray(terms).sum(dtype=np.float64))
