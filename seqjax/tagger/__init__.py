@@ -1,0 +1,1 @@
+"""Text in, labels out: templates, feature extraction and model files."""

@@ -1,0 +1,89 @@
+"""What an extractor is: a function from sentences to the named features of each token."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+from jaxtyping import Bool, Float, Int
+
+from seqjax.tagger.columns import Column
+
+
+class Table(NamedTuple):
+    """The features of each token, as places in `names`, which may repeat; -1 is an empty slot."""
+
+    names: list[str]
+    places: Int[np.ndarray, "tokens slots"]
+    values: Float[np.ndarray, "tokens slots"] | None = None
+
+    @classmethod
+    def of(cls, slots: Iterable[Column], live: Bool[np.ndarray, " tokens"]) -> "Table":
+        """Give each column a slot. The columns hold the `live` tokens only."""
+        names: list[str] = []
+        rows = []
+        for strings, codes in slots:
+            rows.append((codes + len(names)).astype(np.int32))
+            names += strings.tolist()
+        places = np.full((len(live), len(rows)), -1, np.int32)
+        if rows:
+            places[live] = np.array(rows).T
+        return cls(names, places)
+
+    @classmethod
+    def empty(cls, num_tokens: int) -> "Table":
+        return cls([], np.empty((num_tokens, 0), np.int32))
+
+
+class Extractor(Protocol):
+    """Turns tokens into features, each of which is identified by its string alone."""
+
+    @property
+    def transition(self) -> bool:
+        """Whether every edge shares one weight per label pair, besides its edge features."""
+
+    def extract(self, sentences: Sequence[Sequence[Any]], first: int) -> tuple[Table, Table]:
+        """Return the state and edge features of the tokens, laid end to end.
+
+        Row t of the second table describes the edge into token t. `first` is the number that an
+        error gives to the first sentence.
+        """
+
+    def settings(self) -> dict[str, Any]:
+        """Return the keyword arguments that rebuild this extractor, fit for JSON."""
+
+
+def lengths_of(sentences: Sequence[Sequence[Any]]) -> Int[np.ndarray, " sentences"]:
+    """Return the number of tokens in each sentence."""
+    return np.fromiter(map(len, sentences), np.int32)
+
+
+def read_column(
+    sentences: Sequence[Sequence[Any]], index: int, *, first: int, reader: str
+) -> Column:
+    """Return one cell of each token, which is a row of strings or else just the word.
+
+    `reader` says who wants the column, for the error if a token lacks it.
+    """
+    cells: list[str] = []
+    for number, sentence in enumerate(sentences, first):
+        try:
+            cells += [((row,) if isinstance(row, str) else row)[index] for row in sentence]
+        except IndexError:
+            raise ValueError(
+                f"{reader} reads column {index} (counting from 0), "
+                f"which a token of sentence {number} does not have"
+            ) from None
+        except (KeyError, TypeError):
+            raise _not_text(number) from None
+    try:
+        column = Column.of(cells)
+        if all(isinstance(string, str) for string in column.strings):
+            return column
+    except TypeError:
+        pass
+    token = next(t for t, cell in enumerate(cells) if not isinstance(cell, str))
+    raise _not_text(first + int(np.cumsum(lengths_of(sentences)).searchsorted(token, "right")))
+
+
+def _not_text(number: int) -> ValueError:
+    return ValueError(f"sentence {number} has a token that is not a string or a row of strings")

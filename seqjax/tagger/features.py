@@ -1,0 +1,208 @@
+"""Sentences to arrays of feature ids: an extractor, and the vocabularies of what it finds."""
+
+import collections
+import itertools
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from jaxtyping import Float, Int
+
+from seqjax.tagger.builtin import Builtin
+from seqjax.tagger.dicts import Dicts
+from seqjax.tagger.extractor import Extractor, Table, lengths_of
+from seqjax.tagger.templates import Templates
+from seqjax.tagger.vocabulary import Vocabulary, from_bytes, to_bytes
+
+_EXTRACTORS: dict[str, type] = {"templates": Templates, "builtin": Builtin, "dicts": Dicts}
+_BATCH_TOKENS = 250_000  # bounds how much of a streamed corpus is held as strings
+
+
+class Encoded(NamedTuple):
+    """The feature ids of some sentences, laid end to end; -1 is an empty slot.
+
+    Attributes:
+        lengths: The number of tokens in each sentence.
+        ids: The state features of each token. One that appears twice counts twice.
+        values: The value of each, or None if all are 1.
+        edge_ids: The features of the edge into each token; none at the first of a sentence.
+    """
+
+    lengths: Int[np.ndarray, " sentences"]
+    ids: Int[np.ndarray, "tokens slots"]
+    values: Float[np.ndarray, "tokens slots"] | None
+    edge_ids: Int[np.ndarray, "tokens edge_slots"]
+
+    def compact(self) -> "Encoded":
+        """Move each token's features to its first slots, and drop the slots left empty."""
+        ids, values = _compact(self.ids, self.values)
+        return Encoded(self.lengths, ids, values, _compact(self.edge_ids, None)[0])
+
+
+class Features(NamedTuple):
+    """An extractor, and the state and edge features that a model has weights for.
+
+    >>> features, encoded = Features(Templates(["U:%x[0,0]", "B"])).grow([["a", "b", "a"]])
+    >>> features.state.names, encoded.ids.tolist()
+    (('U:a', 'U:b'), [[0], [1], [0]])
+    >>> features.encode([["b", "z"]]).ids.tolist()
+    [[1], [-1]]
+    """
+
+    extractor: Extractor
+    state: Vocabulary = Vocabulary()
+    edge: Vocabulary = Vocabulary()
+
+    @property
+    def transition(self) -> bool:
+        """Whether the model has one shared weight per label pair, besides the edge features."""
+        return self.extractor.transition
+
+    def encode(self, sentences: Iterable[Sequence[Any]]) -> Encoded:
+        """Return the ids of the known features; an unknown one leaves its slot empty."""
+        return _concatenate(
+            [
+                Encoded(
+                    lengths,
+                    _translate(state.places, self.state.lookup(state.names)),
+                    state.values,
+                    _translate(edge.places, self.edge.lookup(edge.names)),
+                )
+                for lengths, state, edge in self._extract(sentences)
+            ]
+        )
+
+    def grow(
+        self, sentences: Iterable[Sequence[Any]], *, min_count: int = 1
+    ) -> tuple["Features", Encoded]:
+        """Add the features that occur at least `min_count` times, and encode the sentences.
+
+        Known features keep their ids, however rare. The sentences are read once.
+        """
+        state_ids, edge_ids = _numbering(self.state), _numbering(self.edge)
+        encoded = _concatenate(
+            [
+                Encoded(lengths, _number(state, state_ids), state.values, _number(edge, edge_ids))
+                for lengths, state, edge in self._extract(sentences)
+            ]
+        )
+        everything = Features(self.extractor, Vocabulary(state_ids), Vocabulary(edge_ids))
+        state_kept = _frequent(encoded.ids, len(self.state), min_count)
+        edge_kept = _frequent(encoded.edge_ids, len(self.edge), min_count)
+        return (
+            everything.select(state=state_kept, edge=edge_kept),
+            everything.renumber(encoded, state=state_kept, edge=edge_kept),
+        )
+
+    def select(
+        self, *, state: np.ndarray | None = None, edge: np.ndarray | None = None
+    ) -> "Features":
+        """Keep the features given by ids or by a mask, so that `weights[state]` stays aligned."""
+        return Features(
+            self.extractor,
+            self.state.take(_chosen(state, len(self.state))),
+            self.edge.take(_chosen(edge, len(self.edge))),
+        )
+
+    def renumber(
+        self, encoded: Encoded, *, state: np.ndarray | None = None, edge: np.ndarray | None = None
+    ) -> Encoded:
+        """Return what `select`, with the same arguments, would make of sentences encoded here."""
+        return encoded._replace(
+            ids=_translate(encoded.ids, _new_ids(state, len(self.state))),
+            edge_ids=_translate(encoded.edge_ids, _new_ids(edge, len(self.edge))),
+        )
+
+    def to_arrays(self) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
+        """Return the arrays and the JSON settings that a model file stores."""
+        kinds = {cls: kind for kind, cls in _EXTRACTORS.items()}
+        arrays = {
+            "state_names": to_bytes(self.state.names),
+            "edge_names": to_bytes(self.edge.names),
+            "extractor": to_bytes(self.extractor.settings()),  # gazetteers outgrow a header
+        }
+        return arrays, {"extractor": kinds[type(self.extractor)]}
+
+    @classmethod
+    def from_arrays(
+        cls, arrays: Mapping[str, np.ndarray], settings: Mapping[str, Any]
+    ) -> "Features":
+        """Undo `to_arrays`. Other arrays and settings are ignored."""
+        try:
+            extractor = _EXTRACTORS[settings["extractor"]](**from_bytes(arrays["extractor"]))
+            state, edge = (Vocabulary(from_bytes(arrays[k])) for k in ("state_names", "edge_names"))
+        except (KeyError, TypeError, ValueError) as error:
+            raise ValueError(
+                f"the model's features are damaged or from a later release ({error!r})"
+            ) from None
+        return cls(extractor, state, edge)
+
+    def _extract(self, sentences: Iterable[Sequence[Any]]) -> Iterator[tuple[Any, Table, Table]]:
+        """Yield the lengths and the two tables of each batch; there is always at least one."""
+        batch: list[Sequence[Any]] = []
+        first = size = 0
+        for number, sentence in enumerate(sentences):
+            if isinstance(sentence, str | bytes | Mapping):
+                raise ValueError(
+                    f"sentence {number} is {sentence!r:.60}; expected a list of tokens"
+                )
+            if size >= _BATCH_TOKENS:
+                yield lengths_of(batch), *self.extractor.extract(batch, first)
+                batch, first, size = [], number, 0
+            batch.append(list(sentence))
+            size += len(batch[-1])
+        yield lengths_of(batch), *self.extractor.extract(batch, first)
+
+
+def _numbering(known: Vocabulary) -> dict[str, int]:
+    """Return the known ids, in a dict that gives each new string the next one."""
+    ids = zip(known.names, itertools.count())
+    return collections.defaultdict(itertools.count(len(known)).__next__, ids)
+
+
+def _number(table: Table, numbering: dict[str, int]) -> np.ndarray:
+    return _translate(table.places, np.fromiter(map(numbering.__getitem__, table.names), np.int32))
+
+
+def _translate(ids: np.ndarray, new_ids: np.ndarray) -> np.ndarray:
+    return np.append(new_ids, np.int32(-1))[ids]  # -1 reads the appended entry
+
+
+def _frequent(ids: np.ndarray, num_known: int, min_count: int) -> np.ndarray:
+    counts = np.bincount(ids.ravel() + 1, minlength=num_known + 1)[1:]
+    return np.flatnonzero((counts >= max(min_count, 1)) | (np.arange(len(counts)) < num_known))
+
+
+def _chosen(choice: np.ndarray | None, size: int) -> np.ndarray:
+    return np.arange(size) if choice is None else np.arange(size)[choice]
+
+
+def _new_ids(choice: np.ndarray | None, size: int) -> np.ndarray:
+    kept, new_ids = _chosen(choice, size), np.full(size, -1, np.int32)
+    new_ids[kept] = np.arange(len(kept))
+    return new_ids
+
+
+def _concatenate(batches: list[Encoded]) -> Encoded:
+    if len(batches) == 1:
+        return batches[0]
+    lengths, ids, values, edge_ids = zip(*batches, strict=True)
+    stacked = None
+    if any(v is not None for v in values):
+        pairs = zip(ids, values, strict=True)
+        stacked = _stack([np.ones(i.shape, np.float32) if v is None else v for i, v in pairs], 0)
+    return Encoded(np.concatenate(lengths), _stack(ids, -1), stacked, _stack(edge_ids, -1))
+
+
+def _stack(tables: Sequence[np.ndarray], fill: int) -> np.ndarray:
+    slots = max(table.shape[1] for table in tables)
+    return np.concatenate(
+        [np.pad(t, ((0, 0), (0, slots - t.shape[1])), constant_values=fill) for t in tables]
+    )
+
+
+def _compact(ids: np.ndarray, values: np.ndarray | None) -> tuple[np.ndarray, np.ndarray | None]:
+    slots = (ids >= 0).sum(1).max(initial=0)
+    order = np.argsort(ids < 0, axis=1, kind="stable")[:, :slots]
+    moved = None if values is None else np.take_along_axis(values, order, 1)
+    return np.take_along_axis(ids, order, 1), moved

@@ -1,0 +1,40 @@
+"""Lists of names, matched against runs of tokens without regard to case."""
+
+from collections.abc import Iterable, Sequence
+
+
+class Gazetteer:
+    """A list of names. An entry is a string of words, or a sequence of tokens.
+
+    >>> Gazetteer(["New York", "York"]).mark(["in", "new", "York"])
+    ['', 'B', 'ES']
+    """
+
+    def __init__(self, entries: Iterable[str | Sequence[str]]) -> None:
+        texts = (entry if isinstance(entry, str) else " ".join(entry) for entry in entries)
+        self.entries = frozenset(map(_normalise, texts)) - {""}
+        self._prefixes = {
+            " ".join(words[:stop])
+            for words in map(str.split, self.entries)
+            for stop in range(1, len(words) + 1)
+        }
+
+    def mark(self, tokens: Sequence[str]) -> list[str]:
+        """Return the places (B, I, E, S) that each token has in the entries that cover it."""
+        words = [_normalise(token) for token in tokens]
+        places: dict[int, set[str]] = {}
+        for start, phrase in enumerate(words):
+            stop = start + 1
+            while phrase in self._prefixes:
+                if phrase in self.entries:
+                    marks = "S" if stop == start + 1 else "B" + "I" * (stop - start - 2) + "E"
+                    for t, mark in enumerate(marks, start):
+                        places.setdefault(t, set()).add(mark)
+                if stop == len(words):
+                    break
+                phrase, stop = f"{phrase} {words[stop]}", stop + 1
+        return ["".join(sorted(places[t])) if t in places else "" for t in range(len(words))]
+
+
+def _normalise(text: str) -> str:
+    return " ".join(text.casefold().split())
