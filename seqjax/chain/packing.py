@@ -5,20 +5,23 @@ through it, so the sequences on its two sides are independent.
 """
 
 from collections.abc import Callable
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Array, Bool, Float, Int, Shaped
 
 from seqjax.chain.batch import Batch, over_batch
 from seqjax.chain.checks import check_chain
+from seqjax.chain.decoding import viterbi
 from seqjax.chain.exact import LogPartition
-from seqjax.chain.partition import partition
+from seqjax.chain.partition import marginals, partition
 from seqjax.chain.trellis import to_trellis
 from seqjax.chain.types import Chain
-from seqjax.data.batching import Lanes, Lengths, separately
+from seqjax.data.batching import Lanes, Lengths, pack, separately
+
+Query = Callable[[Lanes], tuple[Shaped[Array, "lanes time *answer"], Bool[Array, " lanes"]]]
+"""Gives an answer for each place, and whether each lane has a legal path."""
 
 
 def join(lanes: Chain) -> Chain:
@@ -45,17 +48,42 @@ def weighted_partition(chain: Chain, emphasis: Float[Array, "*batch time"]) -> L
     return over_batch(_weighted_partition, check_chain(chain), Batch(emphasis, 1))
 
 
-def each_sequence(
-    query: Callable[[Lanes], tuple[Any, Bool[Array, " lanes"]]], lanes: Lanes, lengths: Lengths
-) -> list[tuple[Lanes, Any]]:
-    """Run a query, which also says which lanes had a legal path; later results outrank earlier.
+def best_labels(lanes: Chain) -> tuple[Int[Array, "lanes time"], Bool[Array, " lanes"]]:
+    """Answer a `Query` with the best path of each sequence."""
+    labels, score = viterbi(join(lanes))
+    return labels, score > -jnp.inf
 
-    A sequence with no legal path spoils its whole lane, so such lanes are redone apart.
-    """
-    result, legal = jax.device_get(query(lanes))
+
+def posteriors(lanes: Chain) -> tuple[Float[Array, "lanes time labels"], Bool[Array, " lanes"]]:
+    """Answer a `Query` with the marginals."""
+    found = marginals(join(lanes))
+    return found[..., :-1], found[:, 0].sum(-1) > 0
+
+
+def by_position(query: Query, lengths: Lengths, *, num_lanes: int = 64) -> np.ndarray:
+    """Run a query on packed sequences, and return its answer for each of their joined rows."""
+    answers = _answers(query, pack(lengths, num_lanes=num_lanes), lengths)
+    rows = np.empty((lengths.sum(), *answers[0][1].shape[2:]), answers[0][1].dtype)
+    for lanes, answer in answers:
+        lanes.collect(answer, rows)
+    return rows
+
+
+def by_sequence(query: Query, lengths: Lengths, *, num_lanes: int = 64) -> np.ndarray:
+    """Run a query on packed sequences, and add up its answer over each one, in float64."""
+    totals = np.zeros(len(lengths))
+    for lanes, answer in _answers(query, pack(lengths, num_lanes=num_lanes), lengths):
+        present = lanes.owners[lanes.owners >= 0]
+        totals[present] = lanes.totals(answer, len(lengths))[present]
+    return totals
+
+
+def _answers(query: Query, lanes: Lanes, lengths: Lengths) -> list[tuple[Lanes, np.ndarray]]:
+    """A sequence with no legal path spoils its whole lane, so such lanes are redone apart."""
+    answer, legal = jax.device_get(query(lanes))
     suspects = np.unique(lanes.owners[~legal])
     retries = separately(lengths, suspects[suspects >= 0])
-    return [(lanes, result), *((apart, jax.device_get(query(apart))[0]) for apart in retries)]
+    return [(lanes, answer), *((apart, np.asarray(query(apart)[0])) for apart in retries)]
 
 
 def _unary(lane: Chain) -> Array:

@@ -27,6 +27,8 @@ class Lanes(NamedTuple):
 
     def lay(self, values: Shaped[np.ndarray, "rows *row"], fill: Any = None) -> np.ndarray:
         """Arrange the rows of the joined sequences. Gaps hold `fill`, or else a copy of row 0."""
+        if not len(values):
+            values = np.zeros((1, *values.shape[1:]), values.dtype)
         laid = values.take(self.rows, axis=0, mode="clip")
         if fill is not None:
             laid[self.rows < 0] = fill

@@ -1,0 +1,28 @@
+"""The log-linear conditional random field, and its trainers."""
+
+from seqjax.crf.features import Features, Sparse, tabulate
+from seqjax.crf.fitting import Fit, fit
+from seqjax.crf.inference import decode, marginals
+from seqjax.crf.model import CRF, from_hmm, to_chain
+from seqjax.crf.trainers.gradient import LBFGS, Minibatch
+from seqjax.crf.trainers.margin import MIRA, Perceptron, StructuredSVM
+from seqjax.crf.trainers.scaling import IterativeScaling
+
+__all__ = [
+    "CRF",
+    "LBFGS",
+    "MIRA",
+    "Features",
+    "Fit",
+    "IterativeScaling",
+    "Minibatch",
+    "Perceptron",
+    "Sparse",
+    "StructuredSVM",
+    "decode",
+    "fit",
+    "from_hmm",
+    "marginals",
+    "tabulate",
+    "to_chain",
+]

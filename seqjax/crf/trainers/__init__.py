@@ -1,0 +1,1 @@
+"""The methods that train a CRF, behind the one interface in `base`."""

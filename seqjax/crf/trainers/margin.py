@@ -1,0 +1,190 @@
+"""Online trainers that move the weights from a rival path towards the true one.
+
+Each update uses one lane of a few sequences, and touches only the features that fire there.
+"""
+
+import functools
+import itertools
+from abc import abstractmethod
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any, ClassVar, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+from jax import lax
+from jaxtyping import Array
+
+from seqjax import losses
+from seqjax.chain import Chain, score, viterbi
+from seqjax.chain.packing import join, join_labels
+from seqjax.crf.corpus import Corpus
+from seqjax.crf.features import Sparse
+from seqjax.crf.model import CRF, accumulate, scores
+from seqjax.crf.trainers.base import Problem, Trainer, with_bans
+from seqjax.optimize.loop import Iterate
+from seqjax.semirings.logspace import or_zero
+
+
+class _State(NamedTuple):
+    weights: CRF
+    lag: CRF  # Σ update × its weight of earlier steps, from which the average follows
+    scratch: CRF  # zeros
+    anchors: Any  # for each lane, the mix of paths that the update starts from; None for the truth
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Online(Trainer):
+    """One update for each lane, in random order. The model is an average over all the steps."""
+
+    seed: int = 0
+
+    max_iter = 20
+    tol = 1e-5
+    margin: ClassVar[float] = 1.0  # what the rival is paid for each wrong label
+    power: ClassVar[int] = 1  # steps up to n have a weight of n ** power in the average
+
+    @abstractmethod
+    def step_size(self, violation: Array, squared_norm: Array) -> Array:
+        """Return how far to move along an update, given how much the rival leads by."""
+
+    def begin(self, problem: Problem) -> _State:
+        """Return the state before the first update."""
+        zeros = optax.tree.zeros_like(problem.weights)
+        return _State(problem.weights, zeros, zeros, None)
+
+    def objective(self, problem: Problem, weights: CRF) -> float:
+        """Return the value to report."""
+        return problem.objective(losses.structured_hinge, weights, 0.0)
+
+    def iterates(self, problem: Problem) -> Iterator[Iterate]:
+        state, num_lanes = self.begin(problem), len(problem.lanes.rows)
+        average, random = state.weights, np.random.default_rng(self.seed)
+        for done in itertools.count(0, num_lanes):
+            yield Iterate(average, self.objective(problem, average))
+            order = random.permutation(num_lanes)
+            state, average = _epoch(self, state, problem.bans, problem.corpus, order, float(done))
+
+
+@dataclass(frozen=True, kw_only=True)
+class Perceptron(_Online):
+    """The averaged perceptron. Its objective is how far the best paths lead the true ones."""
+
+    margin = 0.0
+
+    def step_size(self, violation: Array, squared_norm: Array) -> Array:
+        return jnp.ones_like(violation)
+
+    def objective(self, problem: Problem, weights: CRF) -> float:
+        return problem.objective(_perceptron_loss, weights, 0.0)
+
+
+@dataclass(frozen=True, kw_only=True)
+class MIRA(_Online):
+    """Averaged MIRA: the least change, up to `max_step`, that wins by the number of errors.
+
+    Its objective is the summed `losses.structured_hinge`.
+    """
+
+    max_step: float = 1.0
+
+    def step_size(self, violation: Array, squared_norm: Array) -> Array:
+        return jnp.clip(violation / squared_norm, 0, self.max_step)
+
+
+@dataclass(frozen=True, kw_only=True)
+class StructuredSVM(_Online):
+    """Block-coordinate Frank-Wolfe on `Σ losses.structured_hinge + l2/2 · Σw²`.
+
+    It needs no learning rate. It works on the dual, and so always starts from zero weights.
+    """
+
+    l2: float = 1.0
+
+    max_iter = 50
+    power = 2
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not self.l2:
+            raise ValueError("l2 is 0, but the structured SVM needs a penalty; pass more than 0")
+
+    def step_size(self, violation: Array, squared_norm: Array) -> Array:
+        return jnp.clip(violation / squared_norm, 0, 1 / self.l2)
+
+    def begin(self, problem: Problem) -> _State:
+        zeros = optax.tree.zeros_like(problem.weights)
+        return _State(zeros, zeros, zeros, _true_paths(zeros, problem.corpus))
+
+    def objective(self, problem: Problem, weights: CRF) -> float:
+        return problem.objective(losses.structured_hinge, weights, self.l2)
+
+
+def _perceptron_loss(chain: Chain, labels: Array) -> Array:
+    return losses.structured_hinge(chain, labels, cost=0.0)
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _epoch(
+    trainer: _Online, state: _State, bans: CRF, corpus: Corpus, order: Array, done: float
+) -> tuple[_State, CRF]:
+    # Bans go into the running weights once: an update never touches them, and -inf + 0 stays.
+    def update(state: _State, step: tuple[Array, Array]) -> tuple[_State, None]:
+        (weights, lag, scratch, anchors), (index, earlier) = state, step
+        lane, anchor = jax.tree.map(lambda leaf: leaf[index], (corpus, anchors))
+        chain = scores(weights, lane.features, lane.mask)
+        truth = path_indicator(chain, join_labels(lane.targets, chain))
+        costly = chain._replace(unary=chain.unary + trainer.margin * (1 - truth.unary))
+        rival = path_indicator(chain, viterbi(join(costly)).labels)
+        change = optax.tree.sub(truth if anchor is None else anchor, rival)
+
+        # Features repeat within a lane, so the update's length is read back from a table.
+        scratch = accumulate(scratch, lane.features, change)
+        squared_norm = _dot(change, scores(scratch, lane.features, None))
+        size = trainer.step_size(-_dot(change, costly), jnp.maximum(squared_norm, 1e-12))
+        change = optax.tree.scale(size, change)
+        if anchor is not None:
+            moved = optax.tree.add_scale(anchor, -getattr(trainer, "l2", 0.0), change)
+            anchors = jax.tree.map(lambda stack, new: stack.at[index].set(new), anchors, moved)
+        weights = accumulate(weights, lane.features, change)
+        lag = accumulate(lag, lane.features, optax.tree.scale(earlier**trainer.power, change))
+        return _State(weights, lag, _cleared(scratch, lane), anchors), None
+
+    earlier = done + jnp.arange(len(order), dtype=state.weights.state.dtype)
+    state = state._replace(weights=with_bans(state.weights, bans))
+    state = lax.scan(update, state, (order, earlier))[0]
+    state = state._replace(weights=jax.tree.map(or_zero, state.weights))
+    return state, optax.tree.add_scale(
+        state.weights, -1 / (done + len(order)) ** trainer.power, state.lag
+    )
+
+
+def path_indicator(chain: Chain, path: Array) -> Chain:
+    """Return how often a path through `join(chain)` uses each of the chain's scores."""
+    zeros = optax.tree.zeros_like(chain[:4])
+    return Chain(*jax.grad(lambda f: score(join(Chain(*f, chain.mask)), path).sum())(zeros))
+
+
+@jax.jit
+def _true_paths(weights: CRF, corpus: Corpus) -> Chain:
+    def true_path(lane: Corpus) -> Chain:
+        chain = scores(weights, lane.features, lane.mask)
+        return path_indicator(chain, join_labels(lane.targets, chain))
+
+    return jax.vmap(true_path)(corpus)
+
+
+def _dot(amounts: Chain, chain: Chain) -> Array:
+    products = jax.tree.map(lambda a, s: (a * or_zero(s)).sum(), amounts[:4], chain[:4])
+    return sum(jax.tree.leaves(products))
+
+
+def _cleared(scratch: CRF, lane: Corpus) -> CRF:
+    """Zero the rows that a lane's features touched, without passing over the others."""
+    tables = optax.tree.zeros_like(scratch)._asdict()
+    for name, block in lane.features._asdict().items():
+        if isinstance(block, Sparse) and tables[name].size:
+            tables[name] = getattr(scratch, name).at[block.ids.ravel()].set(0)
+    return CRF(**tables)

@@ -1,0 +1,125 @@
+"""Improved iterative scaling.
+
+With features f ≥ 0 and T(x) the largest total of all features on any path of x, moving each weight
+by its own δ lowers the objective by at least
+
+    Σ_weights [ δ·observed - Σₓ expected(x)·(exp(δ·T(x)) - 1)/T(x) - l2·(w·δ + δ²/2) ].
+
+Each term is concave in its δ, and Newton's method finds its peak. Sequences are grouped by T(x),
+rounded up to a power of two, which keeps the bound true and the number of tables small.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+from jax import lax
+from jaxtyping import Array, Float
+
+from seqjax import losses
+from seqjax.chain import Chain
+from seqjax.chain.packing import join, join_labels, weighted_partition
+from seqjax.crf.corpus import Corpus
+from seqjax.crf.features import Sparse
+from seqjax.crf.model import CRF, accumulate, scores
+from seqjax.crf.trainers.base import Problem, Trainer, with_bans
+from seqjax.crf.trainers.margin import path_indicator
+from seqjax.optimize.loop import Iterate
+
+
+@dataclass(frozen=True, kw_only=True)
+class IterativeScaling(Trainer):
+    """Improved iterative scaling on the objective of `LBFGS`, without L1.
+
+    No iteration worsens the objective, but the steps are short, and shorter for long sequences.
+    Features may not be negative.
+    """
+
+    l2: float = 1.0
+
+    max_iter = 1000
+    tol = 1e-5
+
+    def iterates(self, problem: Problem) -> Iterator[Iterate]:
+        weights, bans, corpus, lanes = problem
+        values = [b.values if isinstance(b, Sparse) else b for b in corpus.features]
+        if any((leaf < 0).any() for leaf in jax.tree.leaves(values)):
+            raise ValueError("iterative scaling cannot use negative features; use LBFGS")
+        totals = lanes.totals(np.asarray(_largest_totals(weights, corpus)), lanes.owners.max() + 1)
+        totals += (weights.start is not None) + (weights.end is not None)
+        levels, group = np.unique(np.ceil(np.log2(np.maximum(totals, 1))), return_inverse=True)
+        groups = group[lanes.owners][None] == np.arange(len(levels))[:, None, None]
+        bounds = jnp.asarray(2**levels, weights.state.dtype)
+        observed = _observed(weights, corpus)
+        while True:
+            yield Iterate(weights, problem.objective(losses.crf, weights, self.l2))
+            weights = _step(weights, bans, corpus, observed, groups, bounds, self.l2)
+
+
+@jax.jit
+def _largest_totals(weights: CRF, corpus: Corpus) -> Float[Array, "lanes time"]:
+    """Return the most that each place adds to a path's total of all features."""
+
+    def of_chunk(chunk: Corpus) -> Array:
+        chain = scores(optax.tree.ones_like(weights), chunk.features, chunk.mask)
+        edges = chain.transition.max((-2, -1))
+        edges = jnp.pad(edges, ((0, 0), (1, 0))) if edges.ndim else edges
+        return jnp.where(chunk.mask, chain.unary.max(-1) + edges, 0)
+
+    return lax.map(of_chunk, corpus.in_chunks(weights.num_labels)).reshape(corpus.mask.shape)
+
+
+@jax.jit
+def _observed(weights: CRF, corpus: Corpus) -> CRF:
+    def add(counts: CRF, chunk: Corpus) -> tuple[CRF, None]:
+        chain = scores(weights, chunk.features, chunk.mask)
+        used = path_indicator(chain, join_labels(chunk.targets, chain))
+        return accumulate(counts, chunk.features, used), None
+
+    return lax.scan(add, optax.tree.zeros_like(weights), corpus.in_chunks(weights.num_labels))[0]
+
+
+@jax.jit
+def _step(
+    weights: CRF, bans: CRF, corpus: Corpus, observed: CRF, groups: Array, bounds: Array, l2: float
+) -> CRF:
+    model = with_bans(weights, bans)
+
+    def add(counts: CRF, chunk: Corpus) -> tuple[CRF, None]:
+        def log_z(fields: tuple[Array, ...]) -> Array:
+            return weighted_partition(join(Chain(*fields, chunk.mask)), chunk.targets).value.sum()
+
+        used = jax.grad(log_z)(scores(model, chunk.features, chunk.mask)[:4])
+        return accumulate(counts, chunk.features, Chain(*used)), None
+
+    def expected(members: Array) -> CRF:
+        chunks = corpus._replace(targets=members).in_chunks(model.num_labels)
+        return lax.scan(add, optax.tree.zeros_like(weights), chunks)[0]
+
+    return jax.tree.map(
+        lambda w, seen, by_group: w + _peak(w, seen, by_group, bounds, l2),
+        weights,
+        observed,
+        lax.map(expected, groups),
+    )
+
+
+def _peak(weights: Array, observed: Array, expected: Array, bounds: Array, l2: float) -> Array:
+    """Solve `Σ_groups expected · exp(δ · bound) + l2 · (w + δ) = observed` for each δ.
+
+    The left side is convex and rising, so after one step Newton's method closes in from above.
+    The root is cut to where the exponentials are safe; a shorter step still gains.
+    """
+    reach = 8 / bounds[-1]
+    bounds = jnp.expand_dims(bounds, range(1, expected.ndim))
+
+    def refine(_: int, delta: Array) -> Array:
+        grown = expected * jnp.exp(delta[None] * bounds)
+        excess = grown.sum(0) + l2 * (weights + delta) - observed
+        slope = jnp.maximum((grown * bounds).sum(0) + l2, 1e-30)
+        return jnp.clip(delta - excess / slope, -reach, reach)
+
+    return lax.fori_loop(0, 14, refine, jnp.zeros_like(weights))
