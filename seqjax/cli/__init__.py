@@ -10,6 +10,7 @@ __all__ = ["main"]
 
 _COMMANDS = {
     "demo": "seqjax.cli.demo",
+    "eval": "seqjax.cli.evaluate",
 }
 
 

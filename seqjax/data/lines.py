@@ -52,7 +52,7 @@ def numbered_lines(source: Source, *, encoding: str = "utf-8") -> Iterator[tuple
                         f"{name}, line {number}: holds a NUL, so it is not {encoding} text; "
                         "if it is text, name its encoding with --encoding"
                     )
-                yield number, line.removeprefix("\ufeff")  # joined files keep their marks
+                yield number, line.removeprefix("\ufeff") if number == 1 else line
         except UnicodeError as error:
             if isinstance(error, UnicodeDecodeError):  # the decoder runs ahead of the lines
                 number += error.object.count(b"\n", 0, error.start)

@@ -10,6 +10,7 @@ import numpy as np
 from seqjax.tagger.extractor import Table
 
 _LARGEST = float(np.finfo(np.float32).max)
+_NUMBERS = (float, int, np.bool_, numbers.Real)
 
 
 class Dicts:
@@ -71,8 +72,8 @@ def _flatten(features: Any, prefix: str, names: list[str], weighted: dict[int, f
             names.append(name)
         elif value is False:
             continue
-        elif isinstance(value, float | int | np.bool_ | numbers.Real):
-            number = float(value)
+        elif isinstance(value, _NUMBERS):
+            number = value if isinstance(value, int) else float(value)  # an int may not fit a float
             if not abs(number) <= _LARGEST:
                 raise ValueError(f"feature {name!r} is {value}; values must be finite in float32")
             if number not in (0, 1):
