@@ -43,7 +43,7 @@ def _mapped(
 
     def descend(axes: tuple[int, ...], *leaves: Array) -> Any:
         if not axes:
-            return function(*structure.unflatten(leaves), **dict(options))
+            return function(*jax.tree.unflatten(structure, leaves), **dict(options))
         # A leaf that lacks the axis, or has it with size 1, stays shared rather than copied.
         has = [leaf.ndim - rank == len(axes) for leaf, rank in zip(leaves, ranks, strict=True)]
         mapped = [h and len(leaf) == axes[0] for leaf, h in zip(leaves, has, strict=True)]

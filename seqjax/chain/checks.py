@@ -10,7 +10,7 @@ from jaxtyping import Array, ArrayLike
 from seqjax.chain.batch import Batch
 from seqjax.chain.types import Chain
 from seqjax.semirings.base import Semiring
-from seqjax.semirings.elements import float_dtype
+from seqjax.semirings.elements import float_dtype, same_structure
 
 Shape = tuple[int, ...]
 
@@ -117,8 +117,7 @@ def _cast(field: Any, like: Any) -> Any:
 
 def _field_shape(name: str, field: Any, like: Any) -> Shape:
     """Return a field's own axes, less those of the element that it holds."""
-    structure = jax.tree.structure(like)
-    if jax.tree.structure(field) == structure:
+    if same_structure(field, like):
         pairs = list(zip(jax.tree.leaves(field), jax.tree.leaves(like), strict=True))
         own = np.shape(pairs[0][0])[: np.ndim(pairs[0][0]) - pairs[0][1].ndim]
         if all(np.shape(leaf) == own + model.shape for leaf, model in pairs):

@@ -57,6 +57,10 @@ def sample(key: PRNGKeyArray, chain: Chain) -> Int[Array, "*batch time"]:
     >>> sample(jax.random.key(0), chain).tolist()
     [1, 1]
     """
+    if not hasattr(key, "dtype"):
+        raise TypeError(
+            f"key has type {type(key).__name__}; call sample(jax.random.key(seed), chain)"
+        )
     chains = check_chain(chain)
     if not jnp.issubdtype(key.dtype, jax.dtypes.prng_key):
         key = jax.random.wrap_key_data(key)

@@ -83,7 +83,8 @@ class Trellis(NamedTuple):
     def map(self, function: Callable[..., Stack], *others: Self) -> Self:
         """Apply a function to the unary, transition, start and end, of several trellises alike."""
         fields = zip(self[:4], *(other[:4] for other in others), strict=True)
-        return self._make([*(function(*field) for field in fields), self.mask])
+        unary, transition, start, end = (function(*field) for field in fields)
+        return self._replace(unary=unary, transition=transition, start=start, end=end)
 
     def mirrored(self) -> Self:
         """Turn every edge round and swap the two ends. Positions keep their order."""

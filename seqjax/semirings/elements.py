@@ -19,6 +19,12 @@ def length(stack: Stack) -> int:
     return len(jax.tree.leaves(stack)[0])
 
 
+def same_structure(a: Any, b: Any) -> bool:
+    """Whether two pytrees nest alike, whatever their leaves hold."""
+    structures: list[object] = [jax.tree.structure(a), jax.tree.structure(b)]
+    return structures[0] == structures[1]
+
+
 def take(stack: Stack, index: Any) -> Stack:
     """Index the leading axes of a stack."""
     return jax.tree.map(lambda leaf: leaf[index], stack)

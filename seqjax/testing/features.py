@@ -62,7 +62,8 @@ class Features:
         ):
             moves = [jnp.zeros_like(other) for _, other in leaves]
             moves[n] = jnp.where(jnp.isfinite(leaf), noise * jnp.maximum(jnp.abs(leaf), 1), 0)
-            self._check_along(structure.unflatten(moves), f"weights{jax.tree_util.keystr(path)}")
+            move = jax.tree.unflatten(structure, moves)
+            self._check_along(move, f"weights{jax.tree_util.keystr(path)}")
 
     def _check_along(self, move: Weights, name: str) -> None:
         def moved(step: float) -> Float[np.ndarray, " scores"]:

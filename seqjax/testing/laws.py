@@ -10,7 +10,7 @@ import numpy as np
 from jaxtyping import Bool
 
 from seqjax.semirings.base import Semiring, UnrankedError, require_semiring
-from seqjax.semirings.elements import Element, Stack, float_dtype, take
+from seqjax.semirings.elements import Element, Stack, float_dtype, same_structure, take
 
 _SCORES = -2.0, -0.5, 0.0, 0.25, 1.0, 1.5  # these add without rounding, so ties stay ties
 _TRIALS = 4096
@@ -91,7 +91,7 @@ class _Trials:
             raise AssertionError(f"{self.semiring!r} breaks the law that {law}{''.join(lines)}")
 
     def _cast(self, name: str, element: Element) -> Element:
-        if jax.tree.structure(element) == jax.tree.structure(self._one):
+        if same_structure(element, self._one):
             element = jax.tree.map(lambda x, one: jnp.asarray(x, one.dtype), element, self._one)
         return self._closed(name, element)
 

@@ -1,0 +1,88 @@
+"""The numerical contract on long chains in float32, and the memory that they take."""
+
+import jax
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+import seqjax as sj
+from seqjax import semirings as sr
+from tests import oracle
+from tests.chain.examples import normal
+
+log_z_and_gradient = jax.jit(jax.value_and_grad(sj.log_partition))
+
+
+def assert_keeps_the_contract(chain, allowance=0.0):
+    wanted = oracle.forward_backward(chain)
+    log_z, gradient = log_z_and_gradient(chain)
+    assert_allclose(log_z, wanted.log_z, rtol=1e-5, atol=allowance)
+    assert_allclose(gradient.unary, wanted.marginals, rtol=0, atol=1e-4 + allowance)
+    assert_allclose(
+        gradient.transition, wanted.transition_counts, atol=(1e-4 + allowance) * len(chain.unary)
+    )
+    labels, score = jax.device_get(sj.viterbi(chain))
+    best = oracle.viterbi(chain)[0]
+    assert oracle.score(chain, best) - oracle.score(chain, labels) < 1e-4 + allowance
+    assert_allclose(score, oracle.score(chain, best), rtol=1e-5, atol=allowance)
+    return wanted
+
+
+def test_a_million_steps():
+    rng = np.random.default_rng(0)
+    transition = normal(rng, 3, 3)
+    transition[0, 2] = -np.inf
+    assert_keeps_the_contract(sj.Chain(normal(rng, 1_000_000, 3) - 3, transition))
+
+
+@pytest.mark.parametrize(("level", "rare_edge"), [(-20, 0), (8, -200)], ids=["fast", "log space"])
+def test_scores_far_from_zero(level, rare_edge):
+    rng = np.random.default_rng(1)
+    chain = sj.Chain(normal(rng, 200_000, 4) + level, normal(rng, 4, 4))
+    chain.transition[:, 3] += rare_edge
+    wanted = assert_keeps_the_contract(chain)
+    log_z, gradient = jax.value_and_grad(sj.path_sum)(chain, sr.Log())
+    assert_allclose(log_z, wanted.log_z, rtol=1e-5)
+    assert_allclose(gradient.unary, wanted.marginals, rtol=0, atol=1e-4)
+    mean = (wanted.marginals * chain.unary).sum() + (wanted.transition_counts * chain.transition).sum()
+    assert_allclose(sj.path_sum(chain, sr.Expectation()), [wanted.log_z, mean], rtol=1e-5)
+    assert_allclose(sj.entropy(chain), wanted.log_z - mean, rtol=1e-5)
+
+
+def test_a_chain_that_never_forgets_and_whose_log_z_cancels():
+    unary = normal(np.random.default_rng(2), 200_000, 4) / 10
+    unary -= unary.mean(0, dtype=np.float64).astype(np.float32)
+    chain = sj.Chain(unary, np.where(np.eye(4), np.float32(0), -np.inf))
+    wanted = assert_keeps_the_contract(chain, allowance=1e-4 + 3e-8 * len(unary))
+    assert wanted.marginals.min() > 0.2
+
+
+def test_float64_holds_a_state_that_falls_far_behind(float64):
+    drift = np.repeat([-1.1, 1.1], 5000)
+    unary = np.random.default_rng(3).normal(size=(10_000, 2)) / 100 + drift[:, None] * [0, 1]
+    chain = sj.Chain(unary, np.where(np.eye(2), 0, -np.inf))
+    wanted = oracle.forward_backward(chain)
+    log_z, gradient = log_z_and_gradient(chain)
+    assert log_z.dtype == np.float64
+    assert wanted.marginals.min() > 0.01
+    assert_allclose(log_z, wanted.log_z, atol=1e-8)
+    assert_allclose(gradient.unary, wanted.marginals, atol=1e-8)
+
+
+QUERIES = {
+    "gradient of log Z": jax.grad(sj.log_partition),
+    "gradient of path_sum": jax.grad(lambda chain: sj.path_sum(chain, sr.Log())),
+    "gradient of entropy": jax.grad(sj.entropy),
+    "viterbi": sj.viterbi,
+    "sample": lambda chain: sj.sample(jax.random.key(0), chain),
+}
+
+
+@pytest.mark.parametrize("name", QUERIES)
+def test_memory_is_of_order_length_times_labels(name):
+    length, k = 50_000, 500
+    chain = sj.Chain(*(jax.ShapeDtypeStruct(s, np.float32) for s in [(length, k), (k, k)]))
+    memory = jax.jit(QUERIES[name]).lower(chain).compile().memory_analysis()
+    tables = memory.temp_size_in_bytes / (4 * length * k)
+    print(name, tables)
+    assert tables < 60  # T×K×K numbers would be 500 tables
