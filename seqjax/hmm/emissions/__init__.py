@@ -1,0 +1,1 @@
+"""The emission families, one to a file."""

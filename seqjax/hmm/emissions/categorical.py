@@ -1,0 +1,178 @@
+"""Symbols from a finite alphabet."""
+
+import itertools
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float, Int, PRNGKeyArray
+
+from seqjax import storage
+from seqjax.chain.checks import is_known
+from seqjax.hmm import simplex
+from seqjax.hmm.emissions.base import (
+    Emission,
+    Frozen,
+    Observations,
+    PerState,
+    Refuse,
+    States,
+    as_numbers,
+    require_shapes,
+)
+from seqjax.hmm.prior import Prior
+
+
+@storage.register("hmm.Categorical")
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True, eq=False)
+class Categorical(Emission):
+    """One of V symbols at each step: a number from 0 to V - 1, or a string of the alphabet.
+
+    Attributes:
+        log_probs: `[K, V]`.
+        alphabet: The symbols' names, if they have any.
+        unknown: Names that mean a missing step, as NaN and None always do.
+
+    >>> bases = Categorical.from_probs([[0.5, 0.5], [0.1, 0.9]], alphabet="AC", unknown="N")
+    >>> bases.alphabet, bases.num_symbols
+    (('A', 'C'), 2)
+    """
+
+    log_probs: Float[Any, "states symbols"]
+    alphabet: tuple[str, ...] = field(default=(), kw_only=True, metadata={"static": True})
+    unknown: tuple[str, ...] = field(default=(), kw_only=True, metadata={"static": True})
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        for name in ("alphabet", "unknown"):
+            object.__setattr__(self, name, tuple(getattr(self, name)))
+
+    @classmethod
+    def from_probs(
+        cls, probs: Any, *, alphabet: Sequence[str] = (), unknown: Sequence[str] = ()
+    ) -> Self:
+        """Build from `[K, V]` probabilities."""
+        logs = simplex.to_logs(probs, "emission")
+        return cls(logs, alphabet=tuple(alphabet), unknown=tuple(unknown))
+
+    @classmethod
+    def blank(
+        cls,
+        num_states: int,
+        observations: np.ndarray,
+        *,
+        alphabet: Sequence[str] | int | None = None,
+        unknown: Sequence[str] = (),
+    ) -> Self:
+        """`alphabet` holds the symbols' names, or is their number; by default, those seen."""
+        if alphabet is None and observations.dtype.kind in "biuf":
+            alphabet = int(observations.max(where=np.isfinite(observations), initial=0)) + 1
+        elif alphabet is None:
+            seen = {x for x in observations.ravel().tolist() if x is not None and x == x}
+            texts = sorted(x for x in seen if isinstance(x, str) and x not in tuple(unknown))
+            alphabet = texts or int(max(seen, default=0)) + 1
+        size, names = (
+            (int(alphabet), ())
+            if isinstance(alphabet, int | np.integer)
+            else (len(alphabet), alphabet)
+        )
+        if not 0 < size <= 2**24:
+            raise ValueError(f"the alphabet has {size} symbols; it may have from 1 to {2**24}")
+        logs = np.full((num_states, size), -np.log(size))
+        return cls(logs, alphabet=tuple(names), unknown=tuple(unknown))
+
+    @property
+    def probs(self) -> Float[Array, "states symbols"]:
+        """P(symbol | state)."""
+        return jnp.exp(self.log_probs)
+
+    @property
+    def num_symbols(self) -> int:
+        """V."""
+        return self.log_probs.shape[-1]
+
+    def log_density(self, observations: Observations) -> PerState:
+        table = jnp.asarray(self.log_probs).T
+        return table.at[self._indices(observations)].get(mode="fill", fill_value=np.nan)
+
+    def statistics(self, observations: Observations, weights: PerState) -> Array:
+        # Counting in blocks keeps a small weight from vanishing beside a count of millions.
+        length, size = len(weights), max(self.num_symbols, 1024)
+        blocks = jnp.zeros((-(-length // size), self.num_symbols, self.num_states), weights.dtype)
+        places = jnp.arange(length) // size, self._indices(observations)
+        return blocks.at[places].add(weights, mode="drop").sum(0).T
+
+    def maximise(self, statistics: Array, prior: Prior, frozen: Frozen) -> Self:
+        held = frozen.get("log_probs")
+        logs = simplex.estimate(statistics, prior.emission, self.log_probs, held)
+        return replace(self, log_probs=logs)
+
+    def sample(self, key: PRNGKeyArray, states: States) -> Int[Array, " time"]:
+        def draws(key: PRNGKeyArray, probs: Array) -> Array:
+            return jax.random.choice(key, self.num_symbols, states.shape, p=probs)
+
+        by_state = jax.vmap(draws)(jax.random.split(key, self.num_states), self.probs)
+        return by_state[states, jnp.arange(len(states))]
+
+    def embedding(self, observations: np.ndarray) -> np.ndarray:
+        size = self.num_symbols
+        table = np.eye(size) if size <= 16 else np.random.default_rng(0).normal(size=(size, 16))
+        table = np.vstack([table, np.full(table.shape[1], np.nan)]).astype(np.float32)
+        return table[np.nan_to_num(observations, nan=size).astype(int)]
+
+    @property
+    def observation_shape(self) -> tuple[int, ...]:
+        return ()
+
+    def encode(self, values: np.ndarray, refuse: Refuse) -> np.ndarray:
+        expected = f"a whole number from 0 to {self.num_symbols - 1}"
+        if values.dtype.kind in "UO" and self.alphabet:
+            shown = ", ".join(map(repr, self.alphabet[:10])) + ", ..." * (self.num_symbols > 10)
+            expected = f"one of {shown}"
+            numbers: dict[Any, float] = dict.fromkeys([*self.unknown, None], np.nan)
+            numbers |= {name: number for number, name in enumerate(self.alphabet)}
+            found = map(numbers.get, values.tolist(), itertools.repeat(-1))
+            values = np.where(values != values, np.nan, np.fromiter(found, float, len(values)))
+        symbols = as_numbers(values, refuse)
+        outside = (symbols < 0) | (symbols >= self.num_symbols) | (np.floor(symbols) < symbols)
+        refuse(outside, f"a symbol of the alphabet: {expected}, or NaN if it is missing")
+        return symbols
+
+    def check(self) -> None:
+        require_shapes(self, log_probs="KV")
+        names = (*self.alphabet, *self.unknown)
+        if not all(isinstance(name, str) for name in names) or len(set(names)) < len(names):
+            raise ValueError(
+                "an alphabet and its unknown symbols must be distinct strings; "
+                "numbered symbols run from 0 to V - 1 and need no names"
+            )
+        if self.alphabet and len(self.alphabet) != self.num_symbols:
+            raise ValueError(
+                f"the alphabet has {len(self.alphabet)} symbols but each state has "
+                f"{self.num_symbols} probabilities; give one for each symbol"
+            )
+        if is_known(self):
+            simplex.check_rows(np.exp(np.asarray(self.log_probs)), "exp(Categorical.log_probs)")
+
+    @property
+    def num_parameters(self) -> int:
+        return self.num_states * (self.num_symbols - 1)
+
+    def mean(self) -> Array:
+        return self.probs
+
+    def moved(self, step: Self, frozen: Frozen) -> Self:
+        logits, held = self.log_probs + step.log_probs, frozen.get("log_probs")
+        return replace(self, log_probs=simplex.normalised(logits, self.log_probs, held))
+
+    def log_prior(self, prior: Prior) -> Array:
+        return simplex.log_prior(prior.emission, self.log_probs)
+
+    def _indices(self, observations: Observations) -> Int[Array, " time"]:
+        """Send anything that is no symbol past the end, where indexing cannot wrap it round."""
+        valid = (observations >= 0) & (observations == jnp.floor(observations))
+        return jnp.where(valid, observations, np.inf).clip(max=self.num_symbols).astype(jnp.int32)

@@ -1,0 +1,166 @@
+"""A product of families, for columns of mixed type."""
+
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, PRNGKeyArray
+
+from seqjax import storage
+from seqjax.hmm.emissions import missing
+from seqjax.hmm.emissions.base import (
+    Emission,
+    Family,
+    Frozen,
+    Observations,
+    PerState,
+    Refuse,
+    States,
+    blank,
+)
+from seqjax.hmm.prior import Prior
+
+
+@storage.register("hmm.Independent")
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True, eq=False)
+class Independent(Emission):
+    """Families that are independent given the state. A step holds their columns, in order.
+
+    >>> from seqjax import hmm
+    >>> Independent([hmm.Poisson([1.0, 9.0]), hmm.Bernoulli([[0.1, 0.5]] * 2)]).observation_shape
+    (3,)
+    """
+
+    parts: Sequence[Emission]
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "parts", tuple(self.parts))
+
+    @classmethod
+    def blank(
+        cls,
+        num_states: int,
+        observations: np.ndarray,
+        *,
+        parts: Sequence[Family | tuple[Family, int]] = (),
+    ) -> Self:
+        """Each of `parts` is a family for one column, or a pair of a family and its width."""
+        pairs = [part if isinstance(part, tuple) else (part, 1) for part in parts]
+        columns, widths = observations.reshape(len(observations), -1), [w for _, w in pairs]
+        if sum(widths) != columns.shape[1]:
+            raise ValueError(
+                f"the parts cover {sum(widths)} of {columns.shape[1]} columns; pass a family such "
+                "as hmm.Independent.family(parts=[(hmm.Gaussian, 2), hmm.Poisson])"
+            )
+        blocks = [b[:, 0] if b.shape[1] == 1 else b for b in _blocks(columns, widths)]
+        return cls([blank(f, num_states, b) for (f, _), b in zip(pairs, blocks, strict=True)])
+
+    def log_density(self, observations: Observations) -> PerState:
+        first, *others = (missing.log_density(*pair) for pair in self._split(observations))
+        return sum(others, first)
+
+    def statistics(self, observations: Observations, weights: PerState) -> list[Any]:
+        return [missing.statistics(*pair, weights) for pair in self._split(observations)]
+
+    def maximise(self, statistics: list[Any], prior: Prior, frozen: Frozen) -> Self:
+        each = zip(self.parts, statistics, self._frozen(frozen), strict=True)
+        return type(self)([part.maximise(found, prior, held) for part, found, held in each])
+
+    def sample(self, key: PRNGKeyArray, states: States) -> Observations:
+        keys = jax.random.split(key, len(self.parts))
+        return _beside(part.sample(k, states) for part, k in zip(self.parts, keys, strict=True))
+
+    def embedding(self, observations: np.ndarray) -> np.ndarray:
+        return np.hstack([part.embedding(block) for part, block in self._split(observations)])
+
+    def perturbed(self, key: PRNGKeyArray) -> Self:
+        keys = jax.random.split(key, len(self.parts))
+        return type(self)([part.perturbed(k) for part, k in zip(self.parts, keys, strict=True)])
+
+    @property
+    def observation_shape(self) -> tuple[int, ...]:
+        return (sum(self._widths),)
+
+    def encode(self, values: np.ndarray, refuse: Refuse) -> np.ndarray:
+        encoded = np.empty(values.shape, jnp.result_type(float))
+        owned = _blocks(np.arange(values.shape[1])[None], self._widths)
+        for (part, block), (columns,) in zip(self._split(values), owned, strict=True):
+
+            def refuse_here(bad: np.ndarray, expected: str, columns: np.ndarray = columns) -> None:
+                whole = np.zeros(values.shape, bool)
+                whole[:, columns] = bad.reshape(-1, len(columns))
+                refuse(whole, expected)
+
+            encoded[:, columns] = part.encode(block, refuse_here).reshape(-1, len(columns))
+        return encoded
+
+    def check(self) -> None:
+        if not self.parts or not all(isinstance(part, Emission) for part in self.parts):
+            raise ValueError("Independent needs a list of emissions, such as [Poisson(rates), ...]")
+        for part in self.parts:
+            part.check()
+        if len(set(sizes := [part.num_states for part in self.parts])) > 1:
+            raise ValueError(f"the parts have {sizes} states; give them all the same number")
+
+    @property
+    def num_parameters(self) -> int:
+        return sum(part.num_parameters for part in self.parts)
+
+    def mean(self) -> Array | None:
+        means = [part.mean() for part in self.parts]
+        return None if any(mean is None for mean in means) else _beside(means)
+
+    def permuted(self, order: np.ndarray) -> Self:
+        return type(self)([part.permuted(order) for part in self.parts])
+
+    def moved(self, step: Self, frozen: Frozen) -> Self:
+        each = zip(self.parts, step.parts, self._frozen(frozen), strict=True)
+        return type(self)([part.moved(own, held) for part, own, held in each])
+
+    def log_prior(self, prior: Prior) -> Array | float:
+        return sum(part.log_prior(prior) for part in self.parts)
+
+    def rounding(self) -> Array | float:
+        return sum(part.rounding() for part in self.parts)
+
+    @property
+    def num_given(self) -> int:
+        return sum(part.num_given for part in self.parts)
+
+    def simulate(
+        self, key: PRNGKeyArray, states: States, given: Array, previous: Array | None
+    ) -> Observations:
+        keys = jax.random.split(key, len(self.parts))
+        inputs = _blocks(given, [part.num_given for part in self.parts])
+        pasts = [None] * len(keys) if previous is None else [b[0] for _, b in self._split(previous[None])]
+        each = zip(self.parts, keys, inputs, pasts, strict=True)
+        return _beside(part.simulate(k, states, own, past) for part, k, own, past in each)
+
+    @property
+    def _widths(self) -> list[int]:
+        return [math.prod(part.observation_shape) for part in self.parts]
+
+    def _split(self, observations: Any) -> list[tuple[Emission, Any]]:
+        pairs = zip(self.parts, _blocks(observations, self._widths), strict=True)
+        return [(part, block.reshape(-1, *part.observation_shape)) for part, block in pairs]
+
+    def _frozen(self, frozen: Frozen) -> list[Frozen]:
+        prefixes = [f"parts.{number}." for number in range(len(self.parts))]
+        return [
+            {name.removeprefix(own): mask for name, mask in frozen.items() if name.startswith(own)}
+            for own in prefixes
+        ]
+
+
+def _blocks(columns: Any, widths: list[int]) -> list[Any]:
+    ends = np.cumsum(widths).tolist()
+    return [columns[:, end - width : end] for end, width in zip(ends, widths, strict=True)]
+
+
+def _beside(blocks: Iterable[Any]) -> Array:
+    return jnp.concatenate([b.reshape(len(b), math.prod(b.shape[1:])) * 1.0 for b in blocks], 1)

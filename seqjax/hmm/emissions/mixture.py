@@ -1,0 +1,133 @@
+"""Mixtures of Gaussians."""
+
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float, PRNGKeyArray
+
+from seqjax import storage
+from seqjax.chain.checks import is_known
+from seqjax.hmm import simplex
+from seqjax.hmm.emissions import normal
+from seqjax.hmm.emissions.base import (
+    Emission,
+    Frozen,
+    Observations,
+    PerState,
+    States,
+    require_shapes,
+)
+from seqjax.hmm.emissions.diagonal import DiagonalGaussian
+from seqjax.hmm.emissions.gaussian import Gaussian
+from seqjax.hmm.prior import Prior
+from seqjax.semirings import logspace
+
+Statistics = tuple[Float[Array, "states components"], Any]
+
+
+@storage.register("hmm.GaussianMixture")
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True, eq=False)
+class GaussianMixture(Emission):
+    """D real numbers at each step, from one of M Gaussians that belong to the state.
+
+    Attributes:
+        weights: `[K, M]`; each row sums to 1.
+        means: `[K, M, D]`.
+        covariances: `[K, M, D, D]`, or `[K, M, D]` for diagonal ones.
+
+    >>> GaussianMixture([[0.5, 0.5]], [[[0.0], [4.0]]], [[[1.0], [1.0]]]).mean().tolist()
+    [[2.0]]
+    """
+
+    weights: Float[Any, "states components"]
+    means: Float[Any, "states components dims"]
+    covariances: Float[Any, "states components dims *dims"]
+
+    @classmethod
+    def blank(
+        cls,
+        num_states: int,
+        observations: np.ndarray,
+        *,
+        num_components: int = 2,
+        diagonal: bool = False,
+    ) -> Self:
+        """Each state has `num_components` Gaussians, with full or `diagonal` covariances."""
+        if num_components < 1:
+            raise ValueError(f"num_components is {num_components}; pass 1 or more")
+        family = DiagonalGaussian if diagonal else Gaussian
+        weights = np.full((num_states, num_components), 1 / num_components)
+        return cls._grouping(weights, family.blank(weights.size, observations))
+
+    def log_density(self, observations: Observations) -> PerState:
+        return logspace.logsumexp(self._joint(observations))
+
+    def statistics(self, observations: Observations, weights: PerState) -> Statistics:
+        shares = logspace.softmax(self._joint(observations)) * weights[..., None]
+        return shares.sum(0), self._components.statistics(observations, jax.lax.collapse(shares, 1))
+
+    def maximise(self, statistics: Statistics, prior: Prior, frozen: Frozen) -> Self:
+        old = logspace.log(self.weights)
+        logs = simplex.estimate(statistics[0], prior.emission, old, frozen.get("weights"))
+        held = {"means": jax.lax.collapse(frozen["means"], 0, 2)} if "means" in frozen else {}
+        return self._grouping(jnp.exp(logs), self._components.maximise(statistics[1], prior, held))
+
+    def sample(self, key: PRNGKeyArray, states: States) -> Observations:
+        choose, draw = jax.random.split(key)
+        chosen = jax.random.categorical(choose, jnp.log(self.weights)[states])
+        return self._components.sample(draw, states * self.weights.shape[1] + chosen)
+
+    def perturbed(self, key: PRNGKeyArray) -> Self:
+        full = self.covariances.ndim == 4
+        deviations = normal.deviations(self.covariances) if full else jnp.sqrt(self.covariances)
+        noise = jax.random.normal(key, self.means.shape, deviations.dtype)
+        return replace(self, means=self.means + deviations * noise / 2)
+
+    @property
+    def observation_shape(self) -> tuple[int, ...]:
+        return self.means.shape[2:]
+
+    def check(self) -> None:
+        axes = "KMDD" if np.ndim(self.covariances) > 3 else "KMD"
+        require_shapes(self, weights="KM", means="KMD", covariances=axes)
+        if is_known(self):
+            simplex.check_rows(np.asarray(self.weights), "GaussianMixture.weights")
+            self._components.check()
+
+    @property
+    def num_parameters(self) -> int:
+        return self._components.num_parameters + self.weights.size - self.num_states
+
+    def mean(self) -> Array:
+        return (self.weights[..., None] * self.means).sum(1)
+
+    def moved(self, step: Self, frozen: Frozen) -> Self:
+        old = logspace.log(self.weights)
+        logs = simplex.normalised(old + step.weights, old, frozen.get("weights"))
+        return self._grouping(jnp.exp(logs), self._components.moved(step._components, {}))
+
+    def log_prior(self, prior: Prior) -> Array:
+        own = simplex.log_prior(prior.emission, logspace.log(self.weights))
+        return own + self._components.log_prior(prior)
+
+    def rounding(self) -> Array:
+        return self._components.rounding()
+
+    @property
+    def _components(self) -> Any:
+        """The components of all states, as a family with K·M states."""
+        family = Gaussian if self.covariances.ndim == 4 else DiagonalGaussian
+        return family(*(x.reshape(-1, *x.shape[2:]) for x in (self.means, self.covariances)))
+
+    @classmethod
+    def _grouping(cls, weights: Any, components: Emission) -> Self:
+        leaves = jax.tree.leaves(components)
+        return cls(weights, *(x.reshape(*weights.shape, *x.shape[1:]) for x in leaves))
+
+    def _joint(self, observations: Observations) -> Float[Array, "time states components"]:
+        densities = self._components.log_density(observations)
+        return densities.reshape(-1, *self.weights.shape) + logspace.log(self.weights)[None]

@@ -1,0 +1,210 @@
+"""Linear regression on inputs, and with it autoregression."""
+
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jaxtyping import Array, Bool, Float, PRNGKeyArray
+
+from seqjax import storage
+from seqjax.chain.checks import is_known
+from seqjax.hmm.emissions import normal, spread
+from seqjax.hmm.emissions.base import (
+    Emission,
+    Frozen,
+    Observations,
+    PerState,
+    States,
+    require_shapes,
+)
+from seqjax.hmm.emissions.gaussian import Gaussian, Statistics
+from seqjax.hmm.prior import Prior
+
+
+@storage.register("hmm.Regression")
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True, eq=False)
+class Regression(Emission):
+    """y ~ N(weights · x + biases, covariances). Each step holds the D outputs, then the F inputs.
+
+    The inputs have no distribution, so a step that lacks one counts as missing.
+
+    Attributes:
+        weights: `[K, D, F]`.
+        biases: `[K, D]`.
+        covariances: `[K, D, D]`.
+        lags: How many earlier outputs lead the inputs, as `lagged` arranges them.
+        centre: `[F]`, typical inputs. It changes no density, but keeps the fit accurate when the
+            inputs are far from zero.
+
+    >>> doubling = Regression([[[2.0]]], [[0.0]], [[[1.0]]], lags=1)
+    >>> doubling.observation_shape
+    (2,)
+    """
+
+    weights: Float[Any, "states outputs inputs"]
+    biases: Float[Any, "states outputs"]
+    covariances: Float[Any, "states outputs outputs"]
+    lags: int = field(default=0, kw_only=True, metadata={"static": True})
+    centre: Any = field(default=None, kw_only=True)
+
+    @classmethod
+    def blank(
+        cls,
+        num_states: int,
+        observations: np.ndarray,
+        *,
+        num_outputs: int | None = None,
+        lags: int = 0,
+    ) -> Self:
+        """There is one output, or as many as `lags` implies, unless `num_outputs` is given."""
+        columns = observations.reshape(len(observations), -1)
+        size = num_outputs or (columns.shape[1] // (lags + 1) if lags else 1)
+        if not 0 < size < columns.shape[1]:
+            raise ValueError(
+                f"a step has {columns.shape[1]} columns, which leaves none for inputs; put the "
+                "inputs after the outputs, or use hmm.lagged(series, lags)"
+            )
+        noise, inputs = Gaussian.blank(num_states, columns[:, :size]), columns[:, size:]
+        weights = np.zeros((num_states, size, inputs.shape[1]))
+        return cls(
+            weights, noise.means, noise.covariances, lags=lags, centre=spread.pooled(inputs)[0]
+        )
+
+    def log_density(self, observations: Observations) -> PerState:
+        y, x = self._split(observations)
+        return normal.log_density(
+            lambda line: y - _predict(*line, x),
+            (self.weights, self.biases),
+            self.covariances,
+            jnp.isnan(y).any(),
+        )
+
+    def statistics(self, observations: Observations, weights: PerState) -> Statistics:
+        y, x = self._split(observations)
+        terms = jnp.concatenate([jnp.ones_like(x[:1]), x - self._centre[:, None]])
+
+        def moments(state: tuple[Array, ...]) -> normal.Moments:
+            slopes, biases, covariance, weight = state
+            residuals = y - _predict(slopes, biases, x)
+            return normal.moments(residuals, terms, weight, covariance, jnp.isnan(y).any())
+
+        found = lax.map(moments, (self.weights, self.biases, self.covariances, weights.T))
+        return found, spread.Scale.of(y.T, weights)
+
+    def maximise(self, statistics: Statistics, prior: Prior, frozen: Frozen) -> Self:
+        (found, scale), centre, held = statistics, self._centre, None
+        if "biases" in frozen:  # a bias is the value at 0, so the moments must be about 0 too
+            back = jnp.eye(len(centre) + 1, dtype=centre.dtype).at[1:, 0].set(centre)[None]
+            xx = normal.dot(normal.dot(back, found.xx), back.mT)
+            found, centre = found._replace(xx=xx, rx=normal.dot(found.rx, back.mT)), 0 * centre
+        if frozen.keys() & {"biases", "weights"}:
+            biases = frozen.get("biases", jnp.zeros(self.biases.shape, bool))
+            slopes = frozen.get("weights", jnp.zeros(self.weights.shape, bool))
+            held = jnp.concatenate([biases[..., None], slopes], axis=-1)
+        changes = jax.vmap(normal.correction)(found, self.covariances, held)
+        return replace(
+            self,
+            weights=self.weights + changes[..., 1:],
+            biases=self.biases + changes[..., 0] - normal.dot(changes[..., 1:], centre),
+            covariances=normal.covariances(found, changes, scale, prior, self.covariances),
+        )
+
+    def sample(self, key: PRNGKeyArray, states: States) -> Observations:
+        if self.num_given:
+            raise ValueError("this Regression has inputs; draw with hmm.sample(..., given=inputs)")
+        return self.simulate(key, states, jnp.zeros((len(states), 0)), None)
+
+    @property
+    def num_given(self) -> int:
+        return self.weights.shape[2] - self.lags * self.weights.shape[1]
+
+    def simulate(
+        self, key: PRNGKeyArray, states: States, given: Array, previous: Array | None
+    ) -> Observations:
+        slopes, kept = jnp.asarray(self.weights), self.lags * self.weights.shape[1]
+        rests = Gaussian(self.biases, self.covariances).sample(key, states)
+
+        def step(past: Array, now: tuple[Array, Array, Array]) -> tuple[Array, Array]:
+            state, rest, inputs = now
+            x = jnp.concatenate([past, inputs.astype(past.dtype)])
+            row = jnp.concatenate([normal.dot(slopes[state], x) + rest, x])
+            return row[:kept], row
+
+        past = jnp.zeros(kept) if previous is None else previous[:kept]
+        return lax.scan(step, past.astype(rests.dtype), (states, rests, given))[1]
+
+    @property
+    def observation_shape(self) -> tuple[int, ...]:
+        return (sum(self.weights.shape[1:]),)
+
+    def missing(self, observations: Observations) -> Bool[Array, " time"]:
+        y, x = self._split(observations)
+        return jnp.isnan(y).all(0) | jnp.isnan(x).any(0)
+
+    def check(self) -> None:
+        centre = {} if self.centre is None else {"centre": "F"}
+        require_shapes(self, weights="KDF", biases="KD", covariances="KDD", **centre)
+        if self.lags < 0 or self.num_given < 0:
+            raise ValueError(
+                f"Regression.weights has shape {self.weights.shape}, which does not fit "
+                f"lags={self.lags}; expected at least lags × D inputs"
+            )
+        if is_known(self):
+            spread.check_covariances(self.covariances, "Regression.covariances")
+
+    @property
+    def num_parameters(self) -> int:
+        return self.weights.size + Gaussian(self.biases, self.covariances).num_parameters
+
+    def permuted(self, order: np.ndarray) -> Self:
+        return replace(Emission.permuted(replace(self, centre=None), order), centre=self.centre)
+
+    def moved(self, step: Self, frozen: Frozen) -> Self:
+        return replace(
+            self,
+            weights=self.weights + step.weights,
+            biases=self.biases + step.biases * normal.deviations(self.covariances),
+            covariances=normal.moved(self.covariances, step.covariances),
+        )
+
+    def log_prior(self, prior: Prior) -> Array:
+        return normal.log_prior(self.covariances, prior)
+
+    def rounding(self) -> Array:
+        sizes = abs(self.biases) + normal.dot(abs(self.weights), abs(self._centre))
+        return normal.rounding(self.covariances, 4 * sizes)
+
+    @property
+    def _centre(self) -> Float[Array, " inputs"]:
+        zeros = jnp.zeros_like(self.weights[0, 0])
+        return zeros if self.centre is None else jnp.asarray(self.centre)
+
+    def _split(self, observations: Observations) -> tuple[Array, Array]:
+        size = self.weights.shape[1]
+        return observations[:, :size].T, observations[:, size:].T
+
+
+def lagged(series: Any, lags: int) -> Float[np.ndarray, "time columns"]:
+    """Put each step of a series beside the `lags` before it, for an autoregressive `Regression`.
+
+    The first steps lack a past, so they count as missing.
+
+    >>> lagged([1.0, 2.0, 3.0], 1).tolist()
+    [[1.0, nan], [2.0, 1.0], [3.0, 2.0]]
+    """
+    values = np.asarray(series, np.float64)
+    if values.ndim not in (1, 2) or lags < 1:
+        raise ValueError(
+            f"got shape {values.shape} and {lags} lags; pass one series, (T,) or (T, D), and 1 or more"
+        )
+    values = values[:, None] if values.ndim == 1 else values
+    padded = np.pad(values, ((lags, 0), (0, 0)), constant_values=np.nan)
+    return np.hstack([padded[lags - lag : len(padded) - lag] for lag in range(lags + 1)])
+
+
+def _predict(slopes: Array, biases: Array, x: Float[Array, "inputs time"]) -> normal.Residuals:
+    return normal.dot(slopes, x) + biases[:, None]

@@ -1,0 +1,191 @@
+"""An HMM's parameters, and the chain that they give a sequence."""
+
+import math
+from typing import Any, NamedTuple, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, ArrayLike, Bool, Float
+
+from seqjax import storage
+from seqjax.chain import Chain
+from seqjax.chain.checks import as_array, broadcasts, is_known
+from seqjax.hmm import reading, simplex
+from seqjax.hmm.emissions import missing
+from seqjax.hmm.emissions.base import Emission
+from seqjax.hmm.emissions.categorical import Categorical
+from seqjax.semirings.elements import float_dtype
+
+
+@storage.register("hmm.HMM")
+class HMM(NamedTuple):
+    """A hidden Markov model with K states.
+
+    Attributes:
+        log_initial: `[K]`.
+        log_transition: `[K, K]`; `[i, j]` is log P(next state = j | state = i).
+        emission: The distribution of an observation in each state.
+        input_weights: None, or `[K, K, F]` if the transitions depend on inputs u. Row i of the
+            transition into step t is then `softmax(log_transition[i] + input_weights[i] @ uₜ)`.
+    """
+
+    log_initial: Any
+    log_transition: Any
+    emission: Any
+    input_weights: Any = None
+
+    @classmethod
+    def from_probs(
+        cls, initial: Any, transition: Any, emission: Any, *, input_weights: Any = None
+    ) -> Self:
+        """Build from probabilities. `emission` is a family, or `[K, V]` symbol probabilities.
+
+        >>> model = HMM.from_probs([1.0, 0.0], [[0.5, 0.5], [0.0, 1.0]], [[1.0], [1.0]])
+        >>> model.num_states, model.log_initial.tolist()
+        (2, [0.0, -inf])
+        """
+        if not isinstance(emission, Emission):
+            emission = Categorical.from_probs(emission)
+        logs = simplex.to_logs(initial, "initial"), simplex.to_logs(transition, "transition")
+        model = cls(*logs, emission, None if input_weights is None else as_array(input_weights))
+        check_model(model)
+        return model
+
+    @property
+    def initial(self) -> Float[Array, " states"]:
+        """P(first state)."""
+        return jnp.exp(self.log_initial)
+
+    @property
+    def transition(self) -> Float[Array, "source target"]:
+        """P(next state | state), for inputs of zero if there are any."""
+        return jnp.exp(self.log_transition)
+
+    @property
+    def num_states(self) -> int:
+        """K."""
+        return np.shape(self.log_initial)[-1]
+
+
+class Steps(NamedTuple):
+    """What is known at each step, checked. Every array starts with the same axes."""
+
+    observations: Float[Any, "*batch time *step"]
+    mask: Bool[Any, "*batch time"] | None = None
+    inputs: Float[Any, "*batch time inputs"] | None = None
+    labels: Any = None  # the state, or -1 where it is not known
+
+
+def to_chain(
+    model: HMM,
+    observations: Any,
+    mask: Bool[ArrayLike, "*batch time"] | None = None,
+    *,
+    inputs: Float[ArrayLike, "*batch time inputs"] | None = None,
+) -> Chain:
+    """Return the chain whose log Z is the log-likelihood of observations, `[..., T, *step]`.
+
+    A masked step is skipped. A NaN is missing instead: time passes, but nothing is seen.
+
+    >>> import seqjax as sj
+    >>> model = HMM.from_probs([0.6, 0.4], [[0.7, 0.3], [0.4, 0.6]], [[0.1, 0.9], [0.8, 0.2]])
+    >>> round(math.exp(sj.log_partition(to_chain(model, [0, 0, 1]))), 5)
+    0.09237
+    """
+    model, steps = check_steps(model, observations, mask, inputs)
+    return scores(model, steps)
+
+
+@jax.jit
+def scores(model: HMM, steps: Steps) -> Chain:
+    """Return the chain for steps that have been checked."""
+    rank = len(model.emission.observation_shape)
+    shape = (*steps.observations.shape[: steps.observations.ndim - rank], model.num_states)
+    unary = missing.log_density(model.emission, live_rows(model, steps)).reshape(shape)
+    if steps.labels is not None:
+        labels = steps.labels[..., None]
+        wrong = (labels >= 0) & (labels != jax.lax.broadcasted_iota(int, shape, len(shape) - 1))
+        unary = jnp.where(wrong, -jnp.inf, unary)
+    if steps.inputs is None:
+        return Chain(unary, model.log_transition, model.log_initial, mask=steps.mask)
+    inputs = steps.inputs if steps.mask is None else jnp.where(steps.mask[..., None], steps.inputs, 0)
+    return Chain(unary, transitions(model, inputs[..., 1:, :]), model.log_initial, mask=steps.mask)
+
+
+def transitions(model: HMM, inputs: Float[Array, "*steps inputs"]) -> Float[Array, "*steps k k"]:
+    """Return the log transition into each step, given its inputs."""
+    pushes = jnp.einsum("ijf,...f->...ij", model.input_weights, inputs, precision="highest")
+    base = jnp.broadcast_to(model.log_transition, pushes.shape)
+    return simplex.normalised(base + pushes, base)
+
+
+def live_rows(model: HMM, steps: Steps) -> Float[Array, "rows *step"]:
+    """Return the observations along one axis, with the masked ones missing."""
+    values, shape = steps.observations, model.emission.observation_shape
+    if steps.mask is not None:
+        live = jnp.expand_dims(steps.mask, range(steps.mask.ndim, values.ndim))
+        values = jnp.where(live, values, np.nan)
+    return values.reshape(-1, *shape)
+
+
+def check_model(model: HMM) -> None:
+    """Refuse a model whose parts do not fit together."""
+    if not isinstance(model, HMM):
+        remedy = "fit.model" if hasattr(model, "model") else "an HMM"
+        raise TypeError(f"got a {type(model).__name__}; pass {remedy}")
+    if not isinstance(model.emission, Emission):
+        raise TypeError(
+            f"emission is a {type(model.emission).__name__}; pass a family such as "
+            "hmm.Poisson(rates), or build the model with HMM.from_probs"
+        )
+    model.emission.check()
+    size = model.emission.num_states
+    expected = {"log_initial": (size,), "log_transition": (size, size)}
+    if model.input_weights is not None:
+        expected["input_weights"] = (size, size, *np.shape(model.input_weights)[-1:])
+    for name, shape in expected.items():
+        if np.shape(getattr(model, name)) != shape:
+            raise ValueError(
+                f"{name.removeprefix('log_')} has shape {np.shape(getattr(model, name))} but the "
+                f"emission has {size} states; expected {shape}"
+            )
+    if is_known(model[:2]):
+        for name in ("log_initial", "log_transition"):
+            simplex.check_rows(np.exp(np.asarray(getattr(model, name))), f"exp({name})")
+
+
+def with_dtype(model: HMM, dtype: Any) -> HMM:
+    """Give every parameter one floating type, leaving on the host what is there."""
+    initial, transition, emission, weights = model
+    weights = None if weights is None else as_array(weights)
+    arrays = HMM(as_array(initial), as_array(transition), emission, weights)
+    return jax.tree.map(lambda leaf: as_array(leaf).astype(dtype), arrays)
+
+
+def check_steps(model: HMM, observations: Any, mask: Any, inputs: Any) -> tuple[HMM, Steps]:
+    """Validate rectangular data, which may be traced; their values too, if they are known."""
+    check_model(model)
+    values = reading.as_values(observations)
+    mask = None if mask is None else as_array(mask).astype(bool)
+    step = model.emission.observation_shape
+    if step == (1,) and (values.ndim == 1 or values.shape[-1:] != step or np.shape(mask) == values.shape):
+        values = values[..., None]
+    shape = values.shape[: values.ndim - len(step)]
+    if not shape or values.shape[len(shape) :] != step:
+        expected = ", ".join(map(str, ("...", "T", *step)))
+        raise ValueError(f"observations has shape {values.shape}; expected ({expected})")
+    if mask is not None:
+        if mask.shape[-1:] != shape[-1:] or mask.ndim > len(shape) or not broadcasts(mask.shape, shape):
+            raise ValueError(f"mask has shape {mask.shape}; expected {shape}, like the observations")
+        mask = (np if isinstance(mask, np.ndarray) else jnp).broadcast_to(mask, shape)
+    dtype = float_dtype(model, values if values.dtype.kind == "f" else None)
+    if is_known(values, mask) or values.dtype.kind in "UO":
+        values = reading.encode_padded(model.emission, values, shape, mask if is_known(mask) else None)
+    reading.require_inputs(model.input_weights, inputs)
+    if inputs is not None:
+        inputs, expected_shape = as_array(inputs), (*shape, np.shape(model.input_weights)[-1])
+        if inputs.shape != expected_shape:
+            raise ValueError(f"inputs has shape {inputs.shape}; expected {expected_shape}")
+        inputs = inputs.astype(dtype)
+    return with_dtype(model, dtype), Steps(values.astype(dtype), mask, inputs)

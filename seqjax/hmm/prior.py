@@ -1,0 +1,68 @@
+"""What is believed about an HMM before any data."""
+
+from dataclasses import dataclass, fields
+from typing import Any, Self
+
+import jax
+import numpy as np
+
+from seqjax.chain.checks import as_array, is_known
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Prior:
+    """A prior for maximum a posteriori fits. The defaults give plain maximum likelihood.
+
+    A Dirichlet concentration `c` adds `c - 1` to each count, except where the model has a zero.
+
+    Attributes:
+        initial: Concentration, a number or `[K]`.
+        transition: Concentration, a number or `[K, K]`.
+        sticky: Counts added to each self-transition.
+        emission: Concentration for symbols, Bernoulli outcomes and mixture weights; the shape of a
+            gamma prior for Poisson rates.
+        covariance: What covariances shrink towards: a variance, `[D]` of them, or `[D, D]`.
+        covariance_weight: As how many observations `covariance` counts, for each state.
+    """
+
+    initial: Any = 1.0
+    transition: Any = 1.0
+    sticky: Any = 0.0
+    emission: Any = 1.0
+    covariance: Any = 1.0
+    covariance_weight: Any = 0.0
+
+    @classmethod
+    def smoothing(cls, count: float) -> Self:
+        """Add `count` to every initial, transition and emission count.
+
+        >>> Prior.smoothing(0.5).emission
+        1.5
+        """
+        return cls(initial=1 + count, transition=1 + count, emission=1 + count)
+
+
+def check_prior(prior: Prior | None, dtype: Any) -> Prior:
+    """Return the prior as arrays, or refuse one that has no maximum."""
+    prior = Prior() if prior is None else prior
+    if not isinstance(prior, Prior):
+        raise TypeError(f"prior is {prior!r}; pass an hmm.Prior, such as Prior.smoothing(0.1)")
+    values = {field.name: as_array(getattr(prior, field.name)) for field in fields(prior)}
+    for name, value in values.items():
+        if is_known(value):
+            _check(name, np.asarray(value))
+    return Prior(**{name: value.astype(dtype) for name, value in values.items()})
+
+
+def _check(name: str, value: np.ndarray) -> None:
+    if not np.isfinite(value).all():
+        raise ValueError(f"prior.{name} is not finite")
+    if name in ("initial", "transition", "emission"):
+        if (value < 1).any():
+            raise ValueError(
+                f"prior.{name} has concentration {value.min()}, and below 1 the posterior has no "
+                "maximum; use 1 or more, or Prior.smoothing(count) to add a count"
+            )
+    elif (np.linalg.eigvalsh(value) if value.ndim == 2 else value).min() < 0:
+        raise ValueError(f"prior.{name} is negative; use 0 or more")
