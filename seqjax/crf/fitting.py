@@ -78,7 +78,8 @@ def solve(
     trainer = LBFGS() if trainer is None else trainer
     if not isinstance(trainer, Trainer):
         raise TypeError(
-            f"trainer is {trainer!r}; pass one such as crf.LBFGS() or crf.Minibatch(optax.adam(0.05))"
+            f"trainer is {trainer!r}; pass one such as crf.LBFGS() or "
+            "crf.Minibatch(optax.adam(0.05))"
         )
     if problem.corpus.partial and not trainer.takes_partial_labels:
         raise ValueError(
@@ -92,4 +93,5 @@ def solve(
         **tell,
     )
     iterates = trainer.iterates(problem)
-    return Fit(*loop.run(each._replace(params=problem.banned(each.params)) for each in iterates))
+    models = (each._replace(params=problem.limits.model(each.params)) for each in iterates)
+    return Fit(*loop.run(models))

@@ -18,14 +18,28 @@ from seqjax.crf.corpus import Corpus, Loss
 from seqjax.crf.model import CRF, accumulate, scores
 from seqjax.data.batching import Lanes
 from seqjax.optimize.loop import Iterate, total
-from seqjax.semirings.logspace import or_zero
+
+
+class Limits(NamedTuple):
+    """The weights that training leaves alone: for each table, None or booleans."""
+
+    banned: CRF  # held at -inf
+    unused: CRF = CRF(None)  # held at 0
+
+    def model(self, weights: CRF) -> CRF:
+        """Return the model that some finite weights stand for."""
+        return _filled(weights, self.banned, -jnp.inf)
+
+    def project(self, change: CRF) -> CRF:
+        """Drop the part of a change that falls on unused weights; none falls on banned ones."""
+        return _filled(change, self.unused, 0)
 
 
 class Problem(NamedTuple):
     """Training data and a start. Trainers see finite weights; the bans are kept apart."""
 
     weights: CRF
-    bans: CRF  # for each table, None or booleans
+    limits: Limits
     corpus: Corpus
     lanes: Lanes
 
@@ -34,16 +48,16 @@ class Problem(NamedTuple):
         """Take the bans out of a model."""
         marks = jax.tree.map(np.isneginf, model)
         bans = jax.tree.map(lambda banned: jnp.asarray(banned) if banned.any() else None, marks)
-        weights = (w if ban is None else or_zero(w) for w, ban in zip(model, bans, strict=True))
-        return cls(CRF(*weights), bans, corpus, lanes)
+        return cls(_filled(model, bans, 0), Limits(bans), corpus, lanes)
 
-    def banned(self, weights: CRF) -> CRF:
-        """Return the model that some weights stand for."""
-        return with_bans(weights, self.bans)
+    def without(self, unused: CRF) -> Self:
+        """Hold at 0 the weights that `unused` marks."""
+        limits = self.limits._replace(unused=jax.device_put(unused))
+        return self._replace(weights=limits.project(self.weights), limits=limits)
 
     def objective(self, loss: Loss, weights: CRF, l2: float) -> float:
         """Return the summed loss plus `l2/2 · Σw²`."""
-        return total(_terms(loss, weights, self.bans, self.corpus, l2))
+        return total(_terms(loss, weights, self.limits, self.corpus, l2))
 
 
 class Trainer(ABC):
@@ -68,10 +82,9 @@ class Trainer(ABC):
                 raise ValueError(f"{field.name} is {value}; pass a finite number, 0 or more")
 
 
-def with_bans(weights: CRF, bans: CRF) -> CRF:
-    """Put `-inf` back where the model had it."""
-    pairs = zip(weights, bans, strict=True)
-    return CRF(*(w if ban is None else jnp.where(ban, -jnp.inf, w) for w, ban in pairs))
+def _filled(weights: CRF, marks: CRF, value: float) -> CRF:
+    pairs = zip(weights, marks, strict=True)
+    return CRF(*(w if mark is None else jnp.where(mark, value, w) for w, mark in pairs))
 
 
 def penalty(weights: CRF, l2: float | Array) -> Float[Array, ""]:
@@ -81,10 +94,10 @@ def penalty(weights: CRF, l2: float | Array) -> Float[Array, ""]:
 
 @functools.partial(jax.jit, static_argnums=0)
 def terms_and_gradient(
-    loss: Loss, weights: CRF, bans: CRF, corpus: Corpus, l2: float | Array
+    loss: Loss, weights: CRF, limits: Limits, corpus: Corpus, l2: float | Array
 ) -> tuple[Float[Array, " terms"], CRF]:
     """Return each lane's loss followed by the penalty, and the gradient of their sum."""
-    model = with_bans(weights, bans)
+    model = limits.model(weights)
 
     def add(gradient: CRF, chunk: Corpus) -> tuple[CRF, Array]:
         chain = scores(model, chunk.features, chunk.mask)
@@ -93,12 +106,12 @@ def terms_and_gradient(
 
     chunks = corpus.in_chunks(model.num_labels)
     gradient, terms = lax.scan(add, optax.tree.scale(l2, weights), chunks)
-    return jnp.append(terms, penalty(weights, l2)), gradient
+    return jnp.append(terms, penalty(weights, l2)), limits.project(gradient)
 
 
 @functools.partial(jax.jit, static_argnums=0)
-def _terms(loss: Loss, weights: CRF, bans: CRF, corpus: Corpus, l2: float) -> Array:
-    model = with_bans(weights, bans)
+def _terms(loss: Loss, weights: CRF, limits: Limits, corpus: Corpus, l2: float) -> Array:
+    model = limits.model(weights)
     terms = lax.map(
         lambda chunk: chunk.loss(loss, scores(model, chunk.features, chunk.mask)),
         corpus.in_chunks(model.num_labels),

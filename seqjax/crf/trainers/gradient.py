@@ -41,9 +41,9 @@ class LBFGS(Trainer):
         return self.loss is losses.crf
 
     def iterates(self, problem: Problem) -> Iterator[Iterate]:
-        weights, bans, corpus, _ = problem
+        weights, limits, corpus, _ = problem
         return quasi_newton.iterates(
-            lambda weights: terms_and_gradient(self.loss, weights, bans, corpus, self.l2),
+            lambda weights: terms_and_gradient(self.loss, weights, limits, corpus, self.l2),
             weights,
             l1=self.l1,
             scale=_step_sizes(weights, corpus),
@@ -73,7 +73,7 @@ class Minibatch(Trainer):
         return self.loss is losses.crf
 
     def iterates(self, problem: Problem) -> Iterator[Iterate]:
-        weights, bans, corpus, lanes = problem
+        weights, limits, corpus, lanes = problem
         num_lanes, num_sequences = len(lanes.rows), len(np.unique(lanes.owners))
         size = lanes_per_batch(problem, self.batch_size)
         share = size / num_lanes
@@ -81,7 +81,7 @@ class Minibatch(Trainer):
         def batches(epoch: int) -> Iterator[Any]:
             order = np.random.default_rng([self.seed, epoch]).permutation(num_lanes)
             for chosen in order.reshape(-1, size):
-                yield corpus, bans, chosen, self.l2 * share, share * num_sequences
+                yield corpus, limits, chosen, self.l2 * share, share * num_sequences
 
         def measure(weights: CRF, _: int) -> float:
             return problem.objective(self.loss, weights, self.l2)
@@ -101,9 +101,9 @@ def _per_sequence(loss: Loss) -> Any:
     """Return a batch's objective, whose gradient is the corpus's own, slot by slot."""
 
     def evaluate(weights: CRF, batch: Any) -> tuple[Array, CRF]:
-        corpus, bans, chosen, l2, count = batch
+        corpus, limits, chosen, l2, count = batch
         part = jax.tree.map(lambda leaf: leaf[chosen], corpus)
-        terms, gradient = terms_and_gradient(loss, weights, bans, part, l2)
+        terms, gradient = terms_and_gradient(loss, weights, limits, part, l2)
         return terms.sum() / count, optax.tree.scale(1 / count, gradient)
 
     objective = jax.custom_vjp(lambda weights, batch: evaluate(weights, batch)[0])

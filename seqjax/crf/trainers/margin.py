@@ -23,7 +23,7 @@ from seqjax.chain.packing import join, join_labels
 from seqjax.crf.corpus import Corpus
 from seqjax.crf.features import Sparse
 from seqjax.crf.model import CRF, accumulate, scores
-from seqjax.crf.trainers.base import Problem, Trainer, with_bans
+from seqjax.crf.trainers.base import Limits, Problem, Trainer
 from seqjax.optimize.loop import Iterate
 from seqjax.semirings.logspace import or_zero
 
@@ -65,7 +65,7 @@ class _Online(Trainer):
         for done in itertools.count(0, num_lanes):
             yield Iterate(average, self.objective(problem, average))
             order = random.permutation(num_lanes)
-            state, average = _epoch(self, state, problem.bans, problem.corpus, order, float(done))
+            state, average = _epoch(self, state, problem.limits, problem.corpus, order, float(done))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -128,13 +128,13 @@ def _perceptron_loss(chain: Chain, labels: Array) -> Array:
 
 @functools.partial(jax.jit, static_argnums=0)
 def _epoch(
-    trainer: _Online, state: _State, bans: CRF, corpus: Corpus, order: Array, done: float
+    trainer: _Online, state: _State, limits: Limits, corpus: Corpus, order: Array, done: float
 ) -> tuple[_State, CRF]:
     # Bans go into the running weights once: an update never touches them, and -inf + 0 stays.
     def update(state: _State, step: tuple[Array, Array]) -> tuple[_State, None]:
         (weights, lag, scratch, anchors), (index, earlier) = state, step
         lane, anchor = jax.tree.map(lambda leaf: leaf[index], (corpus, anchors))
-        chain = scores(weights, lane.features, lane.mask)
+        chain = scores(limits.project(weights), lane.features, lane.mask)
         truth = path_indicator(chain, join_labels(lane.targets, chain))
         costly = chain._replace(unary=chain.unary + trainer.margin * (1 - truth.unary))
         rival = path_indicator(chain, viterbi(join(costly)).labels)
@@ -142,7 +142,7 @@ def _epoch(
 
         # Features repeat within a lane, so the update's length is read back from a table.
         scratch = accumulate(scratch, lane.features, change)
-        squared_norm = _dot(change, scores(scratch, lane.features, None))
+        squared_norm = _dot(change, scores(limits.project(scratch), lane.features, None))
         size = trainer.step_size(-_dot(change, costly), jnp.maximum(squared_norm, 1e-12))
         change = optax.tree.scale(size, change)
         if anchor is not None:
@@ -153,12 +153,11 @@ def _epoch(
         return _State(weights, lag, _cleared(scratch, lane), anchors), None
 
     earlier = done + jnp.arange(len(order), dtype=state.weights.state.dtype)
-    state = state._replace(weights=with_bans(state.weights, bans))
+    state = state._replace(weights=limits.model(state.weights))
     state = lax.scan(update, state, (order, earlier))[0]
     state = state._replace(weights=jax.tree.map(or_zero, state.weights))
-    return state, optax.tree.add_scale(
-        state.weights, -1 / (done + len(order)) ** trainer.power, state.lag
-    )
+    share = 1 / (done + len(order)) ** trainer.power
+    return state, limits.project(optax.tree.add_scale(state.weights, -share, state.lag))
 
 
 def path_indicator(chain: Chain, path: Array) -> Chain:

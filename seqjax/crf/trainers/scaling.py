@@ -9,6 +9,7 @@ Each term is concave in its δ, and Newton's method finds its peak. Sequences ar
 rounded up to a power of two, which keeps the bound true and the number of tables small.
 """
 
+import functools
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -25,7 +26,7 @@ from seqjax.chain.packing import join, join_labels, weighted_partition
 from seqjax.crf.corpus import Corpus
 from seqjax.crf.features import Sparse
 from seqjax.crf.model import CRF, accumulate, scores
-from seqjax.crf.trainers.base import Problem, Trainer, with_bans
+from seqjax.crf.trainers.base import Limits, Problem, Trainer
 from seqjax.crf.trainers.margin import path_indicator
 from seqjax.optimize.loop import Iterate
 
@@ -44,7 +45,7 @@ class IterativeScaling(Trainer):
     tol = 1e-5
 
     def iterates(self, problem: Problem) -> Iterator[Iterate]:
-        weights, bans, corpus, lanes = problem
+        weights, limits, corpus, lanes = problem
         values = [b.values if isinstance(b, Sparse) else b for b in corpus.features]
         if any((leaf < 0).any() for leaf in jax.tree.leaves(values)):
             raise ValueError("iterative scaling cannot use negative features; use LBFGS")
@@ -56,7 +57,7 @@ class IterativeScaling(Trainer):
         observed = _observed(weights, corpus)
         while True:
             yield Iterate(weights, problem.objective(losses.crf, weights, self.l2))
-            weights = _step(weights, bans, corpus, observed, groups, bounds, self.l2)
+            weights = _step(weights, limits, corpus, observed, groups, bounds, self.l2)
 
 
 @jax.jit
@@ -84,9 +85,9 @@ def _observed(weights: CRF, corpus: Corpus) -> CRF:
 
 @jax.jit
 def _step(
-    weights: CRF, bans: CRF, corpus: Corpus, observed: CRF, groups: Array, bounds: Array, l2: float
+    weights: CRF, limits: Limits, corpus: Corpus, observed: CRF, groups: Array, bounds: Array, l2: float
 ) -> CRF:
-    model = with_bans(weights, bans)
+    model = limits.model(weights)
 
     def add(counts: CRF, chunk: Corpus) -> tuple[CRF, None]:
         def log_z(fields: tuple[Array, ...]) -> Array:
@@ -99,12 +100,9 @@ def _step(
         chunks = corpus._replace(targets=members).in_chunks(model.num_labels)
         return lax.scan(add, optax.tree.zeros_like(weights), chunks)[0]
 
-    return jax.tree.map(
-        lambda w, seen, by_group: w + _peak(w, seen, by_group, bounds, l2),
-        weights,
-        observed,
-        lax.map(expected, groups),
-    )
+    peak = functools.partial(_peak, bounds=bounds, l2=l2)
+    change = jax.tree.map(peak, weights, observed, lax.map(expected, groups))
+    return optax.tree.add(weights, limits.project(change))
 
 
 def _peak(weights: Array, observed: Array, expected: Array, bounds: Array, l2: float) -> Array:
