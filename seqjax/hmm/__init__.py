@@ -1,5 +1,6 @@
 """Hidden Markov models: emission families, fitting, and what to ask of a fit."""
 
+from seqjax.hmm.em import Update, em_step
 from seqjax.hmm.emissions.base import Emission
 from seqjax.hmm.emissions.bernoulli import Bernoulli
 from seqjax.hmm.emissions.categorical import Categorical
@@ -10,5 +11,56 @@ from seqjax.hmm.emissions.mixture import GaussianMixture
 from seqjax.hmm.emissions.poisson import Poisson
 from seqjax.hmm.emissions.regression import Regression, lagged
 from seqjax.hmm.emissions.tied import TiedGaussian
+from seqjax.hmm.filtering import Belief, Forecast, filter, filter_step, forecast
+from seqjax.hmm.fitting import fit, fit_supervised
+from seqjax.hmm.gradient import fit_by_gradient, unconstrain
+from seqjax.hmm.inference import decode, log_likelihood, sample_states, smooth
 from seqjax.hmm.model import HMM, to_chain
 from seqjax.hmm.prior import Prior
+from seqjax.hmm.sampling import Sample, sample
+from seqjax.hmm.selection import Candidate, Criteria, criteria, sweep
+from seqjax.hmm.structure import dwell_times, sort_states, stationary
+from seqjax.hmm.training import Fit, baum_welch
+
+__all__ = [
+    "HMM",
+    "Belief",
+    "Bernoulli",
+    "Candidate",
+    "Categorical",
+    "Criteria",
+    "DiagonalGaussian",
+    "Emission",
+    "Fit",
+    "Forecast",
+    "Gaussian",
+    "GaussianMixture",
+    "Independent",
+    "Poisson",
+    "Prior",
+    "Regression",
+    "Sample",
+    "TiedGaussian",
+    "Update",
+    "baum_welch",
+    "criteria",
+    "decode",
+    "dwell_times",
+    "em_step",
+    "filter",
+    "filter_step",
+    "fit",
+    "fit_by_gradient",
+    "fit_supervised",
+    "forecast",
+    "lagged",
+    "log_likelihood",
+    "sample",
+    "sample_states",
+    "smooth",
+    "sort_states",
+    "stationary",
+    "sweep",
+    "to_chain",
+    "unconstrain",
+]

@@ -1,6 +1,5 @@
 """An HMM's parameters, and the chain that they give a sequence."""
 
-import math
 from typing import Any, NamedTuple, Self
 
 import jax
@@ -71,7 +70,7 @@ class HMM(NamedTuple):
 class Steps(NamedTuple):
     """What is known at each step, checked. Every array starts with the same axes."""
 
-    observations: Float[Any, "*batch time *step"]
+    observations: Float[Any, "..."]  # [..., T], followed by the shape of a step
     mask: Bool[Any, "*batch time"] | None = None
     inputs: Float[Any, "*batch time inputs"] | None = None
     labels: Any = None  # the state, or -1 where it is not known
@@ -109,7 +108,9 @@ def scores(model: HMM, steps: Steps) -> Chain:
         unary = jnp.where(wrong, -jnp.inf, unary)
     if steps.inputs is None:
         return Chain(unary, model.log_transition, model.log_initial, mask=steps.mask)
-    inputs = steps.inputs if steps.mask is None else jnp.where(steps.mask[..., None], steps.inputs, 0)
+    inputs = (
+        steps.inputs if steps.mask is None else jnp.where(steps.mask[..., None], steps.inputs, 0)
+    )
     return Chain(unary, transitions(model, inputs[..., 1:, :]), model.log_initial, mask=steps.mask)
 
 
@@ -169,19 +170,29 @@ def check_steps(model: HMM, observations: Any, mask: Any, inputs: Any) -> tuple[
     values = reading.as_values(observations)
     mask = None if mask is None else as_array(mask).astype(bool)
     step = model.emission.observation_shape
-    if step == (1,) and (values.ndim == 1 or values.shape[-1:] != step or np.shape(mask) == values.shape):
+    if step == (1,) and (
+        values.ndim == 1 or values.shape[-1:] != step or np.shape(mask) == values.shape
+    ):
         values = values[..., None]
     shape = values.shape[: values.ndim - len(step)]
     if not shape or values.shape[len(shape) :] != step:
         expected = ", ".join(map(str, ("...", "T", *step)))
         raise ValueError(f"observations has shape {values.shape}; expected ({expected})")
     if mask is not None:
-        if mask.shape[-1:] != shape[-1:] or mask.ndim > len(shape) or not broadcasts(mask.shape, shape):
-            raise ValueError(f"mask has shape {mask.shape}; expected {shape}, like the observations")
+        if (
+            mask.shape[-1:] != shape[-1:]
+            or mask.ndim > len(shape)
+            or not broadcasts(mask.shape, shape)
+        ):
+            raise ValueError(
+                f"mask has shape {mask.shape}; expected {shape}, like the observations"
+            )
         mask = (np if isinstance(mask, np.ndarray) else jnp).broadcast_to(mask, shape)
     dtype = float_dtype(model, values if values.dtype.kind == "f" else None)
     if is_known(values, mask) or values.dtype.kind in "UO":
-        values = reading.encode_padded(model.emission, values, shape, mask if is_known(mask) else None)
+        values = reading.encode_padded(
+            model.emission, values, shape, mask if is_known(mask) else None
+        )
     reading.require_inputs(model.input_weights, inputs)
     if inputs is not None:
         inputs, expected_shape = as_array(inputs), (*shape, np.shape(model.input_weights)[-1])

@@ -30,8 +30,12 @@ def as_values(sequence: Any) -> Any:
 
 def gather(data: Any, emission: Emission | None = None) -> tuple[Ragged, bool]:
     """Join one sequence or many as they are, and say whether it was just one."""
-    if any(isinstance(item, jax.core.Tracer) for item in (data if isinstance(data, list) else [data])):
-        raise TypeError("the sequences are traced; under jit or vmap use hmm.to_chain or hmm.em_step")
+    if any(
+        isinstance(item, jax.core.Tracer) for item in (data if isinstance(data, list) else [data])
+    ):
+        raise TypeError(
+            "the sequences are traced; under jit or vmap use hmm.to_chain or hmm.em_step"
+        )
     step = None if emission is None else emission.observation_shape
     if isinstance(data, str):
         single = True
@@ -118,7 +122,9 @@ def read_weights(weights: Any, count: int) -> np.ndarray:
     if values.shape != (count,):
         raise ValueError(f"weights has shape {values.shape}; expected ({count},), one per sequence")
     for number in np.flatnonzero(~(np.isfinite(values) & (values >= 0)))[:1]:
-        raise ValueError(f"sequence {number} has weight {values[number]}; use a finite one, 0 or more")
+        raise ValueError(
+            f"sequence {number} has weight {values[number]}; use a finite one, 0 or more"
+        )
     return values
 
 

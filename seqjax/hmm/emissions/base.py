@@ -162,7 +162,9 @@ def as_numbers(values: np.ndarray, refuse: Refuse) -> np.ndarray:
         values = np.where(wrong, None, values)
     with np.errstate(over="ignore"):
         numbers = values.astype(jnp.result_type(float), copy=False)
-    refuse(np.isinf(numbers), f"a number that is finite in {numbers.dtype}, or NaN if it is missing")
+    refuse(
+        np.isinf(numbers), f"a number that is finite in {numbers.dtype}, or NaN if it is missing"
+    )
     return numbers
 
 

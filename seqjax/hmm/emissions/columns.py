@@ -19,7 +19,9 @@ def summed(density: Callable[..., Array], observations: Observations, *tables: T
 
 def totals(values: Observations, weights: PerState) -> Table:
     """Return each state's weighted sum of the values that are present."""
-    return jnp.tensordot(weights, jnp.where(jnp.isnan(values), 0, values), (0, 0), precision="highest")
+    return jnp.tensordot(
+        weights, jnp.where(jnp.isnan(values), 0, values), (0, 0), precision="highest"
+    )
 
 
 def ratio(amount: Array, count: Array, old: Array) -> Array:

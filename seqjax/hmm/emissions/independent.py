@@ -137,7 +137,11 @@ class Independent(Emission):
     ) -> Observations:
         keys = jax.random.split(key, len(self.parts))
         inputs = _blocks(given, [part.num_given for part in self.parts])
-        pasts = [None] * len(keys) if previous is None else [b[0] for _, b in self._split(previous[None])]
+        pasts = (
+            [None] * len(keys)
+            if previous is None
+            else [b[0] for _, b in self._split(previous[None])]
+        )
         each = zip(self.parts, keys, inputs, pasts, strict=True)
         return _beside(part.simulate(k, states, own, past) for part, k, own, past in each)
 

@@ -45,7 +45,7 @@ class GaussianMixture(Emission):
 
     weights: Float[Any, "states components"]
     means: Float[Any, "states components dims"]
-    covariances: Float[Any, "states components dims *dims"]
+    covariances: Float[Any, "states components *matrix"]
 
     @classmethod
     def blank(

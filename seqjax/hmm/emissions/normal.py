@@ -44,7 +44,9 @@ def log_density(
 ) -> Float[Array, "time states"]:
     """Return each state's log density of `residuals(its means)`; `holes` says if any is NaN."""
     size, factors = covariances.shape[-1], jnp.linalg.cholesky(covariances)
-    whiteners = solve_triangular(factors, jnp.broadcast_to(jnp.eye(size, dtype=factors.dtype), factors.shape), lower=True)
+    whiteners = solve_triangular(
+        factors, jnp.broadcast_to(jnp.eye(size, dtype=factors.dtype), factors.shape), lower=True
+    )
 
     def whole(state: tuple[Any, Array, Array]) -> Array:
         mean, whitener, constant = state
@@ -63,7 +65,11 @@ def log_density(
 
 
 def moments(
-    residuals: Residuals, x: Float[Array, "terms time"], weights: Array, covariance: Covariance, holes: Array
+    residuals: Residuals,
+    x: Float[Array, "terms time"],
+    weights: Array,
+    covariance: Covariance,
+    holes: Array,
 ) -> Moments:
     """Collect one state's moments, with each missing residual's distribution given the others."""
     size = len(covariance)
@@ -174,7 +180,9 @@ def _each_step(function: Callable[..., Any], residuals: Residuals, covariance: C
     @jax.checkpoint
     def at(residual: Array) -> Any:
         seen = ~jnp.isnan(residual)
-        marginal = jnp.where(jnp.outer(seen, seen), covariance, jnp.eye(len(seen), dtype=covariance.dtype))
+        marginal = jnp.where(
+            jnp.outer(seen, seen), covariance, jnp.eye(len(seen), dtype=covariance.dtype)
+        )
         return function(residual, covariance, jnp.linalg.cholesky(marginal))
 
     return lax.scan(lambda _, residual: (None, at(residual)), None, residuals.T)[1]

@@ -94,7 +94,10 @@ def _log_density(count: Array, rate: Array) -> Array:
     log_ratio = jnp.where(
         near, jnp.log1p(jnp.where(near, rate - x, 0) / x), logspace.log(rate) - jnp.log(x)
     )
-    stirling = -jnp.log(2 * np.pi * x) / 2 - (1 - (1 - (2 / 7 - 3 / 14 / x**2) / x**2) / 30 / x**2) / 12 / x
+    stirling = (
+        -jnp.log(2 * np.pi * x) / 2
+        - (1 - (1 - (2 / 7 - 3 / 14 / x**2) / x**2) / 30 / x**2) / 12 / x
+    )
     peak = jnp.where(x > 15, stirling, xlogy(x, x) - x - gammaln(x + 1))
     density = jnp.where(count == 0, -rate, peak + x * log_ratio - (rate - x))
     return jnp.where((count >= 0) & (count == jnp.floor(count)), density, np.nan)

@@ -74,7 +74,11 @@ def target(prior: Prior, size: int) -> Float[Array, "dims dims"]:
         raise ValueError(
             f"prior.covariance has shape {shape}; expected a number, ({size},) or ({size}, {size})"
         )
-    return prior.covariance if len(shape) == 2 else jnp.diag(jnp.broadcast_to(prior.covariance, (size,)))
+    return (
+        prior.covariance
+        if len(shape) == 2
+        else jnp.diag(jnp.broadcast_to(prior.covariance, (size,)))
+    )
 
 
 def check_covariances(covariances: np.ndarray, name: str) -> None:

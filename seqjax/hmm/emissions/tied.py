@@ -51,7 +51,9 @@ class TiedGaussian(Emission):
         found, scale = statistics
         shifts = self._untied.shifts(found, frozen)
         scatter, before = jax.vmap(normal.scatter)(found, shifts).sum(0), found.rr.sum(0).diagonal()
-        shared = spread.covariance(scatter, found.count.sum(), before, scale, prior, self.covariance)
+        shared = spread.covariance(
+            scatter, found.count.sum(), before, scale, prior, self.covariance
+        )
         return type(self)(self.means + shifts[..., 0], shared)
 
     def sample(self, key: PRNGKeyArray, states: States) -> Observations:

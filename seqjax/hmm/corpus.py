@@ -1,0 +1,117 @@
+"""Ragged sequences with all that goes with them, checked once and packed into lanes."""
+
+import functools
+from collections.abc import Callable
+from typing import Any, NamedTuple, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Float
+
+from seqjax.chain import Chain, packing
+from seqjax.data.batching import Lanes, pack
+from seqjax.data.ragged import Ragged
+from seqjax.hmm import reading
+from seqjax.hmm.model import HMM, Steps, check_model, scores, with_dtype
+
+_NUM_LANES = 64
+
+
+class Corpus(NamedTuple):
+    """The rows of all sequences, joined."""
+
+    observations: Ragged
+    single: bool  # the user passed one sequence rather than a list
+    weights: Float[np.ndarray, " sequences"]
+    inputs: np.ndarray | None = None
+    labels: np.ndarray | None = None
+
+    @classmethod
+    def read(cls, model: HMM, sequences: Any, **extras: Any) -> Self:
+        """Check a model, and sequences with their `inputs`, `labels` and `weights` against it."""
+        check_model(model)
+        return cls.of(model, *reading.gather(sequences, model.emission), **extras)
+
+    @classmethod
+    def of(
+        cls,
+        model: HMM,
+        raw: Ragged,
+        single: bool,
+        *,
+        inputs: Any = None,
+        labels: Any = None,
+        weights: Any = None,
+    ) -> Self:
+        """Do as `read` for observations that have been gathered."""
+        return cls(
+            reading.encode(model.emission, raw),
+            single,
+            reading.read_weights(weights, len(raw.lengths)),
+            reading.read_inputs(inputs, raw, single, model.input_weights),
+            None if labels is None else reading.read_labels(labels, raw, single, model.num_states),
+        )
+
+    @property
+    def lengths(self) -> np.ndarray:
+        return self.observations.lengths
+
+    @property
+    def row_weights(self) -> Float[np.ndarray, " rows"]:
+        return np.repeat(self.weights, self.lengths)
+
+    def require_data(self) -> None:
+        """Refuse to fit to nothing."""
+        if not (self.lengths * self.weights).any() or np.isnan(self.observations.values).all():
+            raise ValueError(
+                "there is nothing to fit: no sequence has an observation and a weight above 0"
+            )
+
+    def lay(self, lanes: Lanes) -> Steps:
+        """Arrange the rows in lanes, with the gaps between sequences masked."""
+        inputs, labels = (None if x is None else lanes.lay(x) for x in (self.inputs, self.labels))
+        return Steps(lanes.lay(self.observations.values), lanes.mask, inputs, labels)
+
+    def packed(self) -> "Packed":
+        """Arrange the sequences that have any weight for training."""
+        self.require_data()
+        kept, rows = self.weights > 0, self.row_weights > 0
+        lanes = pack(self.lengths[kept], num_lanes=_NUM_LANES)
+        emphasis = np.append(self.weights[kept], 0)[lanes.owners].astype(jnp.result_type(float))
+        if not kept.all():
+            lanes = lanes._replace(rows=np.append(np.flatnonzero(rows), -1)[lanes.rows])
+        shared = np.count_nonzero(self.lengths[kept]) > len(lanes.rows)
+        return jax.device_put(Packed(self.lay(lanes), emphasis, () if shared else None))
+
+    def by_position(self, query: Callable[..., Any], model: HMM, *arguments: Any) -> Any:
+        """Return a query's rows for the one sequence, or a list with those of each."""
+        ask = self._asking(query, model, arguments)
+        rows = packing.by_position(ask, self.lengths, num_lanes=_NUM_LANES)
+        return rows if self.single else Ragged(rows, self.lengths).split()
+
+    def by_sequence(self, query: Callable[..., Any], model: HMM) -> np.ndarray:
+        """Add up a query's answer over each sequence."""
+        ask = self._asking(query, model, ())
+        return packing.by_sequence(ask, self.lengths, num_lanes=_NUM_LANES)
+
+    def _asking(self, query: Callable[..., Any], model: HMM, arguments: tuple) -> packing.Query:
+        model = with_dtype(model, jnp.result_type(float))
+        return lambda lanes: _ask(query, model, self.lay(lanes), *arguments)
+
+
+class Packed(NamedTuple):
+    """Steps to train on, and the weight of each."""
+
+    steps: Steps
+    emphasis: Float[Any, "*batch time"]
+    gaps: tuple[()] | None = None  # None if no row holds two sequences; structure, so it is static
+
+    def chain(self, rows: Chain) -> Chain:
+        """Return the chain to run for the scores of these steps."""
+        return rows if self.gaps is None else packing.join(rows)
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _ask(query: Callable[..., Any], model: HMM, steps: Steps, *arguments: Any) -> Any:
+    return query(scores(model, steps), *arguments)

@@ -1,0 +1,149 @@
+"""One step of expectation-maximisation. The expected counts are the gradient of log Z."""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, ArrayLike, Bool, Float, Int
+
+from seqjax.chain import Chain
+from seqjax.chain.checks import as_array, as_indices, check_range
+from seqjax.chain.packing import weighted_partition
+from seqjax.hmm import simplex
+from seqjax.hmm.corpus import Packed
+from seqjax.hmm.emissions import missing
+from seqjax.hmm.emissions.base import Emission, Frozen, Observations, PerState
+from seqjax.hmm.frozen import Freeze, of_emission, resolve, restore
+from seqjax.hmm.model import HMM, check_steps, live_rows, scores
+from seqjax.hmm.prior import Prior, check_prior
+
+
+class Update(NamedTuple):
+    """The next model, and the log-likelihood of the one that went in."""
+
+    model: HMM
+    log_likelihood: Float[Array, ""]
+
+
+class Report(NamedTuple):
+    """What an E-step learns about the model that it ran."""
+
+    terms: Float[Array, "*batch time"]  # their sum is the weighted log-likelihood
+    log_prior: Float[Array, ""]
+    rounding: Float[Array, ""]  # a bound on the error in the sum of the two
+    departures: Float[Array, " states"]  # the expected number of transitions out of each state
+
+
+def em_step(
+    model: HMM,
+    observations: Any,
+    mask: Bool[ArrayLike, "*batch time"] | None = None,
+    *,
+    labels: Int[ArrayLike, "*batch time"] | None = None,
+    weights: Float[ArrayLike, "*batch"] | None = None,
+    prior: Prior | None = None,
+    frozen: Freeze = (),
+) -> Update:
+    """Run one iteration of Baum-Welch on padded sequences. It works under `jit` and `vmap`.
+
+    The data are as for `to_chain`, and the options as for `baum_welch`.
+
+    >>> from seqjax import hmm
+    >>> model = HMM.from_probs([1.0], [[1.0]], hmm.Poisson([1.0]))
+    >>> jax.jit(em_step)(model, jnp.array([2, 4])).model.emission.rates.tolist()
+    [3.0]
+    """
+    require_fixed_transitions(model)
+    model, steps = check_steps(model, observations, mask, None)
+    dtype, size = model.log_initial.dtype, model.num_states
+    shape = steps.observations.shape[
+        : steps.observations.ndim - len(model.emission.observation_shape)
+    ]
+    weights = jnp.ones(shape[:-1], dtype) if weights is None else as_array(weights).astype(dtype)
+    if weights.shape != shape[:-1]:
+        raise ValueError(f"weights has shape {weights.shape}; expected {shape[:-1]}")
+    if labels is not None:
+        labels = as_array(labels)
+        if labels.shape != shape or labels.dtype.kind not in "iu":
+            raise ValueError(
+                f"labels has shape {labels.shape} and type {labels.dtype}; expected {shape} integers"
+            )
+        check_range(labels * (labels != -1), size, steps.mask, "label")
+        steps = steps._replace(labels=jnp.where(labels < -1, size, as_indices(labels, size)))
+    packed = Packed(steps, jnp.broadcast_to(weights[..., None], shape))
+    model, report = step(model, packed, check_prior(prior, dtype), resolve(model, frozen))
+    return Update(model, report.terms.sum())
+
+
+@jax.jit
+def step(model: HMM, data: Packed, prior: Prior, frozen: Frozen) -> tuple[HMM, Report]:
+    """Return the next model, and a report on this one."""
+    terms, counts = expect(scores(model, data.steps), data)
+    posteriors = counts.unary.reshape(-1, model.num_states)
+    observations = live_rows(model, data.steps)
+    emission = refit(model.emission, observations, posteriors, prior, of_emission(frozen))
+    new = counted(model, counts.start, counts.transition, prior, frozen)._replace(emission=emission)
+    belief, weight = log_prior(model, prior), data.emphasis.sum()
+    rounding = 8 * jnp.finfo(terms.dtype).eps * (abs(terms).sum() + weight + abs(belief))
+    rounding += weight * model.emission.rounding()
+    return restore(new, model, frozen), Report(terms, belief, rounding, counts.transition.sum(1))
+
+
+def expect(rows: Chain, data: Packed) -> tuple[Float[Array, "*batch time"], Chain]:
+    """Return the terms of the weighted log-likelihood, and the expected count of each score."""
+    counts, terms = jax.grad(log_likelihood, has_aux=True, allow_int=True)(rows, data)
+    return terms, counts
+
+
+def log_likelihood(rows: Chain, data: Packed) -> tuple[Float[Array, ""], Array]:
+    """Return a value whose gradient is the weighted log-likelihood's, and that sum's terms."""
+    found = weighted_partition(data.chain(rows), data.emphasis)
+    return found.value.sum(), jnp.where(data.emphasis == 0, 0, found.terms * data.emphasis)
+
+
+def counted(model: HMM, starts: Array, pairs: Array, prior: Prior, frozen: Frozen) -> HMM:
+    """Estimate the initial and transition probabilities from counts."""
+    return model._replace(
+        log_initial=simplex.estimate(
+            starts, prior.initial, model.log_initial, frozen.get("log_initial")
+        ),
+        log_transition=simplex.estimate(
+            pairs, _concentration(model, prior), model.log_transition, frozen.get("log_transition")
+        ),
+    )
+
+
+def refit(
+    emission: Emission, observations: Observations, weights: PerState, prior: Prior, frozen: Frozen
+) -> Emission:
+    """Estimate the emission from each step's weight on each state."""
+    new = emission.maximise(missing.statistics(emission, observations, weights), prior, frozen)
+    empty = ~((weights > 0) & ~emission.missing(observations)[:, None]).any(0)
+
+    def mended(now: Array, before: Array) -> Array:
+        if now.shape[:1] != empty.shape:
+            return now
+        rows = jnp.expand_dims(empty, range(1, now.ndim))
+        return jnp.where(rows & jnp.isnan(now), before, now)  # a family may divide 0 by 0
+
+    return jax.tree.map(mended, new, emission)
+
+
+def log_prior(model: HMM, prior: Prior) -> Float[Array, ""]:
+    """Return the prior's log density at a model, less its constant."""
+    return (
+        simplex.log_prior(prior.initial, model.log_initial)
+        + simplex.log_prior(_concentration(model, prior), model.log_transition)
+        + model.emission.log_prior(prior)
+    )
+
+
+def require_fixed_transitions(model: HMM) -> None:
+    """Refuse a model for which EM has no closed form."""
+    if getattr(model, "input_weights", None) is not None:
+        raise ValueError("this model's transitions depend on inputs; use hmm.fit_by_gradient")
+
+
+def _concentration(model: HMM, prior: Prior) -> Float[Array, "source target"]:
+    sticky = jnp.diag(jnp.broadcast_to(prior.sticky, (model.num_states,)))
+    return 1 + simplex.extra_counts(prior.transition, sticky) + sticky

@@ -1,0 +1,204 @@
+"""Fits that need no starting model: from the data alone, or from known states."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float, Int, PRNGKeyArray
+
+from seqjax.hmm import em, reading
+from seqjax.hmm.corpus import Corpus
+from seqjax.hmm.emissions import missing
+from seqjax.hmm.emissions.base import Emission, Family, Observations, PerState, blank
+from seqjax.hmm.frozen import Freeze, resolve
+from seqjax.hmm.guesses import guess
+from seqjax.hmm.model import HMM, with_dtype
+from seqjax.hmm.prior import Prior, check_prior
+from seqjax.hmm.training import Fit, race, unstack
+from seqjax.optimize.loop import Callback, Iterate, Loop, total
+
+
+def fit(
+    key: PRNGKeyArray,
+    sequences: Any,
+    num_states: int,
+    family: Family,
+    *,
+    restarts: int = 8,
+    initial: Any = None,
+    transition: Any = None,
+    labels: Any = None,
+    weights: Any = None,
+    prior: Prior | None = None,
+    frozen: Freeze = (),
+    max_iter: int = 100,
+    tol: float = 1e-6,
+    callback: Callback | None = None,
+    progress: bool | None = None,
+) -> Fit:
+    """Start from the data several times, run Baum-Welch on all starts at once, and keep the best.
+
+    Args:
+        key: The same key gives the same fit.
+        sequences: One sequence, or a list of them with any lengths.
+        num_states: K.
+        family: A class such as `hmm.Gaussian`, or its `.family(...)` with options.
+        restarts: How many starts to try.
+        initial: Probabilities to start every restart from. Their zeros stay zeros.
+        transition: The same; a left-to-right one also starts the states in order of time.
+        labels: As for `baum_welch`.
+        weights: As for `baum_welch`.
+        prior: As for `baum_welch`.
+        frozen: As for `baum_welch`.
+        max_iter: As for `baum_welch`.
+        tol: As for `baum_welch`.
+        callback: As for `baum_welch`; it hears of the restart that leads.
+        progress: As for `baum_welch`.
+
+    >>> from seqjax import hmm
+    >>> found = fit(jax.random.key(0), [[2, 2, 30, 30], [2]], 2, hmm.Poisson)
+    >>> hmm.sort_states(found.model).emission.rates.round(2).tolist()
+    [2.0, 30.0]
+    """
+    loop = Loop(max_iter=max_iter, tol=tol, callback=callback, progress=progress, maximise=True)
+    if not hasattr(key, "dtype") or jax.random.key_data(key).ndim != 1:
+        raise TypeError("the first argument must be one key, such as jax.random.key(0)")
+    _require_count(restarts, "restarts")
+    model, corpus = _prepare(sequences, num_states, family, initial, transition, labels, weights)
+    rng = np.random.default_rng(np.asarray(jax.random.key_data(key)))
+    states, doubt = guess(rng, model, corpus, restarts)
+
+    dtype = jnp.result_type(float)
+    emissions = _first_emissions(
+        with_dtype(model, dtype).emission,
+        corpus.observations.values,
+        corpus.row_weights.astype(dtype),
+        check_prior(prior, dtype),
+        (rng.integers(2**31, size=restarts, dtype=np.int32), states, doubt.astype(dtype)),
+    )
+    starts = [model._replace(emission=emission) for emission in unstack(jax.device_get(emissions))]
+    if transition is None:
+        for restart, (path, share) in enumerate(zip(states, doubt, strict=True)):
+            pairs = _counts(path, corpus, num_states)[1]
+            pairs += corpus.weights.mean() + share * pairs.sum(1, keepdims=True) * (
+                restart % 2 == 0
+            )
+            logs = np.log(pairs / pairs.sum(1, keepdims=True))
+            starts[restart] = starts[restart]._replace(log_transition=logs)
+    return race(starts, corpus, prior, resolve(model, frozen), loop)
+
+
+def fit_supervised(
+    sequences: Any,
+    labels: Any,
+    num_states: int,
+    family: Family,
+    *,
+    weights: Any = None,
+    prior: Prior | None = None,
+) -> HMM:
+    """Count the transitions and emissions of known states. `Prior.smoothing` avoids zeros.
+
+    A state that is never left gets uniform transitions. The arguments are as for `fit`.
+
+    >>> from seqjax import hmm
+    >>> model = fit_supervised(["aab", "b"], [[0, 0, 1], [1]], 2, hmm.Categorical)
+    >>> model.transition[0].tolist(), model.emission.alphabet
+    ([0.5, 0.5], ('a', 'b'))
+    """
+    model, corpus = _prepare(sequences, num_states, family, None, None, labels, weights)
+    if corpus.labels is None:
+        raise TypeError("labels is None; without labels, use hmm.fit")
+    for row in np.flatnonzero(corpus.labels < 0)[:1]:
+        raise ValueError(
+            f"the label at {corpus.observations.locate(row)} is not known; for partly known "
+            "labels use hmm.fit(..., labels=labels)"
+        )
+    dtype = jnp.result_type(float)
+    model, prior = with_dtype(model, dtype), check_prior(prior, dtype)
+    rows = corpus.observations.values, corpus.row_weights.astype(dtype)
+    known = np.zeros(1, np.int32), corpus.labels[None], np.zeros(1, dtype)
+
+    def iterates(emission: Emission) -> Iterator[Iterate]:
+        # Counting is done at once, but a mixture or a missing dimension needs EM of its own.
+        while True:
+            following, terms = _improved(emission, *rows, corpus.labels, prior)
+            yield Iterate(emission, total(terms))
+            emission = following
+
+    first = unstack(_first_emissions(model.emission, *rows, prior, known))[0]
+    emission = Loop(max_iter=100, tol=1e-6, maximise=True).run(iterates(first)).params
+    starts, pairs = (x.astype(dtype) for x in _counts(corpus.labels, corpus, num_states))
+    return jax.device_get(_counted(model._replace(emission=emission), starts, pairs, prior, {}))
+
+
+def _prepare(
+    sequences: Any,
+    size: int,
+    family: Family,
+    initial: Any,
+    transition: Any,
+    labels: Any,
+    weights: Any,
+) -> tuple[HMM, Corpus]:
+    """Return a placeholder model of the right shape, and the data checked against it."""
+    _require_count(size, "num_states")
+    raw, single = reading.gather(sequences)
+    if not raw.values.size:
+        raise ValueError("there is nothing to fit: no sequence has an observation")
+    model = HMM.from_probs(
+        np.full(size, 1 / size) if initial is None else initial,
+        np.full((size, size), 1 / size) if transition is None else transition,
+        blank(family, size, raw.values),
+    )
+    corpus = Corpus.of(model, raw, single, labels=labels, weights=weights)
+    corpus.require_data()
+    return model, corpus
+
+
+def _require_count(count: Any, name: str) -> None:
+    if not isinstance(count, int | np.integer) or count < 1:
+        raise ValueError(f"{name} is {count!r}; pass a whole number, 1 or more")
+
+
+def _counts(states: np.ndarray, corpus: Corpus, size: int) -> tuple[np.ndarray, np.ndarray]:
+    """Count the first states and the pairs along a path through every sequence."""
+    first, weights = np.zeros(len(states), bool), corpus.row_weights
+    first[(np.cumsum(corpus.lengths) - corpus.lengths)[corpus.lengths > 0]] = True
+    pairs = np.bincount(states[:-1] * size + states[1:], (weights * ~first)[1:], size * size)
+    return np.bincount(states, weights * first, size), pairs.reshape(size, size).astype(float)
+
+
+_counted = jax.jit(em.counted)
+
+
+@jax.jit
+def _first_emissions(
+    emission: Emission,
+    observations: Observations,
+    weights: Float[Array, " rows"],
+    prior: Prior,
+    guesses: tuple[Int[Array, " restarts"], Int[Array, "restarts rows"], Float[Array, " restarts"]],
+) -> Emission:
+    def one(guessed: tuple[Array, Array, Array]) -> Emission:
+        seed, states, doubt = guessed
+        shares = _shares(emission, states, weights)
+        shares = (1 - doubt) * shares + doubt * weights[:, None] / emission.num_states
+        return em.refit(emission, observations, shares, prior, {}).perturbed(jax.random.key(seed))
+
+    return jax.lax.map(one, guesses)
+
+
+@jax.jit
+def _improved(
+    emission: Emission, observations: Observations, weights: Array, states: Array, prior: Prior
+) -> tuple[Emission, Array]:
+    densities = missing.log_density(emission, observations)[jnp.arange(len(states)), states]
+    terms = jnp.append(jnp.where(weights > 0, weights * densities, 0), emission.log_prior(prior))
+    return em.refit(emission, observations, _shares(emission, states, weights), prior, {}), terms
+
+
+def _shares(emission: Emission, states: Array, weights: Array) -> PerState:
+    return jax.nn.one_hot(states, emission.num_states, dtype=weights.dtype) * weights[:, None]

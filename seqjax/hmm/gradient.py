@@ -1,0 +1,112 @@
+"""Training by gradient, through parameters that may take any real values."""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import optax
+from jaxtyping import Array, Float
+
+from seqjax.hmm import em, simplex
+from seqjax.hmm.corpus import Corpus, Packed
+from seqjax.hmm.emissions.base import Frozen
+from seqjax.hmm.frozen import Freeze, of_emission, resolve, restore
+from seqjax.hmm.model import HMM, check_model, scores, with_dtype
+from seqjax.hmm.prior import Prior, check_prior
+from seqjax.hmm.training import Fit, Record, best
+from seqjax.optimize import descent
+from seqjax.optimize.loop import Callback, Iterate, Loop, total
+from seqjax.semirings.elements import float_dtype
+
+Problem = tuple[HMM, Frozen, Packed, Prior]
+
+
+def unconstrain(model: HMM, *, frozen: Freeze = ()) -> tuple[Any, Callable[[Any], HMM]]:
+    """Return free parameters, and the differentiable function that turns them into a model.
+
+    They are offsets from `model`, so they start at zero. Whatever their values, probabilities sum
+    to 1, covariances are positive definite, zeros stay zeros, and `frozen` entries do not move.
+
+    >>> params, constrain = unconstrain(HMM.from_probs([1.0], [[1.0]], [[0.5, 0.5]]))
+    >>> constrain(jax.tree.map(lambda leaf: leaf + 7, params)).emission.probs.tolist()
+    [[0.5, 0.5]]
+    """
+    check_model(model)
+    model = with_dtype(model, float_dtype(model))
+    masks = resolve(model, frozen)
+    return jax.tree.map(jnp.zeros_like, model), lambda params: _moved(model, params, masks)
+
+
+def fit_by_gradient(
+    model: HMM,
+    sequences: Any,
+    optimizer: optax.GradientTransformation,
+    *,
+    inputs: Any = None,
+    labels: Any = None,
+    weights: Any = None,
+    prior: Prior | None = None,
+    frozen: Freeze = (),
+    max_iter: int = 500,
+    tol: float = 1e-7,
+    callback: Callback | None = None,
+    progress: bool | None = None,
+) -> Fit:
+    """Improve a model with any Optax optimiser, on the negative log-likelihood per step.
+
+    `inputs` holds `[T, F]` for each sequence, if the model has `input_weights`. Each iteration
+    uses all the data, and the fit has converged after five relative changes in a row below `tol`.
+    The other arguments are as for `baum_welch`.
+
+    >>> from seqjax import hmm
+    >>> start = HMM.from_probs([1.0], [[1.0]], hmm.Poisson([1.0]))
+    >>> fit_by_gradient(start, [2, 4], optax.lbfgs()).model.emission.rates.round(2).tolist()
+    [3.0]
+    """
+    loop = Loop(
+        max_iter=max_iter, tol=tol, patience=5, callback=callback, progress=progress, maximise=True
+    )
+    corpus = Corpus.read(model, sequences, inputs=inputs, labels=labels, weights=weights)
+    dtype, masks = jnp.result_type(float), resolve(model, frozen)
+    problem = with_dtype(model, dtype), masks, corpus.packed(), check_prior(prior, dtype)
+    zeros = jax.tree.map(jnp.zeros_like, problem[0])
+    records: list[Record] = []
+
+    def iterates() -> Iterator[Iterate]:
+        for each in descent.iterates(_loss, zeros, optimizer, lambda _: [problem], lambda *_: 0):
+            moved, terms, log_prior, departures = jax.device_get(_assess(each.params, problem))
+            current = restore(moved, model, masks) if records else model
+            records.append(Record(total(terms), departures))
+            yield Iterate(current, records[-1].log_likelihood + float(log_prior))
+
+    return best([loop.run(iterates())], [records], corpus)
+
+
+@jax.jit
+def _moved(model: HMM, step: HMM, frozen: Frozen) -> HMM:
+    initial, transition = (
+        simplex.normalised(old + change, old, frozen.get(name))
+        for name, old, change in zip(HMM._fields[:2], model, step, strict=False)
+    )
+    emission = model.emission.moved(step.emission, of_emission(frozen))
+    input_weights = jax.tree.map(jnp.add, model.input_weights, step.input_weights)
+    return restore(HMM(initial, transition, emission, input_weights), model, frozen)
+
+
+def _loss(step: HMM, problem: Problem) -> Float[Array, ""]:
+    start, frozen, data, prior = problem
+    model = _moved(start, step, frozen)
+    slope, terms = em.log_likelihood(scores(model, data.steps), data)
+    # The terms hold the weighted value, and `slope` holds its derivative.
+    likelihood = terms.sum() + jnp.where(slope > -jnp.inf, slope - jax.lax.stop_gradient(slope), 0)
+    return -(likelihood + em.log_prior(model, prior)) / data.emphasis.sum(where=data.steps.mask)
+
+
+@jax.jit
+def _assess(step: HMM, problem: Problem) -> tuple[HMM, Array, Array, Array]:
+    start, frozen, data, prior = problem
+    model = _moved(start, step, frozen)
+    terms, counts = em.expect(scores(model, data.steps), data)
+    departures = counts.transition.sum(-1).reshape(-1, model.num_states).sum(0)
+    return model, terms, em.log_prior(model, prior), departures

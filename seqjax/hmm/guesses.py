@@ -1,0 +1,81 @@
+"""First guesses at the state of every step, different for each restart. NumPy and SciPy only."""
+
+import warnings
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Float, Int
+from scipy.cluster.vq import kmeans2, vq
+from scipy.ndimage import uniform_filter1d
+from scipy.optimize import linear_sum_assignment
+
+from seqjax.hmm.corpus import Corpus
+from seqjax.hmm.model import HMM
+
+_SAMPLE = 5000  # rows to cluster; the others join the nearest centre
+
+
+class Guesses(NamedTuple):
+    """A state for each row, and the share of its weight that goes to the other states."""
+
+    states: Int[np.ndarray, "restarts rows"]
+    doubt: Float[np.ndarray, " restarts"]
+
+
+def guess(rng: np.random.Generator, model: HMM, corpus: Corpus, restarts: int) -> Guesses:
+    """Cluster the observations, or their running means, which finds states that last."""
+    size, lengths = model.num_states, corpus.lengths
+    points = _standardised(model.emission.embedding(corpus.observations.values))
+    candidates = np.flatnonzero(corpus.row_weights)
+    ordered = (
+        size > 1 and (np.asarray(model.log_transition)[np.tril_indices(size, -1)] == -np.inf).all()
+    )
+    widest = max(lengths.max() / (4 * size), 4)
+    each = []
+    for restart in range(restarts):
+        if ordered:
+            states = _in_order(rng, lengths, size, evenly=restart < 2)
+        else:
+            window = round(np.exp(rng.uniform(np.log(3), np.log(widest)))) if restart % 2 else 1
+            states = _clustered(rng, uniform_filter1d(points, window, axis=0), candidates, size)
+        each.append(states if corpus.labels is None else _agreeing(states, corpus.labels, size))
+    # Firm guesses suit states that lie far apart, and soft ones suit states that overlap.
+    return Guesses(np.array(each, np.int32), np.resize([0.001, 0.001, 0.3, 0.3], restarts))
+
+
+def _standardised(points: np.ndarray) -> Float[np.ndarray, "rows columns"]:
+    present = ~np.isnan(points)
+    counts = np.maximum(present.sum(0), 1)
+    centred = np.where(present, points - np.nansum(points, 0, np.float64) / counts, 0)
+    spread = np.sqrt((centred**2).sum(0) / counts)
+    return (centred / np.where(spread > 0, spread, 1)).astype(np.float32)
+
+
+def _clustered(
+    rng: np.random.Generator, points: np.ndarray, candidates: np.ndarray, size: int
+) -> Int[np.ndarray, " rows"]:
+    # A little noise lets there be more clusters than distinct points.
+    chosen = rng.choice(
+        candidates, max(min(len(candidates), _SAMPLE), size), len(candidates) < size
+    )
+    sample = points[chosen] + 1e-4 * rng.standard_normal((len(chosen), points.shape[1]), np.float32)
+    with warnings.catch_warnings(action="ignore"):  # an empty cluster does no harm
+        centres = kmeans2(sample, size, minit="++" if size <= 64 else "points", rng=rng)[0]
+    return vq(points, centres, check_finite=False)[0]
+
+
+def _in_order(
+    rng: np.random.Generator, lengths: np.ndarray, size: int, *, evenly: bool
+) -> Int[np.ndarray, " rows"]:
+    """Cut every sequence into stretches, for a model that goes from left to right."""
+    shares = np.full(size, 1 / size) if evenly else rng.dirichlet(np.full(size, 4.0))
+    positions = np.arange(lengths.sum()) - np.repeat(np.cumsum(lengths) - lengths, lengths)
+    return np.searchsorted(np.cumsum(shares)[:-1], positions / np.repeat(lengths, lengths), "right")
+
+
+def _agreeing(states: np.ndarray, labels: np.ndarray, size: int) -> Int[np.ndarray, " rows"]:
+    """Renumber the clusters to match the known labels, and then let those overrule them."""
+    known = labels >= 0
+    overlap = np.bincount(states[known] * size + labels[known], minlength=size * size)
+    names = linear_sum_assignment(overlap.reshape(size, size), maximize=True)[1]
+    return np.where(known, labels, names[states])

@@ -1,0 +1,98 @@
+"""Questions about the states behind one sequence, or behind each of a list of them."""
+
+from typing import Any, Literal
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float, PRNGKeyArray
+
+from seqjax.chain import Chain, packing, sample
+from seqjax.hmm.corpus import Corpus
+from seqjax.hmm.model import HMM
+
+
+def log_likelihood(
+    model: HMM, sequences: Any, *, inputs: Any = None
+) -> float | Float[np.ndarray, " sequences"]:
+    """Return log p(observations), for one sequence or for each. Their `.sum()` is the total.
+
+    >>> model = HMM.from_probs([1.0], [[1.0]], [[0.5, 0.5, 0.0]])
+    >>> np.exp(log_likelihood(model, [[0, 1], [2], []])).round(4).tolist()
+    [0.25, 0.0, 1.0]
+    """
+    corpus = Corpus.read(model, sequences, inputs=inputs)
+    totals = likelihoods(model, corpus)
+    return totals[0] if corpus.single else totals
+
+
+def smooth(model: HMM, sequences: Any, *, inputs: Any = None) -> Any:
+    """Return P(state at t | the whole sequence), `[T, K]`; zeros if the sequence is impossible.
+
+    >>> model = HMM.from_probs([0.5, 0.5], np.eye(2), [[1.0, 0.0], [0.5, 0.5]])
+    >>> smooth(model, [0, 1]).round(4).tolist()
+    [[0.0, 1.0], [0.0, 1.0]]
+    """
+    return Corpus.read(model, sequences, inputs=inputs).by_position(packing.posteriors, model)
+
+
+def decode(
+    model: HMM,
+    sequences: Any,
+    *,
+    method: Literal["viterbi", "posterior"] = "viterbi",
+    inputs: Any = None,
+) -> Any:
+    """Return a state for each step, `[T]`; all -1 if the sequence is impossible.
+
+    "viterbi" gives the most probable path. "posterior" gives the most probable state at each step,
+    which is right more often but may use a forbidden transition.
+
+    >>> model = HMM.from_probs([0.6, 0.4], [[0.7, 0.3], [0.4, 0.6]], [[0.1, 0.9], [0.8, 0.2]])
+    >>> decode(model, [0, 0, 1]).tolist()
+    [1, 1, 0]
+    """
+    queries = {"viterbi": packing.best_labels, "posterior": _likeliest_states}
+    if method not in queries:
+        raise ValueError(f"method is {method!r}; pass 'viterbi' or 'posterior'")
+    return Corpus.read(model, sequences, inputs=inputs).by_position(queries[method], model)
+
+
+def sample_states(
+    key: PRNGKeyArray,
+    model: HMM,
+    sequences: Any,
+    *,
+    num_samples: int | None = None,
+    inputs: Any = None,
+) -> Any:
+    """Draw a path from P(states | the whole sequence): `[T]`, or `[num_samples, T]`.
+
+    >>> model = HMM.from_probs([0.5, 0.5], np.eye(2), [[1.0, 0.0], [0.5, 0.5]])
+    >>> sample_states(jax.random.key(0), model, [0, 1], num_samples=2).tolist()
+    [[1, 1], [1, 1]]
+    """
+    corpus = Corpus.read(model, sequences, inputs=inputs)
+    keys = jax.random.split(key, 1 if num_samples is None else num_samples)
+    draws = corpus.by_position(_drawn_states, model, keys)
+    return jax.tree.map(lambda rows: rows[:, 0] if num_samples is None else rows.T, draws)
+
+
+def likelihoods(model: HMM, corpus: Corpus) -> Float[np.ndarray, " sequences"]:
+    """Return the log-likelihood of each sequence."""
+    return corpus.by_sequence(_terms, model)
+
+
+def _terms(lanes: Chain) -> tuple[Array, Array]:
+    found = packing.weighted_partition(packing.join(lanes), jnp.ones(lanes.unary.shape[:-1]))
+    return found.terms, found.value > -jnp.inf
+
+
+def _likeliest_states(lanes: Chain) -> tuple[Array, Array]:
+    posteriors, legal = packing.posteriors(lanes)
+    return jnp.where(legal[:, None], posteriors.argmax(-1), -1), legal
+
+
+def _drawn_states(lanes: Chain, keys: PRNGKeyArray) -> tuple[Array, Array]:
+    draws = jax.vmap(sample, (0, None), -1)(keys, packing.join(lanes))
+    return draws, (draws[:, 0] >= 0).all(-1)
