@@ -2,7 +2,9 @@
 
 import functools
 import operator
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -112,7 +114,7 @@ def _trace_back(scores: Trellis, messages: Float[Array, "time labels"]) -> Int[A
         label = lax.argmax(message + onward, 0, jnp.int32)
         return jnp.where(scores.live[t], _edges_into(scores, t, label), onward), label
 
-    return lax.scan(step, scores.end, (messages, scores.times), reverse=True)[1]
+    return _walk_back(step, scores.end, messages)
 
 
 def _top_k(chain: Chain, semiring: KBest) -> Path:
@@ -129,14 +131,21 @@ def _top_k(chain: Chain, semiring: KBest) -> Path:
         return jax.tree.map(functools.partial(jnp.where, fixed.live[t]), moved, state), label
 
     def trace(place: Array, best: Array) -> Path:
-        positions = messages.leaving, fixed.times
-        labels = lax.scan(step, (fixed.end, place), positions, reverse=True)[1]
+        labels = _walk_back(step, (fixed.end, place), messages.leaving)
         return _path(scores, labels, best, place == 0)
 
     best = semiring.sum(messages.last + fixed.end[:, None])
     paths = jax.vmap(trace)(jnp.arange(k, dtype=jnp.int32), best)
     order = jnp.argsort(-paths.score)  # rescoring can swap two paths that differ by rounding
     return Path(paths.labels[order], paths.score[order])
+
+
+def _walk_back(step: Callable[..., Any], state: Any, messages: Array) -> Int[Array, " time"]:
+    """Collect the label that `step(state, (message, t))` picks at each position, last first."""
+    times = jnp.arange(len(messages), dtype=jnp.int32)
+    if not len(times):  # even an empty scan traces its step, which would index an empty array
+        return times
+    return lax.scan(step, state, (messages, times), reverse=True)[1]
 
 
 def _edges_into(scores: Trellis, t: Array, label: Array) -> Float[Array, " source"]:

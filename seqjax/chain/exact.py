@@ -66,7 +66,9 @@ def tangent(scores: Trellis, change: Trellis, emphasis: Emphasis) -> Float[Array
     ahead, behind = sweep(Log(), scores), sweep(Log(), scores, reverse=True)
     marginals = softmax(ahead.arriving + behind.leaving) * emphasis[:, None]
     marginals = jnp.where(scores.live[:, None], marginals, 0)
-    steps = ahead.leaving[:-1], or_zero(ahead.arriving[1:]), marginals[1:]
+    # No edge leads into a masked position, where `_pairs` could overflow and give inf × 0.
+    before = jnp.where(scores.live[1:, None], ahead.leaving[:-1], -jnp.inf)
+    steps = before, or_zero(ahead.arriving[1:]), marginals[1:]
     if scores.varying:
         edge_term = _pairs(scores.transition[1:], *steps) * change.transition[1:]
     else:

@@ -36,6 +36,8 @@ def log_prob(chain: Chain, labels: Int[ArrayLike, "*batch time"]) -> Float[Array
 
 def path_score(scores: Trellis, labels: Int[Array, " time"], shifts: ArrayLike = 0.0) -> Array:
     """Return the score of one path, less a shift at each position."""
+    if not scores.length:
+        return jnp.zeros((), scores.unary.dtype)
     known = (labels >= 0) & (labels < scores.num_labels)
     labels = jnp.where(known, labels, 0)
     edge = (scores.times,) * scores.varying + (scores.previous(labels), labels)
