@@ -66,7 +66,8 @@ def em_step(
         labels = as_array(labels)
         if labels.shape != shape or labels.dtype.kind not in "iu":
             raise ValueError(
-                f"labels has shape {labels.shape} and type {labels.dtype}; expected {shape} integers"
+                f"labels has shape {labels.shape} and type {labels.dtype}; "
+                f"expected integers of shape {shape}"
             )
         check_range(labels * (labels != -1), size, steps.mask, "label")
         steps = steps._replace(labels=jnp.where(labels < -1, size, as_indices(labels, size)))

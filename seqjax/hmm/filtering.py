@@ -79,7 +79,8 @@ def filter_step(model: HMM, belief: Belief, observation: Any, *, inputs: Any = N
     row = reading.as_values([observation])
     if row.size != np.prod(model.emission.observation_shape):
         raise ValueError(
-            f"the observation has shape {row.shape[1:]}; expected {model.emission.observation_shape}"
+            f"the observation has shape {row.shape[1:]}; "
+            f"expected {model.emission.observation_shape}"
         )
     row = row.reshape(1, *model.emission.observation_shape)
     inputs = None if inputs is None else as_array(inputs).reshape(1, -1)

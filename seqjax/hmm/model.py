@@ -89,7 +89,7 @@ def to_chain(
 
     >>> import seqjax as sj
     >>> model = HMM.from_probs([0.6, 0.4], [[0.7, 0.3], [0.4, 0.6]], [[0.1, 0.9], [0.8, 0.2]])
-    >>> round(math.exp(sj.log_partition(to_chain(model, [0, 0, 1]))), 5)
+    >>> round(float(jnp.exp(sj.log_partition(to_chain(model, [0, 0, 1])))), 5)
     0.09237
     """
     model, steps = check_steps(model, observations, mask, inputs)
@@ -105,7 +105,7 @@ def scores(model: HMM, steps: Steps) -> Chain:
     if steps.labels is not None:
         labels = steps.labels[..., None]
         wrong = (labels >= 0) & (labels != jax.lax.broadcasted_iota(int, shape, len(shape) - 1))
-        unary = jnp.where(wrong, -jnp.inf, unary)
+        unary = jnp.where(labels >= model.num_states, np.nan, jnp.where(wrong, -jnp.inf, unary))
     if steps.inputs is None:
         return Chain(unary, model.log_transition, model.log_initial, mask=steps.mask)
     inputs = (

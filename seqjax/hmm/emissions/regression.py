@@ -199,7 +199,8 @@ def lagged(series: Any, lags: int) -> Float[np.ndarray, "time columns"]:
     values = np.asarray(series, np.float64)
     if values.ndim not in (1, 2) or lags < 1:
         raise ValueError(
-            f"got shape {values.shape} and {lags} lags; pass one series, (T,) or (T, D), and 1 or more"
+            f"got shape {values.shape} and {lags} lags; "
+            "pass one series, (T,) or (T, D), and at least one lag"
         )
     values = values[:, None] if values.ndim == 1 else values
     padded = np.pad(values, ((lags, 0), (0, 0)), constant_values=np.nan)

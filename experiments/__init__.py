@@ -1,0 +1,1 @@
+"""Studies on real data. Run each from the repository's root: `python -m experiments.NAME`."""
