@@ -36,7 +36,7 @@ def check_rows(probs: np.ndarray, name: str) -> None:
 
 def normalised(logits: Rows, old: Rows, frozen: Held = None) -> Rows:
     """Share out what the frozen entries leave. A row with no mass stays as it was."""
-    room = 0.0
+    room: Array | float = 0.0
     if frozen is not None:
         logits = jnp.where(frozen, -jnp.inf, logits)
         room = logspace.logsumexp(jnp.where(frozen, -jnp.inf, old))[..., None]

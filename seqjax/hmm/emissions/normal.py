@@ -35,7 +35,7 @@ class Moments(NamedTuple):
     rr: Float[Array, "*states dims dims"]
 
     @property
-    def count(self) -> Float[Array, "*states"]:
+    def weight(self) -> Float[Array, "*states"]:
         return self.xx[..., 0, 0]
 
 
@@ -97,7 +97,7 @@ def correction(
         system = jnp.where(jnp.outer(free, free), jnp.kron(precision, found.xx), 0)
         pull = jnp.where(free, dot(precision, found.rx).ravel(), 0)
         change = _solve(system, pull[:, None]).reshape(frozen.shape)
-    return jnp.where(found.count > spread.negligible(found.count), change, 0)
+    return jnp.where(found.weight > spread.negligible(found.weight), change, 0)
 
 
 def scatter(found: Moments, change: Float[Array, "dims terms"]) -> Covariance:
@@ -112,7 +112,7 @@ def covariances(
     """Estimate each state's own covariance."""
     estimate = jax.vmap(spread.covariance, (0, 0, 0, None, None, 0))
     scatters = jax.vmap(scatter)(found, changes)
-    return estimate(scatters, found.count, found.rr.diagonal(0, 1, 2), scale, prior, old)
+    return estimate(scatters, found.weight, found.rr.diagonal(0, 1, 2), scale, prior, old)
 
 
 def noise(key: PRNGKeyArray, covariances: Covariances, states: States) -> Float[Array, "time dims"]:

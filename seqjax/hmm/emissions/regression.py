@@ -77,7 +77,7 @@ class Regression(Emission):
     def log_density(self, observations: Observations) -> PerState:
         y, x = self._split(observations)
         return normal.log_density(
-            lambda line: y - _predict(*line, x),
+            lambda line: y - _predict(line[0], line[1], x),
             (self.weights, self.biases),
             self.covariances,
             jnp.isnan(y).any(),

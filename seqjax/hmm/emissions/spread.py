@@ -16,7 +16,7 @@ Matrix = Float[Array, "*states dims dims"]
 class Scale(NamedTuple):
     """The moments of each dimension over all states."""
 
-    count: Float[Array, " dims"]
+    weight: Float[Array, " dims"]
     first: Float[Array, " dims"]
     second: Float[Array, " dims"]
 
@@ -32,7 +32,7 @@ class Scale(NamedTuple):
     def floor(self) -> Float[Array, " dims"]:
         """The least variance: 1e-10 of the data's, plus what their rounding could cause."""
         limits = jnp.finfo(self.second.dtype)
-        count = jnp.maximum(self.count, limits.tiny)
+        count = jnp.maximum(self.weight, limits.tiny)
         mean, square = self.first / count, self.second / count
         floor = 1e-10 * jnp.maximum(square - mean**2, 0) + (4 * limits.eps) ** 2 * square
         return jnp.where(square > 0, jnp.maximum(floor, limits.tiny), 1e-10)
