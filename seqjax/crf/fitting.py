@@ -6,8 +6,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from jaxtyping import Float
 
-from seqjax.crf.corpus import lay_out, read_features, read_targets
-from seqjax.crf.model import CRF, as_weights
+from seqjax.crf.corpus import lay_out
+from seqjax.crf.inference import Question
+from seqjax.crf.model import CRF
 from seqjax.crf.trainers.base import Problem, Trainer
 from seqjax.crf.trainers.gradient import LBFGS
 from seqjax.data.batching import pack
@@ -51,16 +52,23 @@ def fit(
     >>> trained.stop_reason, sj.crf.decode(trained.model, words)[0].tolist()
     ('converged', [1, 0])
     """
-    problem = pose(model, sequences, labels)
-    return solve(problem, trainer, max_iter=max_iter, tol=tol, callback=callback, progress=progress)
+    data = Question.of(model, sequences, labels)
+    tell = {"callback": callback, "progress": progress}
+    result = solve(pose(data), trainer, max_iter=max_iter, tol=tol, **tell)
+    if result.objectives[0] == np.inf:
+        for number, path in enumerate(data.best_paths()):
+            if (path < 0).any():
+                raise ValueError(
+                    f"the model bans the labels of sequence {number}; correct them, or give the "
+                    "weight that is -inf a finite value"
+                )
+    return result
 
 
-def pose(model: CRF, sequences: Any, labels: Any) -> Problem:
-    """Check and pack the training data."""
-    model = as_weights(model)
-    features = read_features(model, sequences)
-    targets = read_targets(labels, features, model.num_labels)
-    if not len(targets):
+def pose(data: Question) -> Problem:
+    """Pack training data."""
+    model, features, targets = data.model, data.features, data.allowed
+    if targets is None or not len(targets):
         raise ValueError("there is nothing to train on; pass at least one non-empty sequence")
     lanes = pack(features.lengths, num_lanes=2**20)
     return Problem.of(model, lay_out(model, lanes, features.values, targets), lanes)

@@ -68,6 +68,32 @@ def separately(lengths: Lengths, chosen: Int[np.ndarray, " chosen"]) -> Iterator
         yield _arrange(lengths, group, np.arange(len(group)) * width, shape)
 
 
+def tile(lengths: Lengths, chosen: Int[np.ndarray, " chosen"], *, alone: bool) -> Iterator[Lanes]:
+    """Cover the chosen sequences with rectangles of a few standard shapes, whatever their number.
+
+    With `alone`, no two sequences share a lane.
+
+    >>> [lanes.rows.shape for lanes in tile(np.arange(40) * 8, np.arange(40), alone=False)]
+    [(16, 256), (16, 256), (1, 1024), (1, 1024), (1, 1024)]
+    """
+    chosen = chosen[lengths[chosen] > 0]
+    least = 64 if alone else 256
+    widths = least * 4 ** np.ceil(np.log2(np.maximum(lengths[chosen] / least, 1)) / 2).astype(int)
+    for width in np.unique(widths).tolist():
+        group, places, free = chosen[widths == width], [], 0
+        for length in lengths[group].tolist():
+            if alone or free % width + length > width:
+                free += -free % width
+            places.append(free)
+            free += length + (free % width + length < width)
+        needed = -(-free // width)
+        height = 16 if needed > width // least * 2 else 1
+        shape = needed + -needed % height, width
+        rows, owners = _arrange(lengths, group, np.array(places), shape)
+        for top in range(0, needed, height):
+            yield Lanes(rows[top : top + height], owners[top : top + height])
+
+
 def _arrange(
     lengths: Lengths, chosen: np.ndarray, places: np.ndarray, shape: tuple[int, int]
 ) -> Lanes:

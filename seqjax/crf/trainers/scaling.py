@@ -85,7 +85,13 @@ def _observed(weights: CRF, corpus: Corpus) -> CRF:
 
 @jax.jit
 def _step(
-    weights: CRF, limits: Limits, corpus: Corpus, observed: CRF, groups: Array, bounds: Array, l2: float
+    weights: CRF,
+    limits: Limits,
+    corpus: Corpus,
+    observed: CRF,
+    groups: Array,
+    bounds: Array,
+    l2: float,
 ) -> CRF:
     model = limits.model(weights)
 
