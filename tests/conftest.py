@@ -8,6 +8,20 @@ import pytest
 
 jax.config.update("jax_numpy_rank_promotion", "raise")
 
+# Tests mostly compile, which XLA's older CPU back end does far sooner. An unknown flag is fatal, so
+# it is set only where it is known to exist. `XLA_FLAGS= pytest` tests the default back end.
+if jax.__version_info__ < (0, 11):
+    os.environ.setdefault("XLA_FLAGS", "--xla_cpu_use_fusion_emitters=false")
+
+
+@pytest.fixture
+def unoptimised():
+    """Compile quickly and run slowly, for a test of many functions on tiny arrays."""
+    before = jax.config.read("jax_disable_most_optimizations")
+    jax.config.update("jax_disable_most_optimizations", True)
+    yield
+    jax.config.update("jax_disable_most_optimizations", before)
+
 
 @pytest.fixture
 def float64():

@@ -1,9 +1,11 @@
 """The numerical contract on long chains in float32, and the memory that they take."""
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
+from scipy.special import softmax
 
 import seqjax as sj
 from seqjax import semirings as sr
@@ -13,8 +15,27 @@ from tests.chain.examples import normal
 log_z_and_gradient = jax.jit(jax.value_and_grad(sj.log_partition))
 
 
+def in_float64(chain):
+    """Return the oracle's posterior and the best score, by scans: its loops take a minute here."""
+
+    def arriving(add, unary, edges):
+        def step(message, scores):
+            return add((message + scores)[:, None] + edges, axis=0), message
+
+        return np.asarray(jax.lax.scan(step, np.zeros(len(edges)), unary)[1])
+
+    unary, edges = np.float64(chain.unary), np.float64(chain.transition)
+    with jax.enable_x64(True):
+        alpha = arriving(jax.nn.logsumexp, unary, edges) + unary
+        beta = arriving(jax.nn.logsumexp, unary[::-1], edges.T)[::-1]
+        best = (arriving(jnp.max, unary, edges) + unary)[-1].max()
+    pairs = softmax(alpha[:-1, :, None] + edges + (unary + beta)[1:, None], axis=(1, 2))
+    marginals = softmax(alpha + beta, axis=1)
+    return oracle.Posterior(np.logaddexp.reduce(alpha[-1]), marginals, pairs.sum(0)), best
+
+
 def assert_keeps_the_contract(chain, allowance=0.0):
-    wanted = oracle.forward_backward(chain)
+    wanted, best = in_float64(chain)
     log_z, gradient = log_z_and_gradient(chain)
     assert_allclose(log_z, wanted.log_z, rtol=1e-5, atol=allowance)
     assert_allclose(gradient.unary, wanted.marginals, rtol=0, atol=1e-4 + allowance)
@@ -22,9 +43,8 @@ def assert_keeps_the_contract(chain, allowance=0.0):
         gradient.transition, wanted.transition_counts, atol=(1e-4 + allowance) * len(chain.unary)
     )
     labels, score = jax.device_get(sj.viterbi(chain))
-    best = oracle.viterbi(chain)[0]
-    assert oracle.score(chain, best) - oracle.score(chain, labels) < 1e-4 + allowance
-    assert_allclose(score, oracle.score(chain, best), rtol=1e-5, atol=allowance)
+    assert best - oracle.score(chain, labels) < 1e-4 + allowance
+    assert_allclose(score, best, rtol=1e-5, atol=allowance)
     return wanted
 
 
@@ -57,6 +77,17 @@ def test_a_chain_that_never_forgets_and_whose_log_z_cancels():
     assert wanted.marginals.min() > 0.2
 
 
+@pytest.mark.parametrize("behind", [100, 400])
+def test_the_error_of_a_state_that_recovers_grows_with_how_far_behind_it_was(behind):
+    drift = np.repeat([-behind, behind], 50) / 50
+    unary = normal(np.random.default_rng(4), 100, 2) / 10 + np.float32(drift[:, None] * [0, 1])
+    chain = sj.Chain(unary, np.where(np.eye(2), np.float32(0), -np.inf))
+    wanted = oracle.forward_backward(chain)
+    assert wanted.marginals.min() > 0.01
+    found = log_z_and_gradient(chain)[1].unary
+    assert_allclose(found, wanted.marginals, rtol=0, atol=6e-8 * behind * len(unary) ** 0.5)
+
+
 def test_float64_holds_a_state_that_falls_far_behind(float64):
     drift = np.repeat([-1.1, 1.1], 5000)
     unary = np.random.default_rng(3).normal(size=(10_000, 2)) / 100 + drift[:, None] * [0, 1]
@@ -73,16 +104,19 @@ QUERIES = {
     "gradient of log Z": jax.grad(sj.log_partition),
     "gradient of path_sum": jax.grad(lambda chain: sj.path_sum(chain, sr.Log())),
     "gradient of entropy": jax.grad(sj.entropy),
+    "transition_counts": sj.transition_counts,
+    "kl_divergence": lambda chain: sj.kl_divergence(chain, jax.tree.map(jnp.sin, chain)),
+    "backward": lambda chain: sj.backward(chain, sr.Log()),
     "viterbi": sj.viterbi,
     "sample": lambda chain: sj.sample(jax.random.key(0), chain),
 }
 
 
+@pytest.mark.usefixtures("unoptimised")
 @pytest.mark.parametrize("name", QUERIES)
 def test_memory_is_of_order_length_times_labels(name):
     length, k = 50_000, 500
     chain = sj.Chain(*(jax.ShapeDtypeStruct(s, np.float32) for s in [(length, k), (k, k)]))
     memory = jax.jit(QUERIES[name]).lower(chain).compile().memory_analysis()
     tables = memory.temp_size_in_bytes / (4 * length * k)
-    print(name, tables)
     assert tables < 60  # T×K×K numbers would be 500 tables

@@ -11,6 +11,7 @@ from tests import oracle
 from tests.chain import examples
 from tests.chain.examples import LAYOUTS, K, T, answers, batch, best_labels
 
+pytestmark = pytest.mark.usefixtures("unoptimised")
 every_layout = pytest.mark.parametrize("layout", LAYOUTS)
 DRAWS = 2000
 
@@ -148,13 +149,12 @@ def test_kl_divergence(seed):
 
 
 def every_answer(chain, labels):
-    layout = "per position"
     queries = sj.log_partition, sj.marginals, sj.pair_marginals, sj.transition_counts, sj.entropy
     return {query.__name__: query(chain) for query in queries} | {
         "log_prob": sj.log_prob(chain, np.broadcast_to(labels, (20, *labels.shape))).T,
         "viterbi": sj.viterbi(chain),
         "top_k": sj.top_k(chain, 7),
-        "sample": sj.sample(keys(layout), chain).swapaxes(0, 1),
+        "sample": sj.sample(keys("per position"), chain).swapaxes(0, 1),
     }
 
 
