@@ -156,8 +156,10 @@ def _is_step(item: Any, step: tuple[int, ...] | None, names: set[str]) -> bool:
         return len(item) == 1 or item in names
     if not isinstance(item, Iterable) or getattr(item, "ndim", 1) == 0:
         return True
-    wide = step is not None and math.prod(step) > 1
-    return wide and np.asarray(item, object).shape == step
+    if step is None or math.prod(step) == 1:
+        return False
+    values = np.asarray(item, object)
+    return values.shape == step and not np.ndim(values.flat[0])
 
 
 def _shaped(values: np.ndarray, step: Any, number: int, name: str = "observations") -> np.ndarray:

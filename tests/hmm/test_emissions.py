@@ -97,6 +97,10 @@ def test_a_saved_model_comes_back_to_the_bit(emission, tmp_path):
     chex.assert_trees_all_equal(storage.load(tmp_path / "model"), model, strict=True)
 
 
+def test_no_two_families_have_equal_structures():
+    assert jax.tree.structure(EMISSIONS["poisson"]) != jax.tree.structure(EMISSIONS["bernoulli"])
+
+
 def test_numbers_of_parameters():
     counts = [emission.num_parameters for emission in EMISSIONS.values()]
     assert counts == [4, 4, 2, 10, 8, 7, 22, 18, 18, 12]

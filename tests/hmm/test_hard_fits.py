@@ -93,7 +93,6 @@ def test_smoothing_keeps_an_unseen_symbol_possible():
     np.testing.assert_allclose(counted.emission.probs[0], np.array([2, 2, 1, 1]) / 6, 1e-6)
 
 
-@jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
 class Faulty(hmm.Poisson):
     """Multiplies each estimate by `fault`."""

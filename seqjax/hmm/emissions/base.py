@@ -26,11 +26,12 @@ Family = Any
 
 
 class Emission(ABC):
-    """A distribution of observations for each state: a frozen dataclass, registered as a pytree.
+    """A distribution of observations for each state: a frozen dataclass, which becomes a pytree.
 
     A family defines the four abstract methods, and `blank` if `hmm.fit` is to start it from data.
     The other methods have defaults that suit fields whose first axis is the state. Steps that are
-    wholly missing, frozen fields and states with no data are all handled by the caller.
+    wholly missing, frozen fields and states with no data are all handled by the caller. A field
+    that holds no array needs `field(metadata={"static": True})`.
     """
 
     @abstractmethod
@@ -136,10 +137,32 @@ class Emission(ABC):
         return self.sample(key, states)
 
     def __post_init__(self) -> None:
-        for field in dataclasses.fields(self):  # type: ignore[arg-type]
-            value = getattr(self, field.name)
-            if isinstance(value, list | tuple) and not field.metadata.get("static"):
-                object.__setattr__(self, field.name, as_array(value) * 1.0)
+        for name in _names(type(self), static=False):
+            if isinstance(value := getattr(self, name), list | tuple):
+                object.__setattr__(self, name, as_array(value) * 1.0)
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        # Under `jax.tree_util.register_dataclass` two classes with as many fields have equal
+        # structures (JAX 0.10), and `jit` now and then runs one family's code for the other.
+        super().__init_subclass__(**options)
+        jax.tree_util.register_pytree_with_keys(cls, _flatten, functools.partial(_unflatten, cls))
+
+
+def _names(cls: type, *, static: bool) -> list[str]:
+    return [f.name for f in dataclasses.fields(cls) if f.metadata.get("static", False) == static]
+
+
+def _flatten(emission: Emission) -> tuple[list[Any], tuple[Any, ...]]:
+    arrays, options = (_names(type(emission), static=static) for static in (False, True))
+    children = [(jax.tree_util.GetAttrKey(name), getattr(emission, name)) for name in arrays]
+    return children, tuple(getattr(emission, name) for name in options)
+
+
+def _unflatten(cls: type, options: Any, children: Any) -> Any:
+    emission: Any = object.__new__(cls)  # JAX may pass leaves that `__init__` would not take
+    names = _names(cls, static=False) + _names(cls, static=True)
+    vars(emission).update(zip(names, (*children, *options), strict=True))
+    return emission
 
 
 def blank(family: Family, num_states: int, observations: np.ndarray) -> Emission:

@@ -27,7 +27,6 @@ from seqjax.semirings import logspace
 
 
 @storage.register("hmm.Bernoulli")
-@jax.tree_util.register_dataclass
 @dataclass(frozen=True, eq=False)
 class Bernoulli(Emission):
     """A 0 or a 1 at each step, with `probs` of shape `[K]`; or D independent ones, `[K, D]`.

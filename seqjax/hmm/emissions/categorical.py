@@ -27,7 +27,6 @@ from seqjax.hmm.prior import Prior
 
 
 @storage.register("hmm.Categorical")
-@jax.tree_util.register_dataclass
 @dataclass(frozen=True, eq=False)
 class Categorical(Emission):
     """One of V symbols at each step: a number from 0 to V - 1, or a string of the alphabet.

@@ -27,7 +27,6 @@ Statistics = tuple[Float[Array, "3 states dims"], spread.Scale]
 
 
 @storage.register("hmm.DiagonalGaussian")
-@jax.tree_util.register_dataclass
 @dataclass(frozen=True, eq=False)
 class DiagonalGaussian(Emission):
     """D real numbers at each step, with `means` and `variances` both of shape `[K, D]`.

@@ -26,7 +26,6 @@ Statistics = tuple[normal.Moments, spread.Scale]
 
 
 @storage.register("hmm.Gaussian")
-@jax.tree_util.register_dataclass
 @dataclass(frozen=True, eq=False)
 class Gaussian(Emission):
     """D real numbers at each step, with `means` of shape `[K, D]` and `covariances` `[K, D, D]`.

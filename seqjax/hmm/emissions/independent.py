@@ -26,7 +26,6 @@ from seqjax.hmm.prior import Prior
 
 
 @storage.register("hmm.Independent")
-@jax.tree_util.register_dataclass
 @dataclass(frozen=True, eq=False)
 class Independent(Emission):
     """Families that are independent given the state. A step holds their columns, in order.

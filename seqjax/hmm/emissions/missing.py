@@ -27,6 +27,6 @@ def _filled(
     missing = emission.missing(observations)
     if not len(missing):
         return missing, observations
-    stand_in = jnp.nan_to_num(observations[jnp.argmin(missing)][None])
+    stand_in = jnp.nan_to_num(jnp.take(observations, jnp.argmin(missing)[None], axis=0))
     rows = jnp.expand_dims(missing, range(1, observations.ndim))
     return missing, jnp.where(rows, stand_in, observations)

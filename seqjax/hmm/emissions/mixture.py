@@ -29,7 +29,6 @@ Statistics = tuple[Float[Array, "states components"], Any]
 
 
 @storage.register("hmm.GaussianMixture")
-@jax.tree_util.register_dataclass
 @dataclass(frozen=True, eq=False)
 class GaussianMixture(Emission):
     """D real numbers at each step, from one of M Gaussians that belong to the state.

@@ -28,7 +28,6 @@ from seqjax.semirings import logspace
 
 
 @storage.register("hmm.Poisson")
-@jax.tree_util.register_dataclass
 @dataclass(frozen=True, eq=False)
 class Poisson(Emission):
     """A count at each step, with `rates` of shape `[K]`; or D independent ones, `[K, D]`.

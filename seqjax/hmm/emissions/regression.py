@@ -25,7 +25,6 @@ from seqjax.hmm.prior import Prior
 
 
 @storage.register("hmm.Regression")
-@jax.tree_util.register_dataclass
 @dataclass(frozen=True, eq=False)
 class Regression(Emission):
     """y ~ N(weights · x + biases, covariances). Each step holds the D outputs, then the F inputs.

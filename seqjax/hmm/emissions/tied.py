@@ -24,7 +24,6 @@ from seqjax.hmm.prior import Prior
 
 
 @storage.register("hmm.TiedGaussian")
-@jax.tree_util.register_dataclass
 @dataclass(frozen=True, eq=False)
 class TiedGaussian(Emission):
     """D real numbers at each step, with `means` of shape `[K, D]` and one `covariance`, `[D, D]`.
