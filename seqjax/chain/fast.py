@@ -25,6 +25,19 @@ def _floor(like: Array, power: float = 0.39) -> float:
     return float(jnp.finfo(like.dtype).tiny) ** power
 
 
+@jax.custom_jvp
+def _quotient(a: Array, scale: Array) -> Array:
+    """Return `a / scale`. JAX's own second derivative takes `scale ** -3`, which overflows."""
+    return a / scale
+
+
+@_quotient.defjvp
+def _(primals: tuple[Array, Array], tangents: tuple[Array, Array]) -> tuple[Array, Array]:
+    (a, scale), (a_change, scale_change) = primals, tangents
+    result, inverse = _quotient(a, scale), _quotient(jnp.ones_like(scale), scale)
+    return result, a_change * inverse - result * (scale_change * inverse)
+
+
 @dataclass(frozen=True)
 class _Rescaled(Probability):
     """`Probability` for weights of at most 1, with each message scaled to sum to 1."""
@@ -42,7 +55,7 @@ class _Rescaled(Probability):
         return jnp.maximum(message.sum(), _floor(message))
 
     def divide(self, a: Array, scale: Array) -> Array:
-        return a / scale
+        return _quotient(a, scale)
 
 
 class Attempt(NamedTuple):
@@ -94,7 +107,7 @@ def tangent(
     share = jnp.where(counted, emphasis / jnp.where(counted, overlap, 1), 0)
     future = behind.leaving * share[:, None]
     # Rebuilding what leaves each position is cheaper than having the scan store it.
-    past = (ahead.arriving * weights.unary / ahead.scales[:, None])[:-1]
+    past = _quotient(ahead.arriving * weights.unary, ahead.scales[:, None])[:-1]
     edge_term = _edge_term(past, weights.transition * change.transition, future[1:])
     return node_term(ahead.arriving * future, weights, change) + edge_term, trusted
 
