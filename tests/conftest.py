@@ -1,5 +1,6 @@
 """Settings and fixtures for every test."""
 
+import gc
 import os
 from pathlib import Path
 
@@ -7,6 +8,7 @@ import jax
 import pytest
 
 jax.config.update("jax_numpy_rank_promotion", "raise")
+gc.set_threshold(100_000)  # tracing makes so many objects that collecting is a fifth of its time
 
 # Tests mostly compile, which XLA's older CPU back end does far sooner. An unknown flag is fatal, so
 # it is set only where it is known to exist. `XLA_FLAGS= pytest` tests the default back end.

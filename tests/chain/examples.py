@@ -30,7 +30,9 @@ def _sequence(rng, kind, mask, varying):
     if kind in ("integers", "tied"):
         fields = [np.round(field) * (kind == "integers") for field in fields]
     if "sharp" in kind:  # weights underflow float32, while sums of these scores stay exact
-        fields = [np.round(field * 2) * 32 + np.round(normal(rng, *field.shape)) for field in fields]
+        fields = [
+            np.round(field * 2) * 32 + np.round(normal(rng, *field.shape)) for field in fields
+        ]
     if "bans" in kind:
         fields = [ban(rng, field, 0.2) for field in fields]
     if kind == "left to right":

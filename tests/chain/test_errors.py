@@ -16,7 +16,10 @@ KEY = jax.random.key(0)
 QUERIES = [
     *(sj.log_partition, sj.marginals, sj.pair_marginals, sj.transition_counts),
     *(sj.viterbi, sj.entropy),
-    *(lambda c, query=query: query(c, sr.Log()) for query in (sj.path_sum, sj.forward, sj.backward)),
+    *(
+        lambda c, query=query: query(c, sr.Log())
+        for query in (sj.path_sum, sj.forward, sj.backward)
+    ),
     *(lambda c, query=query: query(c, np.zeros((2, 4), int)) for query in (sj.score, sj.log_prob)),
     lambda c: sj.top_k(c, 2),
     lambda c: sj.sample(KEY, c),

@@ -150,7 +150,9 @@ def test_half_precision_is_computed_in_float32(dtype):
     assert_allclose(log_z, wanted_log_z, rtol=1e-6)
     for found, full in zip(gradient[:4], wanted[:4], strict=True):
         assert found.dtype == dtype
-        assert_allclose(np.asarray(found, np.float32), full, rtol=float(jnp.finfo(dtype).eps), atol=1e-7)
+        assert_allclose(
+            np.asarray(found, np.float32), full, rtol=float(jnp.finfo(dtype).eps), atol=1e-7
+        )
     assert_array_equal(sj.viterbi(half).labels, sj.viterbi(rounded).labels)
 
 

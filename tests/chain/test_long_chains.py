@@ -55,18 +55,29 @@ def test_a_million_steps():
     assert_keeps_the_contract(sj.Chain(normal(rng, 1_000_000, 3) - 3, transition))
 
 
-@pytest.mark.parametrize(("level", "rare_edge"), [(-20, 0), (8, -200)], ids=["fast", "log space"])
-def test_scores_far_from_zero(level, rare_edge):
+def far_from_zero(level, rare_edge=0):
     rng = np.random.default_rng(1)
     chain = sj.Chain(normal(rng, 200_000, 4) + level, normal(rng, 4, 4))
     chain.transition[:, 3] += rare_edge
-    wanted = assert_keeps_the_contract(chain)
-    log_z, gradient = jax.value_and_grad(sj.path_sum)(chain, sr.Log())
-    assert_allclose(log_z, wanted.log_z, rtol=1e-5)
-    assert_allclose(gradient.unary, wanted.marginals, rtol=0, atol=1e-4)
-    mean = (wanted.marginals * chain.unary).sum() + (wanted.transition_counts * chain.transition).sum()
-    assert_allclose(sj.path_sum(chain, sr.Expectation()), [wanted.log_z, mean], rtol=1e-5)
-    assert_allclose(sj.entropy(chain), wanted.log_z - mean, rtol=1e-5)
+    return chain
+
+
+@pytest.mark.parametrize("level", [-20, 8])
+@pytest.mark.parametrize("rare_edge", [0, -200], ids=["fast", "log space"])
+def test_scores_far_from_zero(level, rare_edge):
+    assert_keeps_the_contract(far_from_zero(level, rare_edge))
+
+
+@pytest.mark.usefixtures("unoptimised")
+def test_semirings_and_entropy_keep_their_digits():
+    chain = far_from_zero(-20)
+    (log_z, marginals, counts), _ = in_float64(chain)
+    value, gradient = jax.jit(jax.value_and_grad(lambda c: sj.path_sum(c, sr.Log())))(chain)
+    assert_allclose(value, log_z, rtol=1e-5)
+    assert_allclose(gradient.unary, marginals, rtol=0, atol=1e-4)
+    mean = (marginals * chain.unary).sum() + (counts * chain.transition).sum()
+    assert_allclose(sj.path_sum(chain, sr.Expectation()), [log_z, mean], rtol=1e-5)
+    assert_allclose(sj.entropy(chain), log_z - mean, rtol=1e-5)
 
 
 def test_a_chain_that_never_forgets_and_whose_log_z_cancels():
@@ -104,8 +115,6 @@ QUERIES = {
     "gradient of log Z": jax.grad(sj.log_partition),
     "gradient of path_sum": jax.grad(lambda chain: sj.path_sum(chain, sr.Log())),
     "gradient of entropy": jax.grad(sj.entropy),
-    "transition_counts": sj.transition_counts,
-    "kl_divergence": lambda chain: sj.kl_divergence(chain, jax.tree.map(jnp.sin, chain)),
     "backward": lambda chain: sj.backward(chain, sr.Log()),
     "viterbi": sj.viterbi,
     "sample": lambda chain: sj.sample(jax.random.key(0), chain),

@@ -85,7 +85,9 @@ def test_viterbi(layout):
         assert_array_equal(sj.viterbi(row).labels, labels[i])  # ties go the same way alone
 
 
-@pytest.mark.parametrize(("layout", "k"), [("shared", 1), ("per sequence", 30), ("per position", 7)])
+@pytest.mark.parametrize(
+    ("layout", "k"), [("shared", 1), ("per sequence", 30), ("per position", 7)]
+)
 def test_top_k(layout, k):
     labels, scores = jax.device_get(sj.top_k(batch(layout), k))
     assert labels.shape == (len(answers(layout)), k, T)

@@ -16,24 +16,26 @@ from tests.chain.examples import K, T, answers, batch, best_labels, normal, with
 pytestmark = pytest.mark.usefixtures("unoptimised")
 
 
-def every_query(chain, labels, key):
-    plain = sj.log_partition, sj.marginals, sj.pair_marginals, sj.transition_counts, sj.viterbi
-    return [
-        *(query(chain) for query in plain),
-        *(query(chain, sr.Log()) for query in (sj.path_sum, sj.forward, sj.backward)),
-        *(query(chain, labels) for query in (sj.score, sj.log_prob)),
-        *(query(chain, chain) for query in (sj.kl_divergence, sj.expectation)),
-        *(sj.entropy(chain), sj.top_k(chain, 30), sj.sample(key, chain)),
-    ]
+def nest(tree):
+    return jax.tree.map(lambda leaf: leaf.reshape(8, 7, *leaf.shape[1:]), tree)
 
 
-def test_nested_vmap_under_jit_equals_a_batch():
-    chain = batch("per sequence")
-    keys = jax.random.split(jax.random.key(0), len(chain.unary))
-    arguments = chain, best_labels("per sequence"), keys
-    nest = functools.partial(jax.tree.map, lambda leaf: leaf.reshape(8, 7, *leaf.shape[1:]))
-    found = jax.jit(jax.vmap(jax.vmap(every_query)))(*nest(arguments))
-    wanted = nest(jax.device_get(every_query(*arguments)))
+@pytest.mark.parametrize("name", [name for name in sj.__all__ if name.islower()])
+def test_nested_vmap_under_jit_equals_a_batch(name):
+    query, chain = getattr(sj, name), batch("per sequence")
+    arguments = (chain,)
+    if name in ("path_sum", "forward", "backward"):
+        query = functools.partial(query, semiring=sr.Log())
+    elif name == "top_k":
+        query = functools.partial(query, k=30)
+    elif name in ("score", "log_prob"):
+        arguments = chain, best_labels("per sequence")
+    elif name in ("kl_divergence", "expectation"):
+        arguments = chain, batch("per sequence", seed=1)
+    elif name == "sample":
+        arguments = jax.random.split(jax.random.key(0), len(chain.unary)), chain
+    found = jax.jit(jax.vmap(jax.vmap(query)))(*nest(arguments))
+    wanted = nest(jax.device_get(query(*arguments)))
     chex.assert_trees_all_close(found, wanted, rtol=1e-5, atol=1e-4)
 
 
@@ -71,7 +73,7 @@ def test_new_values_of_the_same_shape_are_not_traced_again():
 
 def test_a_sequence_with_no_path_leaves_the_shared_gradient_alone():
     chain = batch("shared")
-    gradient = jax.grad(lambda chain: sj.log_partition(chain).sum())(chain)
+    gradient = jax.jit(jax.grad(lambda chain: sj.log_partition(chain).sum()))(chain)
     wanted = sum(answer.pair_marginals.sum(0) for answer in answers("shared"))
     assert_allclose(gradient.transition, wanted, rtol=1e-5, atol=1e-5)
 
