@@ -78,7 +78,8 @@ def test_em_with_every_label_is_counting():
     chex.assert_trees_all_close(fit.model, counted, atol=1e-5)
 
     few = [np.where(np.arange(len(s)) == 5, 1 - s, -1) for s in states]  # and the other way round
-    swapped = hmm.baum_welch(model, sequences, labels=few).model.emission.rates
+    fit = hmm.fit(jax.random.key(0), sequences, 2, hmm.Poisson, labels=few, restarts=1)
+    swapped = fit.model.emission.rates
     assert swapped[0] > 15 > 5 > swapped[1]
 
 
@@ -144,7 +145,7 @@ def test_transitions_that_depend_on_inputs_are_learnt():
 
     edges = jax.nn.log_softmax(truth.log_transition + pushes[..., 0] * inputs[0, 1:, None])
     unary = truth.emission.log_density(values[0] * 1.0)
-    expected = sj.log_partition(sj.Chain(unary, edges, truth.log_initial))
+    expected = float(sj.log_partition(sj.Chain(unary, edges, truth.log_initial)))
     assert hmm.log_likelihood(truth, values[0], inputs=inputs[0]) == pytest.approx(expected, 1e-5)
     with pytest.raises(ValueError, match="fit_by_gradient"):
         hmm.baum_welch(start, values)
@@ -153,6 +154,8 @@ def test_transitions_that_depend_on_inputs_are_learnt():
 def test_a_callback_can_stop_the_fit():
     model, (_, sequences) = model_of(EMISSIONS["gaussian"]), ragged("gaussian")
     seen = []
-    fit = hmm.baum_welch(model, sequences, callback=lambda s: seen.append(s) or s.iteration == 2)
+    fit = hmm.baum_welch(
+        model, sequences, tol=0, callback=lambda s: seen.append(s) or s.iteration == 2
+    )
     assert (fit.stop_reason, len(fit.log_likelihoods)) == ("callback", 3)
     assert seen[-1].params is fit.model

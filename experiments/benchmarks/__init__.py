@@ -1,0 +1,1 @@
+"""Timings beside peers, each taken after checking that the answers agree."""
