@@ -5,18 +5,27 @@ import os
 import sys
 from collections.abc import Sequence
 from importlib import import_module
+from typing import NoReturn
 
 __all__ = ["main"]
 
 _COMMANDS = {
     "demo": "seqjax.cli.demo",
+    "learn": "seqjax.cli.learn",
+    "tag": "seqjax.cli.tag",
     "eval": "seqjax.cli.evaluate",
+    "inspect": "seqjax.cli.inspect",
 }
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run one `seqjax` command and return its exit status."""
-    args = _parser().parse_args(argv)
+    parser = _parser()
+    args, rest = parser.parse_known_args(argv)
+    if rest:  # as with CRF++, options may come between the file names
+        if not hasattr(args, "files") or any(word.startswith("-") and word != "-" for word in rest):
+            parser.error(f"unrecognized arguments: {' '.join(rest)}")
+        args.files += rest
     try:
         args.run(args)
         sys.stdout.flush()
@@ -27,13 +36,20 @@ def main(argv: Sequence[str] | None = None) -> int:
         return _fail(args, f"{error.filename}: {error.strerror}" if error.filename else error)
     except ValueError as error:
         return _fail(args, error)
+    except MemoryError:
+        return _fail(args, "out of memory; use fewer features or shorter sentences")
     except KeyboardInterrupt:
         return _fail(args, "interrupted", 130)
     return 0
 
 
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        self.exit(2, f"{self.prog}: {message}; see `{self.prog} --help`\n")
+
+
 def _parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(
+    parser = _Parser(
         prog="seqjax",
         description="Hidden Markov models and conditional random fields in JAX.",
         epilog="Run `seqjax COMMAND --help` for a command's options and an example.",

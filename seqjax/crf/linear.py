@@ -30,10 +30,7 @@ def apply(weights: Float[Array, "features *row"], block: Block) -> Float[Array, 
         return scores.reshape(*block.shape[:-1], *weights.shape[1:])
 
     def add(scores: Array, slot: Sparse) -> Array:
-        rows, fires = (
-            table.at[slot.ids].get(mode="clip", wrap_negative_indices=False),
-            slot.ids >= 0,
-        )
+        rows, fires = table[slot.ids], slot.ids >= 0  # with mode="clip", XLA would not fuse these
         if slot.values is not None:
             fires &= slot.values != 0
             values = jnp.where(fires, slot.values, 0)[..., None]

@@ -54,7 +54,7 @@ def pack(lengths: Lengths, *, num_lanes: int) -> Lanes:
     for number, size in zip(order.tolist(), sizes[order].tolist(), strict=True):
         offset[number], lane[number] = used, shortest = filled[0]
         heapq.heapreplace(filled, (used + size, shortest))
-    shape = num_lanes, _round_up(max(filled)[0])
+    shape = num_lanes, _round_up(max(filled)[0], num_lanes)
     return _arrange(lengths, np.arange(len(lengths)), lane * shape[1] + offset, shape)
 
 
@@ -112,7 +112,7 @@ def _round_down(count: int) -> int:
     return 1 << max(count.bit_length() - 1, 0)
 
 
-def _round_up(length: int) -> int:
-    """Pad by at most 64 places or a thirty-second, so that like sizes share a compilation."""
-    step = max(64, _round_down(length) // 32)
+def _round_up(length: int, num_lanes: int) -> int:
+    """Pad by a few thousand places or a thirty-second, so that like sizes share a compilation."""
+    step = max(min(64, 4096 // num_lanes), _round_down(length) // 32, 1)
     return max(-(-length // step), 1) * step

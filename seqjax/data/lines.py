@@ -1,5 +1,6 @@
 """Numbered lines of text from a file or standard input: the one place where bytes are decoded."""
 
+import codecs
 import contextlib
 import functools
 import gzip
@@ -7,7 +8,7 @@ import io
 import os
 import sys
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import IO, Any
 
 Source = str | os.PathLike[str]
@@ -35,9 +36,7 @@ def numbered_lines(source: Source, *, encoding: str = "utf-8") -> Iterator[tuple
         try:
             text = io.TextIOWrapper(binary, encoding)
         except LookupError:
-            raise ValueError(
-                f"unknown encoding {encoding!r}; use a name such as utf-8, latin-1, euc-jp or gbk"
-            ) from None
+            raise _unknown(encoding) from None
         try:
             lines = iter(functools.partial(text.readline, MAX_LINE_LENGTH + 1), "")
             for number, line in enumerate(lines, 1):
@@ -65,3 +64,28 @@ def numbered_lines(source: Source, *, encoding: str = "utf-8") -> Iterator[tuple
         finally:
             if not text.closed:
                 text.detach()
+
+
+def encoder(encoding: str) -> Callable[[str], bytes]:
+    """Return a function that encodes one piece of output after another."""
+    try:
+        "".encode(encoding)
+    except LookupError:
+        raise _unknown(encoding) from None
+    state = codecs.getincrementalencoder(encoding)()  # UTF-16 marks its byte order only once
+
+    def encode(text: str) -> bytes:
+        try:
+            return state.encode(text)
+        except UnicodeEncodeError as error:
+            raise ValueError(
+                f"{text[error.start]!r} cannot be written in {encoding}; use another --encoding"
+            ) from None
+
+    return encode
+
+
+def _unknown(encoding: str) -> ValueError:
+    return ValueError(
+        f"unknown encoding {encoding!r}; use a name such as utf-8, latin-1, euc-jp or gbk"
+    )

@@ -2,9 +2,6 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 
-import numpy as np
-from jaxtyping import Bool
-
 from seqjax.data.lines import Source, name_of, numbered_lines
 from seqjax.data.schemes import spans, split_label
 
@@ -55,13 +52,15 @@ def from_bmes(characters: Sequence[str], labels: Sequence[str]) -> list[str]:
     return ["".join(characters[start:stop]) for start, stop in zip(starts, stops, strict=False)]
 
 
-def keep_breaks(pieces: Iterable[str], labels: Sequence[str]) -> Bool[np.ndarray, "time labels"]:
+def keep_breaks(pieces: Iterable[str], labels: Sequence[str]) -> list[list[str]]:
     """Return the labels that each character may take if no word is to cross between two pieces.
 
-    >>> keep_breaks(["ab", "c"], "BEMS").astype(int).tolist()
-    [[1, 0, 0, 1], [0, 1, 0, 1], [0, 0, 0, 1]]
+    >>> keep_breaks(["ab", "c"], "BEMS")
+    [['B', 'S'], ['E', 'S'], ['S']]
     """
     permitted = {"B": "BSO", "M": "BMESO", "E": "ESO", "S": "SO"}
-    prefixes = [split_label(label)[0] for label in labels]
-    rows = {place: [p in options for p in prefixes] for place, options in permitted.items()}
-    return np.array([rows[place] for place in to_bmes(pieces)[1]], bool).reshape(-1, len(labels))
+    choices = {
+        place: [label for label in labels if split_label(label)[0] in prefixes] or list(labels)
+        for place, prefixes in permitted.items()
+    }
+    return [choices[place] for place in to_bmes(pieces)[1]]

@@ -173,8 +173,8 @@ def test_words(write):
     assert list(read_words(write("我  喜欢\u3000书\n\n好\n"))) == [["我", "喜欢", "书"], [], ["好"]]
 
 
-def test_the_host_side_does_not_import_jax():
-    code = "import sys, seqjax.data, seqjax.tagger.features; sys.exit('jax' in sys.modules)"
+def test_the_readers_do_not_import_jax():
+    code = "import sys, seqjax.data; sys.exit('jax' in sys.modules)"
     subprocess.run([sys.executable, "-c", code], check=True)
 
 

@@ -1,8 +1,10 @@
 """Trainers that follow the gradient of any loss."""
 
 import functools
-from collections.abc import Iterator
+import os
+from collections.abc import Callable, Iterator
 from dataclasses import KW_ONLY, dataclass
+from operator import itemgetter
 from typing import Any
 
 import jax
@@ -26,12 +28,14 @@ class LBFGS(Trainer):
     """L-BFGS on `Σ loss + l2/2 · Σw² + l1 · Σ|w|`; with `l1` it is OWL-QN, and gives exact zeros.
 
     `loss` is `losses.crf`, `losses.memm`, or a smooth one of yours that adds up over independent
-    stretches of a chain.
+    stretches of a chain. On a CPU, a large corpus is shared among up to `threads` threads; 0 means
+    one for each core, up to 8.
     """
 
     l2: float = 1.0
     l1: float = 0.0
     loss: Loss = losses.crf
+    threads: int = 0
 
     max_iter = 1000
     tol = 1e-5
@@ -42,11 +46,16 @@ class LBFGS(Trainer):
 
     def iterates(self, problem: Problem) -> Iterator[Iterate]:
         weights, limits, corpus, _ = problem
+        shards = _shards(corpus, self.threads)
+
+        def evaluate(weights: CRF) -> tuple[Array, CRF]:
+            # XLA gives a scan or a scatter one core, but runs separate calls side by side.
+            l2 = self.l2 / len(shards)
+            parts = [terms_and_gradient(self.loss, weights, limits, s, l2) for s in shards]
+            return _combined(parts) if len(parts) > 1 else parts[0]
+
         return quasi_newton.iterates(
-            lambda weights: terms_and_gradient(self.loss, weights, limits, corpus, self.l2),
-            weights,
-            l1=self.l1,
-            scale=_step_sizes(weights, corpus),
+            evaluate, weights, l1=self.l1, scale=_step_sizes(weights, corpus)
         )
 
 
@@ -89,11 +98,41 @@ class Minibatch(Trainer):
         return descent.iterates(_per_sequence(self.loss), weights, self.optimizer, batches, measure)
 
 
+def annealed(
+    method: Callable[[optax.Schedule], optax.GradientTransformation],
+    problem: Problem,
+    *,
+    epochs: int | None,
+    rate: float = 1.0,
+    **settings: Any,
+) -> Minibatch:
+    """Return a trainer whose learning rate falls from `rate` to 0 over the epochs."""
+    size = lanes_per_batch(problem, settings.get("batch_size", Minibatch.batch_size))
+    steps = (epochs or Minibatch.max_iter) * len(problem.lanes.rows) // size
+    return Minibatch(method(optax.cosine_decay_schedule(rate, steps)), **settings)
+
+
 def lanes_per_batch(problem: Problem, batch_size: int) -> int:
     """Return the power of two whose lanes hold the nearest to `batch_size` sequences."""
     num_lanes, num_sequences = len(problem.lanes.rows), len(np.unique(problem.lanes.owners))
     wanted = max(batch_size * num_lanes / num_sequences, 1)
     return min(1 << round(np.log2(wanted)), num_lanes)
+
+
+def _shards(corpus: Corpus, threads: int) -> list[Corpus]:
+    """Split the lanes into equal parts, none so small that its own gradient is a waste."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    wanted = min(threads or min(cores or 1, 8), len(corpus.mask), corpus.mask.size // 8192)
+    if wanted < 2 or jax.default_backend() != "cpu":
+        return [corpus]
+    groups = jax.device_get(corpus).grouped(len(corpus.mask) >> (wanted.bit_length() - 1))
+    return [jax.device_put(jax.tree.map(itemgetter(n), groups)) for n in range(len(groups.mask))]
+
+
+@jax.jit
+def _combined(parts: list[tuple[Array, CRF]]) -> tuple[Array, CRF]:
+    terms, gradients = zip(*parts, strict=True)
+    return jnp.concatenate(terms), functools.reduce(optax.tree.add, gradients)
 
 
 @functools.cache

@@ -1,0 +1,228 @@
+"""A trained tagger: tokens in, labels out."""
+
+import functools
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, Self
+
+import jax
+import numpy as np
+from jaxtyping import Float
+
+from seqjax import crf, data
+from seqjax.crf.inference import Question
+from seqjax.crf.model import as_weights
+from seqjax.crf.trainers.base import Trainer
+from seqjax.data.schemes import detect_scheme
+from seqjax.data.segmentation import keep_breaks
+from seqjax.optimize.loop import Callback, Step
+from seqjax.storage.files import StrPath
+from seqjax.tagger import parts, training
+from seqjax.tagger.dicts import Dicts
+from seqjax.tagger.labels import Label, SentenceError, in_step, to_targets
+from seqjax.tagger.probabilities import Span, Tagging, best_spans, best_taggings
+
+Sentences = Iterable[Sequence[Any]]
+Labels = Iterable[Sequence[Label]]
+
+
+class Tagger:
+    """A CRF over text, made by `Tagger.train` or `Tagger.load`.
+
+    A sentence is a list of tokens, and a token is a word, a row of columns or a dict of features.
+    Every method takes many sentences, from a list or a generator. Two options restrict the labels,
+    and probabilities are then conditional on them:
+
+    - `scheme`: BIO, BIOES or BMES, whose rules become hard constraints.
+    - `forced`: for each token of each sentence, a label, a set of labels, or None for any.
+
+    Attributes:
+        objectives: The training objective at each iteration; empty for a tagger from a file.
+        stop_reason: Why training stopped; None for a tagger from a file.
+    """
+
+    def __init__(self, made_of: parts.Parts, fit: crf.Fit | None = None) -> None:
+        if not isinstance(made_of, parts.Parts):
+            raise TypeError("make a tagger with Tagger.train(...) or Tagger.load(path)")
+        self._parts = made_of
+        self.objectives = np.zeros(0) if fit is None else fit.objectives
+        self.stop_reason = None if fit is None else fit.stop_reason
+
+    @classmethod
+    def train(
+        cls,
+        sentences: Sentences,
+        labels: Labels,
+        *,
+        template: str | os.PathLike[str] | None = None,
+        gazetteers: Mapping[str, Iterable[str | Sequence[str]]] | None = None,
+        min_count: int = 1,
+        top_features: int | None = None,
+        max_weights: int = training.MAX_WEIGHTS,
+        transitions: bool = True,
+        start: "Tagger | None" = None,
+        trainer: Trainer | None = None,
+        max_iter: int | None = None,
+        tol: float = 1e-4,
+        callback: Callback | None = None,
+        progress: bool | None = None,
+    ) -> Self:
+        """Train a tagger, reading the sentences and their labels once.
+
+        Args:
+            sentences: The tokens of each sentence.
+            labels: For each token a label; or a set of labels, or None, where it is not certain.
+            template: CRF++ templates, as text or as a `Path`. By default, words and rows get the
+                built-in features, and dicts are their own features.
+            gazetteers: Lists of names for the built-in features, by the list's name.
+            min_count: Keep the features that occur at least this often.
+            top_features: Of those, keep this many with the highest information gain.
+            max_weights: Refuse a larger table.
+            transitions: False scores each token alone, which is logistic regression.
+            start: A tagger to start from. Its features and labels stay, and new ones are added.
+            trainer: By default `crf.LBFGS` with `l2=1`, or `l2=0.25` for the built-in features.
+            max_iter: As for `crf.fit`.
+            tol: As for `crf.fit`.
+            callback: Called with each `optimize.Step`, whose `params` is a tagger.
+            progress: As for `crf.fit`.
+        """
+        old = None if start is None else start._parts
+        extractor, sentences = training.choose_extractor(sentences, template, gazetteers, old)
+        lesson = training.prepare(
+            sentences,
+            labels,
+            extractor,
+            start=old,
+            transitions=transitions,
+            min_count=min_count,
+            top_features=top_features,
+            max_weights=max_weights,
+        )
+
+        def tell(step: Step) -> object:
+            return callback and callback(step._replace(params=cls(step.params)))
+
+        trainer = crf.LBFGS(l2=1 / lesson.default_cost) if trainer is None else trainer
+        options = {"max_iter": max_iter, "tol": tol, "progress": progress}
+        trained, fit = lesson.solve(lesson.pose(), trainer, callback=tell, **options)
+        return cls(trained, fit)
+
+    @classmethod
+    def load(cls, path: StrPath, *, encoding: str = "utf-8") -> Self:
+        """Read what `save` or `seqjax learn` wrote, or a CRF++ text model in that encoding."""
+        return cls(parts.read(path, encoding))
+
+    def save(self, path: StrPath) -> None:
+        """Write a model file. An existing one is replaced only once the new one is complete."""
+        parts.write(path, self._parts)
+
+    def save_crfpp(self, path: StrPath, *, encoding: str = "utf-8") -> None:
+        """Write a CRF++ text model, which needs template features."""
+        parts.export(path, self._parts, encoding)
+
+    @property
+    def labels(self) -> tuple[str, ...]:
+        """The labels, in the order of the model's columns."""
+        return self._parts.labels
+
+    @property
+    def state_features(self) -> tuple[str, ...]:
+        """The name of each row of `model.state`."""
+        return self._parts.features.state.names
+
+    @property
+    def edge_features(self) -> tuple[str, ...]:
+        """The name of each row of `model.edge`."""
+        return self._parts.features.edge.names
+
+    @property
+    def model(self) -> crf.CRF:
+        """The weights."""
+        return self._parts.model
+
+    def tag(
+        self, sentences: Sentences, *, scheme: str | None = None, forced: Labels | None = None
+    ) -> list[list[str]]:
+        """Return each sentence's most probable labels."""
+        paths = [path.tolist() for path in self._question(sentences, scheme, forced).best_paths()]
+        _require_legal(path[:1] != [-1] for path in paths)
+        return [list(map(self.labels.__getitem__, path)) for path in paths]
+
+    def marginals(
+        self, sentences: Sentences, *, scheme: str | None = None, forced: Labels | None = None
+    ) -> list[Float[np.ndarray, "tokens labels"]]:
+        """Return the probability of each label at each token, in the order of `labels`."""
+        tables = self._question(sentences, scheme, forced).marginals()
+        _require_legal(table.any() or not len(table) for table in tables)
+        return tables
+
+    def top_k(
+        self,
+        sentences: Sentences,
+        k: int,
+        *,
+        scheme: str | None = None,
+        forced: Labels | None = None,
+    ) -> list[list[Tagging]]:
+        """Return each sentence's `k` most probable taggings, best first; fewer if it has fewer."""
+        if not isinstance(k, int | np.integer) or k < 1:
+            raise ValueError(f"k is {k!r}; pass a whole number, 1 or more")
+        found = best_taggings(self._question(sentences, scheme, forced), self.labels, int(k))
+        _require_legal(found)
+        return found
+
+    def spans(
+        self, sentences: Sentences, *, scheme: str | None = None, forced: Labels | None = None
+    ) -> list[list[Span]]:
+        """Return the spans of each sentence's best labels, as `data.spans` reads them.
+
+        A span's probability is that of all the taggings with the same start, stop and type.
+        """
+        if detect_scheme(self.labels) is None:
+            raise ValueError("the model's labels are plain tags; spans need labels such as B-LOC")
+        found = best_spans(self._question(sentences, scheme, forced), self.labels)
+        _require_legal(spans is not None for spans in found)
+        return [spans or [] for spans in found]
+
+    def segment(self, texts: Iterable[str]) -> list[list[str]]:
+        """Split each text into words, with a tagger trained on `data.to_bmes`.
+
+        White space always separates words, and is dropped.
+        """
+        if isinstance(texts, str):
+            raise ValueError("got one string; pass a list of texts")
+        pieces = [text.split() for text in texts]
+        characters = [list("".join(each)) for each in pieces]
+        forced = (keep_breaks(each, self.labels) for each in pieces)
+        labels = self.tag(characters, scheme="BMES", forced=forced)
+        return list(map(data.from_bmes, characters, labels))
+
+    def __repr__(self) -> str:
+        count = len(self.state_features) + len(self.edge_features)
+        return f"<Tagger with {len(self.labels)} labels and {count:,} features>"
+
+    def __getstate__(self) -> dict[str, Any]:
+        state = {name: value for name, value in vars(self).items() if name != "_weights"}
+        return state | {"_parts": self._parts._replace(model=jax.device_get(self.model))}
+
+    @functools.cached_property
+    def _weights(self) -> crf.CRF:
+        return as_weights(self.model)
+
+    def _question(self, sentences: Sentences, scheme: str | None, forced: Any) -> Question:
+        rules = None if scheme is None else data.constraints(self.labels, scheme=scheme)
+        features, rows = self._parts.features, list[list[Label]]()
+        encoded = features.encode(sentences if forced is None else in_step(sentences, forced, rows))
+        if isinstance(features.extractor, Dicts):
+            encoded = encoded.widened(16)  # each number of slots is a compilation
+        allowed = None if forced is None else to_targets(rows, self.labels, encoded.lengths)
+        inputs = self._parts.inputs(encoded)
+        return Question.of(self._weights, inputs, allowed, rules=rules, local=self._parts.local)
+
+
+def _require_legal(verdicts: Iterable[object]) -> None:
+    for number, legal in enumerate(verdicts):
+        if not legal:
+            raise SentenceError(
+                number, "has no legal tagging; relax its forced labels, or drop the scheme"
+            )

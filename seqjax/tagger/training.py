@@ -1,0 +1,185 @@
+"""From labelled sentences to a CRF's training problem, and from its solution to a model."""
+
+import itertools
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from seqjax import crf, losses
+from seqjax.crf import fitting
+from seqjax.crf.inference import Question
+from seqjax.crf.trainers.base import Problem, Trainer
+from seqjax.data.ragged import Ragged
+from seqjax.optimize.loop import Callback, Step
+from seqjax.tagger.builtin import Builtin
+from seqjax.tagger.dicts import Dicts
+from seqjax.tagger.extractor import Extractor
+from seqjax.tagger.features import Encoded, Features
+from seqjax.tagger.labels import Label, in_step, names_in, to_targets
+from seqjax.tagger.parts import Parts
+from seqjax.tagger.selection import information_gain
+from seqjax.tagger.templates import Templates
+
+MAX_WEIGHTS = 50_000_000
+_BYTES_PER_WEIGHT = 130  # under L-BFGS, which remembers twenty tables and works with a dozen
+
+
+class Lesson(NamedTuple):
+    """A starting model, and the sentences to train it on."""
+
+    start: Parts
+    encoded: Encoded
+    targets: Ragged
+
+    @property
+    def default_cost(self) -> float:
+        """CRF++'s C, the inverse of the penalty."""
+        return 4.0 if isinstance(self.start.features.extractor, Builtin) else 1.0
+
+    def pose(self) -> Problem:
+        """Pack the sentences for a trainer."""
+        inputs = self.start.inputs(self.encoded)
+        return fitting.pose(Question.of(self.start.model, inputs, self.targets))
+
+    def solve(
+        self, problem: Problem, trainer: Trainer, *, callback: Callback | None, **options: Any
+    ) -> tuple[Parts, crf.Fit]:
+        """Train. The `params` of each step are `Parts`."""
+        if isinstance(trainer, crf.StructuredSVM) and self.start.model.state.any():
+            raise ValueError("the structured SVM always starts from zero; drop the warm start")
+        start = self.start._replace(local=getattr(trainer, "loss", None) is losses.memm)
+
+        def tell(step: Step) -> object:
+            return callback and callback(step._replace(params=start._replace(model=step.params)))
+
+        fit = fitting.solve(problem, trainer, callback=tell, **options)
+        if fit.stop_reason == "non_finite":
+            raise ValueError(
+                f"the objective was not finite after {len(fit.objectives)} iteration(s); "
+                "lower the learning rate, or scale the features down"
+            )
+        return start._replace(model=fit.model).pruned(), fit
+
+
+def choose_extractor(
+    sentences: Iterable[Sequence[Any]],
+    template: str | os.PathLike[str] | None,
+    gazetteers: Mapping[str, Any] | None,
+    start: Parts | None,
+) -> tuple[Extractor, Iterable[Sequence[Any]]]:
+    """Return the extractor that the options and the first token call for, and the sentences."""
+    extractor: Extractor
+    if template is not None:
+        is_text = isinstance(template, str)
+        extractor = Templates.parse(str(template)) if is_text else Templates.read(template)
+    elif start is not None:
+        extractor = start.features.extractor
+    else:
+        rest, seen, token = iter(sentences), [], ""
+        for sentence in rest:
+            seen.append(sentence)
+            if isinstance(sentence, Sequence | np.ndarray) and len(sentence):
+                token = sentence[0]
+                break
+        sentences = itertools.chain(seen, rest)
+        width = len(token) if isinstance(token, list | tuple | np.ndarray) else 1
+        extractor = Dicts() if isinstance(token, Mapping) else Builtin(num_columns=width)
+    return with_gazetteers(extractor, gazetteers), sentences
+
+
+def with_gazetteers(extractor: Extractor, gazetteers: Mapping[str, Any] | None) -> Extractor:
+    """Add name lists to the built-in features, in place of any that have the same names."""
+    if not gazetteers:
+        return extractor
+    if not isinstance(extractor, Builtin):
+        raise ValueError("gazetteers go with the built-in features, not a template or dicts")
+    if not isinstance(gazetteers, Mapping) or any(isinstance(g, str) for g in gazetteers.values()):
+        raise ValueError('give gazetteers as lists by name, as in {"cities": ["New York"]}')
+    known = extractor.settings()["gazetteers"]
+    return Builtin(num_columns=extractor.num_columns, gazetteers={**known, **gazetteers})
+
+
+def prepare(
+    sentences: Iterable[Sequence[Any]],
+    labels: Iterable[Sequence[Label]],
+    extractor: Extractor,
+    *,
+    start: Parts | None = None,
+    transitions: bool = True,
+    min_count: int = 1,
+    top_features: int | None = None,
+    max_weights: int = MAX_WEIGHTS,
+) -> Lesson:
+    """Number the features and the labels, and make room for their weights."""
+    if top_features is not None and top_features < 1:
+        raise ValueError(f"top_features is {top_features}; pass 1 or more")
+    known = Features(extractor) if start is None else start.features._replace(extractor=extractor)
+    rows: list[list[Label]] = []
+    features, encoded = known.grow(in_step(sentences, labels, rows), min_count=min_count)
+    names = names_in(rows)
+    if not names:
+        raise ValueError("there is nothing to train on; give at least one token with a label")
+    ordered = tuple(sorted(names.union(start.labels if start else ())))
+    targets = to_targets(rows, ordered, encoded.lengths)
+
+    kept: dict[str, np.ndarray] = {}
+    if top_features is not None:
+        kept = _most_informative(features, known, encoded, targets.values, top_features)
+    if not transitions:
+        kept["edge"] = np.zeros(0, int)
+    if kept or isinstance(extractor, Dicts):
+        features, encoded = features.select(**kept), features.renumber(encoded, **kept).compact()
+    model = _zeros(features, len(ordered), transitions and features.transition, max_weights)
+    if start is None:
+        return Lesson(Parts(ordered, features, model), encoded, targets)
+    _copy_into(model, start.model, np.array([ordered.index(label) for label in start.labels]))
+    return Lesson(start._replace(labels=ordered, features=features, model=model), encoded, targets)
+
+
+def _most_informative(
+    features: Features, known: Features, encoded: Encoded, targets: np.ndarray, count: int
+) -> dict[str, np.ndarray]:
+    """Choose the known features, and the best `count` new ones of either kind."""
+    labels = targets if targets.ndim == 1 else np.where(targets.sum(1) == 1, targets.argmax(1), -1)
+    previous = np.roll(labels, 1)
+    pairs = np.where(np.minimum(previous, labels) < 0, -1, previous * (labels.max() + 1) + labels)
+    state = information_gain(encoded.ids, labels, num_features=len(features.state))
+    edge = information_gain(encoded.edge_ids, pairs, num_features=len(features.edge))
+    state[: len(known.state)] = edge[: len(known.edge)] = np.inf
+    order = np.argsort(-np.concatenate([state, edge]), kind="stable")
+    best = np.sort(order[: count + len(known.state) + len(known.edge)])
+    return {"state": best[best < len(state)], "edge": best[best >= len(state)] - len(state)}
+
+
+def _zeros(features: Features, k: int, transition: bool, max_weights: int) -> crf.CRF:
+    num_states, num_edges = len(features.state), len(features.edge)
+    size = num_states * k + (num_edges + transition) * k * k
+    if size > max_weights:
+        raise ValueError(
+            f"{k:,} labels with {num_states:,} state and {num_edges:,} edge features make "
+            f"{size:,} weights, which need about {size * _BYTES_PER_WEIGHT / 1e9:.1f} GB to train; "
+            f"the limit is {max_weights:,}. Check that the last column is the label, drop rare "
+            "features with -f (min_count) or --top-features, or raise --max-weights"
+        )
+    if not size:
+        raise ValueError("no feature is left to train; lower the cut-off -f (min_count)")
+    dtype = jnp.result_type(float)
+    return crf.CRF(
+        np.zeros((num_states, k), dtype),
+        np.zeros((k, k), dtype) if transition else None,
+        edge=np.zeros((num_edges, k, k), dtype) if num_edges else None,
+    )
+
+
+def _copy_into(model: crf.CRF, old: crf.CRF, places: np.ndarray) -> None:
+    """Write an old model's weights to the first rows, and its labels' new places."""
+    old = jax.device_get(old)
+    model.state[: len(old.state), places] = old.state
+    if model.transition is not None and old.transition is not None:
+        model.transition[places[:, None], places] = old.transition
+    if model.edge is not None and old.edge is not None:
+        model.edge[: len(old.edge), places[:, None], places] = old.edge
