@@ -1,4 +1,4 @@
-"""Losses on a chain, one value for each sequence. An illegal target costs +inf, with no gradient."""
+"""Losses on a chain, one value for each sequence. An illegal target costs +inf, with gradient 0."""
 
 import jax.numpy as jnp
 from jax import lax

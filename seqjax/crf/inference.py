@@ -87,7 +87,7 @@ class Question(NamedTuple):
         return self._by_position(packing.posteriors, self.model.state.dtype, row)
 
     def each(self, query: Callable[[Chain], Any]) -> Iterator[tuple[int, Any]]:
-        """Yield the number of each non-empty sequence, and a query's answer for its padded chain."""
+        """Yield each non-empty sequence's number, and a query's answer for its padded chain."""
         lengths = self.features.lengths
         for lanes in tile(lengths, np.arange(len(lengths)), alone=True):
             answers, structure = jax.tree.flatten(self._ask(query, lanes))

@@ -9,7 +9,7 @@ import os
 import sys
 import zlib
 from collections.abc import Callable, Iterator
-from typing import IO, Any
+from typing import Any
 
 Source = str | os.PathLike[str]
 """A path, or `-` for standard input. A name that ends in `.gz` is decompressed."""
@@ -22,7 +22,7 @@ def name_of(source: Source) -> str:
     return "<stdin>" if source == "-" else os.fspath(source)
 
 
-def open_bytes(source: Source) -> contextlib.AbstractContextManager[IO[bytes] | Any]:
+def open_bytes(source: Source) -> contextlib.AbstractContextManager[Any]:
     """Open a source for reading. Standard input is left open afterwards."""
     if source == "-":
         return contextlib.nullcontext(sys.stdin.buffer)

@@ -13,7 +13,6 @@ import optax
 from jax import lax
 from jaxtyping import Array, Float
 
-from seqjax.chain import Chain
 from seqjax.crf.corpus import Corpus, Loss
 from seqjax.crf.model import CRF, accumulate, scores
 from seqjax.data.batching import Lanes
@@ -89,7 +88,7 @@ def _filled(weights: CRF, marks: CRF, value: float) -> CRF:
 
 def penalty(weights: CRF, l2: float | Array) -> Float[Array, ""]:
     """Return `l2/2 · Σw²`."""
-    return l2 / 2 * sum(jnp.square(table).sum() for table in jax.tree.leaves(weights))
+    return l2 / 2 * optax.tree.norm(weights, squared=True)
 
 
 @functools.partial(jax.jit, static_argnums=0)
@@ -101,8 +100,10 @@ def terms_and_gradient(
 
     def add(gradient: CRF, chunk: Corpus) -> tuple[CRF, Array]:
         chain = scores(model, chunk.features, chunk.mask)
-        terms, pull_back = jax.vjp(lambda *f: chunk.loss(loss, Chain(*f, chunk.mask)), *chain[:4])
-        return accumulate(gradient, chunk.features, Chain(*pull_back(jnp.ones_like(terms)))), terms
+        terms, pull_back = jax.vjp(
+            lambda free: chunk.loss(loss, free._replace(mask=chunk.mask)), chain._replace(mask=None)
+        )
+        return accumulate(gradient, chunk.features, *pull_back(jnp.ones_like(terms))), terms
 
     chunks = corpus.in_chunks(model.num_labels)
     gradient, terms = lax.scan(add, optax.tree.scale(l2, weights), chunks)

@@ -162,8 +162,8 @@ def _epoch(
 
 def path_indicator(chain: Chain, path: Array) -> Chain:
     """Return how often a path through `join(chain)` uses each of the chain's scores."""
-    zeros = optax.tree.zeros_like(chain[:4])
-    return Chain(*jax.grad(lambda f: score(join(Chain(*f, chain.mask)), path).sum())(zeros))
+    zeros = optax.tree.zeros_like(chain._replace(mask=None))
+    return jax.grad(lambda free: score(join(free._replace(mask=chain.mask)), path).sum())(zeros)
 
 
 @jax.jit
@@ -177,7 +177,7 @@ def _true_paths(weights: CRF, corpus: Corpus) -> Chain:
 
 def _dot(amounts: Chain, chain: Chain) -> Array:
     products = jax.tree.map(lambda a, s: (a * or_zero(s)).sum(), amounts[:4], chain[:4])
-    return sum(jax.tree.leaves(products))
+    return optax.tree.sum(products)
 
 
 def _cleared(scratch: CRF, lane: Corpus) -> CRF:

@@ -96,11 +96,12 @@ def _step(
     model = limits.model(weights)
 
     def add(counts: CRF, chunk: Corpus) -> tuple[CRF, None]:
-        def log_z(fields: tuple[Array, ...]) -> Array:
-            return weighted_partition(join(Chain(*fields, chunk.mask)), chunk.targets).value.sum()
+        def log_z(free: Chain) -> Array:
+            lanes = join(free._replace(mask=chunk.mask))
+            return weighted_partition(lanes, chunk.targets).value.sum()
 
-        used = jax.grad(log_z)(scores(model, chunk.features, chunk.mask)[:4])
-        return accumulate(counts, chunk.features, Chain(*used)), None
+        used = jax.grad(log_z)(scores(model, chunk.features, None))
+        return accumulate(counts, chunk.features, used), None
 
     def expected(members: Array) -> CRF:
         chunks = corpus._replace(targets=members).in_chunks(model.num_labels)
