@@ -46,9 +46,11 @@ def _mapped(
             return function(*jax.tree.unflatten(structure, leaves), **dict(options))
         # A leaf that lacks the axis, or has it with size 1, stays shared rather than copied.
         has = [leaf.ndim - rank == len(axes) for leaf, rank in zip(leaves, ranks, strict=True)]
-        mapped = [h and len(leaf) == axes[0] for leaf, h in zip(leaves, has, strict=True)]
+        mapped = [h and len(leaf) != 1 for leaf, h in zip(leaves, has, strict=True)]
         kept = [x[0] if h and not m else x for x, h, m in zip(leaves, has, mapped, strict=True)]
         inner = functools.partial(descend, axes[1:])
+        if not any(mapped):  # a batch of one runs quicker without its axis
+            return jax.tree.map(lambda leaf: leaf[None], inner(*kept))
         return jax.vmap(inner, [0 if m else None for m in mapped])(*kept)
 
     return descend(shape, *leaves)

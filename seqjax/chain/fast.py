@@ -55,7 +55,9 @@ class _Rescaled(Probability):
         return jnp.maximum(message.sum(), _floor(message))
 
     def divide(self, a: Array, scale: Array) -> Array:
-        return _quotient(a, scale)
+        # No weight is negative. The test stops XLA from giving 1 / scale a kernel of its own: on a
+        # CPU, a step of more than eight kernels goes through a scheduler that can double its time.
+        return _quotient(a, jnp.where(a < 0, 1, scale))
 
 
 class Attempt(NamedTuple):
