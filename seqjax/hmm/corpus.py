@@ -1,6 +1,5 @@
 """Ragged sequences with all that goes with them, checked once and packed into lanes."""
 
-import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple, Self
 
@@ -13,6 +12,7 @@ from seqjax.chain import Chain, packing
 from seqjax.data.batching import Lanes, pack
 from seqjax.data.ragged import Ragged
 from seqjax.hmm import reading
+from seqjax.hmm.compiling import compiled
 from seqjax.hmm.model import HMM, Steps, check_model, scores, with_dtype
 
 _NUM_LANES = 64
@@ -97,7 +97,8 @@ class Corpus(NamedTuple):
 
     def _asking(self, query: Callable[..., Any], model: HMM, arguments: tuple) -> packing.Query:
         model = with_dtype(model, jnp.result_type(float))
-        return lambda lanes: _ask(query, model, self.lay(lanes), *arguments)
+        ask = compiled(_ask, self.lengths.sum() * model.num_states, static=1)
+        return lambda lanes: ask(query, model, self.lay(lanes), *arguments)
 
 
 class Packed(NamedTuple):
@@ -112,6 +113,5 @@ class Packed(NamedTuple):
         return rows if self.gaps is None else packing.join(rows)
 
 
-@functools.partial(jax.jit, static_argnums=0)
 def _ask(query: Callable[..., Any], model: HMM, steps: Steps, *arguments: Any) -> Any:
     return query(scores(model, steps), *arguments)

@@ -9,6 +9,7 @@ import numpy as np
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from seqjax.hmm import em, reading
+from seqjax.hmm.compiling import compiled
 from seqjax.hmm.corpus import Corpus
 from seqjax.hmm.emissions import missing
 from seqjax.hmm.emissions.base import Emission, Family, Observations, PerState, blank
@@ -71,7 +72,7 @@ def fit(
     states, doubt = guess(rng, model, corpus, restarts)
 
     dtype = jnp.result_type(float)
-    emissions = _first_emissions(
+    emissions = compiled(_first_emissions, states.size * num_states)(
         with_dtype(model, dtype).emission,
         corpus.observations.values,
         corpus.row_weights.astype(dtype),
@@ -120,18 +121,20 @@ def fit_supervised(
     model, prior = with_dtype(model, dtype), check_prior(prior, dtype)
     rows = corpus.observations.values, corpus.row_weights.astype(dtype)
     known = np.zeros(1, np.int32), corpus.labels[None], np.zeros(1, dtype)
+    size = len(corpus.labels) * num_states
 
     def iterates(emission: Emission) -> Iterator[Iterate]:
         # Counting is done at once, but a mixture or a missing dimension needs EM of its own.
         while True:
-            following, terms = _improved(emission, *rows, corpus.labels, prior)
+            following, terms = compiled(_improved, size)(emission, *rows, corpus.labels, prior)
             yield Iterate(emission, total(terms))
             emission = following
 
-    first = unstack(_first_emissions(model.emission, *rows, prior, known))[0]
+    first = unstack(compiled(_first_emissions, size)(model.emission, *rows, prior, known))[0]
     emission = Loop(max_iter=100, tol=1e-6, maximise=True).run(iterates(first)).params
     starts, pairs = (x.astype(dtype) for x in _counts(corpus.labels, corpus, num_states))
-    return jax.device_get(_counted(model._replace(emission=emission), starts, pairs, prior, {}))
+    counted = compiled(em.counted, pairs.size)
+    return jax.device_get(counted(model._replace(emission=emission), starts, pairs, prior, {}))
 
 
 def _prepare(
@@ -171,10 +174,6 @@ def _counts(states: np.ndarray, corpus: Corpus, size: int) -> tuple[np.ndarray, 
     return np.bincount(states, weights * first, size), pairs.reshape(size, size).astype(float)
 
 
-_counted = jax.jit(em.counted)
-
-
-@jax.jit
 def _first_emissions(
     emission: Emission,
     observations: Observations,
@@ -191,7 +190,6 @@ def _first_emissions(
     return jax.lax.map(one, guesses)
 
 
-@jax.jit
 def _improved(
     emission: Emission, observations: Observations, weights: Array, states: Array, prior: Prior
 ) -> tuple[Emission, Array]:

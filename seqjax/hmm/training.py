@@ -9,6 +9,7 @@ import numpy as np
 from jaxtyping import Float
 
 from seqjax.hmm import em
+from seqjax.hmm.compiling import compiled
 from seqjax.hmm.corpus import Corpus, Packed
 from seqjax.hmm.emissions.base import Frozen
 from seqjax.hmm.frozen import Freeze, resolve, restore
@@ -93,12 +94,13 @@ def race(
     dtype = jnp.result_type(float)
     data, prior = corpus.packed(), check_prior(prior, dtype)
     records: list[list[Record]] = [[] for _ in starts]
+    step = compiled(_step_each, data.emphasis.size * starts[0].num_states * len(starts))
 
     def rounds() -> Iterator[list[Iterate]]:
         stack = jax.tree.map(lambda *x: np.stack(x), *(with_dtype(s, dtype) for s in starts))
         models = starts
         while True:
-            stack, found = jax.device_get(_step_each(stack, data, prior, frozen))
+            stack, found = jax.device_get(step(stack, data, prior, frozen))
             iterates = []
             for model, report, record in zip(models, unstack(found), records, strict=True):
                 record.append(Record(total(report.terms), report.departures))
@@ -129,7 +131,6 @@ def unstack(stack: Any) -> list[Any]:
     return [jax.tree.unflatten(structure, each) for each in zip(*leaves, strict=True)]
 
 
-@jax.jit
 def _step_each(stack: HMM, data: Packed, prior: Prior, frozen: Frozen) -> tuple[HMM, em.Report]:
     if len(stack.log_initial) > 1:
         return jax.vmap(em.step, (0, None, None, None))(stack, data, prior, frozen)
