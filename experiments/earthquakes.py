@@ -32,6 +32,10 @@ def main() -> None:
         print(f"{each.num_states} states: AIC {each.aic:.1f}, BIC {each.bic:.1f}")
     chosen = min(candidates, key=lambda each: each.bic)
     print(f"BIC chooses {chosen.num_states} states")
+    # The book's models start from their stationary distribution, which costs no parameters.
+    fewer = [hmm.criteria(c.fit.model, counts, num_parameters=c.num_states**2) for c in candidates]
+    bics = np.array([each.bic for each in fewer])
+    print(f"Not counting the initial distribution: {bics.round(1)}, so {bics.argmin() + 1} states")
 
     model, years = chosen.fit.model, 1900 + np.arange(len(counts))
     with figure("earthquakes", 1, 2, width_ratios=[3, 1]) as (left, right):

@@ -1,0 +1,68 @@
+"""The package as a whole: its layers, what importing it does, and its public names."""
+
+import ast
+import importlib
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import seqjax
+
+ROOT = Path(seqjax.__file__).parent
+LAYERS = [
+    ("storage", "semirings", "optimize", "data"),
+    ("chain",),
+    ("losses",),
+    ("hmm", "crf"),
+    ("tagger",),
+    ("testing",),
+    ("cli",),
+]
+LEVEL = {name: level for level, names in enumerate(LAYERS) for name in names}
+
+
+def imports(path):
+    for node in ast.walk(ast.parse(path.read_text("utf-8"))):
+        if isinstance(node, ast.Import):
+            yield from (alias.name.split(".") for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            yield from ([*node.module.split("."), alias.name] for alias in node.names)
+
+
+def test_a_package_imports_only_lower_layers():
+    wrong = []
+    for path in ROOT.rglob("*.py"):
+        own = path.relative_to(ROOT).parts[0].removesuffix(".py")
+        if own.startswith("__"):
+            continue
+        for name in imports(path):
+            if name[0] == "seqjax" and name[1:] and name[1] != own:
+                other = name[1] if name[1] in LEVEL else "chain"  # the top-level names are its
+                if LEVEL[other] >= LEVEL[own]:
+                    wrong.append(f"{path.relative_to(ROOT)} imports {other}")
+            elif own == "data" and name[0] == "jax":
+                wrong.append(f"{path.relative_to(ROOT)} imports JAX")
+    assert not wrong
+
+
+def test_importing_has_no_side_effects():
+    script = f"""
+import sys, jax
+settings = dict(jax.config.values)
+import seqjax
+for name in {[name for name in LEVEL if name != "cli"]} + seqjax.__all__:
+    getattr(seqjax, name, None) or __import__("seqjax." + name)
+from jax._src import xla_bridge
+print({{"flax", "matplotlib"}} & set(sys.modules), xla_bridge.backends_are_initialized())
+print(all(jax.config.values[name] == value for name, value in settings.items()))
+"""
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert done.stdout.split() == ["set()", "False", "True"], done.stderr
+
+
+@pytest.mark.parametrize("package", ["", *(f".{name}" for name in LEVEL if name != "cli")])
+def test_public_names_exist_and_are_documented(package):
+    module = importlib.import_module(f"seqjax{package}")
+    assert [name for name in module.__all__ if not getattr(module, name).__doc__] == []
