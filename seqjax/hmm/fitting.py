@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
+from seqjax.data.batching import pack
 from seqjax.hmm import em, reading
 from seqjax.hmm.compiling import compiled
 from seqjax.hmm.corpus import Corpus
@@ -72,12 +73,14 @@ def fit(
     states, doubt = guess(rng, model, corpus, restarts)
 
     dtype = jnp.result_type(float)
+    padded = pack(corpus.lengths.sum(keepdims=True), num_lanes=1)  # like sizes then compile once
+    seeds = rng.integers(2**31, size=restarts, dtype=np.int32)
     emissions = compiled(_first_emissions, states.size * num_states)(
         with_dtype(model, dtype).emission,
-        corpus.observations.values,
-        corpus.row_weights.astype(dtype),
+        padded.lay(corpus.observations.values)[0],
+        padded.lay(corpus.row_weights.astype(dtype), 0)[0],
         check_prior(prior, dtype),
-        (rng.integers(2**31, size=restarts, dtype=np.int32), states, doubt.astype(dtype)),
+        (seeds, padded.lay(states.T)[0].T, doubt.astype(dtype)),
     )
     starts = [model._replace(emission=emission) for emission in unstack(jax.device_get(emissions))]
     if transition is None:
