@@ -17,7 +17,7 @@ class Segmentation(NamedTuple):
     """What one model says about the genome."""
 
     log_likelihood: float
-    posterior: np.ndarray  # of the AT-rich state
+    posterior: np.ndarray  # of state 1
     path: np.ndarray
 
 
@@ -37,6 +37,7 @@ def main() -> None:
     drift = abs(fits[0].log_likelihoods / fits[1].log_likelihoods - 1).max()
     print(f"{len(bases):,} bases; 30 iterations reach {fits[0].log_likelihoods[-1]:,.1f}")
     print(f"The two precisions' histories differ by at most {drift:.1e}, relative")
+    print(f"Shares of A, C, G and T in each state:\n{fits[0].model.emission.probs}")
     narrow, wide = (segment(fits[0].model, bases, float64=wide) for wide in (False, True))
     errors = abs(narrow.posterior - wide.posterior)
     print(f"Log-likelihood: {abs(narrow.log_likelihood / wide.log_likelihood - 1):.1e}, relative")
@@ -51,11 +52,11 @@ def main() -> None:
         top.plot(blocks / 1e6, gc_content(bases, size)[blocks], color="grey", linewidth=0.8)
         top.set(title=f"C. diphtheriae, in blocks of {size:,} bases", ylabel="GC content")
         middle.fill_between(centres, np.add.reduceat(narrow.path, blocks) / size, step="mid")
-        middle.set(ylabel="Share decoded as AT-rich")
+        middle.set(ylabel="Share decoded as state 1")
         bottom.semilogy(centres, np.maximum.reduceat(errors, blocks), linewidth=0.8)
         bottom.axhline(1e-4, color="C3", linestyle="dashed", label="The contract's bound")
         bottom.set(xlabel="Position (million bases)", ylabel="Posterior, |float32 - float64|")
-        bottom.legend(loc="upper right")
+        bottom.legend(loc="lower right")
 
 
 if __name__ == "__main__":

@@ -18,12 +18,24 @@ def load(name: str) -> list[np.ndarray]:
     return [utterance[:-1] for utterance in np.split(rows, ends + 1)[:-1]]
 
 
-def identify(family: type[hmm.Emission], seed: int = 0) -> np.ndarray:
+def speech_options(family: type[hmm.Emission], utterances: list[np.ndarray]) -> dict:
+    """Go from left to right, and shrink each state's covariance towards the speaker's own."""
+    covariance = np.cov(np.concatenate(utterances).T)
+    target = covariance if family is hmm.Gaussian else covariance.diagonal()
+    return {
+        "initial": [1, 0, 0],
+        "transition": [[0.8, 0.2, 0], [0, 0.8, 0.2], [0, 0, 1]],
+        "prior": hmm.Prior(covariance=target, covariance_weight=30),
+    }
+
+
+def identify(family: type[hmm.Emission], seed: int = 0, *, plain: bool = False) -> np.ndarray:
     """Return the speaker whose model best explains each test utterance."""
     train, test, scores = load("ae.train"), load("ae.test"), []
     for speaker, key in enumerate(jax.random.split(jax.random.key(seed), 9)):
         own = [train[i] for i in np.flatnonzero(speaker == TRAIN_SPEAKERS)]
-        scores.append(hmm.log_likelihood(hmm.fit(key, own, 3, family).model, test))
+        fit = hmm.fit(key, own, 3, family, **({} if plain else speech_options(family, own)))
+        scores.append(hmm.log_likelihood(fit.model, test))
     return np.argmax(scores, 0)
 
 
@@ -33,7 +45,8 @@ def main() -> None:
         for panel, family in zip(panels, (hmm.DiagonalGaussian, hmm.Gaussian), strict=True):
             guesses = np.array([identify(family, seed) for seed in range(3)])
             right = (guesses == TEST_SPEAKERS).sum(1)
-            print(f"{family.__name__}: {right} of {len(TEST_SPEAKERS)} utterances")
+            plain = np.sum([identify(family, s, plain=True) == TEST_SPEAKERS for s in range(3)], 1)
+            print(f"{family.__name__}: {right} of {len(TEST_SPEAKERS)}; by default options {plain}")
             confusion = np.bincount(9 * TEST_SPEAKERS + guesses[0], minlength=81).reshape(9, 9)
             shares = confusion / confusion.sum(1, keepdims=True)
             panel.imshow(shares, "Blues", vmax=1.8, extent=(0.5, 9.5, 9.5, 0.5), aspect="auto")
