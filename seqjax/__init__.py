@@ -44,7 +44,17 @@ __all__ = [
     "viterbi",
 ]
 
-_PACKAGES = ("crf", "data", "hmm", "losses", "optimize", "semirings", "storage", "tagger", "testing")
+_PACKAGES = (
+    "crf",
+    "data",
+    "hmm",
+    "losses",
+    "optimize",
+    "semirings",
+    "storage",
+    "tagger",
+    "testing",
+)
 
 
 def __getattr__(name: str) -> Any:

@@ -101,7 +101,8 @@ def torch_gradient(problem: Problem) -> Call:
 def torch_viterbi(problem: Problem) -> Call:
     """Call pytorch-crf's `decode`."""
     layer, unary = _torch(problem)
-    return torch.no_grad()(lambda: np.array(layer.decode(unary)))
+    mask = torch.ones(unary.shape[:2], dtype=torch.bool)
+    return torch.no_grad()(lambda: np.array(layer.decode(unary, mask)))
 
 
 def _chain(unary, transition, start, mask) -> sj.Chain:

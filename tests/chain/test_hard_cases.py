@@ -188,5 +188,5 @@ def test_every_query_has_its_shape_on_degenerate_chains(shape):
             (sj.backward(chain, sr.Log()), (length, k)),
         ]
 
-    for found, own in jax.eval_shape(lambda: [(x, np.zeros(own)) for x, own in answers()]):
+    for found, own in jax.eval_shape(lambda: [(x, np.zeros(axes)) for x, axes in answers()]):
         assert found.shape == (*batch, *own.shape)

@@ -154,8 +154,9 @@ def _squared_lengths(whitener: Covariance, residuals: Residuals) -> Float[Array,
     if len(whitener) > 16:
         return (dot(whitener, residuals) ** 2).sum(0)
     # Written out, this is one pass over the data, and ten times quicker than a thin product.
-    white = sum(whitener[:, j, None] * residuals[j, None] for j in range(len(whitener)))
-    return sum(white[i] ** 2 for i in range(len(whitener)))
+    dims, total = range(len(whitener)), functools.partial(functools.reduce, jnp.add)
+    white = total(whitener[:, j, None] * residuals[j, None] for j in dims)
+    return total(white[i] ** 2 for i in dims)
 
 
 def _precisions(factors: Covariances) -> Covariances:
