@@ -47,6 +47,7 @@ __all__ = [
 _PACKAGES = (
     "crf",
     "data",
+    "graph",
     "hmm",
     "losses",
     "optimize",

@@ -14,7 +14,7 @@ ROOT = Path(seqjax.__file__).parent
 LAYERS = [
     ("storage", "semirings", "optimize", "data"),
     ("chain",),
-    ("losses",),
+    ("losses", "graph"),
     ("hmm",),
     ("crf",),
     ("tagger",),

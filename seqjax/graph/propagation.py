@@ -1,0 +1,175 @@
+"""Loopy belief propagation: every factor sends to all its variables at once, until none changes."""
+
+import functools
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+from jaxtyping import Array, Bool, Float, Int
+
+from seqjax.chain.batch import if_needed
+from seqjax.graph.factors import FactorGraph, Tables, parts, score
+from seqjax.graph.fixed_point import Settled, check_limits, solve, stationary
+from seqjax.graph.local import Block, Field, Local, Rows, contract, is_forest, to_local
+from seqjax.semirings.logspace import logsumexp, or_zero, peak, softmax
+
+Messages = list[list[Rows]]  # from each block's factors to each place in their scopes
+
+
+class Approximation(NamedTuple):
+    """Estimates of the marginals and of log Z, and whether the iterations settled."""
+
+    marginals: Float[Array, "variables labels"]
+    log_partition: Float[Array, ""]
+    converged: Bool[Array, ""]
+    iterations: Int[Array, ""]
+
+
+class Decoding(NamedTuple):
+    """A labelling and its true score. `max_marginals` estimate what each label would cost."""
+
+    labels: Int[Array, " variables"]
+    score: Float[Array, ""]
+    max_marginals: Float[Array, "variables labels"]
+    converged: Bool[Array, ""]
+    iterations: Int[Array, ""]
+
+
+def belief_propagation(
+    graph: FactorGraph, *, damping: float | None = None, max_iter: int = 1000, tol: float = 1e-5
+) -> Approximation:
+    """Run sum-product, and return its beliefs and the Bethe estimate of log Z. Trees are exact.
+
+    `damping` is the share of each old log message that is kept: by default 0.5, or 0 on a tree.
+    It has converged once no message moves by `tol`; `tol=0` runs all `max_iter` iterations.
+
+    >>> graph = FactorGraph([2, 2], [((0, 1), jnp.log(jnp.array([[1.0, 1.0], [3.0, 3.0]])))])
+    >>> result = belief_propagation(graph)
+    >>> round(float(result.marginals[0, 1]), 4), bool(result.converged)
+    (0.75, True)
+    """
+    check_limits(max_iter, tol)
+    return _sum_product(to_local(graph), _damping(graph, damping), max_iter, tol)
+
+
+def max_product(
+    graph: FactorGraph, *, damping: float | None = None, max_iter: int = 1000, tol: float = 1e-5
+) -> Decoding:
+    """Run max-product, with the options of `belief_propagation`, to find a good labelling.
+
+    On a tree it is the best one. With loops it may not be, and may even be illegal.
+
+    >>> result = max_product(FactorGraph([2, 2], [((0, 1), 1 - jnp.eye(2))]))
+    >>> sorted(result.labels.tolist()), float(result.score)
+    ([0, 1], 1.0)
+    """
+    check_limits(max_iter, tol)
+    found, beliefs, settled = _max_product(to_local(graph), _damping(graph, damping), max_iter, tol)
+    plain, untied = (score(graph, labels) for labels in found)
+    labels = jnp.where(untied > plain, found[1], found[0])
+    labels = jnp.where((beliefs > -jnp.inf).any(1).all(), labels, -1)
+    return Decoding(labels, jnp.where(untied > plain, untied, plain), beliefs, *settled)
+
+
+def supported(local: Local, max_iter: int) -> Bool[Array, "variables labels"]:
+    """Return False for each label that the bans rule out by a chain of single steps."""
+    bans = local.map(lambda table: jnp.where(table == -jnp.inf, lax.stop_gradient(table), 0))
+    return bans.field(_propagate(bans, True, 0.0, max_iter, 0.5).state) > -jnp.inf
+
+
+def _damping(graph: FactorGraph, damping: float | None) -> float:
+    if damping is None:
+        return 0.0 if is_forest(parts(graph)[0]) else 0.5
+    if not 0 <= damping < 1:
+        raise ValueError(f"damping is {damping}; pass at least 0 and less than 1")
+    return float(damping)
+
+
+@functools.partial(jax.jit, static_argnums=(1, 2, 3))
+def _sum_product(local: Local, damping: float, max_iter: int, tol: float) -> Approximation:
+    messages, *settled = _propagate(local, False, damping, max_iter, tol)
+    log_z = stationary(_bethe, local, messages)
+    marginals = jnp.where(log_z == -jnp.inf, 0, softmax(local.field(messages)))
+    return Approximation(marginals, log_z, *settled)
+
+
+@functools.partial(jax.jit, static_argnums=(1, 2, 3))
+def _max_product(local: Local, damping: float, max_iter: int, tol: float) -> tuple:
+    def run(local: Local) -> tuple[Field, list[Array]]:
+        messages, *settled = _propagate(local, True, damping, max_iter, tol)
+        beliefs = local.field(messages) + local.constant
+        return beliefs - peak(beliefs, 1), settled
+
+    def nudged() -> Field:
+        # Choosing among tied labels one variable at a time could mix two best labellings.
+        nudge = 1e-2 * jax.random.uniform(jax.random.key(0), beliefs.shape, beliefs.dtype)
+        unary = jnp.where(beliefs > -1e-4, local.unary + nudge, -jnp.inf)
+        return run(lax.stop_gradient(local._replace(unary=unary)))[0]
+
+    beliefs, settled = run(local)
+    tied = ((beliefs > -1e-4).sum(1) > 1).any()
+    untied = if_needed(tied, nudged, lax.stop_gradient(beliefs))
+    return [lax.argmax(field, 1, jnp.int32) for field in (beliefs, untied)], beliefs, settled
+
+
+def _propagate(local: Local, best: bool, damping: float, max_iter: int, tol: float) -> Settled:
+    def blend(new: Rows, old: Rows) -> Rows:
+        mixed = (1 - damping) * new + damping * old if damping else new
+        return mixed - or_zero(mixed.max(1, keepdims=True))
+
+    def step(local: Local, messages: Messages) -> Messages:
+        beliefs = local.field(messages)
+        sent = [
+            (_maxima if best else _sums)(block.tables, _cavities(block, beliefs, own))
+            for block, own in zip(local.blocks, messages, strict=True)
+        ]
+        return jax.tree.map(blend, sent, messages)
+
+    silence = [list(map(jnp.zeros_like, block.rows(local.unary))) for block in local.blocks]
+    return solve(step, local, silence, max_iter, tol)
+
+
+def _cavities(block: Block, beliefs: Field, messages: list[Rows]) -> list[Rows]:
+    """Return what each variable tells a factor: its belief without that factor's message."""
+    # Where the message is -inf, the label is dead whatever the variable says of it.
+    cavities = [row - or_zero(own) for row, own in zip(block.rows(beliefs), messages, strict=True)]
+    return [cavity - peak(cavity, 1) for cavity in cavities]
+
+
+def _joint(tables: Tables, cavities: list[Rows], place: int) -> Float[Array, "factors labels rest"]:
+    """Add to each table the cavities of all places but one, and put that place's axis first."""
+    for axis, cavity in enumerate(cavities, 1):
+        if axis != place + 1:
+            tables += jnp.expand_dims(cavity, [a for a in range(1, tables.ndim) if a != axis])
+    return lax.collapse(jnp.moveaxis(tables, place + 1, 1), 2)
+
+
+def _maxima(tables: Tables, cavities: list[Rows]) -> list[Rows]:
+    return [_joint(tables, cavities, place).max(2) for place in range(len(cavities))]
+
+
+def _sums(tables: Tables, cavities: list[Rows]) -> list[Rows]:
+    """Multiply probabilities, and redo it in log space if any sum is small enough to be wrong."""
+    places = range(len(cavities))
+    weights = jnp.exp(tables - peak(tables, tuple(range(1, tables.ndim))))
+    sums = [contract(weights, list(map(jnp.exp, cavities)), place) for place in places]
+    floor = float(jnp.finfo(tables.dtype).tiny) ** 0.39
+    return if_needed(
+        jnp.array([rows.min() < floor for rows in sums]).any(),
+        lambda: [logsumexp(_joint(tables, cavities, place)) for place in places],
+        [jnp.log(jnp.maximum(rows, floor)) for rows in sums],
+    )
+
+
+def _bethe(local: Local, messages: Messages) -> Float[Array, ""]:
+    """Return Σ log Z_variable + Σ log Z_factor - Σ log Z_link, whose gradient is the beliefs."""
+    beliefs = local.field(messages)
+    total = local.constant + logsumexp(beliefs).sum()
+    for block, own in zip(local.blocks, messages, strict=True):
+        cavities = _cavities(block, beliefs, own)
+        terms = logsumexp(logsumexp(_joint(block.tables, cavities, 0)) + cavities[0])
+        for cavity, message in zip(cavities, own, strict=True):
+            terms -= or_zero(logsumexp(cavity + message))
+        total += terms.sum()
+    return jnp.where(total == -jnp.inf, -jnp.inf, total)
