@@ -45,11 +45,13 @@ __all__ = [
 ]
 
 _PACKAGES = (
+    "beam",
     "crf",
     "data",
     "graph",
     "hmm",
     "losses",
+    "nn",
     "optimize",
     "semirings",
     "storage",

@@ -14,10 +14,11 @@ ROOT = Path(seqjax.__file__).parent
 LAYERS = [
     ("storage", "semirings", "optimize", "data"),
     ("chain",),
-    ("losses", "graph"),
+    ("losses", "beam", "graph"),
     ("hmm",),
     ("crf",),
     ("tagger",),
+    ("nn",),
     ("testing",),
     ("cli",),
 ]
@@ -53,7 +54,7 @@ def test_importing_has_no_side_effects():
 import sys, jax
 settings = dict(jax.config.values)
 import seqjax
-for name in {[name for name in LEVEL if name != "cli"]} + seqjax.__all__:
+for name in {[name for name in LEVEL if name not in ("cli", "nn")]} + seqjax.__all__:
     getattr(seqjax, name, None) or __import__("seqjax." + name)
 from jax._src import xla_bridge
 print({{"flax", "matplotlib"}} & set(sys.modules), xla_bridge.backends_are_initialized())
