@@ -5,10 +5,10 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, ArrayLike
+from jaxtyping import Array, ArrayLike, PRNGKeyArray
 
 from seqjax.chain.batch import Batch
-from seqjax.chain.types import Chain
+from seqjax.chain.types import Chain, Path
 from seqjax.semirings.base import Semiring
 from seqjax.semirings.elements import float_dtype, same_structure
 
@@ -22,9 +22,30 @@ def as_array(value: Any) -> Any:
     return np.asarray(value)
 
 
+def as_mask(mask: Any) -> Any:
+    """Return booleans. An additive mask, 0 where live, would otherwise be read inside out."""
+    values = as_array(mask)
+    if values.dtype != bool and is_known(values) and not (np.asarray(values) >= 0).all():
+        raise ValueError("mask has a negative or NaN entry; pass True where a position is live")
+    return values.astype(bool)
+
+
 def is_known(*values: Any) -> bool:
     """Whether the values can be read now, which they cannot while JAX traces them."""
     return not any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(values))
+
+
+def check_key(key: Any) -> PRNGKeyArray:
+    """Return a random key, or an array of them, in its typed form."""
+    dtype = getattr(key, "dtype", None)
+    if dtype is not None and jnp.issubdtype(dtype, jax.dtypes.prng_key):
+        return key
+    if dtype != np.uint32:
+        raise TypeError(
+            f"the first argument has type {type(key).__name__} but must be a random key, such as "
+            "jax.random.key(0)"
+        )
+    return jax.random.wrap_key_data(key)
 
 
 def check_chain(chain: Chain, *, elements_of: Semiring | None = None) -> Batch:
@@ -44,7 +65,7 @@ def check_chain(chain: Chain, *, elements_of: Semiring | None = None) -> Batch:
     shapes = {name: _field_shape(name, field, like) for name, field in fields.items()}
     values = {name: _cast(field, like) for name, field in fields.items()}
     if chain.mask is not None:
-        values["mask"] = _mask(chain.mask)
+        values["mask"] = as_mask(chain.mask)
         shapes["mask"] = values["mask"].shape
 
     ranks: dict[str, Any] = _check_shapes(shapes)
@@ -55,6 +76,8 @@ def check_chain(chain: Chain, *, elements_of: Semiring | None = None) -> Batch:
 
 def check_labels(labels: ArrayLike, chains: Batch) -> Batch:
     """Validate labels against a checked chain; their range too, if the values are known."""
+    if isinstance(labels, Path):
+        raise TypeError("got a Path; pass its .labels")
     chain, labels = chains.value, as_array(labels)
     length, num_labels = chain.unary.shape[-2:]
     if labels.size and not jnp.issubdtype(labels.dtype, jnp.integer):
@@ -101,14 +124,13 @@ def broadcasts(*shapes: Shape) -> bool:
 
 
 def _scores(name: str, field: Any) -> Any:
-    scores = as_array(field)
+    try:
+        scores = as_array(field)
+    except ValueError:
+        raise ValueError(f"{name} is ragged; pad it to one length, and pass a mask") from None
     if not (jnp.issubdtype(scores.dtype, jnp.floating) or scores.dtype.kind in "iub"):
         raise TypeError(f"{name} has type {scores.dtype}; pass real log scores")
     return scores
-
-
-def _mask(mask: Any) -> Any:
-    return as_array(mask).astype(bool)
 
 
 def _cast(field: Any, like: Any) -> Any:

@@ -13,7 +13,7 @@ from jax import lax
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from seqjax.chain.batch import Batch, over_batch
-from seqjax.chain.checks import broadcasts, check_chain
+from seqjax.chain.checks import broadcasts, check_chain, check_key
 from seqjax.chain.exact import centred
 from seqjax.chain.partition import log_filter
 from seqjax.chain.recursion import sweep
@@ -59,13 +59,7 @@ def sample(key: PRNGKeyArray, chain: Chain) -> Int[Array, "*batch time"]:
     >>> sample(jax.random.key(0), chain).tolist()
     [1, 1]
     """
-    if not hasattr(key, "dtype"):
-        raise TypeError(
-            f"key has type {type(key).__name__}; call sample(jax.random.key(seed), chain)"
-        )
-    chains = check_chain(chain)
-    if not jnp.issubdtype(key.dtype, jax.dtypes.prng_key):
-        key = jax.random.wrap_key_data(key)
+    key, chains = check_key(key), check_chain(chain)
     if not key.shape and chains.shape:
         key = jax.random.split(key, chains.shape)
     if not broadcasts(key.shape, chains.shape):

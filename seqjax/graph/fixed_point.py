@@ -41,7 +41,7 @@ def iterate(step: Callable[[Tree], Tree], state: Tree, max_iter: int, tol: float
 def solve(
     step: Callable[[Tree, Tree], Tree], params: Tree, start: Tree, max_iter: int, tol: float
 ) -> Settled:
-    """Iterate `step(params, state)`. Derivatives are those of the fixed point, once it is reached."""
+    """Iterate `step(params, state)`. Derivatives are those of the fixed point."""
     fixed, start = lax.stop_gradient((params, start))
     settled = iterate(functools.partial(step, fixed), start, max_iter, tol)
     if not jax.tree.leaves(start):

@@ -17,7 +17,7 @@ Method = Callable[[FactorGraph], Any]
 
 
 def crf_loss(graph: FactorGraph, labels: Labels, *, method: Method = junction_tree) -> Array:
-    """Return `log Z - score(labels)`. `method=belief_propagation` puts the Bethe estimate for log Z.
+    """Return `log Z - score(labels)`. `method=belief_propagation` uses the Bethe estimate.
 
     >>> round(float(crf_loss(FactorGraph([2, 2], []), [0, 1])), 4)  # log 4
     1.3863

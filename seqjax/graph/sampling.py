@@ -9,6 +9,7 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
+from seqjax.chain.checks import check_key
 from seqjax.graph.factors import FactorGraph, parts
 from seqjax.graph.local import Field, Local, colouring, to_local
 from seqjax.graph.propagation import supported
@@ -47,8 +48,7 @@ def gibbs(
     >>> round(float(draws.marginals[0, 0]), 1), bool(draws.converged)
     (0.5, True)
     """
-    if not hasattr(key, "dtype"):
-        raise TypeError(f"key has type {type(key).__name__}; call gibbs(jax.random.key(0), graph)")
+    key = check_key(key)
     if num_chains < 1 or num_sweeps < 4 or warmup < 0:
         raise ValueError(
             f"num_chains is {num_chains}, num_sweeps {num_sweeps} and warmup {warmup}; "

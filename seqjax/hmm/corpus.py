@@ -9,6 +9,7 @@ import numpy as np
 from jaxtyping import Float
 
 from seqjax.chain import Chain, packing
+from seqjax.chain.checks import is_known
 from seqjax.data.batching import Lanes, pack
 from seqjax.data.ragged import Ragged
 from seqjax.hmm import reading
@@ -31,6 +32,8 @@ class Corpus(NamedTuple):
     def read(cls, model: HMM, sequences: Any, **extras: Any) -> Self:
         """Check a model, and sequences with their `inputs`, `labels` and `weights` against it."""
         check_model(model)
+        if not is_known(model):
+            raise TypeError("the model is traced; under jit, vmap or grad use hmm.to_chain")
         return cls.of(model, *reading.gather(sequences, model.emission), **extras)
 
     @classmethod

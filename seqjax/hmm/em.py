@@ -146,5 +146,9 @@ def require_fixed_transitions(model: HMM) -> None:
 
 
 def _concentration(model: HMM, prior: Prior) -> Float[Array, "source target"]:
+    if prior.sticky.shape not in ((), model.log_initial.shape):
+        raise ValueError(
+            f"prior.sticky has shape {prior.sticky.shape}; pass a number, or one for each state"
+        )
     sticky = jnp.diag(jnp.broadcast_to(prior.sticky, (model.num_states,)))
     return 1 + simplex.extra_counts(prior.transition, sticky) + sticky

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
+from seqjax.chain.checks import check_key
 from seqjax.data.batching import pack
 from seqjax.hmm import em, reading
 from seqjax.hmm.compiling import compiled
@@ -53,7 +54,7 @@ def fit(
         labels: As for `baum_welch`.
         weights: As for `baum_welch`.
         prior: As for `baum_welch`.
-        frozen: As for `baum_welch`.
+        frozen: "initial", or a "transition" that was given, as for `baum_welch`.
         max_iter: As for `baum_welch`.
         tol: As for `baum_welch`.
         callback: As for `baum_welch`; it hears of the restart that leads.
@@ -65,10 +66,17 @@ def fit(
     [2.0, 30.0]
     """
     loop = Loop(max_iter=max_iter, tol=tol, callback=callback, progress=progress, maximise=True)
-    if not hasattr(key, "dtype") or jax.random.key_data(key).ndim != 1:
-        raise TypeError("the first argument must be one key, such as jax.random.key(0)")
+    if check_key(key).shape:
+        raise TypeError(f"key has shape {key.shape}; pass one key, and set `restarts`")
     _require_count(restarts, "restarts")
     model, corpus = _prepare(sequences, num_states, family, initial, transition, labels, weights)
+    masks = resolve(model, frozen)
+    given = {"log_initial"} if transition is None else {"log_initial", "log_transition"}
+    for name in sorted(masks.keys() - given):
+        raise ValueError(
+            f"cannot freeze {name.removeprefix('log_')}, which fit would only guess; give its "
+            "value, as transition=... or in a starting model for hmm.baum_welch"
+        )
     rng = np.random.default_rng(np.asarray(jax.random.key_data(key)))
     states, doubt = guess(rng, model, corpus, restarts)
 
@@ -91,7 +99,7 @@ def fit(
             )
             logs = np.log(pairs / pairs.sum(1, keepdims=True))
             starts[restart] = starts[restart]._replace(log_transition=logs)
-    return race(starts, corpus, prior, resolve(model, frozen), loop)
+    return race(starts, corpus, prior, masks, loop)
 
 
 def fit_supervised(
@@ -151,7 +159,7 @@ def _prepare(
 ) -> tuple[HMM, Corpus]:
     """Return a placeholder model of the right shape, and the data checked against it."""
     _require_count(size, "num_states")
-    raw, single = reading.gather(sequences)
+    raw, single = reading.gather(sequences, None, getattr(family, "keywords", {}).get("alphabet"))
     if not raw.values.size:
         raise ValueError("there is nothing to fit: no sequence has an observation")
     model = HMM.from_probs(

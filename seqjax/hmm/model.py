@@ -9,7 +9,7 @@ from jaxtyping import Array, ArrayLike, Bool, Float
 
 from seqjax import storage
 from seqjax.chain import Chain
-from seqjax.chain.checks import as_array, broadcasts, is_known
+from seqjax.chain.checks import as_array, as_mask, broadcasts, is_known
 from seqjax.hmm import reading, simplex
 from seqjax.hmm.emissions import missing
 from seqjax.hmm.emissions.base import Emission
@@ -44,7 +44,7 @@ class HMM(NamedTuple):
         >>> model.num_states, model.log_initial.tolist()
         (2, [0.0, -inf])
         """
-        if not isinstance(emission, Emission):
+        if not isinstance(emission, Emission) and not callable(emission):
             emission = Categorical.from_probs(emission)
         logs = simplex.to_logs(initial, "initial"), simplex.to_logs(transition, "transition")
         model = cls(*logs, emission, None if input_weights is None else as_array(input_weights))
@@ -137,10 +137,13 @@ def check_model(model: HMM) -> None:
         raise TypeError(f"got a {type(model).__name__}; pass {remedy}")
     if not isinstance(model.emission, Emission):
         raise TypeError(
-            f"emission is a {type(model.emission).__name__}; pass a family such as "
-            "hmm.Poisson(rates), or build the model with HMM.from_probs"
+            f"emission is a {type(model.emission).__name__}; pass a family with its parameters, "
+            "such as hmm.Poisson(rates). To start from data, use hmm.fit"
         )
     model.emission.check()
+    for path, leaf in jax.tree.leaves_with_path(model):
+        if is_known(leaf) and np.isnan(np.asarray(leaf)).any():
+            raise ValueError(f"model{jax.tree_util.keystr(path)} holds NaN; pass numbers")
     size = model.emission.num_states
     expected = {"log_initial": (size,), "log_transition": (size, size)}
     if model.input_weights is not None:
@@ -168,7 +171,7 @@ def check_steps(model: HMM, observations: Any, mask: Any, inputs: Any) -> tuple[
     """Validate rectangular data, which may be traced; their values too, if they are known."""
     check_model(model)
     values = reading.as_values(observations)
-    mask = None if mask is None else as_array(mask).astype(bool)
+    mask = None if mask is None else as_mask(mask)
     step = model.emission.observation_shape
     if step == (1,) and (
         values.ndim == 1 or values.shape[-1:] != step or np.shape(mask) == values.shape

@@ -22,16 +22,24 @@ class Prior:
         sticky: Counts added to each self-transition.
         emission: Concentration for symbols, Bernoulli outcomes and mixture weights; the shape of a
             gamma prior for Poisson rates.
-        covariance: What covariances shrink towards: a variance, `[D]` of them, or `[D, D]`.
-        covariance_weight: As how many observations `covariance` counts, for each state.
+        covariance: What covariances shrink towards: a variance (by default 1), `[D]` of them,
+            or `[D, D]`.
+        covariance_weight: As how many observations `covariance` counts, for each state: by
+            default 1 if it is given, and otherwise 0.
     """
 
     initial: Any = 1.0
     transition: Any = 1.0
     sticky: Any = 0.0
     emission: Any = 1.0
-    covariance: Any = 1.0
-    covariance_weight: Any = 0.0
+    covariance: Any = None
+    covariance_weight: Any = None
+
+    def __post_init__(self) -> None:
+        if self.covariance_weight is None:
+            object.__setattr__(self, "covariance_weight", float(self.covariance is not None))
+        if self.covariance is None:
+            object.__setattr__(self, "covariance", 1.0)
 
     @classmethod
     def smoothing(cls, count: float) -> Self:

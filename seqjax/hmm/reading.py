@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Set
 from typing import Any
 
 import jax
@@ -28,7 +28,7 @@ def as_values(sequence: Any) -> Any:
     return np.asarray(sequence, object) if values.dtype.kind == "U" else values
 
 
-def gather(data: Any, emission: Emission | None = None) -> tuple[Ragged, bool]:
+def gather(data: Any, emission: Emission | None = None, alphabet: Any = ()) -> tuple[Ragged, bool]:
     """Join one sequence or many as they are, and say whether it was just one."""
     if any(
         isinstance(item, jax.core.Tracer) for item in (data if isinstance(data, list) else [data])
@@ -44,10 +44,11 @@ def gather(data: Any, emission: Emission | None = None) -> tuple[Ragged, bool]:
         single = data.ndim <= rank + 1 or data.shape[1:] == (1,)
     elif isinstance(data, np.ndarray) and data.ndim > 1:
         single = data.ndim == 2
-    elif isinstance(data, Iterable):
+    elif isinstance(data, Iterable) and not isinstance(data, Mapping | Set | bytes):
         data = list(data)
-        names = set(getattr(emission, "alphabet", ()))
-        single = bool(data) and all(_is_step(item, step, names) for item in data)
+        names = getattr(emission, "alphabet", alphabet if isinstance(alphabet, Iterable) else ())
+        words = any(len(str(name)) > 1 for name in names)
+        single = bool(data) and all(_is_step(item, step, words) for item in data)
     else:
         raise TypeError(f"got a {type(data).__name__}; pass a sequence, or a list of sequences")
     sequences = _each([data] if single else data, "observations")
@@ -130,6 +131,11 @@ def read_weights(weights: Any, count: int) -> np.ndarray:
 
 def _companion(data: Any, like: Ragged, single: bool, name: str, step: tuple[int, ...]) -> Ragged:
     sequences = _each([data] if single else data, name)
+    if not single and not all(sequence.ndim for sequence in sequences):
+        raise ValueError(
+            f"{name} must hold a list for each of the {len(like.lengths)} sequences, with an entry "
+            "for each of its positions"
+        )
     joined = Ragged.of([_shaped(s, step, number, name) for number, s in enumerate(sequences)], name)
     joined.require_lengths(like.lengths, name)
     return joined._replace(values=_shaped(joined.values, step, 0))
@@ -139,6 +145,8 @@ def _each(sequences: Iterable[Any], name: str) -> list[np.ndarray]:
     arrays = []
     for number, sequence in enumerate(sequences):
         try:
+            if isinstance(sequence, bytes):
+                raise TypeError(f"{name}: sequence {number} is bytes; decode it to a string")
             arrays.append(as_values(sequence))
         except ValueError:
             shapes = [np.shape(step) for step in sequence]
@@ -150,10 +158,10 @@ def _each(sequences: Iterable[Any], name: str) -> list[np.ndarray]:
     return arrays
 
 
-def _is_step(item: Any, step: tuple[int, ...] | None, names: set[str]) -> bool:
+def _is_step(item: Any, step: tuple[int, ...] | None, words: bool) -> bool:
     """Whether an item of a list can only be one observation, and not a sequence."""
     if isinstance(item, str):
-        return len(item) == 1 or item in names
+        return words or len(item) == 1
     if not isinstance(item, Iterable) or getattr(item, "ndim", 1) == 0:
         return True
     if step is None or math.prod(step) == 1:
@@ -170,5 +178,5 @@ def _shaped(values: np.ndarray, step: Any, number: int, name: str = "observation
         return values.reshape(len(values), *step)
     raise ValueError(
         f"{name}: position 0 of sequence {number} has shape {values.shape[1:]}, but the model "
-        f"expects {step}; pass an array for one sequence, or a list of arrays for several"
+        f"expects {step}; an array is one sequence, so pass list(array) if its rows are several"
     )

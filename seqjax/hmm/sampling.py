@@ -9,7 +9,7 @@ import numpy as np
 from jaxtyping import Array, Int, PRNGKeyArray, Shaped
 
 from seqjax import chain
-from seqjax.chain.checks import as_array
+from seqjax.chain.checks import as_array, check_key
 from seqjax.hmm.model import HMM, Steps, check_model, check_steps, scores
 
 
@@ -35,7 +35,8 @@ def sample(
         key: A random key.
         model: The model.
         length: How many steps to draw.
-        after: Observations to continue, which makes the draw one possible future.
+        after: Observations to continue, which makes the draw one possible future. If they are
+            impossible, the states are -1 and the observations -1 or NaN.
         given: `[length, F]`, the inputs of a `Regression` other than its lags.
         inputs: The inputs to the transitions, for the steps of `after` and then the new ones.
 
@@ -61,7 +62,7 @@ def sample(
     given = given[:, None] if given.ndim == 1 else given
     if given.shape != (length, width):
         raise ValueError(f"given has shape {given.shape}; this emission needs ({length}, {width})")
-    return _sample(key, model, steps, given, len(past.observations))
+    return _sample(check_key(key), model, steps, given, len(past.observations))
 
 
 @functools.partial(jax.jit, static_argnums=4)
@@ -69,4 +70,6 @@ def _sample(key: PRNGKeyArray, model: HMM, steps: Steps, given: Array, seen: int
     walk, emit = jax.random.split(key)
     states = chain.sample(walk, scores(model, steps))[seen:]
     previous = steps.observations[seen - 1] if seen else None
-    return Sample(states, model.emission.simulate(emit, states, given, previous))
+    drawn = model.emission.simulate(emit, states, given, previous)
+    nothing = jnp.nan if jnp.issubdtype(drawn.dtype, jnp.floating) else -1
+    return Sample(states, jnp.where((states >= 0).all(), drawn, nothing))

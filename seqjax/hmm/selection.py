@@ -78,12 +78,17 @@ def sweep(
     >>> min(found, key=lambda candidate: candidate.bic).num_states
     2
     """
+    if not isinstance(num_states, Iterable):
+        raise TypeError(f"num_states is {num_states!r}; pass the sizes to try, such as range(1, 6)")
     sequences, held_out = (_reusable(data) for data in (sequences, held_out))
     candidates = []
     for size in num_states:
         found = fit(key, sequences, size, family, **options)
         _, _, aic, bic = criteria(found.model, sequences, weights=options.get("weights"))
-        score = None if held_out is None else criteria(found.model, held_out).log_likelihood
+        try:
+            score = None if held_out is None else criteria(found.model, held_out).log_likelihood
+        except ValueError as error:
+            raise ValueError(f"in held_out, {error}") from None
         candidates.append(Candidate(int(size), found, aic, bic, score))
     return candidates
 

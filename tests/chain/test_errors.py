@@ -103,3 +103,13 @@ def test_a_label_out_of_range_is_never_clamped_or_wrapped(label):
 def test_masks_that_differ_under_jit_give_nan():
     p, q = (CHAIN._replace(mask=np.array([[1, 1, 1, 0], [1, 1, 1, last]])) for last in (0, 1))
     assert np.isnan(jax.jit(sj.kl_divergence)(p, q)).tolist() == [False, True]
+
+
+def test_common_slips_are_named():
+    chain = sj.Chain(np.zeros((3, 2)), np.eye(2))
+    with pytest.raises(TypeError, match=r"pass its \.labels"):
+        sj.score(chain, sj.viterbi(chain))
+    with pytest.raises(ValueError, match="mask has a negative"):
+        sj.viterbi(chain._replace(mask=[0, -np.inf, 0]))
+    with pytest.raises(ValueError, match="unary is ragged"):
+        sj.viterbi(chain._replace(unary=[np.zeros((1, 2)), np.zeros((2, 2))]))

@@ -129,3 +129,10 @@ def test_memory_is_of_order_length_times_labels(name):
     memory = jax.jit(QUERIES[name]).lower(chain).compile().memory_analysis()
     tables = memory.temp_size_in_bytes / (4 * length * k)
     assert tables < 60  # T×K×K numbers would be 500 tables
+
+
+def test_a_constant_in_the_transition_costs_entropy_and_divergence_no_digits():
+    flat = sj.Chain(np.zeros((1000, 2), "f"), np.zeros((2, 2), "f"))
+    raised = flat._replace(transition=flat.transition + 1e4)
+    np.testing.assert_allclose(sj.entropy(raised), 1000 * np.log(2), rtol=1e-5)
+    assert sj.kl_divergence(flat, raised) < 1e-3

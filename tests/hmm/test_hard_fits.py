@@ -41,8 +41,37 @@ def test_the_variance_floor_scales_with_the_data(family):
         values = scale * np.append(np.full(200, 3.7), NOISE[:200, 0])
         fit = hmm.fit(KEY, values, 2, family, restarts=2)
         assert_usable(fit)
-        floor = 1e-10 * values.var() + (4 * np.finfo("float32").eps) ** 2 * np.mean(values**2)
+        spread = min(values.var(), np.exp(np.log(values**2).mean()))
+        floor = 1e-10 * spread + (4 * np.finfo("float32").eps * values[0]) ** 2
         assert jax.tree.leaves(fit.model.emission)[1].min() == pytest.approx(floor, 1e-3, 0)
+
+
+@pytest.mark.parametrize("family", [hmm.Gaussian, hmm.DiagonalGaussian])
+def test_an_outlier_takes_a_state_and_spares_the_others(family):
+    values = NOISE[:, 0] + np.tile(np.repeat([0, 5], 50), 4)
+    values[7] = 1e8
+    means, variances = jax.tree.leaves(
+        hmm.sort_states(hmm.fit(KEY, values, 3, family).model).emission
+    )
+    np.testing.assert_allclose(means[:2, 0], [0, 5], atol=0.2)
+    np.testing.assert_allclose(variances[:2].ravel(), 1, atol=0.2)
+
+
+@pytest.mark.parametrize(("scale", "offset"), [(0.1, 1e6), (1e18, 0), (1e-20, 0)])
+def test_data_that_float32_cannot_fit_are_refused(scale, offset):
+    with pytest.raises(ValueError, match=r"column 0 varies by .* standardise"):
+        hmm.fit(KEY, NOISE[:, 0] * scale + offset, 2, hmm.Gaussian)
+
+
+def test_a_prior_covariance_alone_counts_as_one_observation():
+    model = hmm.HMM.from_probs([1], [[1]], hmm.DiagonalGaussian([[0.0]], [[1.0]]))
+    fit = hmm.baum_welch(model, [-1.0, 1.0], prior=hmm.Prior(covariance=100.0))
+    assert fit.model.emission.variances.item() == pytest.approx((2 + 100) / 3)
+
+
+def test_an_impossible_past_has_no_future():
+    future = hmm.sample(KEY, model_of([[1.0, 0.0], [1.0, 0.0]]), 2, after=[1])
+    assert future.states.tolist() == future.observations.tolist() == [-1, -1]
 
 
 def test_a_duplicated_column_gives_a_usable_covariance():

@@ -20,6 +20,7 @@ NAN = np.nan
     [
         (BASES, "GNA", [2, NAN, 0], None),
         (BASES, ["G", NAN, "A", None], [2, NAN, 0, NAN], None),
+        (BASES, [2, None, 0], [2, NAN, 0], None),
         (BASES, np.array(["G", "A"]), [2, 0], None),
         (BASES, ["GT", "", "A"], [2, 3, 0], [2, 0, 1]),
         (BASES, np.array([[2], [0]]), [2, 0], None),
@@ -51,6 +52,9 @@ def test_forms_of_data(model, data, rows, lengths):
         (COUNTS, [[1.5]], {}, "1.5 at position 0 of sequence 0 is not a count"),
         (COUNTS, [[1], [2, "x"]], {}, "'x' at position 1 of sequence 1 is not a number"),
         (BASES, ["AC", "", "GAx"], {}, "'x' at position 2 of sequence 2 .* one of 'A', 'C'"),
+        (WORDS, ["yes", "nope"], {}, "'nope' at position 1 of sequence 0"),
+        (COUNTS, [[1], [2]], {"labels": [0, 1]}, "a list for each of the 2 sequences"),
+        (COUNTS, [[1]], {"prior": hmm.Prior(sticky=[1, 2, 3])}, "one for each state"),
         (BASES, [[0, 4]], {}, "4 at position 1 of sequence 0 .* from 0 to 3"),
         (PAIRS, [np.ones((2, 2)), np.ones((2, 3))], {}, r"position 0 of sequence 1 has shape \(3,"),
         (PAIRS, [[[1, 2], [1]]], {}, r"position 1 of sequence 0 has shape \(1,\)"),
@@ -73,3 +77,28 @@ def test_errors_name_the_place(model, data, options, message):
 def test_fit_names_the_place_too(family):
     with pytest.raises(ValueError, match="inf at position 1 of sequence 1"):
         hmm.fit(jax.random.key(0), [[1.0], [0.0, np.inf]], 2, family)
+
+
+def test_fit_reads_words_by_the_declared_alphabet():
+    family = hmm.Categorical.family(alphabet=["no", "yes"])
+    model = hmm.fit_supervised(["yes", "yes", "no", "yes"], [0, 0, 0, 0], 1, family)
+    np.testing.assert_allclose(model.emission.probs, [[0.25, 0.75]], 1e-6)
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda key: hmm.decode(BASES, {"A": "AC"}), "got a dict"),
+        (lambda key: hmm.decode(BASES, [b"AC"]), "sequence 0 is bytes"),
+        (lambda key: hmm.sample(0, COUNTS, 3), "must be a random key"),
+        (lambda key: hmm.sweep(key, [1], 3, hmm.Poisson), "the sizes to try"),
+        (lambda key: hmm.fit(key, [1], 2, hmm.Poisson, frozen="transition"), "would only guess"),
+        (lambda key: hmm.Categorical.family(alfabet=3), r"family\(\).*alfabet"),
+        (lambda key: model_of(hmm.Poisson), "with its parameters"),
+        (lambda key: model_of(hmm.DiagonalGaussian([[NAN], [0]], [[1], [1]])), "means holds NaN"),
+        (lambda key: jax.jit(lambda model: hmm.smooth(model, [1]))(COUNTS), "use hmm.to_chain"),
+    ],
+)
+def test_a_mistaken_call_gets_its_remedy(call, message):
+    with pytest.raises((TypeError, ValueError), match=message):
+        call(jax.random.key(0))

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import inspect
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from typing import Any, Self
@@ -63,6 +64,10 @@ class Emission(ABC):
     @classmethod
     def family(cls, **options: Any) -> Family:
         """Return this family with options for its `blank`, to pass to `hmm.fit`."""
+        try:
+            inspect.signature(cls.blank).bind_partial(**options)
+        except TypeError as error:
+            raise TypeError(f"{cls.__name__}.family() {error}") from None
         return functools.partial(cls.blank, **options)
 
     def embedding(self, observations: np.ndarray) -> Float[np.ndarray, "time columns"]:

@@ -132,7 +132,8 @@ class Categorical(Emission):
         if values.dtype.kind in "UO" and self.alphabet:
             shown = ", ".join(map(repr, self.alphabet[:10])) + ", ..." * (self.num_symbols > 10)
             expected = f"one of {shown}"
-            numbers: dict[Any, float] = dict.fromkeys([*self.unknown, None], np.nan)
+            numbers: dict[Any, float] = {number: number for number in range(self.num_symbols)}
+            numbers |= dict.fromkeys([*self.unknown, None], np.nan)
             numbers |= {name: number for number, name in enumerate(self.alphabet)}
             found = map(numbers.get, values.tolist(), itertools.repeat(-1))
             values = np.where(values != values, np.nan, np.fromiter(found, float, len(values)))

@@ -64,7 +64,7 @@ class DiagonalGaussian(Emission):
         shifts = jnp.where(frozen.get("means", False), 0, columns.ratio(first, count, 0 * first))
         scatter = second - shifts * first + prior.covariance_weight * self._target(prior)
         total = count + prior.covariance_weight
-        floor = spread.floor(scale, columns.ratio(second, total, 0 * second))
+        floor = spread.floor(scale.floor, columns.ratio(second, total, 0 * second))
         variances = columns.ratio(jnp.maximum(scatter, floor * total), total, self.variances)
         return type(self)(self.means + shifts, variances)
 

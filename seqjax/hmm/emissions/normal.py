@@ -109,9 +109,9 @@ def covariances(
     found: Moments, changes: Array, scale: spread.Scale, prior: Prior, old: Covariances
 ) -> Covariances:
     """Estimate each state's own covariance."""
-    estimate = jax.vmap(spread.covariance, (0, 0, 0, None, None, 0))
+    estimate = jax.vmap(spread.covariance, (0, 0, 0, 0, None, 0))
     scatters = jax.vmap(scatter)(found, changes)
-    return estimate(scatters, found.weight, found.rr.diagonal(0, 1, 2), scale, prior, old)
+    return estimate(scatters, found.weight, found.rr.diagonal(0, 1, 2), scale.floor, prior, old)
 
 
 def noise(key: PRNGKeyArray, covariances: Covariances, states: States) -> Float[Array, "time dims"]:

@@ -1,6 +1,6 @@
 """Estimating variances and covariances: the prior, and the floor that keeps them usable."""
 
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import jax.numpy as jnp
 import numpy as np
@@ -14,47 +14,51 @@ Matrix = Float[Array, "*states dims dims"]
 
 
 class Scale(NamedTuple):
-    """The moments of each dimension over all states."""
+    """How large the values are: each state's moments, and the logs of all that are not 0."""
 
-    weight: Float[Array, " dims"]
-    first: Float[Array, " dims"]
-    second: Float[Array, " dims"]
+    moments: Float[Array, "3 states dims"]
+    logs: Float[Array, "2 dims"]  # their weight, and their weighted sum
 
     @classmethod
     def of(cls, values: Float[Array, "time dims"], weights: PerState) -> Self:
-        """Collect the moments of the values that are present."""
+        """Collect the sums over the values that are present."""
         present = ~jnp.isnan(values)
         values = jnp.where(present, values, 0)
-        powers = present.astype(values.dtype), values, values**2
-        return cls(*(jnp.dot(weights.sum(1), power, precision="highest") for power in powers))
+        logs = jnp.log(jnp.where(values == 0, 1, abs(values)))
+        terms = jnp.concatenate([present, values, values**2, values != 0, logs], axis=1)
+        sums = jnp.dot(terms.T, weights, precision="highest").reshape(5, values.shape[1], -1)
+        return cls(sums[:3].mT, sums[3:].sum(-1))
 
     @property
-    def floor(self) -> Float[Array, " dims"]:
-        """The least variance: 1e-10 of the data's, plus what their rounding could cause."""
-        limits = jnp.finfo(self.second.dtype)
-        count = jnp.maximum(self.weight, limits.tiny)
-        mean, square = self.first / count, self.second / count
-        floor = 1e-10 * jnp.maximum(square - mean**2, 0) + (4 * limits.eps) ** 2 * square
-        return jnp.where(square > 0, jnp.maximum(floor, limits.tiny), 1e-10)
+    def floor(self) -> Float[Array, "states dims"]:
+        """The least variance: 1e-10 of the data's spread, plus what their rounding could cause."""
+        limits = jnp.finfo(self.logs.dtype)
+        count, first, second = self.moments.sum(1, keepdims=True)
+        count = jnp.maximum(count, limits.tiny)
+        variance = jnp.maximum(second / count - (first / count) ** 2, 0)
+        # One outlier can swell the variance, but hardly moves a geometric mean.
+        typical = jnp.exp(2 * self.logs[1:] / jnp.maximum(self.logs[:1], limits.tiny))
+        own = jnp.maximum(self.moments[2] / jnp.maximum(self.moments[0], limits.tiny), typical)
+        floor = 1e-10 * jnp.minimum(variance, typical) + (4 * limits.eps) ** 2 * own
+        return jnp.where(second > 0, jnp.maximum(floor, limits.tiny), 1e-10)
 
 
-def floor(scale: Scale, before: Vector) -> Vector:
-    """Return the least variances for states whose mean squared residuals were `before`.
+def floor(least: Vector, before: Vector) -> Vector:
+    """Raise the least variances for states whose mean squared residuals were `before`.
 
     A covariance is found by subtraction from those, so it is rounded in proportion to them.
     """
-    lost = max(100, 8 * before.shape[-1]) * jnp.finfo(before.dtype).eps
-    return jnp.maximum(jnp.broadcast_to(scale.floor, before.shape), lost * before)
+    return jnp.maximum(least, max(100, 8 * before.shape[-1]) * jnp.finfo(before.dtype).eps * before)
 
 
 def covariance(
-    scatter: Matrix, count: Array, before: Vector, scale: Scale, prior: Prior, old: Matrix
+    scatter: Matrix, count: Array, before: Vector, least: Vector, prior: Prior, old: Matrix
 ) -> Matrix:
     """Return one state's most probable covariance among those that respect the floor."""
     total = count + prior.covariance_weight
     safe = jnp.where(total > 0, total, 1)
     estimate = (scatter + prior.covariance_weight * target(prior, len(old))) / safe
-    root = jnp.sqrt(floor(scale, jnp.maximum(before / safe, estimate.diagonal())))
+    root = jnp.sqrt(floor(least, jnp.maximum(before / safe, estimate.diagonal())))
     unit = jnp.outer(root, root)
     values, vectors = jnp.linalg.eigh(estimate / unit)
     lift = jnp.dot(vectors * jnp.maximum(1 - values, 0)[None], vectors.T, precision="highest")
@@ -99,6 +103,21 @@ def pooled(observations: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     rows = observations[:: len(observations) // 10_000 + 1]
     # Values that are no use are skipped here; `encode` refuses them later, with their place.
     numbers = as_numbers(rows.reshape(len(rows), -1), lambda bad, expected: None)
-    columns = np.ma.masked_invalid(numbers.astype(np.float64))
+    exact = (rows.reshape(numbers.shape) if rows.dtype.kind in "fiu" else numbers).astype(float)
+    exact[~np.isfinite(numbers)] = np.nan
+    columns = np.ma.masked_invalid(exact)
     means, variances = np.ma.filled(columns.mean(0), 0), np.ma.filled(columns.var(0), 0)
+    _require_range(means, np.sqrt(variances), numbers.dtype, (abs(exact - numbers) > 0).any(0))
     return means, np.where(variances > 0, variances, 1.0)
+
+
+def _require_range(means: np.ndarray, spreads: np.ndarray, dtype: Any, rounded: np.ndarray) -> None:
+    """Refuse a column whose spread is lost in rounding, or whose squares leave the type's range."""
+    limits = np.finfo(dtype)
+    blurred = rounded & (spreads < 32 * limits.eps * abs(means))
+    extreme = (spreads > limits.max**0.42) | (spreads < limits.tiny**0.42)
+    for column in np.flatnonzero((blurred | extreme) & (spreads > 1e-12 * abs(means)))[:1]:
+        raise ValueError(
+            f"column {column} varies by {spreads[column]:.3g} around {means[column]:.3g}, which "
+            f"{dtype} cannot fit; standardise the column, or enable jax_enable_x64"
+        )

@@ -51,7 +51,7 @@ class TiedGaussian(Emission):
         shifts = self._untied.shifts(found, frozen)
         scatter, before = jax.vmap(normal.scatter)(found, shifts).sum(0), found.rr.sum(0).diagonal()
         shared = spread.covariance(
-            scatter, found.weight.sum(), before, scale, prior, self.covariance
+            scatter, found.weight.sum(), before, scale.floor.min(0), prior, self.covariance
         )
         return type(self)(self.means + shifts[..., 0], shared)
 
