@@ -7,6 +7,7 @@ if TYPE_CHECKING:
     from seqjax.chain import (
         Chain,
         Path,
+        Sparse,
         backward,
         entropy,
         expectation,
@@ -27,6 +28,7 @@ if TYPE_CHECKING:
 __all__ = [
     "Chain",
     "Path",
+    "Sparse",
     "backward",
     "entropy",
     "expectation",

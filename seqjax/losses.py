@@ -48,7 +48,7 @@ def memm(chain: Chain, labels: Labels) -> Loss:
     >>> round(float(memm(Chain([[0.0, 0.0], [9.0, 9.0]], jnp.zeros((2, 2))), [0, 1])), 4)
     1.3863
     """
-    chains = check_chain(chain)
+    chains = check_chain(chain, dense=True)
     return over_batch(_memm, chains, check_labels(labels, chains))
 
 
@@ -63,8 +63,8 @@ def locally_normalised(chain: Chain) -> Chain:
     >>> abs(float(sj.log_partition(local))) < 1e-6
     True
     """
-    chains = check_chain(chain)
-    return chains.value._replace(unary=over_batch(_local_unary, chains))
+    unary = over_batch(_local_unary, check_chain(chain, dense=True))
+    return check_chain(chain).value._replace(unary=unary)
 
 
 def structured_hinge(

@@ -8,6 +8,7 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, PRNGKeyArray
 
 from seqjax.chain.batch import Batch
+from seqjax.chain.sparse import Sparse, to_table, with_scores
 from seqjax.chain.types import Chain, Path
 from seqjax.semirings.base import Semiring
 from seqjax.semirings.elements import float_dtype, same_structure
@@ -48,8 +49,11 @@ def check_key(key: Any) -> PRNGKeyArray:
     return jax.random.wrap_key_data(key)
 
 
-def check_chain(chain: Chain, *, elements_of: Semiring | None = None) -> Batch:
-    """Validate a chain of scores, or of a semiring's elements, and find its batch axes."""
+def check_chain(chain: Chain, *, elements_of: Semiring | None = None, dense: bool = False) -> Batch:
+    """Validate a chain of scores, or of a semiring's elements, and find its batch axes.
+
+    With `dense`, a `Sparse` transition is written out as a table.
+    """
     if not isinstance(chain, Chain):
         raise TypeError(
             f"got a {type(chain).__name__}; wrap the scores in Chain(unary, transition)"
@@ -57,6 +61,9 @@ def check_chain(chain: Chain, *, elements_of: Semiring | None = None) -> Batch:
     if chain.unary is None or chain.transition is None:
         raise TypeError("a Chain needs both unary and transition; pass zeros for no score")
     fields = {name: field for name, field in zip(Chain._fields[:4], chain) if field is not None}  # noqa: B905
+    sparse = chain.transition if isinstance(chain.transition, Sparse) else None
+    if sparse:
+        fields["transition"] = sparse.scores
     if elements_of is None:
         fields = {name: _scores(name, field) for name, field in fields.items()}
         like = jax.ShapeDtypeStruct((), float_dtype(fields))
@@ -68,9 +75,15 @@ def check_chain(chain: Chain, *, elements_of: Semiring | None = None) -> Batch:
         values["mask"] = as_mask(chain.mask)
         shapes["mask"] = values["mask"].shape
 
-    ranks: dict[str, Any] = _check_shapes(shapes)
+    ranks: dict[str, Any] = _check_shapes(shapes, sparse)
     for name in fields:
         ranks[name] = jax.tree.map(lambda leaf, rank=ranks[name]: rank + leaf.ndim, like)
+    if sparse:
+        edges = values["transition"] = with_scores(sparse, values["transition"])
+        if dense:
+            zero = elements_of.zero(float_dtype(fields)) if elements_of else -np.inf
+            values["transition"] = to_table(edges, shapes["unary"][-1], zero)
+            return check_chain(Chain(**values), elements_of=elements_of)
     return Batch(Chain(**values), Chain(**ranks))
 
 
@@ -151,16 +164,16 @@ def _field_shape(name: str, field: Any, like: Any) -> Shape:
     )
 
 
-def _check_shapes(shapes: dict[str, Shape]) -> dict[str, int]:
+def _check_shapes(shapes: dict[str, Shape], sparse: Sparse | None) -> dict[str, int]:
     """Return how many of each field's axes belong to one sequence."""
     unary = shapes["unary"]
     if len(unary) < 2 or unary[-1] == 0:
         raise ValueError(f"unary has shape {unary}; expected (..., T, K) with at least one label")
     batch, (length, labels) = unary[:-2], unary[-2:]
-    edges = (max(length - 1, 0), labels, labels)
+    edges = (max(length - 1, 0), *(sparse.sources.shape if sparse else (labels, labels)))
     cores = {
         "unary": (length, labels),
-        "transition": edges if len(shapes["transition"]) == len(unary) + 1 else edges[1:],
+        "transition": edges if len(shapes["transition"]) == len(batch + edges) else edges[1:],
         "start": (labels,),
         "end": (labels,),
         "mask": (length,),

@@ -143,7 +143,7 @@ def _walk_back(step: Callable[..., Any], state: Any, messages: Array) -> Int[Arr
 
 
 def _edges_into(scores: Trellis, t: Array, label: Array) -> Float[Array, " source"]:
-    return scores.transition[t, :, label] if scores.varying else scores.transition.T[label]
+    return scores.wiring.into(scores.transition[t] if scores.varying else scores.transition, label)
 
 
 def _path(scores: Trellis, labels: Array, weight: Array, leading: Array | bool = True) -> Path:

@@ -9,6 +9,7 @@ from jaxtyping import Array, Float
 
 from seqjax.chain.recursion import sweep
 from seqjax.chain.trellis import Trellis
+from seqjax.chain.wiring import Wiring
 from seqjax.semirings import Log
 from seqjax.semirings.logspace import logsumexp, or_zero, softmax
 
@@ -70,9 +71,9 @@ def tangent(scores: Trellis, change: Trellis, emphasis: Emphasis) -> Float[Array
     before = jnp.where(scores.live[1:, None], ahead.leaving[:-1], -jnp.inf)
     steps = before, or_zero(ahead.arriving[1:]), marginals[1:]
     if scores.varying:
-        edge_term = _pairs(scores.transition[1:], *steps) * change.transition[1:]
+        edge_term = _pairs(scores.wiring, scores.transition[1:], *steps) * change.transition[1:]
     else:
-        edge_term = _counts(scores.transition, *steps) * change.transition
+        edge_term = _counts(scores.wiring, scores.transition, *steps) * change.transition
     return node_term(marginals, scores, change) + edge_term.sum()
 
 
@@ -84,19 +85,21 @@ def node_term(marginals: Float[Array, "time labels"], scores: Trellis, change: T
 
 
 def _pairs(
+    wiring: Wiring,
     transition: Float[Array, "*#time source target"],
     before: Float[Array, "time source"],
     arriving: Float[Array, "time target"],
     marginals: Float[Array, "time target"],
 ) -> Float[Array, "time source target"]:
     """Return P(previous = i | current = j) P(current = j)."""
-    before, arriving, marginals = before[:, :, None], arriving[:, None], marginals[:, None]
+    marginals = wiring.at_ends(before, marginals)[1]
+    before, arriving = wiring.at_ends(before, arriving)
     edges = jnp.broadcast_to(transition, (len(before), *transition.shape[-2:]))
     return jnp.exp(before + edges - arriving) * marginals
 
 
 def _counts(
-    transition: Float[Array, "source target"], *steps: Float[Array, "time labels"]
+    wiring: Wiring, transition: Float[Array, "source target"], *steps: Float[Array, "time labels"]
 ) -> Float[Array, "source target"]:
     """Sum `_pairs` over time, in K blocks so that only T×K numbers exist at once."""
     length, num_labels = steps[0].shape
@@ -109,6 +112,6 @@ def _counts(
 
     @jax.checkpoint
     def add(counts: Array, block: tuple[Array, ...]) -> tuple[Array, None]:
-        return counts + _pairs(transition, *block).sum(0), None
+        return counts + _pairs(wiring, transition, *block).sum(0), None
 
     return lax.scan(add, jnp.zeros_like(transition), tuple(map(blocked, steps, fillers)))[0]

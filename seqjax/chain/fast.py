@@ -5,6 +5,7 @@ of a message, so it cannot matter if every scale, and every mass that arrives at
 is far above `tiny`. A mass that the bans make exactly zero has lost nothing either.
 """
 
+import functools
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -16,6 +17,7 @@ from seqjax.chain.batch import if_needed
 from seqjax.chain.exact import Emphasis, LogPartition, node_term
 from seqjax.chain.recursion import Messages, sweep
 from seqjax.chain.trellis import Trellis
+from seqjax.chain.wiring import Pattern, Wiring
 from seqjax.semirings import Boolean, Probability
 from seqjax.semirings.logspace import peak
 
@@ -110,14 +112,17 @@ def tangent(
     future = behind.leaving * share[:, None]
     # Rebuilding what leaves each position is cheaper than having the scan store it.
     past = _quotient(ahead.arriving * weights.unary, ahead.scales[:, None])[:-1]
-    edge_term = _edge_term(past, weights.transition * change.transition, future[1:])
+    edge_term = _edge_term(weights.wiring, past, weights.transition * change.transition, future[1:])
     return node_term(ahead.arriving * future, weights, change) + edge_term, trusted
 
 
-def _edge_term(past: Array, edges: Array, future: Array) -> Float[Array, ""]:
+def _edge_term(wiring: Wiring, past: Array, edges: Array, future: Array) -> Float[Array, ""]:
     """Return `Σₜ pastₜ · edges · futureₜ`, in the order whose gradient is quickest."""
+    across = functools.partial(wiring.step, _Rescaled())
     if edges.ndim == 3:
-        return (jax.vmap(_Rescaled().vecmat)(past, edges[1:]) * future).sum()
+        return (jax.vmap(lambda a, edge: across(edge)(a))(past, edges[1:]) * future).sum()
+    if isinstance(wiring, Pattern):
+        return (jax.vmap(across(edges))(past) * future).sum()
     if len(past) >= 1.5 * len(edges):  # a K×K table for each sequence is small beside its messages
         return (_Rescaled().vecmat(past.T, future) * edges).sum()
     # Here the gradient for a whole batch is one large matrix product.

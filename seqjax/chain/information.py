@@ -14,7 +14,7 @@ from seqjax.chain.sums import total
 from seqjax.chain.trellis import Trellis, to_trellis
 from seqjax.chain.types import Chain
 from seqjax.semirings import MaxPlus
-from seqjax.semirings.elements import float_dtype
+from seqjax.semirings.elements import float_dtype, same_structure
 from seqjax.semirings.logspace import or_zero
 
 
@@ -80,7 +80,7 @@ def _mean(scores: Trellis, terms: Trellis) -> Array:
     """Return the mean sum of finite terms, which is the slope of log Z in their direction."""
 
     def log_z(*fields: Array) -> Array:
-        return partition(Trellis._make([*fields, scores.mask])).value
+        return partition(Trellis._make([*fields, *scores[4:]])).value
 
     return jax.jvp(log_z, scores[:4], terms[:4])[1]
 
@@ -103,13 +103,14 @@ def _reaches(scores: Trellis, marked: Trellis) -> Bool[Array, ""]:
 def _aligned(chain: Chain, other: Chain) -> tuple[Trellis, Trellis]:
     """Give two chains one mask, one type and one shape of transition."""
     dtype = float_dtype(chain, other)
-    shape = jnp.broadcast_shapes(chain.transition.shape, other.transition.shape)
+    shape = jnp.broadcast_shapes(*map(jnp.shape, jax.tree.leaves([chain[1], other[1]])))
     if other.mask is not None:
         agree = (other.mask == Trellis(*chain).live).all()
         other = other._replace(unary=jnp.where(agree, other.unary, jnp.nan))
 
     def align(one: Chain) -> Trellis:
-        one = one._replace(transition=jnp.broadcast_to(one.transition, shape), mask=chain.mask)
+        edges = jax.tree.map(lambda leaf: jnp.broadcast_to(leaf, shape), one.transition)
+        one = one._replace(transition=edges, mask=chain.mask)
         return to_trellis(one).map(lambda field: field.astype(dtype))
 
     return align(chain), align(other)
@@ -117,6 +118,8 @@ def _aligned(chain: Chain, other: Chain) -> tuple[Trellis, Trellis]:
 
 def _check_pair(chain: Chain, other: Chain, name: str, other_name: str) -> tuple[Batch, Batch]:
     first, second = check_chain(chain), check_chain(other)
+    if not same_structure(first.value.transition, second.value.transition):
+        first, second = check_chain(chain, dense=True), check_chain(other, dense=True)
     shape, other_shape = first.value.unary.shape, second.value.unary.shape
     if shape[-2:] != other_shape[-2:] or not broadcasts(shape, other_shape):
         raise ValueError(

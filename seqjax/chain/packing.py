@@ -32,7 +32,7 @@ def join(lanes: Chain) -> Chain:
     >>> sj.viterbi(join(lanes)).labels.tolist()
     [1, 1, 2, 1]
     """
-    checked = check_chain(lanes)
+    checked = check_chain(lanes, dense=True)
     edges = checked.value.transition
     widths = [(0, 0)] * (edges.ndim - 2) + [(0, 1), (0, 1)]
     return Chain(over_batch(_unary, checked), jnp.pad(edges, widths))

@@ -14,6 +14,7 @@ from seqjax.chain.recursion import sweep
 from seqjax.chain.trellis import Trellis, to_trellis
 from seqjax.chain.types import Chain
 from seqjax.semirings import Log, logspace
+from seqjax.semirings.elements import repeat
 
 
 def log_partition(chain: Chain) -> Float[Array, "*batch"]:
@@ -37,6 +38,8 @@ def marginals(chain: Chain) -> Float[Array, "*batch time labels"]:
 def pair_marginals(chain: Chain) -> Float[Array, "*batch edges source target"]:
     """Return `[..., T-1, K, K]`: entry `t-1` is P(previous live label = i, yₜ = j).
 
+    For a `Sparse` transition it is `[..., T-1, E]`.
+
     >>> pair_marginals(Chain(jnp.zeros((2, 2)), jnp.log(jnp.eye(2)))).tolist()
     [[[0.5, 0.0], [0.0, 0.5]]]
     """
@@ -57,18 +60,18 @@ def _log_partition(chain: Chain) -> Array:
 
 
 def _gradient(chain: Chain, field: str) -> Array:
-    return getattr(jax.grad(_log_partition, allow_int=True)(chain), field)
+    return jax.tree.leaves(getattr(jax.grad(_log_partition, allow_int=True)(chain), field))[0]
 
 
 def _pair_marginals(chain: Chain) -> Array:
-    length, num_labels = chain.unary.shape
-    edges = jnp.broadcast_to(chain.transition, (max(length - 1, 0), num_labels, num_labels))
-    return _gradient(chain._replace(transition=edges), "transition")
+    if not to_trellis(chain).varying:
+        chain = chain._replace(transition=repeat(chain.transition, max(len(chain.unary) - 1, 0)))
+    return _gradient(chain, "transition")
 
 
 def _transition_counts(chain: Chain) -> Array:
     counts = _gradient(chain, "transition")
-    return counts.sum(0) if counts.ndim == 3 else counts
+    return counts.sum(0) if to_trellis(chain).varying else counts
 
 
 def partition(scores: Trellis, emphasis: Emphasis | None = None) -> LogPartition:

@@ -1,5 +1,6 @@
 """The one recursion. Every query is this scan under some semiring."""
 
+from functools import partial
 from typing import NamedTuple
 
 import jax
@@ -24,12 +25,13 @@ def sweep(semiring: Semiring, trellis: Trellis, *, reverse: bool = False) -> Mes
     if reverse:
         semiring, trellis = opposite(semiring), trellis.mirrored()
     times, divide = jax.vmap(semiring.mul), jax.vmap(semiring.divide, (0, None))
-    dtype = float_dtype(trellis.unary)
+    dtype, across = float_dtype(trellis.unary), partial(trellis.wiring.step, semiring)
+    shared = None if trellis.varying else across(trellis.transition)
 
     @jax.checkpoint  # a gradient then stores K numbers for each step, not K×K
     def step(message: Stack, position: tuple[Stack, ...]) -> tuple[Stack, tuple[Stack, ...]]:
         unary, edge, live, first = position
-        predicted = semiring.vecmat(message, trellis.transition if edge is None else edge)
+        predicted = (shared or across(edge))(message)  # message · transition
         arriving = select(first, trellis.start, predicted)
         scale = semiring.scale(times(arriving, unary))
         # Dividing the unary, not the product, keeps a large score from swamping the message.

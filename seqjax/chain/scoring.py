@@ -40,10 +40,11 @@ def path_score(scores: Trellis, labels: Int[Array, " time"], shifts: ArrayLike =
         return jnp.zeros((), scores.unary.dtype)
     known = (labels >= 0) & (labels < scores.num_labels)
     labels = jnp.where(known, labels, 0)
-    edge = (scores.times,) * scores.varying + (scores.previous(labels), labels)
+    when = (scores.times,) * scores.varying
+    edges = scores.wiring.between(scores.transition, when, scores.previous(labels), labels)
     terms = (
         (scores.unary[scores.times, labels] - shifts)
-        + jnp.where(scores.entered, scores.transition[edge], 0)
+        + jnp.where(scores.entered, edges, 0)
         + jnp.where(scores.first, scores.start[labels], 0)
         + jnp.where(scores.last, scores.end[labels], 0)
     )

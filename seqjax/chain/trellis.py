@@ -8,7 +8,9 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Bool, Int
 
+from seqjax.chain.sparse import Sparse, pattern
 from seqjax.chain.types import Chain
+from seqjax.chain.wiring import Table, Wiring
 from seqjax.semirings.elements import Element, Stack, concatenate, repeat, select, take
 
 
@@ -16,10 +18,11 @@ class Trellis(NamedTuple):
     """A chain without batch axes, whose masked entries hold a harmless filler."""
 
     unary: Stack  # [T, K]
-    transition: Stack  # [K, K], or [T, K, K] with entry t the edge into position t
+    transition: Stack  # [K, K] or [1, E]; with a leading T, entry t leads into position t
     start: Stack  # [K]
     end: Stack  # [K]
     mask: Bool[Array, " time"] | None
+    wiring: Wiring = Table()
 
     @property
     def length(self) -> int:
@@ -89,9 +92,8 @@ class Trellis(NamedTuple):
     def mirrored(self) -> Self:
         """Turn every edge round and swap the two ends. Positions keep their order."""
         edges = self.following(self.transition) if self.varying else self.transition
-        source = int(self.varying)
-        edges = jax.tree.map(lambda leaf: leaf.swapaxes(source, source + 1), edges)
-        return self._replace(transition=edges, start=self.end, end=self.start)
+        wiring, edges = self.wiring.reversed(edges, int(self.varying))
+        return self._replace(transition=edges, start=self.end, end=self.start, wiring=wiring)
 
 
 def to_trellis(chain: Chain, filler: Element = None) -> Trellis:
@@ -99,6 +101,15 @@ def to_trellis(chain: Chain, filler: Element = None) -> Trellis:
     if filler is None:
         filler = jnp.zeros((), chain.unary.dtype)
     raw = Trellis(*chain)
+    if isinstance(chain.transition, Sparse):
+        wiring = pattern(chain.transition, raw.num_labels)
+
+        def as_row(leaf: Array, element: Array) -> Array:
+            return jnp.expand_dims(leaf, -2 - jnp.ndim(element))
+
+        raw = raw._replace(
+            transition=jax.tree.map(as_row, chain.transition.scores, filler), wiring=wiring
+        )
 
     def boundary(field: Stack) -> Stack:
         return (
@@ -107,7 +118,7 @@ def to_trellis(chain: Chain, filler: Element = None) -> Trellis:
 
     edges = raw.transition
     if raw.varying:
-        none_into_first = repeat(filler, min(raw.length, 1), raw.num_labels, raw.num_labels)
+        none_into_first = repeat(filler, min(raw.length, 1), *jax.tree.leaves(edges)[0].shape[1:3])
         edges = select(raw.entered, concatenate(none_into_first, edges), filler)
     unary = select(raw.live, raw.unary, filler)
-    return Trellis(unary, edges, boundary(raw.start), boundary(raw.end), raw.mask)
+    return Trellis(unary, edges, boundary(raw.start), boundary(raw.end), raw.mask, raw.wiring)

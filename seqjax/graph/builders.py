@@ -89,7 +89,7 @@ def skip_chain(
     >>> skip_chain(Chain(np.zeros((4, 2)), np.eye(2)), [(0, 3)], np.eye(2))
     <FactorGraph of 4 variables and 8 factors>
     """
-    checked = check_chain(chain)
+    checked = check_chain(chain, dense=True)
     unary, transition, start, end, mask = checked.value
     if checked.shape:
         raise ValueError(f"unary has shape {unary.shape}; pass one sequence, (T, K)")

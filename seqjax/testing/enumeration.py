@@ -30,7 +30,7 @@ def enumerate_paths(chain: Chain, semiring: Semiring, *, lifted: bool = False) -
     2.0
     """
     require_semiring(semiring, "semiring")
-    chains = check_chain(chain, elements_of=semiring if lifted else None)
+    chains = check_chain(chain, elements_of=semiring if lifted else None, dense=True)
     if not is_known(chains.value.mask):
         raise TypeError("the mask is traced but decides which paths exist; call this outside jit")
     sums = [_one_sequence(row(chains, i), semiring, lifted) for i in np.ndindex(chains.shape)]

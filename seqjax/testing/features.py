@@ -85,7 +85,7 @@ class Features:
             )
 
     def _scores_at(self, weights: Weights) -> Chain:
-        return check_chain(self._to_chain(weights)).value._replace(mask=None)
+        return check_chain(self._to_chain(weights), dense=True).value._replace(mask=None)
 
     def _like_scores(self, counts: Chain) -> Chain:
         return jax.tree.map(lambda leaf, like: jnp.asarray(leaf, like.dtype), counts, self._scores)

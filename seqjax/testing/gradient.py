@@ -62,7 +62,7 @@ def check_gradient(
     ([[1.0, 1.0], [0.0, 0.0]], [[0.5, 0.5], [0.5, 0.5]])
     """
     features = Features(to_chain, weights)
-    weights, chains = features.weights, check_chain(features.chain)
+    weights, chains = features.weights, check_chain(features.chain, dense=True)
     paths = check_labels(labels, chains)
     rng = np.random.default_rng(0)
     directions = [_normal(rng, weights) for _ in range(_DIRECTIONS if hessian else 0)]

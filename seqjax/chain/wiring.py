@@ -1,0 +1,172 @@
+"""Where a transition keeps its edges: in a K×K table, or along one row, `[1, E]`, by a pattern."""
+
+import functools
+from collections import defaultdict
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jaxtyping import Array, Float, Int
+from scipy import sparse
+
+from seqjax.semirings.base import Semiring
+from seqjax.semirings.elements import Stack, concatenate, float_dtype, repeat, take
+
+Step = Callable[[Stack], Stack]
+
+
+@jax.tree_util.register_static
+@dataclass(frozen=True)
+class Table:
+    """Entry `[i, j]` of the edges leads from label i to label j."""
+
+    def step(self, semiring: Semiring, edges: Stack) -> Step:
+        """Return the function from a message to `⊕ᵢ message[i] ⊗ edge(i, j)`, for each j."""
+        return lambda message: semiring.vecmat(message, edges)
+
+    def reversed(self, edges: Stack, axis: int) -> tuple["Wiring", Stack]:
+        """Turn every edge round. `axis` is the first of the table's two."""
+        return self, jax.tree.map(lambda leaf: leaf.swapaxes(axis, axis + 1), edges)
+
+    def at_ends(self, sources: Array, targets: Array) -> tuple[Array, Array]:
+        """Lay out like the edges a value for each source, `[..., K]`, and one for each target."""
+        return sources[..., None], targets[..., None, :]
+
+    def into(self, edges: Array, label: Array) -> Float[Array, " source"]:
+        """Return the score of the edge from each label into this one."""
+        return edges.T[label]
+
+    def between(self, edges: Array, when: tuple, sources: Array, targets: Array) -> Array:
+        """Return the score of each pair of labels. `when` indexes any leading axes."""
+        return edges[*when, sources, targets]
+
+
+class _Blocks(NamedTuple):
+    """Dense tables of one shape, each from some labels to all that share those sources."""
+
+    sources: Int[np.ndarray, "blocks source"]  # padded with K
+    edges: Int[np.ndarray, "blocks source target"]
+
+
+@jax.tree_util.register_static
+@dataclass(frozen=True)
+class Pattern:
+    """Entry `[0, e]` of the edges leads from `sources[e]` to `targets[e]`. Methods as in `Table`."""
+
+    packed_sources: bytes  # bytes hash by value, and only once
+    packed_targets: bytes
+    num_labels: int
+
+    @property
+    def sources(self) -> Int[np.ndarray, " edges"]:
+        return np.frombuffer(self.packed_sources, np.int32)
+
+    @property
+    def targets(self) -> Int[np.ndarray, " edges"]:
+        return np.frombuffer(self.packed_targets, np.int32)
+
+    def step(self, semiring: Semiring, edges: Stack) -> Step:
+        groups, places = _arranged(self)
+        tables = [take(take(edges, 0), group.edges) for group in groups]
+
+        def advance(message: Stack) -> Stack:
+            nothing = repeat(semiring.zero(float_dtype(message)), 1)
+            padded = concatenate(message, nothing)
+            sums = [_through(semiring, padded, *pair) for pair in zip(groups, tables, strict=True)]
+            return _gather(concatenate(*sums, nothing), places)
+
+        return advance
+
+    def reversed(self, edges: Stack, axis: int) -> tuple["Wiring", Stack]:
+        return Pattern(self.packed_targets, self.packed_sources, self.num_labels), edges
+
+    def at_ends(self, sources: Array, targets: Array) -> tuple[Array, Array]:
+        return sources[..., self.sources[None]], targets[..., self.targets[None]]
+
+    def into(self, edges: Array, label: Array) -> Float[Array, " source"]:
+        sources, numbers = self._entering(label)
+        absent = jnp.full(self.num_labels, -jnp.inf, edges.dtype)
+        return absent.at[sources].set(edges[0, numbers], mode="drop")
+
+    def between(self, edges: Array, when: tuple, sources: Array, targets: Array) -> Array:
+        candidates, numbers = jax.vmap(self._entering)(targets)
+        matches = candidates == sources[:, None]
+        found = edges[*when, 0, jnp.where(matches, numbers, 0).sum(1)]
+        return jnp.where(matches.any(1), found, -jnp.inf)
+
+    def _entering(self, label: Array) -> tuple[Array, Array]:
+        """Return the sources of the edges into a label, padded with K, and the edges' numbers."""
+        table = _by_target(self)
+        first, last = lax.dynamic_slice(table.indptr, [label], [2])
+        places = first + jnp.arange(np.diff(table.indptr).max())
+        sources, numbers = (jnp.take(x, places, mode="clip") for x in (table.indices, table.data))
+        return jnp.where(places < last, sources, self.num_labels), numbers
+
+
+Wiring = Table | Pattern
+
+
+def _through(semiring: Semiring, message: Stack, blocks: _Blocks, tables: Stack) -> Stack:
+    """Return what arrives at each target of each block, end to end."""
+    _, depth, width = blocks.edges.shape
+    if depth > 8 or width > 8:
+        sums = jax.vmap(semiring.vecmat)(take(message, blocks.sources), tables)
+        return jax.tree.map(lambda leaf: lax.collapse(leaf, 0, 2), sums)
+
+    def term(n: int) -> Stack:  # small products are quicker one source at a time
+        edges = jax.tree.map(lambda leaf: lax.collapse(leaf[:, n], 0, 2), tables)
+        return jax.vmap(semiring.mul)(_gather(message, blocks.sources[:, n].repeat(width)), edges)
+
+    return functools.reduce(jax.vmap(semiring.add), map(term, range(depth)))
+
+
+def _gather(stack: Stack, indices: np.ndarray) -> Stack:
+    """Do as `take`, but by slices if the indices are a few runs, as in a band."""
+    runs = np.split(indices, np.flatnonzero(np.diff(indices) != 1) + 1)
+    if len(runs) > 4:
+        return take(stack, indices)
+    return concatenate(*(take(stack, np.s_[run[0] : run[-1] + 1]) for run in runs))
+
+
+@functools.lru_cache(maxsize=32)
+def _by_target(pattern: Pattern) -> sparse.csr_array:
+    numbers, ends = (
+        np.arange(len(pattern.sources), dtype=np.int32),
+        (pattern.targets, pattern.sources),
+    )
+    return sparse.csr_array((numbers, ends), (pattern.num_labels,) * 2)
+
+
+@functools.lru_cache(maxsize=32)
+def _arranged(pattern: Pattern) -> tuple[list[_Blocks], Int[np.ndarray, " labels"]]:
+    """Cover the edges with blocks, and find each label's place among their targets."""
+    table, size = _by_target(pattern), pattern.num_labels
+    rows = [slice(a, b) for a, b in zip(table.indptr, table.indptr[1:], strict=False)]
+    sharing, alike = defaultdict(list), defaultdict(list)
+    for target, row in enumerate(rows):
+        if row.start < row.stop:
+            shared = row.stop - row.start > 4  # a shallow block would only put labels out of order
+            sharing[table.indices[row].tobytes() if shared else target].append(target)
+    for targets in sharing.values():  # padding less than doubles each side of a block
+        depth = len(table.indices[rows[targets[0]]])
+        alike[max(depth - 1, 3).bit_length(), (len(targets) - 1).bit_length()].append(targets)
+
+    groups, places, end = [], np.full(size, -1), 0
+    for members in alike.values():
+        depth = max(len(table.indices[rows[targets[0]]]) for targets in members)
+        sources = np.full((len(members), depth), size, np.int32)
+        edges = np.zeros((*sources.shape, max(map(len, members))), np.int32)
+        for block, targets in enumerate(members):
+            own = table.indices[rows[targets[0]]]
+            sources[block, : len(own)] = own
+            edges[block, : len(own), : len(targets)] = np.transpose(
+                [table.data[rows[j]] for j in targets]
+            )
+            places[targets] = end + np.arange(len(targets))
+            end += edges.shape[2]
+        groups.append(_Blocks(sources, edges))
+    return groups, np.where(places < 0, end, places)
