@@ -25,12 +25,16 @@ def columns(name: str) -> Corpus:
 
 def ewt(split: str) -> Corpus:
     """Read the forms and the UPOS tags of English EWT."""
-    sentences = list(data.read_conllu(fetch(f"ud_english_ewt/en_ewt-ud-{split}.conllu")))
+    return _treebank(f"ud_english_ewt/en_ewt-ud-{split}.conllu")
+
+
+def gsdsimp(split: str, *, words: bool = False) -> Corpus:
+    """Read the characters of Chinese GSDSimp and their BMES labels, or its words and UPOS tags."""
+    treebank = _treebank(f"ud_chinese_gsdsimp/zh_gsdsimp-ud-{split}.conllu")
+    characters, labels = zip(*map(data.to_bmes, treebank.sentences), strict=True)
+    return treebank if words else Corpus(list(characters), list(labels))
+
+
+def _treebank(name: str) -> Corpus:
+    sentences = list(data.read_conllu(fetch(name)))
     return Corpus([s.column("FORM") for s in sentences], [s.column("UPOS") for s in sentences])
-
-
-def gsdsimp(split: str) -> Corpus:
-    """Read the characters of Chinese GSDSimp, and their BMES labels."""
-    path = fetch(f"ud_chinese_gsdsimp/zh_gsdsimp-ud-{split}.conllu")
-    pairs = [data.to_bmes(sentence.column("FORM")) for sentence in data.read_conllu(path)]
-    return Corpus([characters for characters, _ in pairs], [labels for _, labels in pairs])
