@@ -4,10 +4,11 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
 from seqjax.chain import Chain
-from seqjax.chain.checks import as_array, as_indices, check_range
+from seqjax.chain.checks import as_array, as_indices, check_range, is_known
 from seqjax.chain.packing import weighted_partition
 from seqjax.hmm import simplex
 from seqjax.hmm.corpus import Packed
@@ -16,6 +17,7 @@ from seqjax.hmm.emissions.base import Emission, Frozen, Observations, PerState
 from seqjax.hmm.frozen import Freeze, of_emission, resolve, restore
 from seqjax.hmm.model import HMM, check_steps, live_rows, scores
 from seqjax.hmm.prior import Prior, check_prior
+from seqjax.hmm.reading import read_weights
 
 
 class Update(NamedTuple):
@@ -62,6 +64,8 @@ def em_step(
     weights = jnp.ones(shape[:-1], dtype) if weights is None else as_array(weights).astype(dtype)
     if weights.shape != shape[:-1]:
         raise ValueError(f"weights has shape {weights.shape}; expected {shape[:-1]}")
+    if is_known(weights):
+        read_weights(np.ravel(weights), weights.size)
     if labels is not None:
         labels = as_array(labels)
         if labels.shape != shape or labels.dtype.kind not in "iu":

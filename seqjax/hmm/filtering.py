@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float
 
+from seqjax import storage
 from seqjax.chain import Chain, forward, packing
 from seqjax.chain.checks import as_array
 from seqjax.chain.partition import log_filter
@@ -19,6 +20,7 @@ from seqjax.semirings import Log, logspace
 from seqjax.semirings.elements import float_dtype
 
 
+@storage.register("hmm.Belief")
 class Belief(NamedTuple):
     """What `filter_step` carries from one observation to the next.
 

@@ -16,7 +16,7 @@ from seqjax.hmm.corpus import Corpus
 from seqjax.hmm.emissions import missing
 from seqjax.hmm.emissions.base import Emission, Family, Observations, PerState, blank
 from seqjax.hmm.frozen import Freeze, resolve
-from seqjax.hmm.guesses import guess
+from seqjax.hmm.guesses import first_transitions, guess, path_counts
 from seqjax.hmm.model import HMM, with_dtype
 from seqjax.hmm.prior import Prior, check_prior
 from seqjax.hmm.training import Fit, race, unstack
@@ -78,7 +78,7 @@ def fit(
             "value, as transition=... or in a starting model for hmm.baum_welch"
         )
     rng = np.random.default_rng(np.asarray(jax.random.key_data(key)))
-    states, doubt = guess(rng, model, corpus, restarts)
+    states, doubt, _ = guesses = guess(rng, model, corpus, restarts)
 
     dtype = jnp.result_type(float)
     padded = pack(corpus.lengths.sum(keepdims=True), num_lanes=1)  # like sizes then compile once
@@ -92,13 +92,8 @@ def fit(
     )
     starts = [model._replace(emission=emission) for emission in unstack(jax.device_get(emissions))]
     if transition is None:
-        for restart, (path, share) in enumerate(zip(states, doubt, strict=True)):
-            pairs = _counts(path, corpus, num_states)[1]
-            pairs += corpus.weights.mean() + share * pairs.sum(1, keepdims=True) * (
-                restart % 2 == 0
-            )
-            logs = np.log(pairs / pairs.sum(1, keepdims=True))
-            starts[restart] = starts[restart]._replace(log_transition=logs)
+        logs = first_transitions(guesses, corpus, num_states)
+        starts = [s._replace(log_transition=t) for s, t in zip(starts, logs, strict=True)]
     return race(starts, corpus, prior, masks, loop)
 
 
@@ -143,7 +138,7 @@ def fit_supervised(
 
     first = unstack(compiled(_first_emissions, size)(model.emission, *rows, prior, known))[0]
     emission = Loop(max_iter=100, tol=1e-6, maximise=True).run(iterates(first)).params
-    starts, pairs = (x.astype(dtype) for x in _counts(corpus.labels, corpus, num_states))
+    starts, pairs = (x.astype(dtype) for x in path_counts(corpus.labels, corpus, num_states))
     counted = compiled(em.counted, pairs.size)
     return jax.device_get(counted(model._replace(emission=emission), starts, pairs, prior, {}))
 
@@ -175,14 +170,6 @@ def _prepare(
 def _require_count(count: Any, name: str) -> None:
     if not isinstance(count, int | np.integer) or count < 1:
         raise ValueError(f"{name} is {count!r}; pass a whole number, 1 or more")
-
-
-def _counts(states: np.ndarray, corpus: Corpus, size: int) -> tuple[np.ndarray, np.ndarray]:
-    """Count the first states and the pairs along a path through every sequence."""
-    first, weights = np.zeros(len(states), bool), corpus.row_weights
-    first[(np.cumsum(corpus.lengths) - corpus.lengths)[corpus.lengths > 0]] = True
-    pairs = np.bincount(states[:-1] * size + states[1:], (weights * ~first)[1:], size * size)
-    return np.bincount(states, weights * first, size), pairs.reshape(size, size).astype(float)
 
 
 def _first_emissions(

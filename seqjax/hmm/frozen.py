@@ -18,7 +18,7 @@ Freeze = str | Iterable[str] | Mapping[str, Any]
 def resolve(model: HMM, frozen: Freeze) -> Frozen:
     """Return a full mask for each frozen field, under a path such as `emission.means`."""
     if not isinstance(frozen, Mapping):
-        frozen = dict.fromkeys([frozen] if isinstance(frozen, str) else frozen, True)
+        frozen = dict.fromkeys([frozen] if isinstance(frozen, str) else frozen or (), True)
     fields = {_name(path): leaf for path, leaf in jax.tree.leaves_with_path(model)}
     masks: dict[str, Any] = {}
     for name, mask in frozen.items():

@@ -1,5 +1,6 @@
 """Training by gradient, through parameters that may take any real values."""
 
+import math
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -8,6 +9,7 @@ import jax.numpy as jnp
 import optax
 from jaxtyping import Array, Float
 
+from seqjax.chain import Chain
 from seqjax.hmm import em, simplex
 from seqjax.hmm.corpus import Corpus, Packed
 from seqjax.hmm.emissions.base import Frozen
@@ -16,7 +18,7 @@ from seqjax.hmm.model import HMM, check_model, scores, with_dtype
 from seqjax.hmm.prior import Prior, check_prior
 from seqjax.hmm.training import Fit, Record, best
 from seqjax.optimize import descent
-from seqjax.optimize.loop import Callback, Iterate, Loop, total
+from seqjax.optimize.loop import Callback, Iterate, Loop, Result, total
 from seqjax.semirings.elements import float_dtype
 
 Problem = tuple[HMM, Frozen, Packed, Prior]
@@ -56,8 +58,9 @@ def fit_by_gradient(
     """Improve a model with any Optax optimiser, on the negative log-likelihood per step.
 
     `inputs` holds `[T, F]` for each sequence, if the model has `input_weights`. Each iteration
-    uses all the data, and the fit has converged after five relative changes in a row below `tol`.
-    The other arguments are as for `baum_welch`.
+    uses all the data. The fit has converged after five relative changes in a row below `tol`, with
+    no slope above its fourth root. It returns the best model met, and the history up to that one.
+    The other arguments are as for `baum_welch`. A new `optimizer` object compiles again.
 
     >>> from seqjax import hmm
     >>> start = HMM.from_probs([1.0], [[1.0]], hmm.Poisson([1.0]))
@@ -72,15 +75,23 @@ def fit_by_gradient(
     problem = with_dtype(model, dtype), masks, corpus.packed(), check_prior(prior, dtype)
     zeros = jax.tree.map(jnp.zeros_like, problem[0])
     records: list[Record] = []
+    leaders: list[tuple[float, int, HMM]] = []
 
     def iterates() -> Iterator[Iterate]:
         for each in descent.iterates(_loss, zeros, optimizer, lambda _: [problem], lambda *_: 0):
-            moved, terms, log_prior, departures = jax.device_get(_assess(each.params, problem))
+            moved, terms, log_prior, departures, slope = jax.device_get(
+                _assess(each.params, problem)
+            )
             current = restore(moved, model, masks) if records else model
             records.append(Record(total(terms), departures))
-            yield Iterate(current, records[-1].log_likelihood + float(log_prior))
+            value = records[-1].log_likelihood + float(log_prior)
+            if not leaders or leaders[0][0] <= value < math.inf:
+                leaders[:] = [(value, len(records), current)]
+            yield Iterate(current, value, steep=slope > tol**0.25)
 
-    return best([loop.run(iterates())], [records], corpus)
+    _, values, stop_reason = loop.run(iterates())
+    _, count, leader = leaders[0]
+    return best([Result(leader, values[:count], stop_reason)], [records], corpus)
 
 
 @jax.jit
@@ -104,9 +115,15 @@ def _loss(step: HMM, problem: Problem) -> Float[Array, ""]:
 
 
 @jax.jit
-def _assess(step: HMM, problem: Problem) -> tuple[HMM, Array, Array, Array]:
+def _assess(step: HMM, problem: Problem) -> tuple[HMM, Array, Array, Array, Array]:
     start, frozen, data, prior = problem
-    model = _moved(start, step, frozen)
-    terms, counts = em.expect(scores(model, data.steps), data)
+
+    def parts(step: HMM) -> tuple[tuple[Chain, Array], HMM]:
+        model = _moved(start, step, frozen)
+        return (scores(model, data.steps), em.log_prior(model, prior)), model
+
+    (rows, belief), pull_back, model = jax.vjp(parts, step, has_aux=True)
+    terms, counts = em.expect(rows, data)
+    slope = optax.tree.norm(pull_back((counts, jnp.ones_like(belief))), "inf")
     departures = counts.transition.sum(-1).reshape(-1, model.num_states).sum(0)
-    return model, terms, em.log_prior(model, prior), departures
+    return model, terms, belief, departures, slope / data.emphasis.sum(where=data.steps.mask)

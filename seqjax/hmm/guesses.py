@@ -4,7 +4,7 @@ import warnings
 from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Float, Int
+from jaxtyping import Bool, Float, Int
 from scipy.cluster.vq import kmeans2, vq
 from scipy.ndimage import uniform_filter1d
 from scipy.optimize import linear_sum_assignment
@@ -20,6 +20,7 @@ class Guesses(NamedTuple):
 
     states: Int[np.ndarray, "restarts rows"]
     doubt: Float[np.ndarray, " restarts"]
+    lasting: Bool[np.ndarray, " restarts"]  # whether running means were clustered
 
 
 def guess(rng: np.random.Generator, model: HMM, corpus: Corpus, restarts: int) -> Guesses:
@@ -31,16 +32,37 @@ def guess(rng: np.random.Generator, model: HMM, corpus: Corpus, restarts: int) -
         size > 1 and (np.asarray(model.log_transition)[np.tril_indices(size, -1)] == -np.inf).all()
     )
     widest = max(lengths.max() / (4 * size), 4)
-    each = []
+    each, lasting = [], np.resize([False, True], restarts)
     for restart in range(restarts):
         if ordered:
             states = _in_order(rng, lengths, size, evenly=restart < 2)
         else:
-            window = round(np.exp(rng.uniform(np.log(3), np.log(widest)))) if restart % 2 else 1
+            window = (
+                round(np.exp(rng.uniform(np.log(3), np.log(widest)))) if lasting[restart] else 1
+            )
             states = _clustered(rng, uniform_filter1d(points, window, axis=0), candidates, size)
         each.append(states if corpus.labels is None else _agreeing(states, corpus.labels, size))
     # Firm guesses suit states that lie far apart, and soft ones suit states that overlap.
-    return Guesses(np.array(each, np.int32), np.resize([0.001, 0.001, 0.3, 0.3], restarts))
+    return Guesses(np.array(each, np.int32), np.resize([0.001, 0.001, 0.3, 0.3], restarts), lasting)
+
+
+def first_transitions(guesses: Guesses, corpus: Corpus, size: int) -> list[np.ndarray]:
+    """Return each restart's log transition, from the pairs along its guess."""
+    tables = []
+    for states, doubt, lasting in zip(*guesses, strict=True):
+        pairs = path_counts(states, corpus, size)[1]
+        # No pair starts at zero. Doubt evens the rows out too, unless the states are meant to last.
+        pairs += corpus.weights.mean() + (0 if lasting else doubt * pairs.sum(1, keepdims=True))
+        tables.append(np.log(pairs / pairs.sum(1, keepdims=True)))
+    return tables
+
+
+def path_counts(states: np.ndarray, corpus: Corpus, size: int) -> tuple[np.ndarray, np.ndarray]:
+    """Count the first states and the pairs along a path through every sequence."""
+    first, weights = np.zeros(len(states), bool), corpus.row_weights
+    first[(np.cumsum(corpus.lengths) - corpus.lengths)[corpus.lengths > 0]] = True
+    pairs = np.bincount(states[:-1] * size + states[1:], (weights * ~first)[1:], size * size)
+    return np.bincount(states, weights * first, size), pairs.reshape(size, size).astype(float)
 
 
 def _standardised(points: np.ndarray) -> Float[np.ndarray, "rows columns"]:

@@ -170,7 +170,10 @@ def with_dtype(model: HMM, dtype: Any) -> HMM:
 def check_steps(model: HMM, observations: Any, mask: Any, inputs: Any) -> tuple[HMM, Steps]:
     """Validate rectangular data, which may be traced; their values too, if they are known."""
     check_model(model)
-    values = reading.as_values(observations)
+    try:
+        values = reading.as_values(observations)
+    except ValueError:
+        raise ValueError("observations is ragged; pad it to one length, and pass a mask") from None
     mask = None if mask is None else as_mask(mask)
     step = model.emission.observation_shape
     if step == (1,) and (

@@ -37,6 +37,7 @@ class Iterate(NamedTuple):
     value: float
     rounding: float = math.inf
     verdict: StopReason | None = None  # set instead of proposing a step, when there is none
+    steep: bool = False  # far from an optimum, however small the step was
 
 
 Callback = Callable[[Step], object]
@@ -123,7 +124,7 @@ class _Run:
                 return False
             # For a method that never worsens, a step the wrong way is rounding, and no gain.
             change = gain if math.isfinite(iterate.rounding) else abs(gain)
-            small = self.loop.tol > 0 and change <= self.loop.tol * abs(last)
+            small = self.loop.tol > 0 and not iterate.steep and change <= self.loop.tol * abs(last)
             self.quiet = self.quiet + 1 if small else 0
             if self.quiet >= self.loop.patience:
                 self.reason = "converged"

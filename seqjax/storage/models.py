@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+import os
 from collections.abc import Callable
 from importlib import import_module
 from pathlib import Path
@@ -43,6 +44,8 @@ def save(path: StrPath, model: Any) -> None:
 
     An existing file is replaced only once the new one is complete.
     """
+    if not isinstance(path, str | os.PathLike):
+        raise TypeError(f"path is a {type(path).__name__}; call save(path, model)")
     arrays: dict[str, np.ndarray] = {}
     header = {"version": VERSION, "model": _describe(model, "model", arrays)}
     content = safetensors.numpy.save(arrays, metadata={"seqjax": json.dumps(header)})

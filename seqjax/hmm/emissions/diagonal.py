@@ -86,7 +86,7 @@ class DiagonalGaussian(Emission):
 
     def moved(self, step: Self, frozen: Frozen) -> Self:
         means = self.means + step.means * jnp.sqrt(self.variances)
-        return type(self)(means, self.variances * jnp.exp(2 * step.variances))
+        return type(self)(means, self.variances * spread.stretch(step.variances) ** 2)
 
     def log_prior(self, prior: Prior) -> Array:
         weight = prior.covariance_weight

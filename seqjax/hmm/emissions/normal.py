@@ -124,7 +124,7 @@ def noise(key: PRNGKeyArray, covariances: Covariances, states: States) -> Float[
 def moved(covariances: Array, step: Array) -> Array:
     """Multiply each Cholesky factor by a triangular matrix with a positive diagonal."""
     diagonal = jnp.broadcast_to(jnp.eye(step.shape[-1], dtype=bool), step.shape)
-    change = jnp.where(diagonal, jnp.exp(jnp.where(diagonal, step, 0)), jnp.tril(step))
+    change = jnp.where(diagonal, spread.stretch(step), jnp.tril(step))
     factors = dot(jnp.linalg.cholesky(covariances), change)
     return dot(factors, factors.mT)
 

@@ -66,6 +66,11 @@ def covariance(
     return jnp.where(total > negligible(total), (estimate + estimate.T) / 2, old)
 
 
+def stretch(step: Array) -> Array:
+    """Return the factor by which a gradient step changes a standard deviation: 1e-5 to 1e5."""
+    return jnp.exp(step.clip(-np.log(1e5).item(), np.log(1e5).item()))
+
+
 def negligible(like: Array) -> float:
     """Return a count so small that sums weighted by it would underflow."""
     return float(jnp.finfo(like.dtype).tiny) ** 0.5
