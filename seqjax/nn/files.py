@@ -1,0 +1,63 @@
+"""A neural tagger's file, which holds its vocabulary or tokenizer and every weight."""
+
+from typing import Any, NamedTuple, Self
+
+import jax
+import numpy as np
+from flax import nnx
+
+from seqjax import storage
+from seqjax.nn.bert import Bert
+from seqjax.nn.bilstm import BiLSTM
+from seqjax.nn.encoder import fill, weights_of
+from seqjax.nn.lexicon import Lexicon
+from seqjax.nn.network import Network, NeuralParts
+from seqjax.storage.files import StrPath
+
+
+@storage.register("nn.File")
+class File(NamedTuple):
+    """What is stored. The weights are named by their paths in `Network`, which must not change."""
+
+    labels: tuple[str, ...]
+    head: str
+    scheme: str | None
+    reader: Any
+    settings: Any
+    weights: dict[str, np.ndarray]
+    fields: tuple[str, ...]
+    segments: bool
+
+    @classmethod
+    def of(cls, parts: NeuralParts) -> Self:
+        """Describe a tagger."""
+        network = parts.features.network
+        head = network.labels, network.head, network.scheme
+        encoder = network.encoder.reader, network.encoder.settings
+        weights = jax.device_get(weights_of(network))
+        return cls(*head, *encoder, weights, tuple(parts.fields), parts.segments)
+
+    def to_parts(self) -> NeuralParts:
+        """Rebuild the tagger."""
+        kind = BiLSTM if isinstance(self.reader, Lexicon) else Bert
+
+        def outline() -> Network:
+            encoder = kind(self.reader, self.settings, rngs=nnx.Rngs(0))
+            return Network(encoder, tuple(self.labels), self.head, self.scheme)
+
+        network = nnx.eval_shape(outline)
+        fill(network, self.weights)
+        return NeuralParts.of(network, fields=tuple(self.fields), segments=self.segments)
+
+
+def read(path: StrPath) -> NeuralParts:
+    """Read a neural tagger's file."""
+    file = storage.load(path)
+    if not isinstance(file, File):
+        raise ValueError(
+            f"{path} holds no neural tagger; open it with seqjax.tagger.Tagger.load or storage.load"
+        )
+    try:
+        return file.to_parts()
+    except (AttributeError, TypeError, ValueError) as error:
+        raise ValueError(f"{path} is damaged: {error}") from None

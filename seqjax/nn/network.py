@@ -1,0 +1,113 @@
+"""An encoder with its head, and the scores that it gives a list of sentences."""
+
+import functools
+from typing import Any, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from flax import nnx
+from jaxtyping import Array, Bool, Float
+
+from seqjax import crf, data
+from seqjax.chain import Chain
+from seqjax.data.ragged import Ragged
+from seqjax.nn.batches import Text, batches
+from seqjax.nn.encoder import Encoder, Sentences, linear, listed
+from seqjax.nn.layer import CRF
+from seqjax.tagger.parts import Parts
+
+HEADS = ("crf", "softmax")
+_BATCH_PLACES = 1024
+
+
+class Network(nnx.Module):
+    """An encoder, a linear map to each label's score, and under the `crf` head, transitions."""
+
+    def __init__(
+        self,
+        encoder: Encoder,
+        labels: tuple[str, ...],
+        head: str,
+        scheme: str | None,
+        seed: int = 0,
+    ) -> None:
+        if head not in HEADS:
+            raise ValueError(f"head is {head!r}; choose {' or '.join(HEADS)}")
+        self.encoder, self.labels, self.head, self.scheme = encoder, labels, head, scheme
+        rngs = nnx.Rngs(seed)
+        self.output = linear(encoder.output_size, len(labels), rngs)
+        if head == "crf":
+            self.crf = CRF(len(labels), names=labels, scheme=scheme, rngs=rngs)
+
+    def __call__(
+        self, inputs: Any, mask: Bool[Array, "lanes time"], rngs: nnx.Rngs | None = None
+    ) -> Chain:
+        """Return the chain that is trained. With no transitions, its loss is the softmax's."""
+        scores = self.output(self.encoder(inputs, rngs=rngs))
+        if self.head == "crf":
+            return self.crf(scores, mask)
+        return Chain(scores, jnp.zeros((len(self.labels),) * 2, scores.dtype), mask=mask)
+
+
+class Scorer:
+    """Stands where a tagger's feature extractor does: a token's features are its labels' scores."""
+
+    def __init__(self, network: Network) -> None:
+        self.network, self.num_columns = network, network.encoder.reader.num_columns
+
+    @property
+    def extractor(self) -> Self:
+        """What a tagger asks for `num_columns`."""
+        return self
+
+    def encode(self, sentences: Sentences) -> Ragged:
+        """Return the scores of every token."""
+        return self.scores(self.network.encoder.reader.read(listed(sentences)))
+
+    def scores(self, text: Text) -> Ragged:
+        """Run the network on sentences that have been read."""
+        encoder, (graph, state) = self.network.encoder, self._split
+        rows = np.empty((text.lengths.sum(), len(self.network.labels)), np.float32)
+        order, width = np.arange(len(text.lengths)), encoder.recipe.lane_width
+        for lanes in batches(text, order, width=width, height=_BATCH_PLACES // width, shrink=True):
+            inputs = encoder.reader.lay(text, lanes, lanes.rows.shape[1])
+            lanes.collect(np.asarray(_scores(graph, state, inputs)), rows)
+        return Ragged(rows, text.lengths)
+
+    @functools.cached_property
+    def _split(self) -> tuple[Any, Any]:
+        return nnx.split(self.network)
+
+
+class NeuralParts(Parts):
+    """A tagger's parts, in which the log-linear CRF passes a network's scores on unchanged."""
+
+    __slots__ = ()
+    features: Any
+
+    @classmethod
+    def of(cls, network: Network, **reading: Any) -> Self:
+        """Wrap a network. `reading` holds the `fields` and `segments` of `Parts`."""
+        features: Any = Scorer(network)
+        return cls(network.labels, features, _decoder(network), **reading)
+
+    def inputs(self, encoded: Any) -> Ragged:
+        return encoded._replace(values=crf.Features(encoded.values))
+
+
+def _decoder(network: Network) -> crf.CRF:
+    k = len(network.labels)
+    tables = {"start": np.zeros(k), "transition": np.zeros((k, k)), "end": np.zeros(k)}
+    if network.head == "crf":
+        tables = {name: np.asarray(getattr(network.crf, name).get_value()) for name in tables}
+    if network.scheme is not None:
+        rules = data.constraints(network.labels, scheme=network.scheme)
+        tables = {n: np.where(getattr(rules, n), table, -np.inf) for n, table in tables.items()}
+    return crf.CRF(np.eye(k, dtype=np.float32), **{n: np.float32(t) for n, t in tables.items()})
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _scores(graph: Any, state: Any, inputs: Any) -> Float[Array, "lanes time labels"]:
+    network = nnx.merge(graph, state)
+    return network.output(network.encoder(inputs))

@@ -1,0 +1,175 @@
+"""A tagger whose scores come from a neural encoder."""
+
+from typing import Any, Self
+
+import numpy as np
+from flax import nnx
+
+from seqjax import storage, tagger
+from seqjax.nn import files
+from seqjax.nn.bert import Bert
+from seqjax.nn.checkpoint import Checkpoint
+from seqjax.nn.encoder import Encoder, Sentences, fill
+from seqjax.nn.network import Network, NeuralParts
+from seqjax.nn.supervision import Exam, Labels, Lesson
+from seqjax.nn.training import Plan, Training
+from seqjax.optimize.loop import Callback, Loop, Step
+from seqjax.storage.files import StrPath
+
+
+class Tagger(tagger.Tagger):
+    """A BiLSTM-CRF or BERT-CRF, made by `train`, `load` or `from_pretrained`.
+
+    It answers as any `tagger.Tagger` does: `tag`, `marginals`, `top_k`, `spans` and `segment`. Its
+    `model` holds the transitions, and takes the network's score for each label as its features.
+
+    Attributes:
+        objectives: The loss per token during each epoch, dropout included. Entry 0 is that of the
+            first batch, before any step.
+        held_out_scores: Span F1, or accuracy for plain tags, at the start and after each epoch.
+        stop_reason: `max_iter`, `callback`, or `stalled` if the held-out score stopped rising.
+    """
+
+    _parts: NeuralParts
+
+    def __init__(self, made_of: NeuralParts) -> None:
+        if not isinstance(made_of, NeuralParts):
+            raise TypeError("make a tagger with Tagger.train(...) or Tagger.load(path)")
+        super().__init__(made_of)
+        self.held_out_scores = np.zeros(0)
+
+    @classmethod
+    def train(  # type: ignore[override]
+        cls,
+        sentences: Sentences,
+        labels: Labels,
+        *,
+        encoder: Encoder,
+        head: str = "crf",
+        scheme: str | None = None,
+        held_out: tuple[Sentences, Labels] | None = None,
+        patience: int = 5,
+        freeze: bool = False,
+        max_iter: int | None = None,
+        batch_size: int | None = None,
+        learning_rate: float | None = None,
+        crf_learning_rate: float | None = None,
+        weight_decay: float | None = None,
+        seed: int = 0,
+        callback: Callback | None = None,
+        progress: bool | None = None,
+    ) -> Self:
+        """Train a new head, and a copy of the encoder. An option left as None suits the encoder.
+
+        Args:
+            sentences: The tokens of each sentence: words, or rows whose first cell is the word.
+            labels: For each token a label; or a set of labels, or None, where it is not certain.
+            encoder: A `BiLSTM` or a `Bert`.
+            head: `crf`, or `softmax` to learn no transitions.
+            scheme: BIO, BIOES or BMES, whose rules the tagger then always keeps.
+            held_out: Sentences and labels. The epoch that scores best on them is the one returned.
+            patience: Stop after this many epochs with no better held-out score.
+            freeze: Train the head alone.
+            max_iter: The number of epochs, over which the rates fall to 0.
+            batch_size: About how many sentences make a step.
+            learning_rate: The encoder's peak rate under AdamW.
+            crf_learning_rate: That of the head: the transitions, and the map to labels' scores.
+            weight_decay: Of the encoder's matrices.
+            seed: For the head's first weights, the order of the sentences, and dropout.
+            callback: Called with each `optimize.Step`, whose `params` is a tagger; True stops.
+            progress: Whether to show bars; by default, on a terminal.
+        """
+        if not isinstance(encoder, Encoder):
+            raise TypeError(
+                f"encoder is {encoder!r:.60}; pass BiLSTM.for_corpus(sentences, rngs=...) or "
+                "Bert.from_pretrained(name)"
+            )
+        given: dict[str, Any] = {
+            "max_iter": max_iter,
+            "batch_size": batch_size,
+            "learning_rate": learning_rate,
+            "crf_learning_rate": crf_learning_rate,
+            "weight_decay": weight_decay,
+        }
+        chosen = {n: getattr(encoder.recipe, n) if v is None else v for n, v in given.items()}
+        plan = Plan(**chosen, patience=patience, freeze=bool(freeze), seed=seed, progress=progress)
+        lesson = Lesson.of(encoder.reader, sentences, labels, scheme)
+        exam = None if held_out is None else Exam.of(encoder.reader, held_out)
+        network = Network(nnx.clone(encoder), lesson.names, head, scheme, seed)
+        training = Training(network, lesson, exam, plan)
+
+        def wrapped(parts: NeuralParts) -> Any:
+            made = cls(parts)
+            made.held_out_scores = np.array(training.scores)
+            return made
+
+        def tell(step: Step) -> object:
+            return callback and callback(step._replace(params=wrapped(step.params)))
+
+        result = Loop(max_iter=plan.max_iter, tol=0, callback=tell, progress=progress).run(training)
+        if result.stop_reason == "non_finite":
+            raise ValueError(
+                "the loss or the weights stopped being finite; lower the learning rate"
+            )
+        trained = wrapped(training.best)
+        trained.objectives, trained.stop_reason = result.values, result.stop_reason
+        return trained
+
+    @classmethod
+    def from_pretrained(
+        cls,
+        name: StrPath,
+        *,
+        scheme: str | None = None,
+        revision: str | None = None,
+        window: int | None = None,
+    ) -> Self:
+        """Load a checkpoint that labels tokens, with its own softmax head.
+
+        `scheme` makes its rules hard constraints. The rest is as for `Bert.from_pretrained`.
+        """
+        checkpoint = Checkpoint(name, revision)
+        labels, reader = checkpoint.labels(), checkpoint.splitter(window)
+        weights = checkpoint.weights()
+        network = Network(Bert._of(checkpoint, reader, weights), labels, "softmax", scheme)
+        try:
+            fill(network.output, {n.removeprefix("classifier."): w for n, w in weights.items()})
+        except ValueError as error:
+            raise ValueError(f"{checkpoint.name} has no usable classifier: {error}") from None
+        return cls(NeuralParts.of(network))
+
+    @classmethod
+    def load(cls, path: StrPath) -> Self:  # type: ignore[override]
+        """Read what `save` or `seqjax learn` wrote. It needs no other file, and no connection."""
+        return cls(files.read(path))
+
+    def save(self, path: StrPath) -> None:
+        storage.save(path, files.File.of(self._parts))
+
+    def save_crfpp(self, path: StrPath, *, encoding: str = "utf-8") -> None:
+        """Refuse: CRF++ cannot run a network."""
+        raise ValueError("a CRF++ model holds template features only; use save")
+
+    @property
+    def encoder(self) -> Encoder:
+        """A copy of the trained encoder, which `train` can start from."""
+        return nnx.clone(self._parts.features.network.encoder)
+
+    @property
+    def state_features(self) -> tuple[str, ...]:
+        return self.labels
+
+    @property
+    def edge_features(self) -> tuple[str, ...]:
+        return ()
+
+    def __repr__(self) -> str:
+        network = self._parts.features.network
+        kind = type(network.encoder).__name__
+        return f"<Tagger with {len(self.labels)} labels: {kind} and a {network.head} head>"
+
+    def __getstate__(self) -> dict[str, Any]:
+        return super().__getstate__() | {"_parts": files.File.of(self._parts)}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, _parts=state["_parts"].to_parts())
