@@ -57,6 +57,7 @@ _PACKAGES = (
     "optimize",
     "semirings",
     "storage",
+    "structures",
     "tagger",
     "testing",
 )

@@ -15,6 +15,7 @@ LAYERS = [
     ("storage", "semirings", "optimize", "data"),
     ("chain",),
     ("losses", "beam", "graph"),
+    ("structures",),
     ("hmm",),
     ("crf",),
     ("tagger",),

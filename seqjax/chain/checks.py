@@ -49,6 +49,19 @@ def check_key(key: Any) -> PRNGKeyArray:
     return jax.random.wrap_key_data(key)
 
 
+def check_keys(key: Any, shape: Shape) -> Batch:
+    """Split one key across a batch, or check that an array of keys broadcasts against it."""
+    keys = check_key(key)
+    if not keys.shape and shape:
+        keys = jax.random.split(keys, shape)
+    if not broadcasts(keys.shape, shape):
+        raise ValueError(
+            f"key has shape {keys.shape} but the batch has shape {shape}; "
+            "pass one key, or keys whose last axes match the batch"
+        )
+    return Batch(keys, 0)
+
+
 def check_chain(chain: Chain, *, elements_of: Semiring | None = None, dense: bool = False) -> Batch:
     """Validate a chain of scores, or of a semiring's elements, and find its batch axes.
 
@@ -87,12 +100,12 @@ def check_chain(chain: Chain, *, elements_of: Semiring | None = None, dense: boo
     return Batch(Chain(**values), Chain(**ranks))
 
 
-def check_labels(labels: ArrayLike, chains: Batch) -> Batch:
+def check_labels(labels: ArrayLike, chains: Batch, num_labels: int | None = None) -> Batch:
     """Validate labels against a checked chain; their range too, if the values are known."""
     if isinstance(labels, Path):
         raise TypeError("got a Path; pass its .labels")
     chain, labels = chains.value, as_array(labels)
-    length, num_labels = chain.unary.shape[-2:]
+    length, num_labels = chain.unary.shape[-2], num_labels or chain.unary.shape[-1]
     if labels.size and not jnp.issubdtype(labels.dtype, jnp.integer):
         raise TypeError(
             f"labels have type {labels.dtype}; pass integers from 0 to {num_labels - 1}"

@@ -12,8 +12,8 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
-from seqjax.chain.batch import Batch, over_batch
-from seqjax.chain.checks import broadcasts, check_chain, check_key
+from seqjax.chain.batch import over_batch
+from seqjax.chain.checks import check_chain, check_keys
 from seqjax.chain.exact import centred
 from seqjax.chain.partition import log_filter
 from seqjax.chain.recursion import sweep
@@ -59,15 +59,8 @@ def sample(key: PRNGKeyArray, chain: Chain) -> Int[Array, "*batch time"]:
     >>> sample(jax.random.key(0), chain).tolist()
     [1, 1]
     """
-    key, chains = check_key(key), check_chain(chain)
-    if not key.shape and chains.shape:
-        key = jax.random.split(key, chains.shape)
-    if not broadcasts(key.shape, chains.shape):
-        raise ValueError(
-            f"key has shape {key.shape} but the batch has shape {chains.shape}; "
-            "pass one key, or keys whose last axes match the batch"
-        )
-    return over_batch(_sample, Batch(key, 0), chains)
+    chains = check_chain(chain)
+    return over_batch(_sample, check_keys(key, chains.shape), chains)
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,6 @@
 """Sums over paths under any semiring."""
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -99,19 +100,23 @@ def _query(query: Callable[..., Any], chain: Chain, semiring: Semiring, lifted: 
 
 def _on_elements(chain: Chain, query: Callable[..., Any], semiring: Semiring, lifted: bool) -> Any:
     one = jax.tree.map(jnp.asarray, semiring.one(float_dtype(chain.unary)))
-    if lifted:
-        return query(semiring, to_trellis(chain, one))
+    return query(semiring, to_trellis(chain, one) if lifted else lift_chain(semiring, chain))
 
-    def lift(scores: jax.Array) -> Stack:
-        if scores.ndim:
-            return jax.vmap(lift)(scores)
-        return jax.tree.map(lambda x, like: jnp.asarray(x, like.dtype), semiring.lift(scores), one)
 
+def lift_chain(semiring: Semiring, chain: Chain) -> Trellis:
+    """Return one sequence's trellis of elements."""
     # Padding is cleaned before it is lifted: a NaN there would reach the gradient of `lift`.
-    trellis = to_trellis(chain).map(lift)
-    absent = {
-        name: repeat(one, trellis.num_labels)
-        for name in ("start", "end")
-        if getattr(chain, name) is None
-    }
-    return query(semiring, trellis._replace(**absent))
+    trellis = to_trellis(chain).map(functools.partial(lift, semiring))
+    ones = repeat(semiring.one(chain.unary.dtype), trellis.num_labels)
+    absent = [name for name in ("start", "end") if getattr(chain, name) is None]
+    return trellis._replace(**dict.fromkeys(absent, ones))
+
+
+def lift(semiring: Semiring, scores: jax.Array) -> Stack:
+    """Lift each score of an array."""
+    if scores.ndim:
+        return jax.vmap(functools.partial(lift, semiring))(scores)
+    one = semiring.one(scores.dtype)
+    return jax.tree.map(
+        lambda x, like: jnp.asarray(x, jnp.result_type(like)), semiring.lift(scores), one
+    )

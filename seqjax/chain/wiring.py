@@ -55,7 +55,7 @@ class _Blocks(NamedTuple):
 @jax.tree_util.register_static
 @dataclass(frozen=True)
 class Pattern:
-    """Entry `[0, e]` of the edges leads from `sources[e]` to `targets[e]`. Methods as in `Table`."""
+    """Entry `[0, e]` of the edges joins `sources[e]` to `targets[e]`. Methods as in `Table`."""
 
     packed_sources: bytes  # bytes hash by value, and only once
     packed_targets: bytes

@@ -11,6 +11,7 @@ from jax import lax
 from jaxtyping import Array, Float, Int
 
 from seqjax.chain import Path
+from seqjax.chain.sums import lift
 from seqjax.graph.factors import FactorGraph, parts, score, with_unary
 from seqjax.graph.triangulation import Cliques, Plan, plan
 from seqjax.semirings import Log, MaxPlus
@@ -104,12 +105,8 @@ def _plan(graph: FactorGraph, max_entries: int) -> Plan:
 def _collect(graph: FactorGraph, semiring: Semiring, steps: Plan) -> tuple[Element, Stack]:
     """Return the sum, and the store of every factor and rescaled message."""
     tables = parts(graph)[1]
-    one = jax.tree.map(jnp.asarray, semiring.one(float_dtype(tables)))
-
-    def lift(score: Array) -> Element:
-        return jax.tree.map(lambda x, like: jnp.asarray(x, like.dtype), semiring.lift(score), one)
-
-    store = concatenate(repeat(one, 1), *(jax.vmap(lift)(table.ravel()) for table in tables))
+    one = repeat(semiring.one(float_dtype(tables)), 1)
+    store = concatenate(one, *(lift(semiring, table.ravel()) for table in tables))
     scales = []
     for group in steps.rounds:
         messages, taken = zip(*(_send(semiring, store, cliques) for cliques in group), strict=True)

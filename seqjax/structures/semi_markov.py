@@ -1,0 +1,115 @@
+"""Semi-Markov chains, in L×K states and about 2(L×K + K²) edges.
+
+State (0, k) is the first position of a segment with label k. The edge that leaves it chooses the
+length, and carries the segment's score. State (r, k) is a later position, with r still to go.
+"""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Bool, Float, Int
+
+from seqjax.chain import Chain, Path, Sparse
+from seqjax.chain.batch import Batch
+from seqjax.chain.checks import as_array, check_chain
+from seqjax.chain.sums import lift, lift_chain
+from seqjax.chain.trellis import Trellis
+from seqjax.semirings.base import Semiring
+from seqjax.semirings.elements import Stack, concatenate, repeat, take
+from seqjax.structures.base import Reducible
+from seqjax.structures.stacks import edges_of, flat, joined, tiled, times
+
+
+class SegmentPath(NamedTuple):
+    """A label for each position, whether a segment starts there, and the unnormalised score."""
+
+    labels: Int[Array, "*batch time"]
+    starts: Bool[Array, "*batch time"]
+    score: Float[Array, "*batch"]
+
+
+@dataclass(frozen=True, eq=False)
+class SemiMarkov(Reducible):
+    """A sequence cut into labelled segments of 1 to L live positions. A step costs L×K + K².
+
+    Attributes:
+        chain: Its `unary` scores each position under its segment's label, and its `transition`
+            each pair of neighbouring segments, which may have the same label.
+        segment: `[L, K]`, or `[..., T, L, K]`: `[t, l, k]` scores a segment with label k that
+            starts at position t and has length l + 1. Entries that overrun the end are ignored.
+
+    >>> from seqjax import structures
+    >>> only_pairs = jnp.array([[-jnp.inf], [0.0]])
+    >>> structure = SemiMarkov(Chain(jnp.zeros((4, 1)), jnp.zeros((1, 1))), only_pairs)
+    >>> structures.viterbi(structure).starts.tolist()
+    [True, False, True, False]
+    """
+
+    chain: Chain
+    segment: Any
+
+    def _checked(self) -> Batch:
+        chain, ranks = check_chain(self.chain, dense=True)
+        segment, (*before, size) = as_array(self.segment), chain.unary.shape
+        fits = segment.ndim >= 2 and segment.shape[-2] and segment.shape[-1] == size
+        if not fits or list(segment.shape[:-2]) not in ([], before):
+            raise ValueError(
+                f"segment has shape {segment.shape} but unary has shape {chain.unary.shape}; "
+                f"expected (L, {size}) or ({', '.join(map(str, before))}, L, {size})"
+            )
+        segment = jnp.asarray(segment, chain.unary.dtype)
+        return Batch(SemiMarkov(chain, segment), SemiMarkov(ranks, min(segment.ndim, 3)))
+
+    @property
+    def _num_labels(self) -> int:
+        return self.chain.unary.shape[-1]
+
+    def _reduced(self, semiring: Semiring) -> Chain:
+        trellis, (longest, size) = lift_chain(semiring, self.chain), self.segment.shape[-2:]
+        one, zero = (make(self.segment.dtype) for make in (semiring.one, semiring.zero))
+        onward, (before, last) = edges_of(trellis), self._segments(semiring)
+        states = np.arange(longest * size).reshape(longest, size)
+        first, going = states[0], states[1:]
+        alone = times(semiring, take(before, np.s_[:, 0, :, None]), onward, 3)
+        edges = [
+            (first[:, None], first, alone),
+            (first, going, take(before, np.s_[:, 1:])),
+            (going[1:], going[:-1], repeat(one, 1, *going[1:].shape)),
+            *[(going[0, :, None], first, onward) for _ in going[:1]],
+        ]
+        ends = [np.reshape(np.broadcast_arrays(a, b), (2, -1)) for a, b, _ in edges]
+        varying = trellis.varying or self.segment.ndim == 3
+        closing = concatenate(
+            times(semiring, last, trellis.end, 1), trellis.end, repeat(zero, states.size)
+        )
+        return Chain(
+            tiled(trellis.unary, longest, axis=1),
+            Sparse(*np.hstack(ends), joined([flat(x, 1, 2) for *_, x in edges], varying)),
+            concatenate(trellis.start, repeat(zero, going.size)),
+            take(closing, np.s_[: states.size]),
+            self.chain.mask,
+        )
+
+    def _segments(self, semiring: Semiring) -> tuple[Stack, Stack]:
+        """Return the segments that start just before each position, and the shortest at the end."""
+        if self.segment.ndim == 2:
+            return lift(semiring, self.segment[None]), lift(semiring, self.segment[0])
+        trellis = Trellis(*self.chain)
+        room = jnp.where(trellis.live, jnp.cumsum(trellis.live[::-1])[::-1], 0)
+        fits = jnp.arange(self.segment.shape[1])[None] < room[:, None]
+        scores = jnp.where(fits[..., None], self.segment, -jnp.inf)
+        last = jnp.where(trellis.last[:, None], scores[:, 0], 0).sum(0)
+        return lift(semiring, trellis.previous(scores)), lift(semiring, last)
+
+    def _owners(self) -> Int[Array, " states"]:
+        return jnp.tile(jnp.arange(self._num_labels, dtype=jnp.int32), self.segment.shape[-2])
+
+    def _outcome(self, path: Path) -> SegmentPath:
+        starts = path.labels // self._num_labels == 0
+        return SegmentPath(self._labels(path.labels), starts, path.score)
+
+    def _allowed(self, starts: Bool[Array, " time"]) -> Bool[Array, "time states"]:
+        opens = jnp.arange(len(self._owners())) < self._num_labels
+        return (starts | Trellis(*self.chain).first)[:, None] == opens[None]

@@ -1,0 +1,239 @@
+"""Every structure against a list of its outcomes, with ties, bans and masks."""
+
+import functools
+import itertools
+from collections import Counter
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+from scipy import stats
+
+from seqjax import Chain, structures
+from seqjax import semirings as sr
+from tests.semirings.custom import Matrices
+
+pytestmark = pytest.mark.usefixtures("unoptimised")
+MASKS = np.array(
+    [list(map(int, m)) for m in ("11111", "11100", "10101", "01011", "00100", "00000")], bool
+)
+B, T = MASKS.shape
+
+
+def scores(rng, *shape):
+    return np.where(rng.random(shape) < 0.08, -np.inf, rng.integers(-2, 3, shape) / 2).astype("f")
+
+
+def chain_of(rng, size, varying=False):
+    edges = scores(rng, *[B, T - 1][: 2 * varying], size, size)
+    unary = np.where(MASKS[..., None], scores(rng, B, T, size), np.nan)
+    return Chain(unary, edges, scores(rng, size), scores(rng, size), MASKS)
+
+
+def terms(
+    chain, row, path, after_unary=lambda n: [], after_edge=lambda n: [], joins=lambda n: True
+):
+    """List a path's scores in the order that they multiply."""
+    found = [chain.start[path[0]]] if path else []
+    for n, (t, label) in enumerate(zip(np.flatnonzero(MASKS[row]), path, strict=True)):
+        if n and joins(n):
+            table = chain.transition[row, t - 1] if chain.transition.ndim > 2 else chain.transition
+            found += [table[path[n - 1], label], *after_edge(n)]
+        found += [chain.unary[row, t, label], *after_unary(n)]
+    return found + [chain.end[label] for label in path[-1:]]
+
+
+def paths(size, row):
+    return itertools.product(range(size), repeat=int(MASKS[row].sum()))
+
+
+def higher_order(rng, orders, varying=False):
+    chain, tables = chain_of(rng, 2, varying), [scores(rng, *[2] * (n + 1)) for n in orders]
+
+    def outcome(row, y):
+        def runs(n):
+            return [table[y[n + 1 - table.ndim : n + 1]] for table in tables if table.ndim <= n + 1]
+
+        return (y,), terms(chain, row, y, after_edge=runs)
+
+    listed = [[outcome(row, y) for y in paths(2, row)] for row in range(B)]
+    return structures.HigherOrder(chain, tables), listed
+
+
+def semi_markov(rng, longest, varying):
+    chain, segment = chain_of(rng, 2, varying), scores(rng, *[B, T][: 2 * varying], longest, 2)
+    if varying:
+        room = np.where(MASKS, MASKS[:, ::-1].cumsum(1)[:, ::-1], 0)
+        segment[np.arange(longest) >= room[..., None]] = np.nan
+
+    def outcomes(row):
+        live = np.flatnonzero(MASKS[row])
+        for y, starts in itertools.product(paths(2, row), repeat=2):
+            cuts = [*np.flatnonzero(starts), len(y)]
+            spans = dict(itertools.pairwise(cuts))
+            if cuts[0] or any(b - a > longest or len(set(y[a:b])) > 1 for a, b in spans.items()):
+                continue
+            own = {
+                a: [(segment[row, live[a]] if varying else segment)[b - a - 1, y[a]]]
+                for a, b in spans.items()
+            }
+            yield (
+                (y, starts),
+                terms(chain, row, y, lambda n, own=own: own.get(n, []), joins=starts.__getitem__),
+            )
+
+    return structures.SemiMarkov(chain, segment), [list(outcomes(row)) for row in range(B)]
+
+
+def hidden_states(rng):
+    chain = chain_of(rng, 4)
+    return structures.HiddenStates(chain, 2), [
+        [((tuple(s // 2 for s in path), path), terms(chain, row, path)) for path in paths(4, row)]
+        for row in range(B)
+    ]
+
+
+def hidden_class(rng):
+    chains = [chain_of(rng, 2), chain_of(rng, 2)]
+    return structures.HiddenClass(chains), [
+        [((k, path), terms(chains[k], row, path)) for k in range(2) for path in paths(2, row)]
+        for row in range(B)
+    ]
+
+
+KINDS = {
+    "second order": functools.partial(higher_order, orders=[2], varying=True),
+    "third order": functools.partial(higher_order, orders=[3, 2]),
+    "durations": functools.partial(semi_markov, longest=4, varying=False),
+    "segments": functools.partial(semi_markov, longest=3, varying=True),
+    "single positions": functools.partial(semi_markov, longest=1, varying=False),
+    "hidden states": hidden_states,
+    "hidden class": hidden_class,
+}
+
+
+@functools.cache
+def example(kind):
+    """Return a batch, and for each row the scores along each of its outcomes."""
+    structure, listed = KINDS[kind](np.random.default_rng(1))
+    return structure, [dict(outcomes) for outcomes in listed]
+
+
+def probabilities(outcomes):
+    weights = {name: np.exp(np.sum(factors, dtype=float)) for name, factors in outcomes.items()}
+    total = sum(weights.values())
+    return {name: weight / total for name, weight in weights.items() if weight}, total
+
+
+def name_of(path, row):
+    return tuple(tuple(x[MASKS[row]].tolist()) if x.ndim else int(x) for x in path[:-1])
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_sums_best_outcomes_and_losses(kind):
+    structure, listed = example(kind)
+    log_z, best = structures.log_partition(structure), jax.device_get(structures.viterbi(structure))
+    marginals = np.asarray(structures.marginals(structure))
+    loss = structures.loss(structure, best.labels.clip(0))
+    for row, outcomes in enumerate(listed):
+        probs, total = probabilities(outcomes)
+        assert_allclose(np.exp(log_z[row]), total, 1e-5)
+        if not total:
+            assert (best.score[row], loss[row], marginals[row].any()) == (-np.inf, np.inf, False)
+            continue
+        name = name_of([x[row] for x in best], row)
+        assert best.score[row] == sum(outcomes[name]) == max(map(sum, outcomes.values()))
+        assert_allclose(
+            np.exp(-loss[row]), sum(p for o, p in probs.items() if o[0] == name[0]), 1e-5
+        )
+        expected = sum(p * np.eye(2)[np.array(outcome[0], int)] for outcome, p in probs.items())
+        live = marginals[row] if kind == "hidden class" else marginals[row, MASKS[row]]
+        assert_allclose(live, expected, atol=1e-5)
+
+
+@pytest.mark.parametrize("kind", ["second order", "segments", "hidden class"])
+def test_samples_follow_the_distribution(kind):
+    structure, listed = example(kind)
+    keys = jax.random.split(jax.random.key(0), (3000, 1))
+    draws = jax.device_get(structures.sample(keys, structure))
+    probs, _ = probabilities(listed[2])
+    seen = Counter(name_of([x[n, 2] for x in draws], 2) for n in range(3000))
+    assert len(probs) > 3
+    assert seen.keys() <= probs.keys()
+    assert (
+        stats.chisquare([seen[o] for o in probs], [3000 * p for p in probs.values()]).pvalue > 1e-3
+    )
+
+
+@pytest.mark.parametrize("kind", ["third order", "durations", "segments", "hidden class"])
+def test_a_semiring_that_does_not_commute(kind):
+    (structure, listed), matrices = example(kind), Matrices()
+    counts, products = structures.path_sum(structure, sr.Product(sr.Count(), matrices))
+    lifted = functools.cache(lambda score: np.asarray(matrices.lift(jnp.float32(score)), float))
+    for row, outcomes in enumerate(listed):
+        assert counts[row] == len(probabilities(outcomes)[0])
+        each = (functools.reduce(np.dot, map(lifted, f), np.eye(2)) for f in outcomes.values())
+        assert_allclose(products[row], sum(each), 1e-4, 1e-5)
+
+
+@pytest.mark.parametrize("kind", ["durations", "segments"])
+def test_segment_marginals_and_the_loss_of_a_segmentation(kind):
+    structure, listed = example(kind)
+    found, best = structures.segment_marginals(structure), structures.viterbi(structure)
+    loss = structures.loss(structure, best.labels.clip(0), starts=best.starts)
+    expected = np.zeros(found.shape)
+    for row, outcomes in enumerate(listed):
+        probs, live = probabilities(outcomes)[0], np.flatnonzero(MASKS[row])
+        assert_allclose(np.exp(-loss[row]), max(probs.values(), default=0), 1e-5)
+        for (labels, starts), p in probs.items():
+            for a, b in itertools.pairwise([*np.flatnonzero(starts), len(live)]):
+                expected[row, live[a], b - a - 1, labels[a]] += p
+    assert_allclose(found, expected, atol=1e-5)
+    too_long = structures.loss(structure, np.zeros((B, T), int), starts=np.zeros((B, T), bool))
+    assert too_long[0] == np.inf
+
+
+@pytest.mark.parametrize("kind", ["third order", "segments", "hidden class"])
+def test_the_gradient_of_the_loss_matches_finite_differences(kind, float64):
+    structure, rng = example(kind)[0], np.random.default_rng(0)
+    best = structures.viterbi(structure)
+    leaves, layout = jax.tree.flatten(structure)
+    changes = [rng.normal(size=leaf.shape) for leaf in leaves]
+
+    @jax.jit
+    @jax.value_and_grad
+    def loss(step):
+        moved = [
+            x if x.dtype == bool else x + step * d for x, d in zip(leaves, changes, strict=True)
+        ]
+        each = structures.loss(jax.tree.unflatten(layout, moved), best.labels.clip(0))
+        return each.sum(where=best.score > -np.inf)
+
+    assert_allclose(loss(0.0)[1], (loss(1e-5)[0] - loss(-1e-5)[0]) / 2e-5, 1e-6)
+
+
+def test_segments_need_no_array_of_lengths_by_pairs():
+    length, longest, size = 200, 100, 100
+    chain = Chain(jnp.zeros((length, size)), jnp.zeros((size, size)))
+    structure = structures.SemiMarkov(chain, jnp.zeros((length, longest, size)))
+    compiled = jax.jit(jax.grad(structures.log_partition)).lower(structure).compile()
+    assert compiled.memory_analysis().temp_size_in_bytes < 4 * length * longest * size**2 / 2
+
+
+@pytest.mark.parametrize(
+    ("make", "message"),
+    [
+        (lambda c: structures.HigherOrder(c, [np.zeros((2, 2, 3))]), r"tables\[0\] has shape"),
+        (lambda c: structures.HigherOrder(c, np.zeros((2, 2, 2))), r"pass \[table\]"),
+        (lambda c: structures.SemiMarkov(c, np.zeros((4, 3, 2))), r"\(L, 2\) or \(5, L, 2\)"),
+        (lambda c: structures.HiddenStates(c, 3), "a number that divides"),
+        (lambda c: structures.HiddenClass([c, c._replace(end=np.zeros(2))]), r"chains\[1\]"),
+        (lambda c: structures.HiddenStates(c, 1), "label 1 at position 0 is out of range"),
+        (lambda c: c, "plain Chain"),
+    ],
+)
+def test_mistakes_are_named(make, message):
+    with pytest.raises((TypeError, ValueError), match=message):
+        structures.loss(make(Chain(np.zeros((5, 2)), np.eye(2))), [1] * 5)
