@@ -16,6 +16,7 @@ from seqjax.chain.checks import check_chain
 from seqjax.chain.decoding import viterbi
 from seqjax.chain.exact import LogPartition
 from seqjax.chain.partition import marginals, partition
+from seqjax.chain.sparse import Sparse
 from seqjax.chain.trellis import to_trellis
 from seqjax.chain.types import Chain
 from seqjax.data.batching import Lanes, Lengths, pack, separately
@@ -32,10 +33,9 @@ def join(lanes: Chain) -> Chain:
     >>> sj.viterbi(join(lanes)).labels.tolist()
     [1, 1, 2, 1]
     """
-    checked = check_chain(lanes, dense=True)
+    checked = check_chain(lanes)
     edges = checked.value.transition
-    widths = [(0, 0)] * (edges.ndim - 2) + [(0, 1), (0, 1)]
-    return Chain(over_batch(_unary, checked), jnp.pad(edges, widths))
+    return Chain(over_batch(_unary, checked), _with_gap(edges, checked.value.unary.shape[-1]))
 
 
 def join_labels(labels: Int[Array, "*batch time"], lanes: Chain) -> Int[Array, "*batch time"]:
@@ -84,6 +84,17 @@ def _answers(query: Query, lanes: Lanes, lengths: Lengths) -> list[tuple[Lanes, 
     suspects = np.unique(lanes.owners[~legal])
     retries = separately(lengths, suspects[suspects >= 0])
     return [(lanes, answer), *((apart, np.asarray(query(apart)[0])) for apart in retries)]
+
+
+def _with_gap(edges: Array | Sparse, gap: int) -> Array | Sparse:
+    if not isinstance(edges, Sparse):
+        return jnp.pad(edges, [(0, 0)] * (edges.ndim - 2) + [(0, 1), (0, 1)])
+    labels, gaps = np.arange(gap + 1), np.full(gap + 1, gap)
+    return Sparse(
+        np.concatenate([edges.sources, labels, gaps[1:]]),
+        np.concatenate([edges.targets, gaps, labels[:-1]]),
+        jnp.pad(edges.scores, [(0, 0)] * (edges.scores.ndim - 1) + [(0, 2 * gap + 1)]),
+    )
 
 
 def _unary(lane: Chain) -> Array:

@@ -1,6 +1,7 @@
 """Ragged sequences with all that goes with them, checked once and packed into lanes."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
 
 import jax
@@ -10,11 +11,13 @@ from jaxtyping import Float
 
 from seqjax.chain import Chain, packing
 from seqjax.chain.checks import is_known
+from seqjax.chain.wiring import Pattern
 from seqjax.data.batching import Lanes, pack
 from seqjax.data.ragged import Ragged
 from seqjax.hmm import reading
 from seqjax.hmm.compiling import compiled
 from seqjax.hmm.model import HMM, Steps, check_model, scores, with_dtype
+from seqjax.hmm.unfolding import Scores, legal_edges, unfolded
 
 _NUM_LANES = 64
 
@@ -76,7 +79,7 @@ class Corpus(NamedTuple):
         inputs, labels = (None if x is None else lanes.lay(x) for x in (self.inputs, self.labels))
         return Steps(lanes.lay(self.observations.values), lanes.mask, inputs, labels)
 
-    def packed(self) -> "Packed":
+    def packed(self, model: HMM) -> "Packed":
         """Arrange the sequences that have any weight for training."""
         self.require_data()
         kept, rows = self.weights > 0, self.row_weights > 0
@@ -85,7 +88,9 @@ class Corpus(NamedTuple):
         if not kept.all():
             lanes = lanes._replace(rows=np.append(np.flatnonzero(rows), -1)[lanes.rows])
         shared = np.count_nonzero(self.lengths[kept]) > len(lanes.rows)
-        return jax.device_put(Packed(self.lay(lanes), emphasis, () if shared else None))
+        return jax.device_put(
+            Packed(self.lay(lanes), emphasis, Layout(bool(shared), _edges(model)))
+        )
 
     def by_position(self, query: Callable[..., Any], model: HMM, *arguments: Any) -> Any:
         """Return a query's rows for the one sequence, or a list with those of each."""
@@ -100,8 +105,18 @@ class Corpus(NamedTuple):
 
     def _asking(self, query: Callable[..., Any], model: HMM, arguments: tuple) -> packing.Query:
         model = with_dtype(model, jnp.result_type(float))
-        ask = compiled(_ask, self.lengths.sum() * model.num_states, static=1)
-        return lambda lanes: ask(query, model, self.lay(lanes), *arguments)
+        ask = compiled(_ask, self.lengths.sum() * model.num_states, static=2)
+        edges = _edges(model)
+        return lambda lanes: ask(query, edges, model, self.lay(lanes), *arguments)
+
+
+@jax.tree_util.register_static
+@dataclass(frozen=True)
+class Layout:
+    """How to run packed steps."""
+
+    gaps: bool = False  # some row holds two sequences
+    edges: Pattern | None = None
 
 
 class Packed(NamedTuple):
@@ -109,12 +124,19 @@ class Packed(NamedTuple):
 
     steps: Steps
     emphasis: Float[Any, "*batch time"]
-    gaps: tuple[()] | None = None  # None if no row holds two sequences; structure, so it is static
+    layout: Layout = Layout()
 
-    def chain(self, rows: Chain) -> Chain:
+    def chain(self, rows: Scores) -> Chain:
         """Return the chain to run for the scores of these steps."""
-        return rows if self.gaps is None else packing.join(rows)
+        chain = unfolded(rows, self.layout.edges)
+        return packing.join(chain) if self.layout.gaps else chain
 
 
-def _ask(query: Callable[..., Any], model: HMM, steps: Steps, *arguments: Any) -> Any:
-    return query(scores(model, steps), *arguments)
+def _edges(model: HMM) -> Pattern | None:
+    return legal_edges(model.log_transition) if model.log_durations is None else None
+
+
+def _ask(
+    query: Callable[..., Any], edges: Pattern | None, model: HMM, steps: Steps, *arguments: Any
+) -> Any:
+    return query(unfolded(scores(model, steps), edges), model.num_states, *arguments)

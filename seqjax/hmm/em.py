@@ -7,7 +7,6 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
-from seqjax.chain import Chain
 from seqjax.chain.checks import as_array, as_indices, check_range, is_known
 from seqjax.chain.packing import weighted_partition
 from seqjax.hmm import simplex
@@ -18,6 +17,7 @@ from seqjax.hmm.frozen import Freeze, of_emission, resolve, restore
 from seqjax.hmm.model import HMM, check_steps, live_rows, scores
 from seqjax.hmm.prior import Prior, check_prior
 from seqjax.hmm.reading import read_weights
+from seqjax.hmm.unfolding import Scores, parts
 
 
 class Update(NamedTuple):
@@ -83,24 +83,28 @@ def em_step(
 @jax.jit
 def step(model: HMM, data: Packed, prior: Prior, frozen: Frozen) -> tuple[HMM, Report]:
     """Return the next model, and a report on this one."""
-    terms, counts = expect(scores(model, data.steps), data)
+    terms, expected = expect(scores(model, data.steps), data)
+    counts, stays = parts(expected)
     posteriors = counts.unary.reshape(-1, model.num_states)
     observations = live_rows(model, data.steps)
     emission = refit(model.emission, observations, posteriors, prior, of_emission(frozen))
     new = counted(model, counts.start, counts.transition, prior, frozen)._replace(emission=emission)
+    if stays is not None:
+        old, held = model.log_durations, frozen.get("log_durations")
+        new = new._replace(log_durations=simplex.estimate(stays, prior.durations, old, held))
     belief, weight = log_prior(model, prior), data.emphasis.sum()
     rounding = 8 * jnp.finfo(terms.dtype).eps * (abs(terms).sum() + weight + abs(belief))
     rounding += weight * model.emission.rounding()
     return restore(new, model, frozen), Report(terms, belief, rounding, counts.transition.sum(1))
 
 
-def expect(rows: Chain, data: Packed) -> tuple[Float[Array, "*batch time"], Chain]:
+def expect(rows: Scores, data: Packed) -> tuple[Float[Array, "*batch time"], Scores]:
     """Return the terms of the weighted log-likelihood, and the expected count of each score."""
     counts, terms = jax.grad(log_likelihood, has_aux=True, allow_int=True)(rows, data)
     return terms, counts
 
 
-def log_likelihood(rows: Chain, data: Packed) -> tuple[Float[Array, ""], Array]:
+def log_likelihood(rows: Scores, data: Packed) -> tuple[Float[Array, ""], Array]:
     """Return a value whose gradient is the weighted log-likelihood's, and that sum's terms."""
     found = weighted_partition(data.chain(rows), data.emphasis)
     return found.value.sum(), jnp.where(data.emphasis == 0, 0, found.terms * data.emphasis)
@@ -140,6 +144,7 @@ def log_prior(model: HMM, prior: Prior) -> Float[Array, ""]:
         simplex.log_prior(prior.initial, model.log_initial)
         + simplex.log_prior(_concentration(model, prior), model.log_transition)
         + model.emission.log_prior(prior)
+        + sum(simplex.log_prior(prior.durations, x) for x in jax.tree.leaves(model.log_durations))
     )
 
 

@@ -9,13 +9,15 @@ from jaxtyping import Array, Bool, Float
 
 from seqjax import storage
 from seqjax.chain import Chain, forward, packing
-from seqjax.chain.checks import as_array
+from seqjax.chain.batch import over_batch
+from seqjax.chain.checks import as_array, check_chain
 from seqjax.chain.partition import log_filter
 from seqjax.chain.trellis import to_trellis
 from seqjax.data.ragged import Ragged
 from seqjax.hmm import reading
 from seqjax.hmm.corpus import Corpus
 from seqjax.hmm.model import HMM, Steps, check_steps, scores, transitions
+from seqjax.hmm.unfolding import fold_probs, unfolded
 from seqjax.semirings import Log, logspace
 from seqjax.semirings.elements import float_dtype
 
@@ -78,6 +80,8 @@ def filter_step(model: HMM, belief: Belief, observation: Any, *, inputs: Any = N
     """
     if not isinstance(belief, Belief):
         raise TypeError(f"belief is a {type(belief).__name__}; begin with hmm.Belief.start(model)")
+    if getattr(model, "log_durations", None) is not None:
+        raise ValueError("this model has explicit durations; use hmm.filter on the sequence so far")
     row = reading.as_values([observation])
     if row.size != np.prod(model.emission.observation_shape):
         raise ValueError(
@@ -112,19 +116,17 @@ def forecast(model: HMM, sequences: Any, horizon: int, *, inputs: Any = None) ->
     return jax.tree.map(describe, whole.by_position(_filtered, model))
 
 
-def _filtered(lanes: Chain) -> tuple[Array, Array]:
-    joined = packing.join(lanes)
+def _filtered(lanes: Chain, size: int) -> tuple[Array, Array]:
+    def lane(chain: Chain) -> Array:
+        return logspace.softmax(log_filter(to_trellis(chain)))
 
-    def lane(unary: Array, transition: Array) -> Array:
-        return logspace.softmax(log_filter(to_trellis(Chain(unary, transition))))
-
-    probs = jax.vmap(lane, (0, 0 if joined.transition.ndim > 2 else None))(*joined[:2])
-    return probs[..., :-1], probs[:, -1].sum(-1) > 0
+    probs = over_batch(lane, check_chain(packing.join(lanes)))
+    return fold_probs(probs[..., :-1], size), probs[:, -1].sum(-1) > 0
 
 
 @jax.jit
 def _advance(belief: Belief, model: HMM, steps: Steps) -> Belief:
-    density = scores(model, steps).unary[0]
+    density = unfolded(scores(model, steps)).unary[0]
     edges = model.log_transition if steps.inputs is None else transitions(model, steps.inputs[0])
     # The belief is the unary of the step before, or the start if there was none.
     unary = jnp.stack([jnp.zeros_like(density), density - logspace.peak(density)])

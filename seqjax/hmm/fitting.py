@@ -30,6 +30,7 @@ def fit(
     family: Family,
     *,
     restarts: int = 8,
+    max_duration: int | None = None,
     initial: Any = None,
     transition: Any = None,
     labels: Any = None,
@@ -49,6 +50,7 @@ def fit(
         num_states: K.
         family: A class such as `hmm.Gaussian`, or its `.family(...)` with options.
         restarts: How many starts to try.
+        max_duration: If given, each state learns its own distribution of stays up to this long.
         initial: Probabilities to start every restart from. Their zeros stay zeros.
         transition: The same; a left-to-right one also starts the states in order of time.
         labels: As for `baum_welch`.
@@ -70,6 +72,11 @@ def fit(
         raise TypeError(f"key has shape {key.shape}; pass one key, and set `restarts`")
     _require_count(restarts, "restarts")
     model, corpus = _prepare(sequences, num_states, family, initial, transition, labels, weights)
+    if max_duration is not None:
+        _require_count(max_duration, "max_duration")
+        model = model._replace(
+            log_durations=np.full((num_states, max_duration), -np.log(max_duration))
+        )
     masks = resolve(model, frozen)
     given = {"log_initial"} if transition is None else {"log_initial", "log_transition"}
     for name in sorted(masks.keys() - given):
@@ -92,7 +99,7 @@ def fit(
     )
     starts = [model._replace(emission=emission) for emission in unstack(jax.device_get(emissions))]
     if transition is None:
-        logs = first_transitions(guesses, corpus, num_states)
+        logs = first_transitions(guesses, corpus, model)
         starts = [s._replace(log_transition=t) for s, t in zip(starts, logs, strict=True)]
     return race(starts, corpus, prior, masks, loop)
 

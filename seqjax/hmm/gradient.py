@@ -9,7 +9,6 @@ import jax.numpy as jnp
 import optax
 from jaxtyping import Array, Float
 
-from seqjax.chain import Chain
 from seqjax.hmm import em, simplex
 from seqjax.hmm.corpus import Corpus, Packed
 from seqjax.hmm.emissions.base import Frozen
@@ -17,6 +16,7 @@ from seqjax.hmm.frozen import Freeze, of_emission, resolve, restore
 from seqjax.hmm.model import HMM, check_model, scores, with_dtype
 from seqjax.hmm.prior import Prior, check_prior
 from seqjax.hmm.training import Fit, Record, best
+from seqjax.hmm.unfolding import Scores, parts
 from seqjax.optimize import descent
 from seqjax.optimize.loop import Callback, Iterate, Loop, Result, total
 from seqjax.semirings.elements import float_dtype
@@ -72,7 +72,7 @@ def fit_by_gradient(
     )
     corpus = Corpus.read(model, sequences, inputs=inputs, labels=labels, weights=weights)
     dtype, masks = jnp.result_type(float), resolve(model, frozen)
-    problem = with_dtype(model, dtype), masks, corpus.packed(), check_prior(prior, dtype)
+    problem = with_dtype(model, dtype), masks, corpus.packed(model), check_prior(prior, dtype)
     zeros = jax.tree.map(jnp.zeros_like, problem[0])
     records: list[Record] = []
     leaders: list[tuple[float, int, HMM]] = []
@@ -96,13 +96,14 @@ def fit_by_gradient(
 
 @jax.jit
 def _moved(model: HMM, step: HMM, frozen: Frozen) -> HMM:
-    initial, transition = (
-        simplex.normalised(old + change, old, frozen.get(name))
-        for name, old, change in zip(HMM._fields[:2], model, step, strict=False)
-    )
+    rows = {
+        name: simplex.normalised(old + getattr(step, name), old, frozen.get(name))
+        for name, old in model._asdict().items()
+        if name.startswith("log_") and old is not None
+    }
     emission = model.emission.moved(step.emission, of_emission(frozen))
     input_weights = jax.tree.map(jnp.add, model.input_weights, step.input_weights)
-    return restore(HMM(initial, transition, emission, input_weights), model, frozen)
+    return restore(HMM(emission=emission, input_weights=input_weights, **rows), model, frozen)
 
 
 def _loss(step: HMM, problem: Problem) -> Float[Array, ""]:
@@ -118,12 +119,12 @@ def _loss(step: HMM, problem: Problem) -> Float[Array, ""]:
 def _assess(step: HMM, problem: Problem) -> tuple[HMM, Array, Array, Array, Array]:
     start, frozen, data, prior = problem
 
-    def parts(step: HMM) -> tuple[tuple[Chain, Array], HMM]:
+    def build(step: HMM) -> tuple[tuple[Scores, Array], HMM]:
         model = _moved(start, step, frozen)
         return (scores(model, data.steps), em.log_prior(model, prior)), model
 
-    (rows, belief), pull_back, model = jax.vjp(parts, step, has_aux=True)
+    (rows, belief), pull_back, model = jax.vjp(build, step, has_aux=True)
     terms, counts = em.expect(rows, data)
     slope = optax.tree.norm(pull_back((counts, jnp.ones_like(belief))), "inf")
-    departures = counts.transition.sum(-1).reshape(-1, model.num_states).sum(0)
+    departures = parts(counts)[0].transition.sum(-1).reshape(-1, model.num_states).sum(0)
     return model, terms, belief, departures, slope / data.emphasis.sum(where=data.steps.mask)

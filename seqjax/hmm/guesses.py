@@ -9,6 +9,7 @@ from scipy.cluster.vq import kmeans2, vq
 from scipy.ndimage import uniform_filter1d
 from scipy.optimize import linear_sum_assignment
 
+from seqjax.hmm import simplex
 from seqjax.hmm.corpus import Corpus
 from seqjax.hmm.model import HMM
 
@@ -46,14 +47,16 @@ def guess(rng: np.random.Generator, model: HMM, corpus: Corpus, restarts: int) -
     return Guesses(np.array(each, np.int32), np.resize([0.001, 0.001, 0.3, 0.3], restarts), lasting)
 
 
-def first_transitions(guesses: Guesses, corpus: Corpus, size: int) -> list[np.ndarray]:
+def first_transitions(guesses: Guesses, corpus: Corpus, model: HMM) -> list[np.ndarray]:
     """Return each restart's log transition, from the pairs along its guess."""
-    tables = []
+    tables, size = [], model.num_states
     for states, doubt, lasting in zip(*guesses, strict=True):
         pairs = path_counts(states, corpus, size)[1]
         # No pair starts at zero. Doubt evens the rows out too, unless the states are meant to last.
         pairs += corpus.weights.mean() + (0 if lasting else doubt * pairs.sum(1, keepdims=True))
-        tables.append(np.log(pairs / pairs.sum(1, keepdims=True)))
+        if model.log_durations is not None and size > 1:
+            np.fill_diagonal(pairs, 0)  # a stay then ends only with a change of state
+        tables.append(simplex.to_logs(pairs / pairs.sum(1, keepdims=True), "transition"))
     return tables
 
 

@@ -11,6 +11,7 @@ from seqjax.chain import Chain, packing, sample
 from seqjax.chain.checks import check_key
 from seqjax.hmm.corpus import Corpus
 from seqjax.hmm.model import HMM
+from seqjax.hmm.unfolding import fold_probs, fold_states
 
 
 def log_likelihood(
@@ -34,7 +35,7 @@ def smooth(model: HMM, sequences: Any, *, inputs: Any = None) -> Any:
     >>> smooth(model, [0, 1]).round(4).tolist()
     [[0.0, 1.0], [0.0, 1.0]]
     """
-    return Corpus.read(model, sequences, inputs=inputs).by_position(packing.posteriors, model)
+    return Corpus.read(model, sequences, inputs=inputs).by_position(_posteriors, model)
 
 
 def decode(
@@ -53,7 +54,7 @@ def decode(
     >>> decode(model, [0, 0, 1]).tolist()
     [1, 1, 0]
     """
-    queries = {"viterbi": packing.best_labels, "posterior": _likeliest_states}
+    queries = {"viterbi": _best_states, "posterior": _likeliest_states}
     if method not in queries:
         raise ValueError(f"method is {method!r}; pass 'viterbi' or 'posterior'")
     return Corpus.read(model, sequences, inputs=inputs).by_position(queries[method], model)
@@ -84,16 +85,26 @@ def likelihoods(model: HMM, corpus: Corpus) -> Float[np.ndarray, " sequences"]:
     return corpus.by_sequence(_terms, model)
 
 
-def _terms(lanes: Chain) -> tuple[Array, Array]:
+def _terms(lanes: Chain, size: int) -> tuple[Array, Array]:
     found = packing.weighted_partition(packing.join(lanes), jnp.ones(lanes.unary.shape[:-1]))
     return found.terms, found.value > -jnp.inf
 
 
-def _likeliest_states(lanes: Chain) -> tuple[Array, Array]:
+def _posteriors(lanes: Chain, size: int) -> tuple[Array, Array]:
     posteriors, legal = packing.posteriors(lanes)
+    return fold_probs(posteriors, size), legal
+
+
+def _best_states(lanes: Chain, size: int) -> tuple[Array, Array]:
+    states, legal = packing.best_labels(lanes)
+    return fold_states(states, size), legal
+
+
+def _likeliest_states(lanes: Chain, size: int) -> tuple[Array, Array]:
+    posteriors, legal = _posteriors(lanes, size)
     return jnp.where(legal[:, None], posteriors.argmax(-1), -1), legal
 
 
-def _drawn_states(lanes: Chain, keys: PRNGKeyArray) -> tuple[Array, Array]:
+def _drawn_states(lanes: Chain, size: int, keys: PRNGKeyArray) -> tuple[Array, Array]:
     draws = jax.vmap(sample, (0, None), -1)(keys, packing.join(lanes))
-    return draws, (draws[:, 0] >= 0).all(-1)
+    return fold_states(draws, size), (draws[:, 0] >= 0).all(-1)

@@ -14,7 +14,9 @@ from seqjax.hmm import reading, simplex
 from seqjax.hmm.emissions import missing
 from seqjax.hmm.emissions.base import Emission
 from seqjax.hmm.emissions.categorical import Categorical
+from seqjax.hmm.unfolding import Scores, unfolded
 from seqjax.semirings.elements import float_dtype
+from seqjax.structures import SemiMarkov
 
 
 @storage.register("hmm.HMM")
@@ -27,16 +29,25 @@ class HMM(NamedTuple):
         emission: The distribution of an observation in each state.
         input_weights: None, or `[K, K, F]` if the transitions depend on inputs u. Row i of the
             transition into step t is then `softmax(log_transition[i] + input_weights[i] @ uₜ)`.
+        log_durations: None, or `[K, L]` for explicit durations: `[k, d]` is log P(a stay in state k
+            lasts d + 1 steps). The transition then says which stay comes next.
     """
 
     log_initial: Any
     log_transition: Any
     emission: Any
     input_weights: Any = None
+    log_durations: Any = None
 
     @classmethod
     def from_probs(
-        cls, initial: Any, transition: Any, emission: Any, *, input_weights: Any = None
+        cls,
+        initial: Any,
+        transition: Any,
+        emission: Any,
+        *,
+        input_weights: Any = None,
+        durations: Any = None,
     ) -> Self:
         """Build from probabilities. `emission` is a family, or `[K, V]` symbol probabilities.
 
@@ -47,7 +58,12 @@ class HMM(NamedTuple):
         if not isinstance(emission, Emission) and not callable(emission):
             emission = Categorical.from_probs(emission)
         logs = simplex.to_logs(initial, "initial"), simplex.to_logs(transition, "transition")
-        model = cls(*logs, emission, None if input_weights is None else as_array(input_weights))
+        model = cls(
+            *logs,
+            emission,
+            None if input_weights is None else as_array(input_weights),
+            None if durations is None else simplex.to_logs(durations, "durations"),
+        )
         check_model(model)
         return model
 
@@ -60,6 +76,11 @@ class HMM(NamedTuple):
     def transition(self) -> Float[Array, "source target"]:
         """P(next state | state), for inputs of zero if there are any."""
         return jnp.exp(self.log_transition)
+
+    @property
+    def durations(self) -> Float[Array, "states lengths"] | None:
+        """P(a stay lasts 1, 2, … L steps | state), if the durations are explicit."""
+        return None if self.log_durations is None else jnp.exp(self.log_durations)
 
     @property
     def num_states(self) -> int:
@@ -85,7 +106,8 @@ def to_chain(
 ) -> Chain:
     """Return the chain whose log Z is the log-likelihood of observations, `[..., T, *step]`.
 
-    A masked step is skipped. A NaN is missing instead: time passes, but nothing is seen.
+    A masked step is skipped. A NaN is missing instead: time passes, but nothing is seen. With
+    explicit durations the chain has L×K labels, and label s is state `s % K`.
 
     >>> import seqjax as sj
     >>> model = HMM.from_probs([0.6, 0.4], [[0.7, 0.3], [0.4, 0.6]], [[0.1, 0.9], [0.8, 0.2]])
@@ -93,12 +115,12 @@ def to_chain(
     0.09237
     """
     model, steps = check_steps(model, observations, mask, inputs)
-    return scores(model, steps)
+    return unfolded(scores(model, steps))
 
 
 @jax.jit
-def scores(model: HMM, steps: Steps) -> Chain:
-    """Return the chain for steps that have been checked."""
+def scores(model: HMM, steps: Steps) -> Scores:
+    """Return the scores of steps that have been checked."""
     rank = len(model.emission.observation_shape)
     shape = (*steps.observations.shape[: steps.observations.ndim - rank], model.num_states)
     unary = missing.log_density(model.emission, live_rows(model, steps)).reshape(shape)
@@ -107,7 +129,8 @@ def scores(model: HMM, steps: Steps) -> Chain:
         wrong = (labels >= 0) & (labels != jax.lax.broadcasted_iota(int, shape, len(shape) - 1))
         unary = jnp.where(labels >= model.num_states, np.nan, jnp.where(wrong, -jnp.inf, unary))
     if steps.inputs is None:
-        return Chain(unary, model.log_transition, model.log_initial, mask=steps.mask)
+        chain = Chain(unary, model.log_transition, model.log_initial, mask=steps.mask)
+        return chain if model.log_durations is None else SemiMarkov(chain, model.log_durations.T)
     inputs = (
         steps.inputs if steps.mask is None else jnp.where(steps.mask[..., None], steps.inputs, 0)
     )
@@ -148,22 +171,23 @@ def check_model(model: HMM) -> None:
     expected = {"log_initial": (size,), "log_transition": (size, size)}
     if model.input_weights is not None:
         expected["input_weights"] = (size, size, *np.shape(model.input_weights)[-1:])
+    if model.log_durations is not None:
+        if model.input_weights is not None:
+            raise ValueError("the model has both input_weights and durations; use one of the two")
+        expected["log_durations"] = (size, *np.shape(model.log_durations)[-1:])
     for name, shape in expected.items():
         if np.shape(getattr(model, name)) != shape:
             raise ValueError(
                 f"{name.removeprefix('log_')} has shape {np.shape(getattr(model, name))} but the "
                 f"emission has {size} states; expected {shape}"
             )
-    if is_known(model[:2]):
-        for name in ("log_initial", "log_transition"):
+        if name.startswith("log_") and is_known(getattr(model, name)):
             simplex.check_rows(np.exp(np.asarray(getattr(model, name))), f"exp({name})")
 
 
 def with_dtype(model: HMM, dtype: Any) -> HMM:
     """Give every parameter one floating type, leaving on the host what is there."""
-    initial, transition, emission, weights = model
-    weights = None if weights is None else as_array(weights)
-    arrays = HMM(as_array(initial), as_array(transition), emission, weights)
+    arrays = HMM._make(x if x is None or x is model.emission else as_array(x) for x in model)
     return jax.tree.map(lambda leaf: as_array(leaf).astype(dtype), arrays)
 
 

@@ -19,6 +19,7 @@ class Prior:
     Attributes:
         initial: Concentration, a number or `[K]`.
         transition: Concentration, a number or `[K, K]`.
+        durations: Concentration, a number or `[K, L]`.
         sticky: Counts added to each self-transition.
         emission: Concentration for symbols, Bernoulli outcomes and mixture weights; the shape of a
             gamma prior for Poisson rates.
@@ -30,6 +31,7 @@ class Prior:
 
     initial: Any = 1.0
     transition: Any = 1.0
+    durations: Any = 1.0
     sticky: Any = 0.0
     emission: Any = 1.0
     covariance: Any = None
@@ -43,12 +45,12 @@ class Prior:
 
     @classmethod
     def smoothing(cls, count: float) -> Self:
-        """Add `count` to every initial, transition and emission count.
+        """Add `count` to every initial, transition, duration and emission count.
 
         >>> Prior.smoothing(0.5).emission
         1.5
         """
-        return cls(initial=1 + count, transition=1 + count, emission=1 + count)
+        return cls(initial=1 + count, transition=1 + count, durations=1 + count, emission=1 + count)
 
 
 def check_prior(prior: Prior | None, dtype: Any) -> Prior:
@@ -66,7 +68,7 @@ def check_prior(prior: Prior | None, dtype: Any) -> Prior:
 def _check(name: str, value: np.ndarray) -> None:
     if not np.isfinite(value).all():
         raise ValueError(f"prior.{name} is not finite")
-    if name in ("initial", "transition", "emission"):
+    if name in ("initial", "transition", "durations", "emission"):
         if (value < 1).any():
             raise ValueError(
                 f"prior.{name} has concentration {value.min()}, and below 1 the posterior has no "

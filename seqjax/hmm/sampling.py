@@ -11,6 +11,7 @@ from jaxtyping import Array, Int, PRNGKeyArray, Shaped
 from seqjax import chain
 from seqjax.chain.checks import as_array, check_key
 from seqjax.hmm.model import HMM, Steps, check_model, check_steps, scores
+from seqjax.hmm.unfolding import fold_states, unfolded
 
 
 class Sample(NamedTuple):
@@ -68,7 +69,9 @@ def sample(
 @functools.partial(jax.jit, static_argnums=4)
 def _sample(key: PRNGKeyArray, model: HMM, steps: Steps, given: Array, seen: int) -> Sample:
     walk, emit = jax.random.split(key)
-    states = chain.sample(walk, scores(model, steps))[seen:]
+    states = fold_states(
+        chain.sample(walk, unfolded(scores(model, steps)))[seen:], model.num_states
+    )
     previous = steps.observations[seen - 1] if seen else None
     drawn = model.emission.simulate(emit, states, given, previous)
     nothing = jnp.nan if jnp.issubdtype(drawn.dtype, jnp.floating) else -1

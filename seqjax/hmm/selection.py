@@ -54,6 +54,8 @@ def criteria(
         size = model.num_states
         num_inputs = 0 if model.input_weights is None else np.shape(model.input_weights)[-1]
         num_parameters = (size - 1) * (1 + size + size * num_inputs) + model.emission.num_parameters
+        if model.log_durations is not None:
+            num_parameters += np.size(model.log_durations) - size
     counted = corpus.weights > 0
     total = float(corpus.weights[counted] @ likelihoods(model, corpus)[counted])
     steps = corpus.row_weights @ ~np.asarray(model.emission.missing(corpus.observations.values))

@@ -19,7 +19,7 @@ def stationary(model: HMM) -> Float[np.ndarray, " states"]:
     for _ in range(200):  # 2²⁰⁰ steps, with no subtraction to lose a rare transition
         power = power @ power
         power /= power.sum(1, keepdims=True)
-    shares = np.exp(np.asarray(model.log_initial, np.float64)) @ power
+    shares = np.exp(np.asarray(model.log_initial, np.float64)) @ power * _mean_stays(model)
     return shares / shares.sum()
 
 
@@ -31,7 +31,7 @@ def dwell_times(model: HMM) -> Float[np.ndarray, " states"]:
     """
     leaving = _transition(model).sum(1, where=~np.eye(model.num_states, dtype=bool))
     with np.errstate(divide="ignore"):
-        return 1 / leaving
+        return _mean_stays(model) / leaving
 
 
 def sort_states(model: HMM) -> HMM:
@@ -54,7 +54,16 @@ def sort_states(model: HMM) -> HMM:
         for table in (model.log_transition, model.input_weights)
     )
     initial = np.asarray(model.log_initial)[order]
-    return HMM(initial, transition, model.emission.permuted(order), input_weights)
+    durations = None if model.log_durations is None else np.asarray(model.log_durations)[order]
+    return HMM(initial, transition, model.emission.permuted(order), input_weights, durations)
+
+
+def _mean_stays(model: HMM) -> Float[np.ndarray, " states"] | float:
+    """Return the expected number of steps from one transition to the next."""
+    if model.log_durations is None:
+        return 1.0
+    probs = np.exp(np.asarray(model.log_durations, np.float64))
+    return probs @ np.arange(1, probs.shape[1] + 1)
 
 
 def _transition(model: HMM) -> Float[np.ndarray, "source target"]:

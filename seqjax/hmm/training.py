@@ -6,7 +6,8 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Float
+from jax import lax
+from jaxtyping import Array, Float
 
 from seqjax.hmm import em
 from seqjax.hmm.compiling import compiled
@@ -16,6 +17,10 @@ from seqjax.hmm.frozen import Freeze, resolve, restore
 from seqjax.hmm.model import HMM, with_dtype
 from seqjax.hmm.prior import Prior, check_prior
 from seqjax.optimize.loop import Callback, Iterate, Loop, Result, StopReason, total
+
+# Several steps share one call, which on a CPU would otherwise spend a third of its time mapping
+# its scratch memory afresh. The size, in steps × states × restarts, keeps a call to about a second.
+_BURST, _BURST_SIZE = 8, 2**24
 
 
 class Fit(NamedTuple):
@@ -92,15 +97,22 @@ def race(
 ) -> Fit:
     """Run EM from each start, all under one `vmap`, and return the best fit."""
     dtype = jnp.result_type(float)
-    data, prior = corpus.packed(), check_prior(prior, dtype)
+    data, prior = corpus.packed(starts[0]), check_prior(prior, dtype)
     records: list[list[Record]] = [[] for _ in starts]
-    step = compiled(_step_each, data.emphasis.size * starts[0].num_states * len(starts))
+    size = data.emphasis.size * starts[0].num_states * len(starts)
+
+    def steps() -> Iterator[tuple[HMM, em.Report]]:
+        stack = jax.tree.map(lambda *x: np.stack(x), *(with_dtype(s, dtype) for s in starts))
+        left, run = loop.max_iter + 1, compiled(_burst, size)
+        while True:
+            count, found = jax.device_get(run(stack, data, prior, frozen, left, float(loop.tol)))
+            done = unstack(found)[:count]
+            yield from done
+            stack, left = done[-1][0], left - int(count)
 
     def rounds() -> Iterator[list[Iterate]]:
-        stack = jax.tree.map(lambda *x: np.stack(x), *(with_dtype(s, dtype) for s in starts))
         models = starts
-        while True:
-            stack, found = jax.device_get(step(stack, data, prior, frozen))
+        for stack, found in steps():
             iterates = []
             for model, report, record in zip(models, unstack(found), records, strict=True):
                 record.append(Record(total(report.terms), report.departures))
@@ -129,6 +141,35 @@ def unstack(stack: Any) -> list[Any]:
     """Split a pytree along the first axis of its leaves."""
     leaves, structure = jax.tree.flatten(stack)
     return [jax.tree.unflatten(structure, each) for each in zip(*leaves, strict=True)]
+
+
+def _burst(
+    stack: HMM, data: Packed, prior: Prior, frozen: Frozen, limit: int, tol: float
+) -> tuple[Array, tuple[HMM, em.Report]]:
+    """Take up to `limit` steps, or fewer if they seem to settle; the caller decides if they did."""
+
+    def advance(state: tuple) -> tuple:
+        count, stack, before, _, kept = state
+        stack, report = step = _step_each(stack, data, prior, frozen)
+        value = report.terms.reshape(len(before), -1).sum(1) + report.log_prior
+        going = (tol == 0) | (value - before >= tol * abs(value)).any()
+        return (
+            count + 1,
+            stack,
+            value,
+            going,
+            jax.tree.map(lambda a, x: a.at[count].set(x), kept, step),
+        )
+
+    like = jax.eval_shape(_step_each, stack, data, prior, frozen)
+    size = data.emphasis.size * stack.log_initial.size + sum(x.size for x in jax.tree.leaves(like))
+    room = min(max(_BURST_SIZE // size, 1), _BURST)
+    kept = jax.tree.map(lambda leaf: jnp.zeros((room, *leaf.shape), leaf.dtype), like)
+    start = 0, stack, jnp.full_like(like[1].log_prior, -jnp.inf), True, kept
+    count, *_, kept = lax.while_loop(
+        lambda state: (state[0] < jnp.minimum(limit, room)) & state[3], advance, start
+    )
+    return count, kept
 
 
 def _step_each(stack: HMM, data: Packed, prior: Prior, frozen: Frozen) -> tuple[HMM, em.Report]:

@@ -19,6 +19,18 @@ from seqjax.semirings.base import Semiring
 from seqjax.semirings.elements import Element
 
 
+def _flatten(structure: Any) -> tuple[list[Any], tuple[Any, ...]]:
+    fields = [
+        (f.metadata.get("static"), getattr(structure, f.name))
+        for f in dataclasses.fields(structure)
+    ]
+    return [x for static, x in fields if not static], tuple(x for static, x in fields if static)
+
+
+def _unflatten(cls: type, options: tuple[Any, ...], children: list[Any]) -> Any:
+    return cls(*children, *options)
+
+
 class Structure(ABC):
     """A frozen dataclass, which becomes a pytree. Its queries are for one checked sequence."""
 
@@ -88,15 +100,3 @@ def draw(key: PRNGKeyArray, chain: Chain) -> Path:
     """Return an exact draw with its score, which is `-inf` if no path is legal."""
     states = chains.sample(key, chain)
     return Path(states, chains.score(chain, states.clip(0)))
-
-
-def _flatten(structure: Any) -> tuple[list[Any], tuple[Any, ...]]:
-    fields = [
-        (f.metadata.get("static"), getattr(structure, f.name))
-        for f in dataclasses.fields(structure)
-    ]
-    return [x for static, x in fields if not static], tuple(x for static, x in fields if static)
-
-
-def _unflatten(cls: type, options: tuple[Any, ...], children: list[Any]) -> Any:
-    return cls(*children, *options)

@@ -62,7 +62,7 @@ def test_every_query_refuses_a_wrong_shape(field, shape, expected):
         (lambda: sj.score(CHAIN, np.zeros((3, 4), int)), r"\(3, 4\).*expected \(2, 4\)"),
         (lambda: sj.top_k(CHAIN, 0), "k is 0"),
         (lambda: jax.jit(sj.top_k)(CHAIN, 2), "static_argnames"),
-        (lambda: sj.sample(0, CHAIN), r"sample\(jax.random.key\(seed\), chain\)"),
+        (lambda: sj.sample(0, CHAIN), "must be a random key"),
         (lambda: sj.sample(jax.random.split(KEY, 3), CHAIN), r"key has shape \(3,\)"),
         (
             lambda: sj.kl_divergence(CHAIN, CHAIN._replace(unary=np.zeros((2, 5, 3)))),

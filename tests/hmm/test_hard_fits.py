@@ -160,15 +160,16 @@ def test_an_impossible_start_is_reported():
 def test_memory_grows_with_steps_times_states():
     size, length = 500, 50_000
     emission = hmm.Gaussian(np.zeros((size, 2)), np.tile(np.eye(2), (size, 1, 1)))
-    model = hmm.HMM.from_probs(np.full(size, 1 / size), np.eye(size), emission)
-    data = Corpus.read(model, np.zeros((length, 2))).packed()
+    model = hmm.HMM.from_probs(np.full(size, 1 / size), np.full((size, size), 1 / size), emission)
+    data = Corpus.read(model, np.zeros((length, 2))).packed(model)
     compiled = em.step.lower(model, data, check_prior(None, "float32"), {}).compile()
     assert compiled.memory_analysis().temp_size_in_bytes < 20 * 4 * length * size
 
 
 def test_uneven_lengths_are_not_padded_to_the_longest():
     sequences = [np.zeros(100_000), *np.zeros((1000, 3))]
-    assert Corpus.read(model_of(EMISSIONS["poisson"]), sequences).packed().emphasis.size < 110_000
+    model = model_of(EMISSIONS["poisson"])
+    assert Corpus.read(model, sequences).packed(model).emphasis.size < 110_000
 
 
 def test_a_second_fit_compiles_nothing_and_a_key_fixes_the_result(caplog):

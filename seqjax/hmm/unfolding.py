@@ -1,0 +1,50 @@
+"""From an HMM's scores to the chain that is run: over its legal edges, or over its durations."""
+
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float, Int
+
+from seqjax.chain import Chain, Sparse
+from seqjax.chain.wiring import Pattern
+from seqjax.semirings import Log
+from seqjax.structures import SemiMarkov
+
+Scores = Chain | SemiMarkov
+
+
+def legal_edges(log_transition: Float[np.ndarray, "source target"]) -> Pattern | None:
+    """Return the edges of a transition that is sparse enough to gain from listing them."""
+    ends = np.nonzero(np.asarray(log_transition) > -np.inf)
+    size = len(log_transition)
+    if size < 64 or 16 * len(ends[0]) > size**2:
+        return None
+    return Pattern(ends[0].astype(np.int32).tobytes(), ends[1].astype(np.int32).tobytes(), size)
+
+
+def unfolded(scores: Scores, edges: Pattern | None = None) -> Chain:
+    """Return the chain to run. Its state s is the model's state `s % K`."""
+    if isinstance(scores, SemiMarkov):
+        rows, longest = scores.chain, len(scores.segment)
+        one_step = rows._replace(unary=jnp.zeros_like(rows.start)[None], mask=None)
+        shared = SemiMarkov(one_step, scores.segment)._reduced(Log())
+        # With no `end`, the data may stop in the middle of a stay.
+        return Chain(jnp.tile(rows.unary, longest), shared.transition, shared.start, mask=rows.mask)
+    if edges is None:
+        return scores
+    listed = scores.transition[..., edges.sources, edges.targets]
+    return scores._replace(transition=Sparse(edges.sources, edges.targets, listed))
+
+
+def fold_probs(probs: Float[Array, "... unfolded"], size: int) -> Float[Array, "... states"]:
+    """Add up the probabilities that belong to each of the model's states."""
+    return probs.reshape(*probs.shape[:-1], probs.shape[-1] // size, size).sum(-2)
+
+
+def fold_states(states: Int[Array, "*shape"], size: int) -> Int[Array, "*shape"]:
+    """Return the model's own states, keeping -1."""
+    return jnp.where(states < 0, -1, states % size)
+
+
+def parts(scores: Scores) -> tuple[Chain, Float[Array, "states lengths"] | None]:
+    """Split scores, or their expected counts, into those of the chain and of the durations."""
+    return (scores.chain, scores.segment.T) if isinstance(scores, SemiMarkov) else (scores, None)
