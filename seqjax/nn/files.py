@@ -40,6 +40,7 @@ class File(NamedTuple):
     def to_parts(self) -> NeuralParts:
         """Rebuild the tagger."""
         kind = BiLSTM if isinstance(self.reader, Lexicon) else Bert
+        self.reader.read([])  # a damaged vocabulary, or a missing package, shows now
 
         def outline() -> Network:
             encoder = kind(self.reader, self.settings, rngs=nnx.Rngs(0))

@@ -26,7 +26,8 @@ class LSTM(nnx.Module):
         self, x: Float[Array, "time lanes features"], mask: Bool[Array, "time lanes"]
     ) -> Float[Array, "time lanes size"]:
         """Return the hidden states, which are 0 under the mask."""
-        return _states(self.input(x), self.recurrent[...], mask, self.reverse)
+        drive = self.input(jnp.where(mask[..., None], x, 0))
+        return _states(drive, self.recurrent[...], mask, self.reverse)
 
 
 def _scan(drive: Array, recurrent: Array, mask: Array, reverse: bool) -> Array:
