@@ -7,7 +7,7 @@ if TYPE_CHECKING:
     from seqjax.chain import (
         Chain,
         Path,
-        Sparse,
+        SparseTransition,
         backward,
         entropy,
         expectation,
@@ -28,7 +28,7 @@ if TYPE_CHECKING:
 __all__ = [
     "Chain",
     "Path",
-    "Sparse",
+    "SparseTransition",
     "backward",
     "entropy",
     "expectation",

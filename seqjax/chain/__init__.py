@@ -4,14 +4,14 @@ from seqjax.chain.decoding import sample, top_k, viterbi
 from seqjax.chain.information import entropy, expectation, kl_divergence
 from seqjax.chain.partition import log_partition, marginals, pair_marginals, transition_counts
 from seqjax.chain.scoring import log_prob, score
-from seqjax.chain.sparse import Sparse
+from seqjax.chain.sparse import SparseTransition
 from seqjax.chain.sums import backward, forward, path_sum
 from seqjax.chain.types import Chain, Path
 
 __all__ = [
     "Chain",
     "Path",
-    "Sparse",
+    "SparseTransition",
     "backward",
     "entropy",
     "expectation",

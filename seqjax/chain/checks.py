@@ -8,7 +8,7 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, PRNGKeyArray
 
 from seqjax.chain.batch import Batch
-from seqjax.chain.sparse import Sparse, to_table, with_scores
+from seqjax.chain.sparse import SparseTransition, to_table, with_scores
 from seqjax.chain.types import Chain, Path
 from seqjax.semirings.base import Semiring
 from seqjax.semirings.elements import float_dtype, same_structure
@@ -65,7 +65,7 @@ def check_keys(key: Any, shape: Shape) -> Batch:
 def check_chain(chain: Chain, *, elements_of: Semiring | None = None, dense: bool = False) -> Batch:
     """Validate a chain of scores, or of a semiring's elements, and find its batch axes.
 
-    With `dense`, a `Sparse` transition is written out as a table.
+    With `dense`, a `SparseTransition` transition is written out as a table.
     """
     if not isinstance(chain, Chain):
         raise TypeError(
@@ -74,7 +74,7 @@ def check_chain(chain: Chain, *, elements_of: Semiring | None = None, dense: boo
     if chain.unary is None or chain.transition is None:
         raise TypeError("a Chain needs both unary and transition; pass zeros for no score")
     fields = {name: field for name, field in zip(Chain._fields[:4], chain) if field is not None}  # noqa: B905
-    sparse = chain.transition if isinstance(chain.transition, Sparse) else None
+    sparse = chain.transition if isinstance(chain.transition, SparseTransition) else None
     if sparse:
         fields["transition"] = sparse.scores
     if elements_of is None:
@@ -177,7 +177,7 @@ def _field_shape(name: str, field: Any, like: Any) -> Shape:
     )
 
 
-def _check_shapes(shapes: dict[str, Shape], sparse: Sparse | None) -> dict[str, int]:
+def _check_shapes(shapes: dict[str, Shape], sparse: SparseTransition | None) -> dict[str, int]:
     """Return how many of each field's axes belong to one sequence."""
     unary = shapes["unary"]
     if len(unary) < 2 or unary[-1] == 0:

@@ -16,7 +16,7 @@ from seqjax.chain.checks import check_chain
 from seqjax.chain.decoding import viterbi
 from seqjax.chain.exact import LogPartition
 from seqjax.chain.partition import marginals, partition
-from seqjax.chain.sparse import Sparse
+from seqjax.chain.sparse import SparseTransition
 from seqjax.chain.trellis import to_trellis
 from seqjax.chain.types import Chain
 from seqjax.data.batching import Lanes, Lengths, pack, separately
@@ -86,11 +86,11 @@ def _answers(query: Query, lanes: Lanes, lengths: Lengths) -> list[tuple[Lanes, 
     return [(lanes, answer), *((apart, np.asarray(query(apart)[0])) for apart in retries)]
 
 
-def _with_gap(edges: Array | Sparse, gap: int) -> Array | Sparse:
-    if not isinstance(edges, Sparse):
+def _with_gap(edges: Array | SparseTransition, gap: int) -> Array | SparseTransition:
+    if not isinstance(edges, SparseTransition):
         return jnp.pad(edges, [(0, 0)] * (edges.ndim - 2) + [(0, 1), (0, 1)])
     labels, gaps = np.arange(gap + 1), np.full(gap + 1, gap)
-    return Sparse(
+    return SparseTransition(
         np.concatenate([edges.sources, labels, gaps[1:]]),
         np.concatenate([edges.targets, gaps, labels[:-1]]),
         jnp.pad(edges.scores, [(0, 0)] * (edges.scores.ndim - 1) + [(0, 2 * gap + 1)]),

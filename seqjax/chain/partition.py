@@ -38,7 +38,7 @@ def marginals(chain: Chain) -> Float[Array, "*batch time labels"]:
 def pair_marginals(chain: Chain) -> Float[Array, "*batch edges source target"]:
     """Return `[..., T-1, K, K]`: entry `t-1` is P(previous live label = i, yₜ = j).
 
-    For a `Sparse` transition it is `[..., T-1, E]`.
+    For a `SparseTransition` transition it is `[..., T-1, E]`.
 
     >>> pair_marginals(Chain(jnp.zeros((2, 2)), jnp.log(jnp.eye(2)))).tolist()
     [[[0.5, 0.0], [0.0, 0.5]]]

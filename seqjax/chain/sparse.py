@@ -1,4 +1,4 @@
-"""`Sparse`: a transition that lists its legal edges."""
+"""`SparseTransition`: a transition that lists its legal edges."""
 
 from typing import Any, Self
 
@@ -11,14 +11,14 @@ from seqjax.chain.wiring import Pattern
 
 
 @jax.tree_util.register_pytree_node_class
-class Sparse:
+class SparseTransition:
     """A transition that bans every pair but `sources[e] → targets[e]`. It costs E, not K², a step.
 
     `scores` is `[E]`, `[..., E]`, or `[..., T-1, E]` to vary by position. It is the only leaf of
     the pytree: the edges are static, and each new set of them compiles again.
 
     >>> import seqjax as sj
-    >>> ring = Sparse([0, 1, 2], [1, 2, 0], jnp.zeros(3))
+    >>> ring = SparseTransition([0, 1, 2], [1, 2, 0], jnp.zeros(3))
     >>> sj.viterbi(sj.Chain(jnp.zeros((4, 3)), ring, start=jnp.arange(3.0))).labels.tolist()
     [2, 0, 1, 2]
     """
@@ -50,7 +50,7 @@ class Sparse:
     def banded(cls, scores: Any, offsets: Int[ArrayLike, " diagonals"]) -> Self:
         """Let `scores[..., i, d]` score label i followed by `i + offsets[d]`, where that exists.
 
-        >>> Sparse.banded(jnp.zeros((3, 2)), [0, 1]).targets.tolist()
+        >>> SparseTransition.banded(jnp.zeros((3, 2)), [0, 1]).targets.tolist()
         [0, 1, 1, 2, 2]
         """
         scores, steps = jnp.asarray(scores), np.asarray(offsets)
@@ -71,7 +71,7 @@ class Sparse:
         return np.frombuffer(self._ends[1], np.int32)
 
     def __repr__(self) -> str:
-        return f"Sparse({self.sources!r}, {self.targets!r}, {self.scores!r})"
+        return f"SparseTransition({self.sources!r}, {self.targets!r}, {self.scores!r})"
 
     def tree_flatten(self) -> tuple[tuple[Any], tuple[bytes, bytes]]:
         return (self.scores,), self._ends
@@ -83,12 +83,12 @@ class Sparse:
         return transition
 
 
-def with_scores(transition: Sparse, scores: Any) -> Sparse:
+def with_scores(transition: SparseTransition, scores: Any) -> SparseTransition:
     """Return the same edges with other scores."""
-    return Sparse.tree_unflatten(transition._ends, (scores,))
+    return SparseTransition.tree_unflatten(transition._ends, (scores,))
 
 
-def pattern(transition: Sparse, num_labels: int) -> Pattern:
+def pattern(transition: SparseTransition, num_labels: int) -> Pattern:
     """Return the edges alone, as the recursion reads them."""
     highest = max(transition.sources.max(), transition.targets.max())
     if highest >= num_labels:
@@ -99,7 +99,7 @@ def pattern(transition: Sparse, num_labels: int) -> Pattern:
     return Pattern(*transition._ends, num_labels)
 
 
-def to_table(transition: Sparse, num_labels: int, zero: Any) -> Any:
+def to_table(transition: SparseTransition, num_labels: int, zero: Any) -> Any:
     """Return the dense transition, with the element `zero` for each absent edge."""
     edges = pattern(transition, num_labels)
 

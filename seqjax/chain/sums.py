@@ -108,8 +108,10 @@ def lift_chain(semiring: Semiring, chain: Chain) -> Trellis:
     # Padding is cleaned before it is lifted: a NaN there would reach the gradient of `lift`.
     trellis = to_trellis(chain).map(functools.partial(lift, semiring))
     ones = repeat(semiring.one(chain.unary.dtype), trellis.num_labels)
-    absent = [name for name in ("start", "end") if getattr(chain, name) is None]
-    return trellis._replace(**dict.fromkeys(absent, ones))
+    return trellis._replace(
+        start=ones if chain.start is None else trellis.start,
+        end=ones if chain.end is None else trellis.end,
+    )
 
 
 def lift(semiring: Semiring, scores: jax.Array) -> Stack:

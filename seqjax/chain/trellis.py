@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Bool, Int
 
-from seqjax.chain.sparse import Sparse, pattern
+from seqjax.chain.sparse import SparseTransition, pattern
 from seqjax.chain.types import Chain
 from seqjax.chain.wiring import Table, Wiring
 from seqjax.semirings.elements import Element, Stack, concatenate, repeat, select, take
@@ -101,7 +101,7 @@ def to_trellis(chain: Chain, filler: Element = None) -> Trellis:
     if filler is None:
         filler = jnp.zeros((), chain.unary.dtype)
     raw = Trellis(*chain)
-    if isinstance(chain.transition, Sparse):
+    if isinstance(chain.transition, SparseTransition):
         wiring = pattern(chain.transition, raw.num_labels)
 
         def as_row(leaf: Array, element: Array) -> Array:

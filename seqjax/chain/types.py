@@ -17,7 +17,7 @@ class Chain(NamedTuple):
         unary: `[..., T, K]`, the score of each label at each position.
         transition: `[K, K]`, `[..., K, K]` or `[..., T-1, K, K]`; `[i, j]` scores i followed by j.
             It varies by position exactly when its rank is `unary.ndim + 1`, and entry `t-1` is
-            then the edge into position t. A `Sparse` lists the legal edges instead.
+            then the edge into position t. A `SparseTransition` lists the legal edges instead.
         start: `[K]` or `[..., K]`, added at the first live position.
         end: `[K]` or `[..., K]`, added at the last live position.
         mask: `[..., T]`. False positions are skipped and their neighbours joined.

@@ -107,7 +107,7 @@ def _collect(graph: FactorGraph, semiring: Semiring, steps: Plan) -> tuple[Eleme
     tables = parts(graph)[1]
     one = repeat(semiring.one(float_dtype(tables)), 1)
     store = concatenate(one, *(lift(semiring, table.ravel()) for table in tables))
-    scales = []
+    scales: list[Stack] = []
     for group in steps.rounds:
         messages, taken = zip(*(_send(semiring, store, cliques) for cliques in group), strict=True)
         store = concatenate(store, *messages)

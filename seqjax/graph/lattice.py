@@ -4,6 +4,7 @@ Each pixel is spread over the d + 1 corners of the simplex that holds its d feat
 are blurred along each of the lattice's d + 1 directions, and read back with the same weights.
 """
 
+import functools
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -76,7 +77,8 @@ def apply(kernel: GaussianKernel, values: Float[Array, "*shape k"]) -> Float[Arr
     points = jnp.zeros((kernel.neighbours.shape[-1], values.shape[-1]), values.dtype)
     pairs = kernel.corners, kernel.shares.astype(values.dtype)
     points = lax.scan(blur, lax.scan(splat, points, pairs)[0], kernel.neighbours)[0]
-    return sum(share[..., None] * points[corner] for corner, share in zip(*pairs, strict=True))
+    parts = (share[..., None] * points[corner] for corner, share in zip(*pairs, strict=True))
+    return functools.reduce(jnp.add, parts)
 
 
 @jax.jit

@@ -119,11 +119,11 @@ def _loss(step: HMM, problem: Problem) -> Float[Array, ""]:
 def _assess(step: HMM, problem: Problem) -> tuple[HMM, Array, Array, Array, Array]:
     start, frozen, data, prior = problem
 
-    def build(step: HMM) -> tuple[tuple[Scores, Array], HMM]:
+    def build(step: HMM) -> tuple[Scores, Array]:
         model = _moved(start, step, frozen)
-        return (scores(model, data.steps), em.log_prior(model, prior)), model
+        return (scores(model, data.steps), em.log_prior(model, prior))
 
-    (rows, belief), pull_back, model = jax.vjp(build, step, has_aux=True)
+    model, ((rows, belief), pull_back) = _moved(start, step, frozen), jax.vjp(build, step)
     terms, counts = em.expect(rows, data)
     slope = optax.tree.norm(pull_back((counts, jnp.ones_like(belief))), "inf")
     departures = parts(counts)[0].transition.sum(-1).reshape(-1, model.num_states).sum(0)

@@ -165,7 +165,7 @@ def _burst(
     size = data.emphasis.size * stack.log_initial.size + sum(x.size for x in jax.tree.leaves(like))
     room = min(max(_BURST_SIZE // size, 1), _BURST)
     kept = jax.tree.map(lambda leaf: jnp.zeros((room, *leaf.shape), leaf.dtype), like)
-    start = 0, stack, jnp.full_like(like[1].log_prior, -jnp.inf), True, kept
+    start = jnp.int32(0), stack, jnp.full_like(like[1].log_prior, -jnp.inf), True, kept
     count, *_, kept = lax.while_loop(
         lambda state: (state[0] < jnp.minimum(limit, room)) & state[3], advance, start
     )

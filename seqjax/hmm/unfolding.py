@@ -4,7 +4,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
 
-from seqjax.chain import Chain, Sparse
+from seqjax.chain import Chain, SparseTransition
 from seqjax.chain.wiring import Pattern
 from seqjax.semirings import Log
 from seqjax.structures import SemiMarkov
@@ -32,7 +32,7 @@ def unfolded(scores: Scores, edges: Pattern | None = None) -> Chain:
     if edges is None:
         return scores
     listed = scores.transition[..., edges.sources, edges.targets]
-    return scores._replace(transition=Sparse(edges.sources, edges.targets, listed))
+    return scores._replace(transition=SparseTransition(edges.sources, edges.targets, listed))
 
 
 def fold_probs(probs: Float[Array, "... unfolded"], size: int) -> Float[Array, "... states"]:

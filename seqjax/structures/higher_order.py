@@ -8,7 +8,7 @@ import numpy as np
 from jaxtyping import Array, Int
 
 from seqjax import losses
-from seqjax.chain import Chain, Path, Sparse
+from seqjax.chain import Chain, Path, SparseTransition
 from seqjax.chain.batch import Batch
 from seqjax.chain.checks import as_array, check_chain
 from seqjax.chain.sums import lift, lift_chain
@@ -79,7 +79,7 @@ class HigherOrder(Reducible):
             pieces.append(edges)
         return Chain(
             tiled(trellis.unary, count // size, axis=1),
-            Sparse(
+            SparseTransition(
                 np.concatenate(sources), np.concatenate(targets), joined(pieces, trellis.varying)
             ),
             concatenate(trellis.start, repeat(semiring.zero(self.chain.unary.dtype), count - size)),

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
-from seqjax.chain import Chain, Path, Sparse
+from seqjax.chain import Chain, Path, SparseTransition
 from seqjax.chain.batch import Batch
 from seqjax.chain.checks import as_array, check_chain
 from seqjax.chain.sums import lift, lift_chain
@@ -79,14 +79,16 @@ class SemiMarkov(Reducible):
             (going[1:], going[:-1], repeat(one, 1, *going[1:].shape)),
             *[(going[0, :, None], first, onward) for _ in going[:1]],
         ]
-        ends = [np.reshape(np.broadcast_arrays(a, b), (2, -1)) for a, b, _ in edges]
+        sources, targets = np.hstack(
+            [np.reshape(np.broadcast_arrays(*e[:2]), (2, -1)) for e in edges]
+        )
         varying = trellis.varying or self.segment.ndim == 3
         closing = concatenate(
             times(semiring, last, trellis.end, 1), trellis.end, repeat(zero, states.size)
         )
         return Chain(
             tiled(trellis.unary, longest, axis=1),
-            Sparse(*np.hstack(ends), joined([flat(x, 1, 2) for *_, x in edges], varying)),
+            SparseTransition(sources, targets, joined([flat(x, 1, 2) for *_, x in edges], varying)),
             concatenate(trellis.start, repeat(zero, going.size)),
             take(closing, np.s_[: states.size]),
             self.chain.mask,

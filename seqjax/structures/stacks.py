@@ -38,7 +38,7 @@ def edges_of(trellis: Trellis) -> Stack:
 
 
 def joined(pieces: list[Stack], varying: bool) -> Stack:
-    """Join edges, each `[T, n]` or `[1, n]`, into the scores of a `Sparse`."""
+    """Join edges, each `[T, n]` or `[1, n]`, into the scores of a `SparseTransition`."""
 
     def join(*leaves: Array) -> Array:
         (length,) = jnp.broadcast_shapes(*(leaf.shape[:1] for leaf in leaves))

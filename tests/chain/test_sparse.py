@@ -18,7 +18,7 @@ pytestmark = pytest.mark.usefixtures("unoptimised")
 def listed(chain, legal):
     """Return a chain with only the legal edges, listed in a shuffled order, and as a table."""
     sources, targets = np.random.default_rng(0).permutation(np.argwhere(legal)).T
-    sparse = sj.Sparse(sources, targets, chain.transition[..., sources, targets])
+    sparse = sj.SparseTransition(sources, targets, chain.transition[..., sources, targets])
     table = np.where(legal, chain.transition, -np.inf)
     return chain._replace(transition=sparse), chain._replace(transition=table)
 
@@ -57,7 +57,7 @@ def test_blocks_of_unlike_shapes(sharpness):
 def test_a_band_under_other_semirings_and_losses():
     rng = np.random.default_rng(0)
     unary, band = examples.normal(rng, 4, 3), examples.normal(rng, 3, 2)
-    chain = sj.Chain(unary, sj.Sparse.banded(band, [0, 1]))
+    chain = sj.Chain(unary, sj.SparseTransition.banded(band, [0, 1]))
     table = np.where(np.eye(3), band[:, :1], np.where(np.eye(3, k=1), band[:, 1:], -np.inf))
     dense = sj.Chain(unary, table)
     assert sj.path_sum(chain, sr.Count()) == len(oracle.enumerate_all(dense).paths)
@@ -67,16 +67,16 @@ def test_a_band_under_other_semirings_and_losses():
     assert sj.kl_divergence(chain, dense) < 1e-5
     assert sj.score(chain, [0, 2, 2, 2]) == -np.inf
     testing.check_gradient(
-        lambda w: sj.Chain(unary, sj.Sparse.banded(w, [0, 1])), band, [0, 0, 1, 2]
+        lambda w: sj.Chain(unary, sj.SparseTransition.banded(w, [0, 1])), band, [0, 0, 1, 2]
     )
 
 
 def test_bad_edges_are_refused():
     with pytest.raises(ValueError, match="from 0 to 1 is listed twice"):
-        sj.Sparse([0, 1, 0], [1, 0, 1], np.zeros(3))
+        sj.SparseTransition([0, 1, 0], [1, 0, 1], np.zeros(3))
     with pytest.raises(ValueError, match="edge at label 2 but unary has 2 labels"):
-        sj.viterbi(sj.Chain(np.zeros((4, 2)), sj.Sparse([0], [2], np.zeros(1))))
+        sj.viterbi(sj.Chain(np.zeros((4, 2)), sj.SparseTransition([0], [2], np.zeros(1))))
     with pytest.raises(
         ValueError, match=r"transition has shape \(2,\).*expected \(1,\) or \(3, 1\)"
     ):
-        sj.viterbi(sj.Chain(np.zeros((4, 2)), sj.Sparse([0], [1], np.zeros(2))))
+        sj.viterbi(sj.Chain(np.zeros((4, 2)), sj.SparseTransition([0], [1], np.zeros(2))))

@@ -1,0 +1,93 @@
+"""CoNLL-2000 chunks: second-order and semi-Markov CRFs beside the first-order one."""
+
+from collections.abc import Callable, Iterator
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from experiments.corpora import WINDOW, columns
+from experiments.structured.text import Split, Task, token_scores
+from seqjax import Chain, data, structures
+from seqjax.tagger.templates import Templates
+
+BATCH, LONGEST = 128, 15
+
+
+def batches(split: Split) -> Iterator[np.ndarray]:
+    """Yield the tokens' numbers for sentences of like length, padded with -1."""
+    firsts, order = split.lengths.cumsum() - split.lengths, np.argsort(split.lengths)
+    for chosen in np.split(order, range(BATCH, len(order), BATCH)):
+        lengths, tops = (
+            np.pad(x[chosen], (0, BATCH - len(chosen))) for x in (split.lengths, firsts)
+        )
+        times = np.arange(lengths.max() + -lengths.max() % 16)
+        yield np.where(times < lengths[:, None], tops[:, None] + times, -1)
+
+
+def decoded(build: Callable, weights: dict, split: Split) -> list[np.ndarray]:
+    """Return each field of the best outcome, for every token."""
+    best = jax.jit(lambda *arguments: structures.viterbi(build(*arguments))[:-1])
+    fields = np.zeros((2, len(split.ids)), int)
+    for rows in batches(split):
+        for field, found in zip(fields, best(weights, split.ids[rows], rows >= 0), strict=False):
+            field[rows[rows >= 0]] = np.asarray(found)[rows >= 0]
+    return list(fields)
+
+
+def second_order(task: Task) -> np.ndarray:
+    """Add a weight for each run of three labels."""
+
+    def build(weights: dict, ids: jax.Array, mask: jax.Array) -> structures.HigherOrder:
+        chain = Chain(token_scores(weights["state"], ids), weights["pairs"], mask=mask)
+        return structures.HigherOrder(chain, [weights["triples"]])
+
+    def loss(weights: dict, batch: tuple) -> jax.Array:
+        return structures.loss(build(weights, *batch[:2]), batch[2])
+
+    ids, labels, _ = task.train
+    state, pairs = task.baseline[:2]
+    start = {"state": state, "pairs": pairs, "triples": np.zeros((len(pairs),) * 3)}
+    weights = task.minimise(loss, start, [(ids[r], r >= 0, labels[r]) for r in batches(task.train)])
+    return task.names[decoded(build, weights, task.test)[0]]
+
+
+def semi_markov(task: Task) -> np.ndarray:
+    """Score a chunk by its length, and by the features of its tokens, its first and its last."""
+    types, type_of = np.unique([name.split("-")[-1] for name in task.names], return_inverse=True)
+    size, opens = len(types), ~np.char.startswith(task.names, "I-")
+    bans = np.where((np.arange(LONGEST)[:, None] > 0) & (types == "O"), -np.inf, 0)
+
+    def build(weights: dict, ids: jax.Array, mask: jax.Array) -> structures.SemiMarkov:
+        inside, first, last = jnp.split(token_scores(weights["state"], ids), 3, -1)
+        closing = jnp.stack([jnp.roll(last, -extra, 1) for extra in range(LONGEST)], 2)
+        segment = first[:, :, None] + closing + weights["lengths"] + bans
+        return structures.SemiMarkov(Chain(inside, weights["pairs"], mask=mask), segment)
+
+    def loss(weights: dict, batch: tuple) -> jax.Array:
+        return structures.loss(build(weights, *batch[:2]), batch[2], starts=batch[3])
+
+    ids, labels, _ = task.train
+    shapes = {
+        "state": (len(task.baseline.state), 3 * size),
+        "pairs": (size, size),
+        "lengths": bans.shape,
+    }
+    known = [(ids[r], r >= 0, type_of[labels[r]], opens[labels[r]]) for r in batches(task.train)]
+    weights = task.minimise(loss, {name: np.zeros(s) for name, s in shapes.items()}, known)
+    found, starts = decoded(build, weights, task.test)
+    return np.where(types[found] == "O", "O", np.where(starts, "B-", "I-") + types[found])
+
+
+def main() -> None:
+    """Print each model's F1 on the test file."""
+    train, test = columns("conll2000/train.txt"), columns("conll2000/test.txt")
+    task = Task.of(train, test, Templates.read(WINDOW), min_count=3)
+    print(f"First order: F1 {data.evaluate(test.labels, task.baseline_tags()).f1:.2%}", flush=True)
+    for name, model in ("Semi-Markov", semi_markov), ("Second order", second_order):
+        f1 = data.evaluate(test.labels, task.test.sentences(model(task))).f1
+        print(f"{name}: F1 {f1:.2%}", flush=True)
+
+
+if __name__ == "__main__":
+    main()
