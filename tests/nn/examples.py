@@ -5,7 +5,6 @@ replaced, since every release must open it.
 """
 
 import itertools
-from pathlib import Path
 
 from flax import nnx
 
@@ -16,7 +15,7 @@ MODELS = {kind: FOLDER.parent / f"models/{kind}-1.safetensors" for kind in ("bil
 _NAMES = [["Ada"], ["Bob"], ["Ada", "Bob"]]
 _PARTS = list(itertools.product(_NAMES, ["visits", "sees"], ["Köln", "Rome"]))
 SENTENCES = [[*name, verb, place] for name, verb, place in _PARTS]
-LABELS = [["B-PER", "I-PER"][: len(name)] + ["O", "B-LOC"] for name, _, _ in _PARTS]
+LABELS = [[*["B-PER", "I-PER"][: len(name)], "O", "B-LOC"] for name, _, _ in _PARTS]
 QUICK = {"max_iter": 30, "learning_rate": 0.03, "crf_learning_rate": 0.03}
 
 
