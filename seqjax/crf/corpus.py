@@ -11,9 +11,10 @@ from jaxtyping import Array, Bool, Float
 from seqjax import losses
 from seqjax.chain import Chain
 from seqjax.chain.packing import join, join_labels
+from seqjax.crf import linear
 from seqjax.crf.checks import check_features, check_shapes
 from seqjax.crf.features import Features, Sparse, as_features
-from seqjax.crf.model import CRF, as_arrays
+from seqjax.crf.model import CRF, as_arrays, scores
 from seqjax.data.batching import Lanes
 from seqjax.data.ragged import Ragged
 
@@ -31,6 +32,10 @@ class Corpus(NamedTuple):
     def partial(self) -> bool:
         """Whether the targets are sets of labels."""
         return self.targets.dtype == bool
+
+    def chain(self, model: CRF) -> Chain:
+        """Return the scores of `[lanes, T]` positions, where no derivative is wanted."""
+        return scores(model, self.features, self.mask, linear.apply_by_lane)
 
     def loss(self, loss: Loss, chain: Chain) -> Float[Array, "*lanes"]:
         """Return each lane's loss under a chain of scores for this corpus."""

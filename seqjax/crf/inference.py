@@ -12,7 +12,7 @@ from jaxtyping import Array, Float, Int
 from seqjax import losses
 from seqjax.chain import Chain, packing
 from seqjax.crf.corpus import Corpus, lay_out, read_features, read_targets
-from seqjax.crf.model import CRF, as_weights, scores
+from seqjax.crf.model import CRF, as_weights
 from seqjax.data.batching import Lanes, tile
 from seqjax.data.ragged import Ragged
 from seqjax.data.schemes import Constraints
@@ -121,7 +121,7 @@ def _answer(
     corpus: Corpus,
     rules: Constraints | None,
 ) -> Any:
-    chain = scores(model, corpus.features, corpus.mask)
+    chain = corpus.chain(model)
     if local:  # before any restriction, which would change the normalisers
         unary = losses.locally_normalised(packing.join(chain)).unary[..., :-1]
         chain = Chain(unary, chain.transition, mask=chain.mask)

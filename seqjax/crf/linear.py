@@ -17,8 +17,6 @@ from seqjax.semirings.logspace import or_zero
 
 Block = Sparse | Float[Array, "*positions features"]
 
-_UNROLL = 32
-
 
 def apply(weights: Float[Array, "features *row"], block: Block) -> Float[Array, "..."]:
     """Return `Σ value × weights[feature]` at each position; NaN where an id is out of range."""
@@ -40,9 +38,25 @@ def apply(weights: Float[Array, "features *row"], block: Block) -> Float[Array, 
     unknown = ((block.ids < -1) | (block.ids >= len(table))).any(-1, keepdims=True)
     scores = jnp.where(unknown, jnp.nan, 0).astype(table.dtype)
     if len(table):
-        scores = _over_slots(add, scores.repeat(table.shape[1], -1), block)
+        scores = _over_slots(add, scores.repeat(table.shape[1], -1), block, unroll=32)
     shape = *block.ids.shape[:-1], *weights.shape[1:]
     return scores.reshape(shape) if len(table) else jnp.zeros(shape, table.dtype)
+
+
+def apply_by_lane(weights: Float[Array, "features *row"], block: Block) -> Float[Array, "..."]:
+    """Return `apply` for `[lanes, T]` positions. It is not for autodiff; use `accumulate`.
+
+    In a loop of its own, XLA on a CPU makes one kernel of all the slots, and runs it once. Left in
+    the open, each slot is gathered to memory, and the sum is redone by each of its users.
+    """
+    if not isinstance(block, Sparse) or jax.default_backend() != "cpu":
+        return apply(weights, block)
+    return lax.map(functools.partial(apply, weights), block)
+
+
+def widened(table: Float[Array, "features labels"]) -> Float[Array, "features more"]:
+    """Pad the rows to whole vector registers, for a gather or scatter up to 3 times as fast."""
+    return jnp.pad(table, ((0, 0), (0, -table.shape[1] % (8 if table.shape[1] > 4 else 4))))
 
 
 def accumulate(
@@ -61,9 +75,11 @@ def accumulate(
         rows = amounts if slot.values is None else amounts * slot.values[:, None]
         return table.at[slot.ids].add(rows, mode="drop", wrap_negative_indices=False)
 
-    return _over_slots(add, table, block).reshape(weights.shape)
+    return _over_slots(add, table, block, unroll=1).reshape(weights.shape)
 
 
-def _over_slots(add: Callable[[Array, Any], Array], start: Array, block: Sparse) -> Array:
+def _over_slots(
+    add: Callable[[Array, Any], Array], start: Array, block: Sparse, *, unroll: int
+) -> Array:
     slots = jax.tree.map(lambda leaf: jnp.moveaxis(leaf, -1, 0), block)
-    return lax.scan(lambda total, slot: (add(total, slot), None), start, slots, unroll=_UNROLL)[0]
+    return lax.scan(lambda total, slot: (add(total, slot), None), start, slots, unroll=unroll)[0]

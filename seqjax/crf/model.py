@@ -1,5 +1,6 @@
 """The CRF's weights, and the chain that they give a sequence."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple, Self
 
 import jax
@@ -98,15 +99,21 @@ def from_hmm(model: hmm.HMM) -> CRF:
     return as_weights(CRF(state, model.log_transition, model.log_initial))
 
 
-def scores(model: CRF, features: Features, mask: Array | None) -> Chain:
-    """Return the chain for features that have been checked. It is linear in the weights."""
-    num_labels, dtype = model.num_labels, model.state.dtype
+def scores(
+    model: CRF, features: Features, mask: Array | None, apply: Callable[..., Array] = linear.apply
+) -> Chain:
+    """Return the chain for features that have been checked. It is linear in the weights.
+
+    If the model has a transition, its state table may be `linear.widened`.
+    """
+    num_labels = model.num_labels if model.transition is None else len(model.transition)
+    dtype = model.state.dtype
     unary = []
     edges = []
     if features.state is not None:
-        unary.append(linear.apply(model.state, features.state))
+        unary.append(apply(model.state, features.state)[..., :num_labels])
     if features.edge is not None:
-        edges.append(linear.apply(model.edge, features.edge))
+        edges.append(apply(model.edge, features.edge))
     if features.function is not None:
         table = linear.apply(model.function, features.function)
         unary.append(table[..., -1, :])
@@ -126,7 +133,9 @@ def accumulate(weights: CRF, features: Features, amounts: Chain) -> CRF:
     added = {"start": amounts.start, "end": amounts.end, "transition": amounts.transition}
     tables = weights._asdict()
     if features.state is not None:
-        tables["state"] = linear.accumulate(weights.state, features.state, amounts.unary)
+        spare = weights.num_labels - amounts.unary.shape[-1]  # the table may be `linear.widened`
+        unary = jnp.pad(amounts.unary, [(0, 0)] * (amounts.unary.ndim - 1) + [(0, spare)])
+        tables["state"] = linear.accumulate(weights.state, features.state, unary)
     if amounts.transition.ndim > 2:
         added["transition"] = amounts.transition.reshape(-1, *amounts.transition.shape[-2:]).sum(0)
         edges = jnp.pad(amounts.transition, [(0, 0)] * (amounts.unary.ndim - 2) + _NONE_INTO_FIRST)

@@ -13,8 +13,9 @@ import optax
 from jax import lax
 from jaxtyping import Array, Float
 
+from seqjax.crf import linear
 from seqjax.crf.corpus import Corpus, Loss
-from seqjax.crf.model import CRF, accumulate, scores
+from seqjax.crf.model import CRF, accumulate
 from seqjax.data.batching import Lanes
 from seqjax.optimize.loop import Iterate, total
 
@@ -96,17 +97,20 @@ def terms_and_gradient(
     loss: Loss, weights: CRF, limits: Limits, corpus: Corpus, l2: float | Array
 ) -> tuple[Float[Array, " terms"], CRF]:
     """Return each lane's loss followed by the penalty, and the gradient of their sum."""
-    model = limits.model(weights)
+    model, gradient, k = limits.model(weights), optax.tree.scale(l2, weights), weights.num_labels
+    chunks = corpus.in_chunks(k)
+    if len(chunks.mask) > 1 and model.transition is not None:  # a minibatch would not repay this
+        model, gradient = (t._replace(state=linear.widened(t.state)) for t in (model, gradient))
 
     def add(gradient: CRF, chunk: Corpus) -> tuple[CRF, Array]:
-        chain = scores(model, chunk.features, chunk.mask)
+        chain = chunk.chain(model)
         terms, pull_back = jax.vjp(
             lambda free: chunk.loss(loss, free._replace(mask=chunk.mask)), chain._replace(mask=None)
         )
         return accumulate(gradient, chunk.features, *pull_back(jnp.ones_like(terms))), terms
 
-    chunks = corpus.in_chunks(model.num_labels)
-    gradient, terms = lax.scan(add, optax.tree.scale(l2, weights), chunks)
+    gradient, terms = lax.scan(add, gradient, chunks)
+    gradient = gradient._replace(state=gradient.state[:, :k])
     return jnp.append(terms, penalty(weights, l2)), limits.project(gradient)
 
 
@@ -114,7 +118,7 @@ def terms_and_gradient(
 def _terms(loss: Loss, weights: CRF, limits: Limits, corpus: Corpus, l2: float) -> Array:
     model = limits.model(weights)
     terms = lax.map(
-        lambda chunk: chunk.loss(loss, scores(model, chunk.features, chunk.mask)),
+        lambda chunk: chunk.loss(loss, chunk.chain(model)),
         corpus.in_chunks(model.num_labels),
     )
     return jnp.append(terms, penalty(weights, l2))
