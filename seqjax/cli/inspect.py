@@ -5,6 +5,7 @@ import sys
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from seqjax.cli import neural
 from seqjax.cli.options import number
 
 SUMMARY = "List a model's labels, its sizes, and its strongest transitions and features."
@@ -22,10 +23,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     """Run the command."""
     from seqjax.data.lines import encoder
-    from seqjax.tagger import parts
 
     encode = encoder(args.encoding)
-    lines = _describe(parts.read(args.model, args.encoding), args.top)
+    model = neural.read(args.model, args.encoding)
+    lines = (_describe_network if neural.is_network(model) else _describe)(model, args.top)
     sys.stdout.buffer.write(encode("".join(f"{line}\n" for line in lines)))
 
 
@@ -58,6 +59,16 @@ def _describe(parts: Any, top: int) -> Iterator[str]:
         if table is not None and table.any() and top:
             yield f"\nStrongest {title}:"
             yield from _strongest(table, layout, axes, top)
+
+
+def _describe_network(parts: Any, top: int) -> Iterator[str]:
+    import numpy as np
+
+    yield from neural.summary(parts)
+    allowed = np.nan_to_num(parts.model.transition, neginf=0)
+    if allowed.any() and top:
+        yield "\nStrongest transitions:"
+        yield from _strongest(allowed, "{} -> {}", [parts.labels] * 2, top)
 
 
 def _strongest(table: Any, layout: str, axes: list[Sequence[str]], top: int) -> Iterator[str]:

@@ -2,6 +2,7 @@
 
 import argparse
 
+from seqjax.cli import neural
 from seqjax.cli.options import number
 
 SUMMARY = "Train a tagger on a column file, CoNLL-U or segmented text, as crf_learn does."
@@ -79,6 +80,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--learning-rate", type=positive, metavar="RATE", help="for SGD (1) and ADAM (0.02)")
     add("--batch-size", type=number(int, 1), metavar="N", help="for SGD and ADAM (32 sentences)")
     add("--seed", type=count, default=0, help="for the order of the sentences (0)")
+    neural.add_arguments(parser)
 
 
 def run(args: argparse.Namespace) -> None:

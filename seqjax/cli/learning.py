@@ -11,6 +11,7 @@ import numpy as np
 import optax
 
 from seqjax import crf, data, losses
+from seqjax.cli import neural
 from seqjax.cli.corpora import Example, Layout
 from seqjax.crf.inference import Question
 from seqjax.crf.trainers.base import Problem, Trainer
@@ -44,6 +45,9 @@ def learn(args: argparse.Namespace) -> None:
     held_out = [] if args.held_out is None else list(layout.read(args.held_out))
     for example in held_out[:1]:
         _check_width(example, len(first.tokens[0]))
+    if neural.is_chosen(args):
+        neural.learn(args, layout, [first, *examples], held_out)
+        return
 
     left, right = itertools.tee(itertools.chain([first], examples))
     lesson = training.prepare(
@@ -140,7 +144,8 @@ def _nearest(gold: Any, found: str) -> str:
 
 def _check_options(args: argparse.Namespace) -> None:
     """Find the mistakes that would otherwise show only after training, or never."""
-    for name, users in _ONLY_FOR.items():
+    neural.check_options(args)
+    for name, users in () if neural.is_chosen(args) else _ONLY_FOR.items():
         if getattr(args, name) is not None and args.algorithm not in users:
             raise ValueError(f"--{name.replace('_', '-')} goes with -a {' or '.join(users)}")
     if args.textmodel and args.algorithm == "MEMM":

@@ -68,6 +68,8 @@ def check_options(args: argparse.Namespace) -> None:
         if getattr(args, name) != default:
             model = "--bilstm" if args.bilstm else "--bert" + " --freeze" * bool(args.freeze)
             raise ValueError(f"{_flag(name)} does not go with {model}")
+    if args.segment and args.scheme not in (None, "BMES"):
+        raise ValueError("--segment has its own scheme, BMES; drop --scheme")
     if len(args.files) == 3:
         raise ValueError("a neural model takes no template; expected TRAIN MODEL")
     target = Path(args.files[-1])
@@ -126,16 +128,17 @@ def holds_network(path: str) -> bool:
         return False  # the usual reader says what is wrong with it
 
 
-def describe(parts: Any) -> Iterator[str] | None:
-    """Return the summary that `seqjax inspect` prints, if the parts are a network's."""
-    network = getattr(parts.features, "network", None)
-    return None if network is None else _summary(network, parts.segments)
+def is_network(parts: Any) -> bool:
+    """Whether `read` found a neural tagger."""
+    return hasattr(parts.features, "network")
 
 
-def _summary(network: Any, segments: bool) -> Iterator[str]:
+def summary(parts: Any) -> Iterator[str]:
+    """Yield what `seqjax inspect` says of a network."""
     from seqjax.nn.encoder import weights_of
 
-    encoder, purpose = network.encoder, ", for word segmentation" * segments
+    network = parts.features.network
+    encoder, purpose = network.encoder, ", for word segmentation" * parts.segments
     rules = f" under {network.scheme} rules" if network.scheme else ""
     yield f"Model: {type(encoder).__name__} with a {network.head} head{rules}{purpose}"
     yield f"Labels ({len(network.labels)}): {' '.join(network.labels)}"

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 import jax
 
 from seqjax import data
+from seqjax.cli import neural
 from seqjax.cli.options import uncertain
 from seqjax.data.conllu import ConlluSentence, is_conllu
 from seqjax.data.lines import encoder, name_of
@@ -35,7 +36,7 @@ class _Item(NamedTuple):
 
 def tag(args: argparse.Namespace) -> None:
     """Read, tag and write, a batch at a time."""
-    encode, model = encoder(args.encoding), parts.read(args.model, args.encoding)
+    encode, model = encoder(args.encoding), neural.read(args.model, args.encoding)
     paths = args.files or ["-"]
     _check_options(args, model, paths)
     model = model._replace(model=jax.tree.map(lambda w: w * args.cost_factor, model.model))
