@@ -90,7 +90,13 @@ def test_likelihood_trainers_agree_on_the_optimum():
         assert fit.objectives[-1] == pytest.approx(objective(fit.model), rel=1e-5)
         assert fit.objectives[-1] == pytest.approx(best.objectives[-1], rel=2e-4), name
         np.testing.assert_allclose(fit.model.state, best.model.state, atol=0.05)
-    assert np.diff(trained("scaling").objectives).max() < 1e-5
+
+
+def test_iterative_scaling_never_worsens(float64):
+    start = jax.tree.map(np.float64, START)  # in float32, late gains are below the rounding
+    fit = crf.fit(start, SEQUENCES, LABELS, trainer=crf.IterativeScaling(), max_iter=1000, tol=0)
+    assert len(fit.objectives) == 1001
+    assert np.diff(fit.objectives).max() < 1e-12
 
 
 def test_l1_meets_its_optimality_conditions_with_exact_zeros():
