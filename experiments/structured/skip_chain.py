@@ -50,12 +50,11 @@ def main() -> None:
     state, pairs = task.baseline[:2]
     weights = task.minimise(loss, {"state": state, "pairs": pairs, "skip": 0 * pairs}, [task.train])
     best = graph.max_product(build(weights, task.test.ids, task.test, unseen), **LIMITS)
-    print(
-        f"{len(seen):,} links in training and {len(unseen):,} in the test; converged: {best.converged}"
-    )
+    print(f"Links: {len(seen):,} in training and {len(unseen):,} in the test")
+    print(f"Max-product converged: {best.converged}")
     linked = task.test.sentences(task.names[best.labels])
     for name, tags in ("Chain", task.baseline_tags()), ("Skip-chain", linked):
-        found = data.evaluate(test.labels, tags)
+        found = data.evaluate(test.labels, tags).spans
         print(
             f"{name}: precision {found.precision:.2%}, recall {found.recall:.2%}, F1 {found.f1:.2%}"
         )
