@@ -1,19 +1,22 @@
 """The CRF's weights, and the chain that they give a sequence."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool
 
-from seqjax import hmm, storage
+from seqjax import storage
 from seqjax.chain import Chain
 from seqjax.chain.checks import as_array, as_indices, is_known
 from seqjax.crf import linear
 from seqjax.crf.checks import check_features, check_shapes
 from seqjax.crf.features import Features, Sparse, as_features
 from seqjax.semirings.elements import float_dtype
+
+if TYPE_CHECKING:
+    from seqjax.hmm import HMM
 
 
 @storage.register("crf.CRF")
@@ -80,16 +83,19 @@ def to_chain(
     return _clean_scores(model, narrowed(model, features), mask)
 
 
-def from_hmm(model: hmm.HMM) -> CRF:
+def from_hmm(model: "HMM") -> CRF:
     """Return the CRF with the same P(states | observations) as an HMM.
 
     For a `Categorical` HMM its features are the symbols, `Sparse(symbols[:, None])`. For any other
     family they are the dense `model.emission.log_density(observations)`, which must be finite.
 
+    >>> from seqjax import hmm
     >>> weather = hmm.HMM.from_probs([1.0], [[1.0]], hmm.Categorical.from_probs([[0.5, 0.5]]))
     >>> from_hmm(weather).state.shape
     (2, 1)
     """
+    from seqjax import hmm  # here, since its SciPy would add a quarter to `seqjax tag`'s start-up
+
     if model.input_weights is not None:
         raise ValueError("this HMM's transitions depend on inputs; use hmm.to_chain for it")
     if isinstance(model.emission, hmm.Categorical):

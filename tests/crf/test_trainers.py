@@ -94,9 +94,9 @@ def test_likelihood_trainers_agree_on_the_optimum():
 
 def test_iterative_scaling_never_worsens(float64):
     start = jax.tree.map(np.float64, START)  # in float32, late gains are below the rounding
-    fit = crf.fit(start, SEQUENCES, LABELS, trainer=crf.IterativeScaling(), max_iter=1000, tol=0)
-    assert len(fit.objectives) == 1001
-    assert np.diff(fit.objectives).max() < 1e-12
+    fit = crf.fit(start, SEQUENCES, LABELS, trainer=crf.IterativeScaling(), max_iter=200, tol=0)
+    assert len(fit.objectives) == 201
+    assert np.diff(fit.objectives).max() < 0
 
 
 def test_l1_meets_its_optimality_conditions_with_exact_zeros():
