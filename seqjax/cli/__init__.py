@@ -1,6 +1,8 @@
 """The command line. Its modules import JAX only when a command runs, so that help is instant."""
 
 import argparse
+import atexit
+import gc
 import os
 import sys
 from collections.abc import Sequence
@@ -26,6 +28,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         if not hasattr(args, "files") or any(word.startswith("-") and word != "-" for word in rest):
             parser.error(f"unrecognized arguments: {' '.join(rest)}")
         args.files += rest
+    gc.set_threshold(100_000)  # imports, tracing and corpora make millions of objects that all stay
+    atexit.register(gc.freeze)
     try:
         args.run(args)
         sys.stdout.flush()

@@ -65,7 +65,7 @@ def lay_out(model: CRF, lanes: Lanes, features: Features, targets: Any = None) -
         return None if block is None else lanes.lay(block.astype(model.state.dtype, copy=False), 0)
 
     targets = None if targets is None else lanes.lay(targets, 0)
-    return jax.device_put(Corpus(Features(*map(lay, features)), jnp.asarray(lanes.mask), targets))
+    return jax.device_put(Corpus(Features(*map(lay, features)), lanes.mask, targets))
 
 
 def read_features(model: CRF, sequences: Iterable[Any] | Ragged) -> Ragged:

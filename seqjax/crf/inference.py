@@ -1,6 +1,5 @@
 """Labels and their probabilities for a list of sequences of any lengths."""
 
-import functools
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple, Self
 
@@ -11,6 +10,7 @@ from jaxtyping import Array, Float, Int
 
 from seqjax import losses
 from seqjax.chain import Chain, packing
+from seqjax.crf.compiling import compiled
 from seqjax.crf.corpus import Corpus, lay_out, read_features, read_targets
 from seqjax.crf.model import CRF, as_weights
 from seqjax.data.batching import Lanes, tile
@@ -110,10 +110,10 @@ class Question(NamedTuple):
 
     def _ask(self, query: Callable[[Chain], Any], lanes: Lanes) -> Any:
         corpus = lay_out(self.model, lanes, self.features.values, self.allowed)
-        return jax.device_get(_answer(query, self.local, self.model, corpus, self.rules))
+        answer = compiled(_answer, "brisk", static=2)
+        return jax.device_get(answer(query, self.local, self.model, corpus, self.rules))
 
 
-@functools.partial(jax.jit, static_argnums=(0, 1))
 def _answer(
     query: Callable[[Chain], Any],
     local: bool,

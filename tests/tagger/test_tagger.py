@@ -80,13 +80,13 @@ def test_mistakes(tagger, sentences, options, message):
 
 def test_all_lengths_need_few_compilations_and_little_padding(tagger, monkeypatch):
     sentences = [(SENTENCES[1] * 1000)[:length] for length in [*range(1, 201), 5000]]
-    answer, shapes = crf.inference._answer, []
+    lay_out, shapes = crf.inference.lay_out, []
 
-    def spy(query, local, model, corpus, rules):
-        shapes.append(corpus.mask.shape)
-        return answer(query, local, model, corpus, rules)
+    def spy(model, lanes, *rows):
+        shapes.append(lanes.rows.shape)
+        return lay_out(model, lanes, *rows)
 
-    monkeypatch.setattr(crf.inference, "_answer", spy)
+    monkeypatch.setattr(crf.inference, "lay_out", spy)
     found = tagger.tag(sentences)
     assert len(set(shapes)) <= 2
     assert sum(map(np.prod, shapes)) < 2 * sum(map(len, sentences))

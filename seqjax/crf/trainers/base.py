@@ -92,7 +92,6 @@ def penalty(weights: CRF, l2: float | Array) -> Float[Array, ""]:
     return l2 / 2 * optax.tree.norm(weights, squared=True)
 
 
-@functools.partial(jax.jit, static_argnums=0)
 def terms_and_gradient(
     loss: Loss, weights: CRF, limits: Limits, corpus: Corpus, l2: float | Array
 ) -> tuple[Float[Array, " terms"], CRF]:

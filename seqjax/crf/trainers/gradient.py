@@ -15,6 +15,7 @@ from jaxtyping import Array
 
 from seqjax import losses
 from seqjax.crf import linear
+from seqjax.crf.compiling import compiled
 from seqjax.crf.corpus import Corpus, Loss
 from seqjax.crf.features import Sparse
 from seqjax.crf.model import CRF
@@ -47,11 +48,13 @@ class LBFGS(Trainer):
     def iterates(self, problem: Problem) -> Iterator[Iterate]:
         weights, limits, corpus, _ = problem
         shards = _shards(corpus, self.threads)
+        small = corpus.mask.size * weights.num_labels**2 <= 100_000
+        differentiate = compiled(terms_and_gradient, "hasty" if small else "full", static=1)
 
         def evaluate(weights: CRF) -> tuple[Array, CRF]:
             # XLA gives a scan or a scatter one core, but runs separate calls side by side.
             l2 = self.l2 / len(shards)
-            parts = [terms_and_gradient(self.loss, weights, limits, s, l2) for s in shards]
+            parts = [differentiate(self.loss, weights, limits, s, l2) for s in shards]
             return _combined(parts) if len(parts) > 1 else parts[0]
 
         return quasi_newton.iterates(
