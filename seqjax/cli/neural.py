@@ -38,7 +38,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--vectors", metavar="FILE", help="BiLSTM: word vectors, as GloVe or word2vec text")
     add("--hidden-size", type=size, metavar="N", help="BiLSTM: of each direction (150)")
     add("--num-layers", type=size, metavar="N", help="BiLSTM: how many are stacked (2)")
-    add("--dropout", type=number(float, 0, 0.99), metavar="RATE", help="BiLSTM: in training (0.4)")
+    add("--dropout", type=number(float, 0, 0.99), metavar="RATE", help="BiLSTM: in training (0.5)")
     add("--freeze", action="store_true", default=None, help="BERT: train the head alone")
     add("--window", type=number(int, 3), metavar="N", help="BERT: pieces read at once (its limit)")
 

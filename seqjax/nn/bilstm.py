@@ -49,11 +49,11 @@ class BiLSTM(Encoder):
 
     recipe = Recipe(
         lane_width=64,
-        max_iter=20,
+        max_iter=16,
         batch_size=32,
         learning_rate=4e-3,
         crf_learning_rate=4e-3,
-        weight_decay=0.05,
+        weight_decay=0.15,
     )
     reader: Lexicon
     settings: Settings
@@ -91,7 +91,7 @@ class BiLSTM(Encoder):
         word_size: int = 100,
         feature_size: int = 50,
         character_size: int = 50,
-        dropout: float = 0.4,
+        dropout: float = 0.5,
         min_count: int = 1,
         vectors: Vectors | None = None,
         encoding: str = "utf-8",
