@@ -12,18 +12,20 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
+from seqjax.chain import parallel
 from seqjax.chain.batch import over_batch
 from seqjax.chain.checks import check_chain, check_keys
 from seqjax.chain.exact import centred
+from seqjax.chain.parallel import Method, chosen
 from seqjax.chain.partition import log_filter
 from seqjax.chain.recursion import sweep
 from seqjax.chain.scoring import path_score
 from seqjax.chain.trellis import Trellis, to_trellis
 from seqjax.chain.types import Chain, Path
-from seqjax.semirings import KBest, MaxPlus
+from seqjax.semirings import KBest, Log, MaxPlus
 
 
-def viterbi(chain: Chain) -> Path:
+def viterbi(chain: Chain, *, method: Method = "auto") -> Path:
     """Return the best path and its score. Ties go the same way every time.
 
     Masked positions get label -1, as do all positions if no path is legal.
@@ -32,7 +34,8 @@ def viterbi(chain: Chain) -> Path:
     >>> labels.tolist(), float(score)
     ([1, 1], 5.0)
     """
-    return over_batch(_viterbi, check_chain(chain))
+    chains = check_chain(chain)
+    return over_batch(_viterbi, chains, method=chosen(method, chains))
 
 
 def top_k(chain: Chain, k: int) -> Path:
@@ -49,7 +52,9 @@ def top_k(chain: Chain, k: int) -> Path:
     return over_batch(_top_k, check_chain(chain), semiring=KBest(operator.index(k), MaxPlus()))
 
 
-def sample(key: PRNGKeyArray, chain: Chain) -> Int[Array, "*batch time"]:
+def sample(
+    key: PRNGKeyArray, chain: Chain, *, method: Method = "auto"
+) -> Int[Array, "*batch time"]:
     """Return an exact draw of labels, by forward filtering and backward sampling.
 
     One key is split across the batch. An array of keys broadcasts against the batch axes, so
@@ -60,7 +65,7 @@ def sample(key: PRNGKeyArray, chain: Chain) -> Int[Array, "*batch time"]:
     [1, 1]
     """
     chains = check_chain(chain)
-    return over_batch(_sample, check_keys(key, chains.shape), chains)
+    return over_batch(_sample, check_keys(key, chains.shape), chains, method=chosen(method, chains))
 
 
 @dataclass(frozen=True)
@@ -75,20 +80,25 @@ class _UnrolledMaxPlus(MaxPlus):
         return functools.reduce(lambda a, b: jnp.where(a > b, a, b), blocks).max(0)
 
 
-def _viterbi(chain: Chain) -> Path:
+def _viterbi(chain: Chain, method: str) -> Path:
     scores = to_trellis(chain)
     fixed, _ = centred(lax.stop_gradient(scores))
-    messages = sweep(_UnrolledMaxPlus(), fixed)
-    labels = _trace_back(fixed, messages.leaving)
+    if method == "parallel":
+        messages = parallel.sweep(MaxPlus(), fixed)
+        labels = parallel.trace_back(fixed, messages.leaving)
+    else:
+        messages = sweep(_UnrolledMaxPlus(), fixed)
+        labels = _trace_back(fixed, messages.leaving)
     return _path(scores, labels, (messages.last + fixed.end).max())
 
 
-def _sample(key: PRNGKeyArray, chain: Chain) -> Array:
+def _sample(key: PRNGKeyArray, chain: Chain, method: str) -> Array:
     scores = lax.stop_gradient(to_trellis(chain))
-    filtered = log_filter(scores)
+    fixed, in_order = centred(scores)[0], method != "parallel"
+    filtered = log_filter(scores) if in_order else parallel.sweep(Log(), fixed).leaving
     # With Gumbel noise added, each argmax on the way back is a draw from the conditional.
     noisy = filtered + jax.random.gumbel(key, filtered.shape, filtered.dtype)
-    labels = _trace_back(centred(scores)[0], noisy)
+    labels = (_trace_back if in_order else parallel.trace_back)(fixed, noisy)
     legal = (path_score(scores, labels) > -jnp.inf) & ~_has_nan(scores)
     return jnp.where(scores.live & legal, labels, -1)
 

@@ -1,5 +1,7 @@
 """The recursion in log space: slower than probability space, but nothing underflows."""
 
+from collections.abc import Callable
+from dataclasses import dataclass
 from typing import NamedTuple, Self
 
 import jax
@@ -7,12 +9,13 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Float
 
-from seqjax.chain.recursion import sweep
+from seqjax.chain.recursion import Messages, sweep
 from seqjax.chain.trellis import Trellis
 from seqjax.chain.wiring import Wiring
 from seqjax.semirings import Log
 from seqjax.semirings.logspace import logsumexp, or_zero, softmax
 
+Sweep = Callable[..., Messages]
 Emphasis = Float[Array, " #time"]
 """How much each position counts. It may change only where the past tells nothing of the future."""
 
@@ -52,7 +55,7 @@ def centred(scores: Trellis) -> tuple[Trellis, Trellis]:
     return scores.map(jnp.subtract, offsets), offsets
 
 
-def log_partition(scores: Trellis) -> LogPartition:
+def log_partition(scores: Trellis, sweep: Sweep = sweep) -> LogPartition:
     """Return log Z."""
     scores, offsets = centred(scores)
     messages = sweep(Log(), scores)
@@ -61,11 +64,35 @@ def log_partition(scores: Trellis) -> LogPartition:
     return LogPartition.of(messages.scales, steps, offsets.start[0] + offsets.end[0] + closing)
 
 
-def tangent(scores: Trellis, change: Trellis, emphasis: Emphasis) -> Float[Array, ""]:
+@dataclass(frozen=True)
+class _Unscaled(Log):
+    def scale(self, message: Array) -> Array:
+        return jnp.zeros((), message.dtype)
+
+
+def future(scores: Trellis, ahead: Messages) -> Float[Array, "time labels"]:
+    """Return log β plus the unary, under the scales of the forward sweep.
+
+    Its own scales could follow a label that the past rules out, and cost the others their digits.
+    """
+    unary = jnp.where(ahead.leaving == -jnp.inf, -jnp.inf, scores.unary - ahead.scales[:, None])
+    end = scores.end - or_zero(logsumexp(ahead.last + scores.end))
+    return sweep(_Unscaled(), scores._replace(unary=unary, end=end), reverse=True).leaving
+
+
+def both_ways(scores: Trellis) -> tuple[Messages, Float[Array, "time labels"]]:
+    """Sweep forward and then backward."""
+    ahead = sweep(Log(), scores)
+    return ahead, future(scores, ahead)
+
+
+def tangent(
+    scores: Trellis, change: Trellis, emphasis: Emphasis, both_ways: Callable = both_ways
+) -> Float[Array, ""]:
     """Return the change in log Z for a change in the scores."""
     scores, _ = centred(scores)
-    ahead, behind = sweep(Log(), scores), sweep(Log(), scores, reverse=True)
-    marginals = softmax(ahead.arriving + behind.leaving) * emphasis[:, None]
+    ahead, behind = both_ways(scores)
+    marginals = softmax(ahead.arriving + behind) * emphasis[:, None]
     marginals = jnp.where(scores.live[:, None], marginals, 0)
     # No edge leads into a masked position, where `_pairs` could overflow and give inf × 0.
     before = jnp.where(scores.live[1:, None], ahead.leaving[:-1], -jnp.inf)

@@ -1,15 +1,18 @@
 """log Z and its gradients, in probability space where that is safe and in log space elsewhere."""
 
 import functools
+from typing import Literal
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from seqjax.chain import exact, fast
+from seqjax.chain import exact, fast, parallel
 from seqjax.chain.batch import if_needed, over_batch
 from seqjax.chain.checks import check_chain
 from seqjax.chain.exact import Emphasis, LogPartition
+from seqjax.chain.parallel import Method, chosen
+from seqjax.chain.recompute import in_blocks
 from seqjax.chain.recursion import sweep
 from seqjax.chain.trellis import Trellis, to_trellis
 from seqjax.chain.types import Chain
@@ -17,22 +20,31 @@ from seqjax.semirings import Log, logspace
 from seqjax.semirings.elements import repeat
 
 
-def log_partition(chain: Chain) -> Float[Array, "*batch"]:
+def log_partition(
+    chain: Chain, *, method: Method | Literal["recompute"] = "auto"
+) -> Float[Array, "*batch"]:
     """Return log Z = log Σ exp score(path): 0 for an empty chain, `-inf` if no path is legal.
+
+    `method` is "sequential"; "parallel" over time, for accelerators; "auto", which picks one of the
+    two; or "recompute", whose gradient stores √T×K messages, and is for reverse mode only.
 
     >>> round(float(log_partition(Chain(jnp.zeros((3, 2)), jnp.zeros((2, 2))))), 4)  # log 8
     2.0794
     """
-    return over_batch(_log_partition, check_chain(chain))
+    chains = check_chain(chain)
+    return over_batch(_log_partition, chains, method=chosen(method, chains, "recompute"))
 
 
-def marginals(chain: Chain) -> Float[Array, "*batch time labels"]:
+def marginals(
+    chain: Chain, *, method: Method | Literal["recompute"] = "auto"
+) -> Float[Array, "*batch time labels"]:
     """Return P(yₜ = k), the gradient of log Z with respect to `unary`.
 
     >>> marginals(Chain([[0.0, 0.0], [0.0, -jnp.inf]], jnp.zeros((2, 2)))).tolist()
     [[0.5, 0.5], [1.0, 0.0]]
     """
-    return over_batch(_gradient, check_chain(chain), field="unary")
+    chains = check_chain(chain)
+    return over_batch(_gradient, chains, field="unary", method=chosen(method, chains, "recompute"))
 
 
 def pair_marginals(chain: Chain) -> Float[Array, "*batch edges source target"]:
@@ -55,12 +67,18 @@ def transition_counts(chain: Chain) -> Float[Array, "*batch source target"]:
     return over_batch(_transition_counts, check_chain(chain))
 
 
-def _log_partition(chain: Chain) -> Array:
+def _log_partition(chain: Chain, method: str = "sequential") -> Array:
+    if method == "parallel":
+        return _parallel_log_partition(to_trellis(chain))
+    if method == "recompute" and len(chain.unary) > 1:
+        return in_blocks(_log_partition, chain)
     return partition(to_trellis(chain)).value
 
 
-def _gradient(chain: Chain, field: str) -> Array:
-    return jax.tree.leaves(getattr(jax.grad(_log_partition, allow_int=True)(chain), field))[0]
+def _gradient(chain: Chain, field: str, method: str = "sequential") -> Array:
+    return jax.tree.leaves(getattr(jax.grad(_log_partition, allow_int=True)(chain, method), field))[
+        0
+    ]
 
 
 def _pair_marginals(chain: Chain) -> Array:
@@ -105,6 +123,18 @@ def _(
     slope, result = quick + careful(change), _settle(scores, attempt)
     constant = jnp.zeros_like(result.shifts)
     return result, LogPartition(slope, constant, slope, constant)
+
+
+@jax.custom_jvp
+def _parallel_log_partition(scores: Trellis) -> Array:
+    return exact.log_partition(scores, parallel.sweep).value
+
+
+@_parallel_log_partition.defjvp
+def _(primals: tuple[Trellis], tangents: tuple[Trellis]) -> tuple[Array, Array]:
+    (scores,), (change,) = primals, tangents
+    slope = exact.tangent(scores, change, jnp.ones(1, scores.unary.dtype), parallel.both_ways)
+    return _parallel_log_partition(scores), slope
 
 
 def log_filter(scores: Trellis) -> Float[Array, "time labels"]:

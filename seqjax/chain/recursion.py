@@ -5,10 +5,20 @@ from typing import NamedTuple
 
 import jax
 from jax import lax
+from jaxtyping import Array, Bool
 
 from seqjax.chain.trellis import Trellis
 from seqjax.semirings.base import Semiring, opposite
 from seqjax.semirings.elements import Stack, float_dtype, repeat, select
+
+
+class Position(NamedTuple):
+    """What the recursion reads at one position."""
+
+    unary: Stack  # [K]
+    edge: Stack | None  # the transition into it, unless all positions share one
+    live: Bool[Array, ""]
+    first: Bool[Array, ""]
 
 
 class Messages(NamedTuple):
@@ -20,30 +30,37 @@ class Messages(NamedTuple):
     last: Stack  # [K], what leaves the last live position
 
 
-def sweep(semiring: Semiring, trellis: Trellis, *, reverse: bool = False) -> Messages:
-    """Run αₜ = (αₜ₋₁ · transition) ⊗ unaryₜ along one sequence, or the same from its far end."""
-    if reverse:
-        semiring, trellis = opposite(semiring), trellis.mirrored()
+def scan(
+    semiring: Semiring, trellis: Trellis, message: Stack, steps: Position, reverse: bool = False
+) -> Messages:
+    """Run αₜ = (αₜ₋₁ · transition) ⊗ unaryₜ over some positions, from the message before them."""
     times, divide = jax.vmap(semiring.mul), jax.vmap(semiring.divide, (0, None))
-    dtype, across = float_dtype(trellis.unary), partial(trellis.wiring.step, semiring)
+    one, across = semiring.one(float_dtype(trellis.unary)), partial(trellis.wiring.step, semiring)
     shared = None if trellis.varying else across(trellis.transition)
 
     @jax.checkpoint  # a gradient then stores K numbers for each step, not K×K
-    def step(message: Stack, position: tuple[Stack, ...]) -> tuple[Stack, tuple[Stack, ...]]:
+    def step(message: Stack, position: Position) -> tuple[Stack, tuple[Stack, ...]]:
         unary, edge, live, first = position
         predicted = (shared or across(edge))(message)  # message · transition
         arriving = select(first, trellis.start, predicted)
         scale = semiring.scale(times(arriving, unary))
         # Dividing the unary, not the product, keeps a large score from swamping the message.
         leaving = select(live, times(arriving, divide(unary, scale)), message)
-        return leaving, (
-            select(live, arriving, message),
-            leaving,
-            select(live, scale, semiring.one(dtype)),
-        )
+        return leaving, (select(live, arriving, message), leaving, select(live, scale, one))
 
-    edges = trellis.transition if trellis.varying else None
-    positions = trellis.unary, edges, trellis.live, trellis.last if reverse else trellis.first
-    nothing = repeat(semiring.zero(dtype), trellis.num_labels)
-    last, (arriving, leaving, scales) = lax.scan(step, nothing, positions, reverse=reverse)
+    last, (arriving, leaving, scales) = lax.scan(step, message, steps, reverse=reverse)
     return Messages(arriving, leaving, scales, last)
+
+
+def sweep(semiring: Semiring, trellis: Trellis, *, reverse: bool = False) -> Messages:
+    """Scan a whole sequence, from its start or from its far end."""
+    if reverse:
+        semiring, trellis = opposite(semiring), trellis.mirrored()
+    nothing = repeat(semiring.zero(float_dtype(trellis.unary)), trellis.num_labels)
+    return scan(semiring, trellis, nothing, positions(trellis, reverse), reverse)
+
+
+def positions(trellis: Trellis, reverse: bool) -> Position:
+    """Stack what the recursion reads. In reverse, the last live position comes first."""
+    edges = trellis.transition if trellis.varying else None
+    return Position(trellis.unary, edges, trellis.live, trellis.last if reverse else trellis.first)

@@ -9,7 +9,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from seqjax.chain.batch import over_batch
+from seqjax.chain import parallel
+from seqjax.chain.batch import Batch, over_batch
 from seqjax.chain.checks import check_chain
 from seqjax.chain.recursion import sweep
 from seqjax.chain.trellis import Trellis, to_trellis
@@ -27,7 +28,9 @@ from seqjax.semirings.elements import (
 )
 
 
-def path_sum(chain: Chain, semiring: Semiring, *, lifted: bool = False) -> Element:
+def path_sum(
+    chain: Chain, semiring: Semiring, *, lifted: bool = False, method: parallel.Method = "auto"
+) -> Element:
     """Return the semiring sum, over all paths, of `start ⊗ unary ⊗ edge ⊗ unary ⊗ … ⊗ end`.
 
     Each score is lifted on its own. With `lifted=True` the fields already hold elements: each
@@ -37,7 +40,9 @@ def path_sum(chain: Chain, semiring: Semiring, *, lifted: bool = False) -> Eleme
     >>> float(path_sum(Chain(jnp.zeros((3, 2)), jnp.zeros((2, 2))), Count()))
     8.0
     """
-    return _query(total, chain, semiring, lifted)
+    chains = _checked(chain, semiring, lifted)
+    query = parallel.total if parallel.chosen(method, chains) == "parallel" else total
+    return _query(query, chains, semiring, lifted)
 
 
 def forward(chain: Chain, semiring: Semiring, *, lifted: bool = False) -> Stack:
@@ -49,7 +54,7 @@ def forward(chain: Chain, semiring: Semiring, *, lifted: bool = False) -> Stack:
     >>> forward(Chain(jnp.zeros((3, 2)), jnp.zeros((2, 2))), Count()).tolist()
     [[1.0, 1.0], [2.0, 2.0], [4.0, 4.0]]
     """
-    return _query(_alpha, chain, semiring, lifted)
+    return _query(_alpha, _checked(chain, semiring, lifted), semiring, lifted)
 
 
 def backward(chain: Chain, semiring: Semiring, *, lifted: bool = False) -> Stack:
@@ -62,7 +67,7 @@ def backward(chain: Chain, semiring: Semiring, *, lifted: bool = False) -> Stack
     >>> backward(Chain(jnp.zeros((3, 2)), jnp.zeros((2, 2))), Count()).tolist()
     [[4.0, 4.0], [2.0, 2.0], [1.0, 1.0]]
     """
-    return _query(_beta, chain, semiring, lifted)
+    return _query(_beta, _checked(chain, semiring, lifted), semiring, lifted)
 
 
 def total(semiring: Semiring, trellis: Trellis) -> Element:
@@ -92,9 +97,12 @@ def _unscaled(semiring: Semiring, trellis: Trellis, scales: Stack, messages: Sta
     return select(trellis.live, restored, semiring.zero(float_dtype(trellis.unary)))
 
 
-def _query(query: Callable[..., Any], chain: Chain, semiring: Semiring, lifted: bool) -> Any:
+def _checked(chain: Chain, semiring: Semiring, lifted: bool) -> Batch:
     require_semiring(semiring, "semiring")
-    chains = check_chain(chain, elements_of=semiring if lifted else None)
+    return check_chain(chain, elements_of=semiring if lifted else None)
+
+
+def _query(query: Callable[..., Any], chains: Batch, semiring: Semiring, lifted: bool) -> Any:
     return over_batch(_on_elements, chains, query=query, semiring=semiring, lifted=lifted)
 
 
