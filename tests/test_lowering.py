@@ -1,0 +1,138 @@
+"""Every query and training step lowers for CUDA and TPU, as those devices need it."""
+
+import functools
+import re
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+import pytest
+from flax import nnx
+
+import seqjax as sj
+from seqjax import beam, crf, graph, hmm, losses, nn, structures
+from seqjax import semirings as sr
+from tests.hmm.reference import EMISSIONS, model_of
+
+KEY, LABELS = jax.random.key(0), np.zeros((2, 6), int)
+CHAIN = sj.Chain(np.zeros((2, 6, 3)), np.eye(3), np.zeros(3), np.zeros(3), np.ones((2, 6), bool))
+SEMIRINGS = functools.reduce(
+    sr.Product, [sr.Log(), sr.Count(), sr.Boolean(), sr.Expectation(), sr.KBest(2, sr.MaxPlus())]
+)
+
+
+def assert_lowers(function, *arguments):
+    def flat(*leaves):
+        return jax.tree.leaves(function(*jax.tree.unflatten(layout, leaves)))
+
+    leaves, layout = jax.tree.flatten(arguments)
+    text = jax.export.export(jax.jit(flat), platforms=["cuda", "tpu"])(*leaves).mlir_module()
+    assert not re.findall(r"custom_call @\w*callback|stablehlo\.(?:send|recv|infeed|outfeed)", text)
+    assert not re.findall(r"[<x]f64>", text)
+    products = re.findall(r"stablehlo\.dot_general.*", text)
+    assert [line for line in products if "precision = [HIGHEST, HIGHEST]" not in line] == []
+
+
+def step(loss):
+    """Return one step of Adam on a loss."""
+
+    def run(params, *data):
+        optimizer, slope = optax.adam(0.1), jax.grad(lambda p: loss(p, *data).sum())(params)
+        return optax.apply_updates(params, optimizer.update(slope, optimizer.init(params))[0])
+
+    return run
+
+
+def by_method(chain, method):
+    queries = sj.log_partition, sj.marginals, sj.viterbi, functools.partial(sj.sample, KEY)
+    return [q(chain, method=method) for q in queries], sj.path_sum(chain, SEMIRINGS, method=method)
+
+
+QUERIES = {
+    "sequential": lambda c: by_method(c, "sequential"),
+    "parallel": lambda c: by_method(c, "parallel"),
+    "recompute": lambda c: sj.marginals(c, method="recompute"),
+    "sparse": lambda c: by_method(
+        c._replace(transition=sj.SparseTransition.banded(c.transition[:, :2], [0, 1])), "sequential"
+    ),
+    "messages": lambda c: (sj.forward(c, SEMIRINGS), sj.backward(c, SEMIRINGS), sj.top_k(c, 2)),
+    "pairs": lambda c: (sj.pair_marginals(c), sj.transition_counts(c)),
+    "information": lambda c: (sj.entropy(c), sj.kl_divergence(c, c), sj.expectation(c, c)),
+    "scores": lambda c: (sj.score(c, LABELS), sj.log_prob(c, LABELS)),
+    "losses": lambda c: (
+        losses.partial(c, c.unary < 1),
+        losses.memm(c, LABELS),
+        losses.structured_hinge(c, LABELS),
+    ),
+    "beam": lambda c: beam.search(c.unary, beam.LowRank(c.transition, c.transition), width=2),
+}
+
+
+@pytest.mark.parametrize("name", QUERIES)
+def test_chains(name):
+    assert_lowers(QUERIES[name], CHAIN)
+
+
+@pytest.mark.parametrize("name", EMISSIONS)
+def test_hmms(name):
+    def run(model, values):
+        belief = hmm.filter_step(model, hmm.Belief.start(model), values[0])
+        return hmm.em_step(model, values), belief
+
+    assert_lowers(run, model_of(EMISSIONS[name]), np.zeros((6, *EMISSIONS[name].observation_shape)))
+
+
+def test_the_log_linear_crf():
+    def loss(model, features):
+        return losses.crf(crf.to_chain(model, features), LABELS)
+
+    model = crf.CRF.zeros(num_labels=3, num_features=3, num_edges=3)
+    assert_lowers(step(loss), model, crf.Features(crf.Sparse(LABELS[..., None]), CHAIN.unary))
+
+
+def test_the_neural_layer():
+    definition, params, rest = nnx.split(nn.CRF(3, rngs=nnx.Rngs(0)), nnx.Param, ...)
+
+    def loss(params, scores):
+        return losses.crf(nnx.merge(definition, params, rest)(scores), LABELS)
+
+    assert_lowers(step(loss), params, CHAIN.unary.astype(jnp.bfloat16))
+
+
+@pytest.mark.parametrize(
+    ("structure", "labels"),
+    [
+        (structures.HigherOrder(CHAIN._replace(mask=None), [np.zeros((3, 3, 3))]), LABELS),
+        (structures.SemiMarkov(CHAIN._replace(mask=None), np.zeros((2, 6, 2, 3))), LABELS),
+        (structures.HiddenStates(CHAIN._replace(mask=None), 3), LABELS),
+        (structures.HiddenClass([CHAIN._replace(mask=None)] * 2), LABELS[:, 0]),
+    ],
+    ids=["higher order", "semi-Markov", "hidden states", "hidden class"],
+)
+def test_structures(structure, labels):
+    def run(s):
+        return step(structures.loss)(s, labels), structures.viterbi(s), structures.sample(KEY, s)
+
+    assert_lowers(run, structure)
+
+
+def test_graphs():
+    def run(g):
+        exact = step(graph.crf_loss)(g, LABELS), graph.best_labelling(g)
+        loopy = graph.belief_propagation(g), graph.max_product(g), graph.mean_field(g)
+        return exact, loopy, graph.gibbs(KEY, g), step(graph.pseudolikelihood_loss)(g, LABELS)
+
+    assert_lowers(run, graph.grid(CHAIN.unary, CHAIN.transition))
+
+
+def test_the_dense_crf():
+    kernel = graph.gaussian_kernel(CHAIN.unary, position=1, colour=1)
+    assert_lowers(step(lambda unary: graph.dense_crf(unary, [kernel], [1.0])), CHAIN.unary)
+
+
+def test_the_check_sees_a_product_without_precision_and_a_callback():
+    with pytest.raises(AssertionError):
+        assert_lowers(jnp.dot, np.eye(2), np.eye(2))
+    with pytest.raises((AssertionError, NotImplementedError, ValueError)):
+        assert_lowers(lambda x: jax.pure_callback(np.sin, jax.typeof(x), x), np.eye(2))
