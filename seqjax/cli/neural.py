@@ -98,8 +98,8 @@ def learn(
         raise ValueError(f"{examples[error.number].where}: this sentence {error.fault}") from None
     reading = {"fields": layout.fields, "segments": layout.segments}
     nn.Tagger(tagger._parts._replace(**reading)).save(args.files[-1])
-    scores = tagger.held_out_scores.tolist()
-    kept = f"; kept epoch {len(scores) - 1 - scores[::-1].index(max(scores))}" if scores else ""
+    scores = tagger.held_out_scores[1:]
+    kept = f"; kept epoch {len(scores) - scores[::-1].argmax()}" if len(scores) else ""
     print(f"\nDone! {time.perf_counter() - began:.2f} s ({tagger.stop_reason}{kept})")
 
 

@@ -60,7 +60,7 @@ class Training:
 
     Attributes:
         scores: The held-out score of each iterate so far.
-        best: The iterate with the highest, the latest among equals; or without an exam, the last.
+        best: The epoch with the highest, the latest among equals; or without an exam, the last.
     """
 
     def __init__(self, network: Network, lesson: Lesson, exam: Exam | None, plan: Plan) -> None:
@@ -119,7 +119,7 @@ class Training:
     def _judged(self, parts: NeuralParts, loss: float) -> Iterate:
         if self.exam is not None and math.isfinite(loss):
             self.scores.append(self.exam.score(parts))
-        if not self.scores or self.scores[-1] == max(self.scores):
+        if len(self.scores) < 2 or self.scores[-1] == max(self.scores[1:]):
             self.best = parts
         return Iterate(parts, loss)
 

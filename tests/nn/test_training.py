@@ -81,7 +81,7 @@ def test_early_stopping_returns_the_best_epoch(bilstm):
     assert tagger.held_out_scores.tolist() == scores
     assert (tagger.stop_reason, len(tagger.objectives)) == ("stalled", len(steps))
     assert np.argmax(scores[1:]) + 1 == steps[-1].iteration - 2
-    best = max(n for n, score in enumerate(scores) if score == max(scores))
+    best = max(n for n, score in enumerate(scores) if score == max(scores[1:]))
     assert same(tagger.encoder, steps[best].params.encoder)
 
 
