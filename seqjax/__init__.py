@@ -55,6 +55,7 @@ _PACKAGES = (
     "losses",
     "nn",
     "optimize",
+    "scale",
     "semirings",
     "storage",
     "structures",

@@ -112,14 +112,18 @@ def test_the_neural_layer():
 )
 def test_structures(structure, labels):
     def run(s):
-        return step(structures.loss)(s, labels), structures.viterbi(s), structures.sample(KEY, s)
+        return (
+            step(structures.crf_loss)(s, labels),
+            structures.viterbi(s),
+            structures.sample(KEY, s),
+        )
 
     assert_lowers(run, structure)
 
 
 def test_graphs():
     def run(g):
-        exact = step(graph.crf_loss)(g, LABELS), graph.best_labelling(g)
+        exact = step(graph.crf_loss)(g, LABELS), graph.viterbi(g)
         loopy = graph.belief_propagation(g), graph.max_product(g), graph.mean_field(g)
         return exact, loopy, graph.gibbs(KEY, g), step(graph.pseudolikelihood_loss)(g, LABELS)
 
@@ -127,7 +131,7 @@ def test_graphs():
 
 
 def test_the_dense_crf():
-    kernel = graph.gaussian_kernel(CHAIN.unary, position=1, colour=1)
+    kernel = graph.gaussian_kernel(CHAIN.unary, position=1, color=1)
     assert_lowers(step(lambda unary: graph.dense_crf(unary, [kernel], [1.0])), CHAIN.unary)
 
 

@@ -12,7 +12,8 @@ import seqjax
 
 ROOT = Path(seqjax.__file__).parent
 LAYERS = [
-    ("storage", "semirings", "optimize", "data"),
+    ("storage", "semirings", "scale", "data"),
+    ("optimize",),
     ("chain",),
     ("losses", "beam", "graph"),
     ("structures",),

@@ -43,7 +43,7 @@ def second_order(task: Task) -> np.ndarray:
         return structures.HigherOrder(chain, [weights["triples"]])
 
     def loss(weights: dict, batch: tuple) -> jax.Array:
-        return structures.loss(build(weights, *batch[:2]), batch[2])
+        return structures.crf_loss(build(weights, *batch[:2]), batch[2])
 
     ids, labels, _ = task.train
     state, pairs = task.baseline[:2]
@@ -65,7 +65,7 @@ def semi_markov(task: Task) -> np.ndarray:
         return structures.SemiMarkov(Chain(inside, weights["pairs"], mask=mask), segment)
 
     def loss(weights: dict, batch: tuple) -> jax.Array:
-        return structures.loss(build(weights, *batch[:2]), batch[2], starts=batch[3])
+        return structures.crf_loss(build(weights, *batch[:2]), batch[2], starts=batch[3])
 
     ids, labels, _ = task.train
     shapes = {

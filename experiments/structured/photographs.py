@@ -26,7 +26,7 @@ def load(number: int) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
 def refine(image: np.ndarray, unary: np.ndarray) -> np.ndarray:
     """Run five iterations with a smoothing kernel and an appearance kernel."""
     smooth = graph.gaussian_kernel(image, position=3)
-    alike = graph.gaussian_kernel(image, position=80, colour=13)
+    alike = graph.gaussian_kernel(image, position=80, color=13)
     return np.asarray(graph.dense_crf(unary, [smooth, alike], [3, 10])).argmax(-1)
 
 

@@ -31,7 +31,7 @@ def build(weights: tuple, features: jax.Array, mask: jax.Array) -> structures.Hi
 
 def objective(weights: tuple, frames: tuple, counted: jax.Array, l2: float) -> jax.Array:
     """Return the losses of the counted utterances, and the penalty."""
-    losses = structures.loss(build(weights, *frames), TRAIN_SPEAKERS) * counted
+    losses = structures.crf_loss(build(weights, *frames), TRAIN_SPEAKERS) * counted
     return jnp.append(losses, l2 / 2 * optax.tree.norm(weights, squared=True))
 
 

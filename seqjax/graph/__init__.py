@@ -3,7 +3,7 @@
 from seqjax.graph.builders import grid, skip_chain, tree
 from seqjax.graph.dense import dense_crf
 from seqjax.graph.factors import FactorGraph, clamp, score
-from seqjax.graph.junction import Exact, best_labelling, junction_tree, semiring_sum
+from seqjax.graph.junction import Exact, junction_tree, path_sum, viterbi
 from seqjax.graph.lattice import GaussianKernel, gaussian_kernel
 from seqjax.graph.learning import crf_loss, pseudolikelihood_loss, structured_hinge_loss
 from seqjax.graph.propagation import Approximation, Decoding, belief_propagation, max_product
@@ -18,7 +18,6 @@ __all__ = [
     "FactorGraph",
     "GaussianKernel",
     "belief_propagation",
-    "best_labelling",
     "clamp",
     "crf_loss",
     "dense_crf",
@@ -28,10 +27,11 @@ __all__ = [
     "junction_tree",
     "max_product",
     "mean_field",
+    "path_sum",
     "pseudolikelihood_loss",
     "score",
-    "semiring_sum",
     "skip_chain",
     "structured_hinge_loss",
     "tree",
+    "viterbi",
 ]

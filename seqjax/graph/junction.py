@@ -40,34 +40,32 @@ def junction_tree(graph: FactorGraph, *, max_entries: int = MAX_ENTRIES) -> Exac
     return _junction_tree(graph, max_entries)
 
 
-def best_labelling(graph: FactorGraph, *, max_entries: int = MAX_ENTRIES) -> Path:
+def viterbi(graph: FactorGraph, *, max_entries: int = MAX_ENTRIES) -> Path:
     """Return the exact best labelling and its score, or labels of -1 if none is legal.
 
-    >>> labels, best = best_labelling(FactorGraph([2, 2], [((0, 1), 1 - jnp.eye(2))]))
+    >>> labels, best = viterbi(FactorGraph([2, 2], [((0, 1), 1 - jnp.eye(2))]))
     >>> sorted(labels.tolist()), float(best)
     ([0, 1], 1.0)
     """
-    return _best_labelling(graph, max_entries)
+    return _viterbi(graph, max_entries)
 
 
-def semiring_sum(
-    graph: FactorGraph, semiring: Semiring, *, max_entries: int = MAX_ENTRIES
-) -> Element:
+def path_sum(graph: FactorGraph, semiring: Semiring, *, max_entries: int = MAX_ENTRIES) -> Element:
     """Return the sum over labellings of the product of the factors' entries, each lifted.
 
     The factors have no order, so the semiring's `mul` must commute.
 
     >>> from seqjax.semirings import Count
     >>> differ = jnp.where(jnp.eye(3), -jnp.inf, 0.0)
-    >>> float(semiring_sum(FactorGraph([3] * 3, [([[0, 1], [1, 2], [2, 0]], differ)]), Count()))
+    >>> float(path_sum(FactorGraph([3] * 3, [([[0, 1], [1, 2], [2, 0]], differ)]), Count()))
     6.0
     """
     require_semiring(semiring, "semiring")
-    return _semiring_sum(graph, semiring, max_entries)
+    return _path_sum(graph, semiring, max_entries)
 
 
 @functools.partial(jax.jit, static_argnums=(1, 2))
-def _semiring_sum(graph: FactorGraph, semiring: Semiring, max_entries: int) -> Element:
+def _path_sum(graph: FactorGraph, semiring: Semiring, max_entries: int) -> Element:
     return _collect(graph, semiring, _plan(graph, max_entries))[0]
 
 
@@ -76,13 +74,13 @@ def _junction_tree(graph: FactorGraph, max_entries: int) -> Exact:
     layout, tables = parts(graph)
     probe = jnp.zeros((len(layout.sizes), layout.width), float_dtype(tables))
     log_z, marginals = jax.value_and_grad(
-        lambda unary: _semiring_sum(with_unary(graph, unary), Log(), max_entries)
+        lambda unary: _path_sum(with_unary(graph, unary), Log(), max_entries)
     )(probe)
     return Exact(marginals, log_z)
 
 
 @functools.partial(jax.jit, static_argnums=1)
-def _best_labelling(graph: FactorGraph, max_entries: int) -> Path:
+def _viterbi(graph: FactorGraph, max_entries: int) -> Path:
     steps = _plan(graph, max_entries)
     best, store = _collect(lax.stop_gradient(graph), MaxPlus(), steps)
     labels = jnp.zeros(len(graph.sizes), jnp.int32)

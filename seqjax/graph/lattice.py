@@ -31,32 +31,32 @@ def gaussian_kernel(
     image: Float[ArrayLike, "*shape channels"],
     *,
     position: float | Sequence[float],
-    colour: float | Sequence[float] | None = None,
+    color: float | Sequence[float] | None = None,
 ) -> GaussianKernel:
-    """Prepare k(i, j) = exp(-|pᵢ - pⱼ|² / 2 position² - |cᵢ - cⱼ|² / 2 colour²), outside `jit`.
+    """Prepare k(i, j) = exp(-|pᵢ - pⱼ|² / 2 position² - |cᵢ - cⱼ|² / 2 color²), outside `jit`.
 
     The image's last axis holds its channels. Each width is one number, or one for each axis or
-    channel; with no `colour`, only positions count. The kernel is normalised as
+    channel; with no `color`, only positions count. The kernel is normalised as
     k(i, j) / √(Σₗ k(i, l) Σₗ k(j, l)), so a weight means the same at any width.
 
-    >>> gaussian_kernel(np.zeros((4, 5, 3)), position=80, colour=13).corners.shape
+    >>> gaussian_kernel(np.zeros((4, 5, 3)), position=80, color=13).corners.shape
     (6, 4, 5)
     """
-    if not is_known(image, position, colour):
+    if not is_known(image, position, color):
         raise TypeError("the image or a width is traced; make the kernel first, and pass it in")
     pixels = np.asarray(image)
     if pixels.ndim < 2 or not pixels.size:
         raise ValueError(f"image has shape {pixels.shape}; expected (*shape, channels), not empty")
     shape = pixels.shape[:-1]
     features = np.indices(shape).reshape(len(shape), -1) / _widths("position", position, len(shape))
-    if colour is not None:
+    if color is not None:
         channels = pixels.reshape(-1, pixels.shape[-1]).T
         if len(features) + len(channels) > MAX_FEATURES:
             raise ValueError(
                 f"image has shape {pixels.shape}, which gives more than {MAX_FEATURES} axes and "
                 "channels; put the channels last, as in image[..., None] for grey levels"
             )
-        features = np.concatenate([features, channels / _widths("colour", colour, len(channels))])
+        features = np.concatenate([features, channels / _widths("color", color, len(channels))])
     if not (np.abs(features) < 1e9).all():
         raise ValueError("the image holds NaN, inf, or values over 1e9 widths; replace them")
     corners, shares, neighbours = _lattice(features)

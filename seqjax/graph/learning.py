@@ -8,7 +8,7 @@ from jax import lax
 from jaxtyping import Array, ArrayLike, Float, Int
 
 from seqjax.graph.factors import FactorGraph, check_labels, parts, score, with_unary
-from seqjax.graph.junction import best_labelling, junction_tree
+from seqjax.graph.junction import junction_tree, viterbi
 from seqjax.graph.local import to_local
 from seqjax.semirings.logspace import logsumexp, or_zero, peak
 
@@ -44,7 +44,7 @@ def structured_hinge_loss(
     labels: Labels,
     *,
     cost: Float[ArrayLike, "variables labels"] | None = None,
-    method: Method = best_labelling,
+    method: Method = viterbi,
 ) -> Float[Array, ""]:
     """Return `max_y [score(y) + cost(y)] - score(labels)`, the structured SVM's loss.
 

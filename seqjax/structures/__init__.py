@@ -3,8 +3,8 @@
 from seqjax.structures.hidden import HiddenClass, HiddenPath, HiddenStates
 from seqjax.structures.higher_order import HigherOrder
 from seqjax.structures.queries import (
+    crf_loss,
     log_partition,
-    loss,
     marginals,
     path_sum,
     sample,
@@ -20,8 +20,8 @@ __all__ = [
     "HigherOrder",
     "SegmentPath",
     "SemiMarkov",
+    "crf_loss",
     "log_partition",
-    "loss",
     "marginals",
     "path_sum",
     "sample",

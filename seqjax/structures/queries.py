@@ -62,7 +62,7 @@ def sample(key: PRNGKeyArray, structure: Structure) -> Outcome:
     return over_batch(_call, structures, check_keys(key, structures.shape), name="_sample")
 
 
-def loss(
+def crf_loss(
     structure: Structure,
     labels: Int[ArrayLike, "..."],
     *,

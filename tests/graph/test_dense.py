@@ -38,7 +38,7 @@ def quadratic(image, unary, widths, weights, compatibility):
 def test_labels_agree_with_the_quadratic_computation(shape, channels, weights):
     image, unary = scene(shape, channels, seed=channels)
     widths, compatibility = [(3, None), (20, 13)], np.array([[1, 0.2, 0], [0, 1, 0], [-0.2, 0, 1]])
-    kernels = [graph.gaussian_kernel(image, position=p, colour=c) for p, c in widths]
+    kernels = [graph.gaussian_kernel(image, position=p, color=c) for p, c in widths]
     found = np.asarray(graph.dense_crf(unary, kernels, weights, compatibility=compatibility))
     truth = quadratic(image, unary, widths, weights, compatibility)
     assert (found.argmax(-1) == truth.argmax(-1)).mean() >= 0.98
@@ -48,7 +48,7 @@ def test_labels_agree_with_the_quadratic_computation(shape, channels, weights):
 def test_gradients_match_finite_differences_beside_a_ban(float64):
     image, unary = scene((6, 7), 3, seed=0)
     unary[0, 0, 1] = -np.inf
-    kernels = [graph.gaussian_kernel(image, position=3, colour=30)]
+    kernels = [graph.gaussian_kernel(image, position=3, color=30)]
 
     def loss(params):
         scores, weights, table = params
@@ -69,4 +69,4 @@ def test_a_kernel_of_another_image_is_refused():
     with pytest.raises(ValueError, match=r"unary has shape \(5, 4, 2\).*\(4, 5\)"):
         graph.dense_crf(np.zeros((5, 4, 2)), [kernel], [1.0])
     with pytest.raises(ValueError, match="NaN"):
-        graph.gaussian_kernel(np.full((4, 5, 3), np.nan), position=1, colour=1)
+        graph.gaussian_kernel(np.full((4, 5, 3), np.nan), position=1, color=1)

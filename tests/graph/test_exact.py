@@ -20,7 +20,7 @@ def test_marginals_and_best_labelling_equal_enumeration(seed):
     np.testing.assert_allclose(found.log_partition, truth.log_z, atol=1e-5)
     np.testing.assert_allclose(found.marginals, truth.marginals, atol=1e-5)
     assert (np.asarray(found.marginals)[truth.marginals == 0] == 0).all()
-    labels, score = graph.best_labelling(model)
+    labels, score = graph.viterbi(model)
     (row,) = np.flatnonzero((truth.labellings == np.asarray(labels)[None]).all(1))
     assert score == truth.scores[row] == truth.scores.max()
 
@@ -28,7 +28,7 @@ def test_marginals_and_best_labelling_equal_enumeration(seed):
 def test_any_commutative_semiring_is_summed():
     truth = enumerate_graph(*loopy(0))
     semiring = sr.Product(sr.Count(), sr.KBest(3, sr.MaxPlus()))
-    count, best = graph.semiring_sum(graph.FactorGraph(*loopy(0)), semiring)
+    count, best = graph.path_sum(graph.FactorGraph(*loopy(0)), semiring)
     assert count == (truth.scores > -np.inf).sum()
     np.testing.assert_array_equal(best, np.sort(truth.scores)[:-4:-1])
 
@@ -39,7 +39,7 @@ def test_a_graph_with_no_legal_labelling():
     found = graph.junction_tree(triangle)
     assert found.log_partition == -np.inf
     assert not found.marginals.any()
-    assert graph.best_labelling(triangle).labels.tolist() == [-1] * 3
+    assert graph.viterbi(triangle).labels.tolist() == [-1] * 3
     assert graph.mean_field(triangle).log_partition == -np.inf
     assert not graph.gibbs(jax.random.key(0), triangle, num_sweeps=4, warmup=0).converged
 

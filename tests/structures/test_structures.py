@@ -136,7 +136,7 @@ def test_sums_best_outcomes_and_losses(kind):
     structure, listed = example(kind)
     log_z, best = structures.log_partition(structure), jax.device_get(structures.viterbi(structure))
     marginals = np.asarray(structures.marginals(structure))
-    loss = structures.loss(structure, best.labels.clip(0))
+    loss = structures.crf_loss(structure, best.labels.clip(0))
     for row, outcomes in enumerate(listed):
         probs, total = probabilities(outcomes)
         assert_allclose(np.exp(log_z[row]), total, 1e-5)
@@ -182,7 +182,7 @@ def test_a_semiring_that_does_not_commute(kind):
 def test_segment_marginals_and_the_loss_of_a_segmentation(kind):
     structure, listed = example(kind)
     found, best = structures.segment_marginals(structure), structures.viterbi(structure)
-    loss = structures.loss(structure, best.labels.clip(0), starts=best.starts)
+    loss = structures.crf_loss(structure, best.labels.clip(0), starts=best.starts)
     expected = np.zeros(found.shape)
     for row, outcomes in enumerate(listed):
         probs, live = probabilities(outcomes)[0], np.flatnonzero(MASKS[row])
@@ -191,7 +191,7 @@ def test_segment_marginals_and_the_loss_of_a_segmentation(kind):
             for a, b in itertools.pairwise([*np.flatnonzero(starts), len(live)]):
                 expected[row, live[a], b - a - 1, labels[a]] += p
     assert_allclose(found, expected, atol=1e-5)
-    too_long = structures.loss(structure, np.zeros((B, T), int), starts=np.zeros((B, T), bool))
+    too_long = structures.crf_loss(structure, np.zeros((B, T), int), starts=np.zeros((B, T), bool))
     assert too_long[0] == np.inf
 
 
@@ -208,7 +208,7 @@ def test_the_gradient_of_the_loss_matches_finite_differences(kind, float64):
         moved = [
             x if x.dtype == bool else x + step * d for x, d in zip(leaves, changes, strict=True)
         ]
-        each = structures.loss(jax.tree.unflatten(layout, moved), best.labels.clip(0))
+        each = structures.crf_loss(jax.tree.unflatten(layout, moved), best.labels.clip(0))
         return each.sum(where=best.score > -np.inf)
 
     assert_allclose(loss(0.0)[1], (loss(1e-5)[0] - loss(-1e-5)[0]) / 2e-5, 1e-6)
@@ -236,4 +236,4 @@ def test_segments_need_no_array_of_lengths_by_pairs():
 )
 def test_mistakes_are_named(make, message):
     with pytest.raises((TypeError, ValueError), match=message):
-        structures.loss(make(Chain(np.zeros((5, 2)), np.eye(2))), [1] * 5)
+        structures.crf_loss(make(Chain(np.zeros((5, 2)), np.eye(2))), [1] * 5)

@@ -1,0 +1,21 @@
+"""Figures. Each draws on `ax`, or on a new figure, and returns the `Axes`."""
+
+from importlib.util import find_spec
+
+if not find_spec("matplotlib"):
+    raise ImportError("seqjax.plot needs Matplotlib; run: pip install 'seqjax[plot]'")
+
+from seqjax.plot.sequences import signal, trellis
+from seqjax.plot.states import state_diagram, transitions
+from seqjax.plot.tagging import confidences, features
+from seqjax.plot.training import training_curves
+
+__all__ = [
+    "confidences",
+    "features",
+    "signal",
+    "state_diagram",
+    "training_curves",
+    "transitions",
+    "trellis",
+]

@@ -1,0 +1,140 @@
+"""Figures along a sequence. A long one is averaged in bins, so a million steps draw quickly."""
+
+import itertools
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from jaxtyping import ArrayLike, Float, Int
+from matplotlib.axes import Axes
+from matplotlib.cm import ScalarMappable
+from matplotlib.colors import ListedColormap, Normalize
+from matplotlib.patches import Patch
+from matplotlib.ticker import MaxNLocator
+
+from seqjax.chain import Chain, marginals, viterbi
+from seqjax.plot import style
+
+_BINS, _TINT = 1000, 0.5
+
+
+def trellis(
+    chain: Chain,
+    *,
+    names: Sequence[Any] | None = None,
+    tokens: Sequence[Any] | None = None,
+    ax: Axes | None = None,
+) -> Axes:
+    """Draw one chain's best path over its marginals. `names` are the labels' and `tokens` the steps'."""
+    probs, best = np.asarray(marginals(chain)), np.asarray(viterbi(chain).labels)
+    if probs.ndim != 2 or not len(probs):
+        raise ValueError(f"unary has shape {probs.shape}; pass one sequence, (T, K), not empty")
+    (length, size), firsts = probs.shape, _firsts(len(probs))
+    ax = style.axes(ax, height=min(2.2 + size / 6, 6))
+    box = -0.5, length - 0.5, size - 0.5, -0.5
+    image = ax.imshow(
+        _means(probs).T, "Blues", vmin=0, vmax=1, extent=box, aspect="auto", interpolation="nearest"
+    )
+    ax.figure.colorbar(image, ax=ax, label="Marginal probability")
+    path = _shares(best, size)
+    middles = (firsts + np.append(firsts[1:], length) - 1) / 2
+    line = "o-" if length <= 60 else "-" if length <= 300 else "."
+    usual = np.where(path.any(1), path.argmax(1), np.nan)
+    ax.plot(middles, usual, line, color=style.ORANGE, markersize=6 if length <= 60 else 2)
+    title = "Best path" if length <= _BINS else "Best path's usual label in each bin"
+    ax.set(title=title, xlabel="Position", ylabel="Label")
+    style.label_ticks(ax.yaxis, style.named(names, size))
+    ax.xaxis.set_major_locator(MaxNLocator(6, integer=True))
+    if tokens is not None:
+        style.label_ticks(
+            ax.xaxis, style.named(tokens, length, "tokens"), rotation=90 * (length > 10)
+        )
+    return ax
+
+
+def signal(
+    values: Float[ArrayLike, "time *columns"] | str,
+    states: Int[ArrayLike, " time"] | Float[ArrayLike, "time states"],
+    *,
+    names: Sequence[Any] | None = None,
+    ax: Axes | None = None,
+) -> Axes:
+    """Draw a signal shaded by its states, `[T]`, or by their probabilities, `[T, K]`.
+
+    A string is read as a genome, and drawn as its share of G and C.
+    """
+    genome, states = isinstance(values, str), np.asarray(states)
+    numbers = _gc(values) if isinstance(values, str) else np.asarray(values, float)
+    if (
+        not numbers.ndim
+        or not len(numbers)
+        or states.shape[:1] != numbers.shape[:1]
+        or states.ndim > 2
+    ):
+        raise ValueError(
+            f"values has shape {numbers.shape} and states {states.shape}; pass one sequence, "
+            "with a state for each step"
+        )
+    length, ax = len(numbers), style.axes(ax)
+    size = (
+        states.shape[1]
+        if states.ndim == 2
+        else max(states.max() + 1, 1, 0 if names is None else len(names))
+    )
+    tints = 1 - _TINT * (1 - style.colors(size)[:, :3])
+    shares = _means(states) if states.ndim == 2 else _shares(states, size)
+    for column, dashes in zip(numbers.reshape(length, -1).T, itertools.cycle(["-", "--", ":"])):
+        _draw(ax, column, dashes, genome)
+    box = -0.5, length - 0.5, *ax.get_ylim()
+    shading = (1 - shares @ (1 - tints)).clip(0, 1)[None]
+    ax.imshow(shading, extent=box, aspect="auto", interpolation="nearest")
+    ax.set(xlabel="Position", ylabel="Share of G and C" if genome else "Value")
+    _key(ax, tints, style.named(names, size))
+    return ax
+
+
+def _draw(ax: Axes, values: Float[np.ndarray, " time"], dashes: str, smooth: bool) -> None:
+    firsts = _firsts(len(values), min(200, len(values) // 20 + 1) if smooth else _BINS)
+    if not smooth and len(firsts) < len(values):
+        low, high = (bound.reduceat(values, firsts) for bound in (np.fmin, np.fmax))
+        ax.fill_between(firsts, low, high, color="black", alpha=0.2, linewidth=0)
+    present = np.add.reduceat(~np.isnan(values), firsts, dtype=float)
+    means = np.add.reduceat(np.nan_to_num(values), firsts) / np.where(present, present, np.nan)
+    ax.plot(
+        (firsts + np.append(firsts[1:], len(values)) - 1) / 2,
+        means,
+        dashes,
+        color="black",
+        linewidth=0.8,
+    )
+
+
+def _key(ax: Axes, tints: np.ndarray, names: list[str]) -> None:
+    if len(names) <= len(style.PALETTE):
+        style.legend(ax, [Patch(color=tint) for tint in tints], names, title="State")
+    else:
+        scale = ScalarMappable(Normalize(-0.5, len(names) - 0.5), ListedColormap(tints))
+        style.label_ticks(ax.figure.colorbar(scale, ax=ax, label="State").ax.yaxis, names, 10)
+
+
+def _gc(genome: str) -> Float[np.ndarray, " time"]:
+    bases = np.frombuffer(genome.encode("ascii", "replace").upper(), "S1")
+    return np.where(
+        np.isin(bases, list(np.frombuffer(b"ACGTU", "S1"))), np.isin(bases, [b"G", b"C"]), np.nan
+    )
+
+
+def _firsts(length: int, bins: int = _BINS) -> Int[np.ndarray, " bins"]:
+    count = min(bins, length)
+    return np.arange(count) * length // count
+
+
+def _means(rows: np.ndarray) -> np.ndarray:
+    firsts = _firsts(len(rows))
+    return np.add.reduceat(rows, firsts) / np.diff(firsts, append=len(rows))[:, None]
+
+
+def _shares(states: Int[np.ndarray, " time"], size: int) -> Float[np.ndarray, "bins states"]:
+    """Return each state's share of each bin; -1 counts for none."""
+    parts = np.split(states + 1, _firsts(len(states))[1:])
+    return np.array([np.bincount(part, minlength=size + 1)[1:] / len(part) for part in parts])

@@ -1,0 +1,107 @@
+"""Figures of a transition table."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from jaxtyping import ArrayLike, Float
+from matplotlib import colormaps
+from matplotlib.axes import Axes
+from matplotlib.colors import CenteredNorm, Normalize
+from matplotlib.patches import Circle, FancyArrowPatch
+
+from seqjax.plot import style
+
+Table = Float[ArrayLike, "source target"]
+
+
+def transitions(
+    table: Table, *, names: Sequence[Any] | None = None, ax: Axes | None = None
+) -> Axes:
+    """Draw a heat map of probabilities, or of scores if the rows are not distributions."""
+    values, ax = _square(table), style.axes(ax, 5.5, 4.5)
+    size, probabilities = len(values), _are_probabilities(values)
+    shades = colormaps["Blues" if probabilities else "PuOr"].with_extremes(bad="0.6")
+    scale = Normalize(0, 1) if probabilities else CenteredNorm()
+    image = ax.imshow(values, shades, scale, interpolation="nearest")
+    note = "; grey is banned" * bool(np.isneginf(values).any())
+    ax.figure.colorbar(image, ax=ax, label="Probability" if probabilities else f"Score{note}")
+    for (i, j), value in np.ndenumerate(values if size <= 8 else []):
+        dark = np.isfinite(value) and np.mean(shades(scale(value))[:3]) < 0.5
+        ax.text(j, i, f"{value:.2f}", ha="center", va="center", color="white" if dark else "black")
+    labels = style.named(names, size)
+    style.label_ticks(ax.xaxis, labels, rotation=90 * (size * max(map(len, labels)) > 30))
+    style.label_ticks(ax.yaxis, labels)
+    ax.set(xlabel="To", ylabel="From")
+    return ax
+
+
+def state_diagram(
+    table: Table,
+    *,
+    names: Sequence[Any] | None = None,
+    min_prob: float = 0.05,
+    ax: Axes | None = None,
+) -> Axes:
+    """Draw the states in a ring, with an arrow for each probability of `min_prob` or more."""
+    probs, size = _square(table), len(np.asarray(table))
+    if not _are_probabilities(probs):
+        raise ValueError("the table's rows must be probabilities, such as model.transition")
+    ax = style.axes(ax, *[4.5 if size <= 12 else 7.0] * 2)
+    angles = np.pi - 2 * np.pi * np.arange(size) / size
+    places, radius = np.column_stack([np.cos(angles), np.sin(angles)]), min(0.3, 2.2 / size)
+    nodes = [
+        Circle(place, radius, color=color, alpha=0.5)
+        for place, color in zip(places, style.colors(size), strict=True)
+    ]
+    for node, name in zip(nodes, style.named(names, size), strict=True):
+        ax.add_patch(node)
+        ax.annotate(
+            name,
+            node.center,
+            ha="center",
+            va="center",
+            size=10 if size <= 12 else 7,
+            **style.LITERAL,
+        )
+    for i, j in np.argwhere(probs >= max(min_prob, 1e-30)):
+        across = places[i, ::-1] * [1, -1] if i == j else (places[j] - places[i])[::-1] * [1, -1]
+        if i == j:
+            ends = [
+                places[i] * (1 + 0.85 * radius) + side * radius * across for side in (-0.5, 0.5)
+            ]
+            bend, middle = -1.6, places[i] * (1 + 2.3 * radius)
+        else:
+            ends, bend, middle = (
+                [places[i], places[j]],
+                0.2,
+                (places[i] + places[j]) / 2 + 0.1 * across,
+            )
+        look = {
+            "arrowstyle": "-|>",
+            "mutation_scale": 12,
+            "linewidth": 0.5 + 2 * probs[i, j],
+            "color": "0.3",
+        }
+        clear = {} if i == j else {"patchA": nodes[i], "patchB": nodes[j]}
+        ax.add_patch(FancyArrowPatch(*ends, connectionstyle=f"arc3,rad={bend}", **look, **clear))
+        if size <= 6:
+            ax.text(
+                *middle, f"{probs[i, j]:.2g}", ha="center", va="center", backgroundcolor="white"
+            )
+    reach = 1 + 2.8 * radius
+    ax.set(xlim=(-reach, reach), ylim=(-reach, reach) if size > 2 else (-0.6, 0.6), aspect="equal")
+    ax.set_title(f"Transitions with probability {min_prob:g} or more")
+    ax.set_axis_off()
+    return ax
+
+
+def _square(table: Table) -> np.ndarray:
+    values = np.asarray(table, float)
+    if values.ndim != 2 or len(values) != values.shape[1] or not values.size:
+        raise ValueError(f"table has shape {values.shape}; expected (K, K)")
+    return values
+
+
+def _are_probabilities(values: np.ndarray) -> bool:
+    return bool((values >= 0).all()) and np.allclose(values.sum(1), 1, atol=2e-3)
