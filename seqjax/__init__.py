@@ -56,6 +56,7 @@ _PACKAGES = (
     "nn",
     "optimize",
     "scale",
+    "plot",
     "semirings",
     "storage",
     "structures",

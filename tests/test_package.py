@@ -21,7 +21,7 @@ LAYERS = [
     ("crf",),
     ("tagger",),
     ("nn",),
-    ("testing",),
+    ("testing", "plot"),
     ("cli",),
 ]
 LEVEL = {name: level for level, names in enumerate(LAYERS) for name in names}
@@ -56,7 +56,7 @@ def test_importing_has_no_side_effects():
 import sys, jax
 settings = dict(jax.config.values)
 import seqjax
-for name in {[name for name in LEVEL if name not in ("cli", "nn")]} + seqjax.__all__:
+for name in {[name for name in LEVEL if name not in ("cli", "nn", "plot")]} + seqjax.__all__:
     getattr(seqjax, name, None) or __import__("seqjax." + name)
 from jax._src import xla_bridge
 print({{"flax", "matplotlib"}} & set(sys.modules), xla_bridge.backends_are_initialized())

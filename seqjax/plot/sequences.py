@@ -25,7 +25,7 @@ def trellis(
     tokens: Sequence[Any] | None = None,
     ax: Axes | None = None,
 ) -> Axes:
-    """Draw one chain's best path over its marginals. `names` are the labels' and `tokens` the steps'."""
+    """Draw one chain's best path over its marginals, with `names` for its labels."""
     probs, best = np.asarray(marginals(chain)), np.asarray(viterbi(chain).labels)
     if probs.ndim != 2 or not len(probs):
         raise ValueError(f"unary has shape {probs.shape}; pass one sequence, (T, K), not empty")

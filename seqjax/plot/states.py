@@ -21,13 +21,13 @@ def transitions(
     """Draw a heat map of probabilities, or of scores if the rows are not distributions."""
     values, ax = _square(table), style.axes(ax, 5.5, 4.5)
     size, probabilities = len(values), _are_probabilities(values)
-    shades = colormaps["Blues" if probabilities else "PuOr"].with_extremes(bad="0.6")
+    shades = colormaps["Blues" if probabilities else "PuOr"].with_extremes(bad="black")
     scale = Normalize(0, 1) if probabilities else CenteredNorm()
     image = ax.imshow(values, shades, scale, interpolation="nearest")
-    note = "; grey is banned" * bool(np.isneginf(values).any())
+    note = "; black is banned" * bool(np.isneginf(values).any())
     ax.figure.colorbar(image, ax=ax, label="Probability" if probabilities else f"Score{note}")
     for (i, j), value in np.ndenumerate(values if size <= 8 else []):
-        dark = np.isfinite(value) and np.mean(shades(scale(value))[:3]) < 0.5
+        dark = np.mean(shades(scale(value))[:3]) < 0.5
         ax.text(j, i, f"{value:.2f}", ha="center", va="center", color="white" if dark else "black")
     labels = style.named(names, size)
     style.label_ticks(ax.xaxis, labels, rotation=90 * (size * max(map(len, labels)) > 30))
@@ -85,7 +85,7 @@ def state_diagram(
         }
         clear = {} if i == j else {"patchA": nodes[i], "patchB": nodes[j]}
         ax.add_patch(FancyArrowPatch(*ends, connectionstyle=f"arc3,rad={bend}", **look, **clear))
-        if size <= 6:
+        if size <= 3:
             ax.text(
                 *middle, f"{probs[i, j]:.2g}", ha="center", va="center", backgroundcolor="white"
             )

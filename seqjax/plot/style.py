@@ -36,6 +36,7 @@ def named(names: Sequence[Any] | None, count: int, what: str = "names") -> list[
 
 def label_ticks(axis: Axis, names: Sequence[str], most: int = 25, **text: Any) -> None:
     """Name the positions 0, 1, 2 and so on, skipping some if there are over `most`."""
+    most = min(most, 10) if all(map(str.isdigit, names)) else most
     every = max(-(-len(names) // most), 1)
     axis.set_ticks(range(0, len(names), every), names[::every], **LITERAL, **text)
 
