@@ -2,7 +2,9 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
 
-.PHONY: demo test lint bench
+JAX ?= jax
+
+.PHONY: demo test lint docs notebooks bench accelerator
 
 demo: $(VENV)/.core
 	$(BIN)/seqjax demo
@@ -15,9 +17,21 @@ lint: $(VENV)/.dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
+docs: $(VENV)/.dev
+	$(BIN)/sphinx-build --quiet --fail-on-warning --conf-dir docs . build/docs
+
+notebooks: $(VENV)/.notebooks
+	$(BIN)/jupyter execute --inplace notebooks/*.ipynb
+
+accelerator: $(VENV)/.dev $(VENV)/.bench
+	$(BIN)/python -m pip install --quiet '$(JAX)'
+	$(BIN)/python -m experiments.benchmarks.accelerator
+
 bench: $(VENV)/.bench
 	$(BIN)/python -m experiments.benchmarks.kernel
 	$(BIN)/python -m experiments.benchmarks.baum_welch
+	$(BIN)/python -m experiments.benchmarks.methods
+	$(BIN)/python -m experiments.benchmarks.graphs
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)

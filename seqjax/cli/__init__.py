@@ -38,7 +38,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         return 141
     except OSError as error:
         return _fail(args, f"{error.filename}: {error.strerror}" if error.filename else error)
-    except ValueError as error:
+    except (ValueError, ImportError) as error:
         return _fail(args, error)
     except MemoryError:
         return _fail(args, "out of memory; use fewer features or shorter sentences")

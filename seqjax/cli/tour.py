@@ -1,5 +1,8 @@
 """What `seqjax demo` computes and prints."""
 
+from importlib import import_module
+from pathlib import Path
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -8,13 +11,17 @@ import optax
 import seqjax as sj
 from seqjax import crf, hmm, testing
 from seqjax import semirings as sr
+from seqjax.storage.files import atomic
 
 _WEATHER = ("sunny", "rainy")
 _LENGTH, _TRAIN, _TEST = 50, 400, 200
 
 
-def tour(seed: int) -> None:
-    """Run the five parts in turn."""
+def tour(seed: int, folder: Path | None = None) -> None:
+    """Run the five parts in turn, and save their figures if there is a folder for them."""
+    if folder:
+        import_module("seqjax.plot")  # a missing extra or a bad folder should not cost a whole tour
+        folder.mkdir(parents=True, exist_ok=True)
     weather = hmm.HMM.from_probs([0.6, 0.4], [[0.7, 0.3], [0.4, 0.6]], [[0.1, 0.9], [0.8, 0.2]])
     umbrellas = hmm.to_chain(weather, [0, 0, 1])
     _decode(umbrellas)
@@ -24,10 +31,12 @@ def tour(seed: int) -> None:
     )
     keys = jax.random.split(jax.random.key(seed), _TRAIN + _TEST)
     states, symbols = jax.device_get(jax.vmap(lambda key: hmm.sample(key, truth, _LENGTH))(keys))
-    learnt = _recover(truth, symbols[:_TRAIN])
-    trained = _compare(truth, learnt, states, symbols)
+    fit = _recover(truth, symbols[:_TRAIN])
+    trained = _compare(truth, fit.model, states, symbols)
     _compose(umbrellas)
     _check_gradient(trained, states[:8], symbols[:8])
+    if folder:
+        _save_figures(folder, umbrellas, fit, symbols[-1])
 
 
 def _decode(chain: sj.Chain) -> None:
@@ -38,7 +47,7 @@ def _decode(chain: sj.Chain) -> None:
     _line("P(rain) each day", _row(sj.marginals(chain)[:, 1]))
 
 
-def _recover(truth: hmm.HMM, symbols: np.ndarray) -> hmm.HMM:
+def _recover(truth: hmm.HMM, symbols: np.ndarray) -> hmm.Fit:
     _heading(f"2. Recover an HMM from {symbols.size:,} of its own samples, by Baum-Welch")
     start = hmm.HMM.from_probs(
         [0.5, 0.5], [[0.6, 0.4], [0.4, 0.6]], [[0.4, 0.3, 0.3], [0.3, 0.3, 0.4]]
@@ -55,7 +64,7 @@ def _recover(truth: hmm.HMM, symbols: np.ndarray) -> hmm.HMM:
     ):
         for state in range(truth.num_states):
             _line(f"{name} row {state}", f"true {_row(true[state])}   found {_row(found[state])}")
-    return fit.model
+    return fit
 
 
 def _compare(truth: hmm.HMM, learnt: hmm.HMM, states: np.ndarray, symbols: np.ndarray) -> crf.CRF:
@@ -97,6 +106,19 @@ def _check_gradient(model: crf.CRF, states: np.ndarray, symbols: np.ndarray) -> 
     _line("difference", _row(empirical - expected, 8))
     _line("autodiff gradient", _row(check.gradient.transition, 8))
     _line("largest error", f"{check.gradient_error:.1e}, over all weights")
+
+
+def _save_figures(folder: Path, umbrellas: sj.Chain, fit: hmm.Fit, symbols: np.ndarray) -> None:
+    _heading("Figures")
+    for name, ax in {
+        "umbrella": sj.plot.trellis(umbrellas, names=_WEATHER, tokens=["umbrella"] * 2 + ["none"]),
+        "baum-welch": sj.plot.training_curves({"Log-likelihood": fit.log_likelihoods}),
+        "states": sj.plot.state_diagram(fit.model.transition),
+        "posterior": sj.plot.signal(symbols, hmm.smooth(fit.model, symbols)),
+    }.items():
+        with atomic(path := folder / f"{name}.png") as file:
+            ax.figure.savefig(file, format="png")
+        _line(name, str(path))
 
 
 def _heading(text: str) -> None:

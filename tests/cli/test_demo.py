@@ -8,7 +8,7 @@ from seqjax.cli import main
 @pytest.mark.usefixtures("unoptimised")
 def test_the_demo_gets_each_part_right(capsys, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    assert not main(["demo"])
+    assert not main(["demo", "--figures", "figures"])
     printed = capsys.readouterr().out
     assert "rainy, rainy, sunny, with probability 0.055296" in printed
     rows = re.findall(r"true ([\d. ]+?) +found ([\d. ]+)", printed)
@@ -18,4 +18,5 @@ def test_the_demo_gets_each_part_right(capsys, tmp_path, monkeypatch):
     best, *others = map(float, re.findall(r"([\d.]+)% of states", printed))
     assert others == pytest.approx([best, best], abs=1)
     assert float(re.search(r"largest error +(\S+),", printed)[1]) < 1e-3
-    assert not list(tmp_path.iterdir())
+    written = [path.read_bytes()[:4] for path in tmp_path.rglob("*") if path.is_file()]
+    assert written == [b"\x89PNG"] * 4

@@ -1,0 +1,27 @@
+"""Sphinx's settings. The site's root is the checkout's, so each link works in both places."""
+
+project = html_title = "seqjax"
+root_doc = "docs/index"
+include_patterns = ["README.md", "docs/**", "experiments/README.md"]
+extensions = ["myst_parser", "sphinx.ext.autodoc", "sphinx.ext.napoleon"]
+html_theme = "furo"
+html_copy_source = False
+myst_heading_anchors = 3
+
+default_role = "literal"
+autodoc_default_options = {"members": True}
+autodoc_member_order = "bysource"
+autodoc_typehints = "none"  # the shapes are in the docstrings, and would bury the signatures
+autodoc_preserve_defaults = True
+napoleon_use_ivar = True
+
+
+def _is_plumbing(app, what, name, member, skip, options):
+    """Leave out pytree hooks, and the placeholder text of named tuples' fields."""
+    alias = (getattr(member, "__doc__", None) or "").startswith("Alias for field")
+    return True if alias or name.startswith("tree_") else None
+
+
+def setup(app):
+    """Register the filter."""
+    app.connect("autodoc-skip-member", _is_plumbing)
