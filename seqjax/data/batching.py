@@ -44,17 +44,21 @@ class Lanes(NamedTuple):
         return np.bincount(self.owners.ravel() + 1, terms.ravel(), count + 1)[1:]
 
 
-def pack(lengths: Lengths, *, num_lanes: int) -> Lanes:
-    """Fill up to `num_lanes` lanes evenly; fewer if the longest sequence would leave them empty."""
+def pack(lengths: Lengths, *, num_lanes: int, shape: tuple[int, int] | None = None) -> Lanes:
+    """Fill up to `num_lanes` lanes evenly; fewer if the longest sequence would leave them empty.
+
+    A `shape` that is known to hold them is filled instead.
+    """
     sizes = np.where(lengths > 0, lengths + 1, 0)
     num_lanes = min(num_lanes, _round_down(int(sizes.sum()) // int(sizes.max(initial=1))))
+    num_lanes = shape[0] if shape else num_lanes
     lane, offset = np.zeros((2, len(lengths)), np.int64)
     filled = [(0, number) for number in range(num_lanes)]
     order = np.argsort(-sizes, kind="stable")
     for number, size in zip(order.tolist(), sizes[order].tolist(), strict=True):
         offset[number], lane[number] = used, shortest = filled[0]
         heapq.heapreplace(filled, (used + size, shortest))
-    shape = num_lanes, _round_up(max(filled)[0], num_lanes)
+    shape = shape or (num_lanes, _round_up(max(filled)[0], num_lanes))
     return _arrange(lengths, np.arange(len(lengths)), lane * shape[1] + offset, shape)
 
 

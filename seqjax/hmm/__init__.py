@@ -16,6 +16,7 @@ from seqjax.hmm.fitting import fit, fit_supervised
 from seqjax.hmm.gradient import fit_by_gradient, unconstrain
 from seqjax.hmm.inference import decode, log_likelihood, sample_states, smooth
 from seqjax.hmm.model import HMM, to_chain
+from seqjax.hmm.online import online_em
 from seqjax.hmm.prior import Prior
 from seqjax.hmm.sampling import Sample, sample
 from seqjax.hmm.selection import Candidate, Criteria, criteria, sweep
@@ -55,6 +56,7 @@ __all__ = [
     "forecast",
     "lagged",
     "log_likelihood",
+    "online_em",
     "sample",
     "sample_states",
     "smooth",

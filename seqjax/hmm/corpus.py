@@ -18,8 +18,10 @@ from seqjax.hmm import reading
 from seqjax.hmm.compiling import compiled
 from seqjax.hmm.model import HMM, Steps, check_model, scores, with_dtype
 from seqjax.hmm.unfolding import Scores, legal_edges, unfolded
+from seqjax.scale.sums import devices
 
 _NUM_LANES = 64
+NOTHING_TO_FIT = "there is nothing to fit: no sequence has an observation and a weight above 0"
 
 
 class Corpus(NamedTuple):
@@ -67,30 +69,30 @@ class Corpus(NamedTuple):
     def row_weights(self) -> Float[np.ndarray, " rows"]:
         return np.repeat(self.weights, self.lengths)
 
+    @property
+    def has_data(self) -> bool:
+        values = self.observations.values
+        return bool((self.lengths * self.weights).any() and not np.isnan(values).all())
+
     def require_data(self) -> None:
         """Refuse to fit to nothing."""
-        if not (self.lengths * self.weights).any() or np.isnan(self.observations.values).all():
-            raise ValueError(
-                "there is nothing to fit: no sequence has an observation and a weight above 0"
-            )
+        if not self.has_data:
+            raise ValueError(NOTHING_TO_FIT)
 
     def lay(self, lanes: Lanes) -> Steps:
         """Arrange the rows in lanes, with the gaps between sequences masked."""
         inputs, labels = (None if x is None else lanes.lay(x) for x in (self.inputs, self.labels))
         return Steps(lanes.lay(self.observations.values), lanes.mask, inputs, labels)
 
-    def packed(self, model: HMM) -> "Packed":
-        """Arrange the sequences that have any weight for training."""
-        self.require_data()
+    def packed(self, model: HMM, shape: tuple[int, int] | None = None) -> "Packed":
+        """Arrange the sequences that have any weight for training, in `shape` if that is given."""
         kept, rows = self.weights > 0, self.row_weights > 0
-        lanes = pack(self.lengths[kept], num_lanes=_NUM_LANES)
+        lanes = pack(self.lengths[kept], num_lanes=_NUM_LANES * len(devices()), shape=shape)
         emphasis = np.append(self.weights[kept], 0)[lanes.owners].astype(jnp.result_type(float))
         if not kept.all():
             lanes = lanes._replace(rows=np.append(np.flatnonzero(rows), -1)[lanes.rows])
-        shared = np.count_nonzero(self.lengths[kept]) > len(lanes.rows)
-        return jax.device_put(
-            Packed(self.lay(lanes), emphasis, Layout(bool(shared), _edges(model)))
-        )
+        shared = shape or np.count_nonzero(self.lengths[kept]) > len(lanes.rows)
+        return Packed(self.lay(lanes), emphasis, Layout(bool(shared), _edges(model)))
 
     def by_position(self, query: Callable[..., Any], model: HMM, *arguments: Any) -> Any:
         """Return a query's rows for the one sequence, or a list with those of each."""

@@ -27,10 +27,22 @@ class Update(NamedTuple):
     log_likelihood: Float[Array, ""]
 
 
+class Counts(NamedTuple):
+    """What the M-step needs from the data. Those of different data add up."""
+
+    starts: Float[Array, " states"]
+    pairs: Float[Array, "source target"]
+    stays: Float[Array, "states lengths"] | None
+    emission: Any
+    seen: Float[Array, " states"]  # 0 for a state that no observation has any weight on
+    weight: Float[Array, ""]
+    magnitude: Float[Array, ""]  # the sum of the sizes of the log-likelihood's terms
+
+
 class Report(NamedTuple):
     """What an E-step learns about the model that it ran."""
 
-    terms: Float[Array, "*batch time"]  # their sum is the weighted log-likelihood
+    terms: Any  # their sum is the weighted log-likelihood
     log_prior: Float[Array, ""]
     rounding: Float[Array, ""]  # a bound on the error in the sum of the two
     departures: Float[Array, " states"]  # the expected number of transitions out of each state
@@ -83,19 +95,36 @@ def em_step(
 @jax.jit
 def step(model: HMM, data: Packed, prior: Prior, frozen: Frozen) -> tuple[HMM, Report]:
     """Return the next model, and a report on this one."""
+    terms, counts = collect(model, data)
+    return maximise(model, counts, prior, frozen), assess(model, terms, counts, prior)
+
+
+def collect(model: HMM, data: Packed) -> tuple[Float[Array, "*batch time"], Counts]:
+    """The E-step: return the terms of the log-likelihood, and the expected counts."""
     terms, expected = expect(scores(model, data.steps), data)
-    counts, stays = parts(expected)
-    posteriors = counts.unary.reshape(-1, model.num_states)
-    observations = live_rows(model, data.steps)
-    emission = refit(model.emission, observations, posteriors, prior, of_emission(frozen))
-    new = counted(model, counts.start, counts.transition, prior, frozen)._replace(emission=emission)
-    if stays is not None:
+    chain, stays = parts(expected)
+    posteriors = chain.unary.reshape(-1, model.num_states)
+    emitted = _emitted(model.emission, live_rows(model, data.steps), posteriors)
+    sizes = data.emphasis.sum(), abs(terms).sum()
+    return terms, Counts(chain.start, chain.transition, stays, *emitted, *sizes)
+
+
+def maximise(model: HMM, counts: Counts, prior: Prior, frozen: Frozen) -> HMM:
+    """The M-step, for counts that this model collected."""
+    emission = _estimate(model.emission, counts.emission, counts.seen, prior, of_emission(frozen))
+    new = counted(model, counts.starts, counts.pairs, prior, frozen)._replace(emission=emission)
+    if counts.stays is not None:
         old, held = model.log_durations, frozen.get("log_durations")
-        new = new._replace(log_durations=simplex.estimate(stays, prior.durations, old, held))
-    belief, weight = log_prior(model, prior), data.emphasis.sum()
-    rounding = 8 * jnp.finfo(terms.dtype).eps * (abs(terms).sum() + weight + abs(belief))
-    rounding += weight * model.emission.rounding()
-    return restore(new, model, frozen), Report(terms, belief, rounding, counts.transition.sum(1))
+        new = new._replace(log_durations=simplex.estimate(counts.stays, prior.durations, old, held))
+    return restore(new, model, frozen)
+
+
+def assess(model: HMM, terms: Any, counts: Counts, prior: Prior) -> Report:
+    """Report on the model that collected some counts."""
+    belief, eps = log_prior(model, prior), jnp.finfo(counts.weight.dtype).eps
+    rounding = 8 * eps * (counts.magnitude + counts.weight + abs(belief))
+    rounding += counts.weight * model.emission.rounding()
+    return Report(terms, belief, rounding, counts.pairs.sum(1))
 
 
 def expect(rows: Scores, data: Packed) -> tuple[Float[Array, "*batch time"], Scores]:
@@ -126,8 +155,20 @@ def refit(
     emission: Emission, observations: Observations, weights: PerState, prior: Prior, frozen: Frozen
 ) -> Emission:
     """Estimate the emission from each step's weight on each state."""
-    new = emission.maximise(missing.statistics(emission, observations, weights), prior, frozen)
-    empty = ~((weights > 0) & ~emission.missing(observations)[:, None]).any(0)
+    return _estimate(emission, *_emitted(emission, observations, weights), prior, frozen)
+
+
+def _emitted(
+    emission: Emission, observations: Observations, weights: PerState
+) -> tuple[Any, Array]:
+    seen = ((weights > 0) & ~emission.missing(observations)[:, None]).any(0)
+    return missing.statistics(emission, observations, weights), seen.astype(weights.dtype)
+
+
+def _estimate(
+    emission: Emission, statistics: Any, seen: Array, prior: Prior, frozen: Frozen
+) -> Emission:
+    new, empty = emission.maximise(statistics, prior, frozen), seen == 0
 
     def mended(now: Array, before: Array) -> Array:
         if now.shape[:1] != empty.shape:

@@ -10,19 +10,25 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from seqjax.chain.checks import check_key
 from seqjax.data.batching import pack
-from seqjax.hmm import em, reading
+from seqjax.data.ragged import Ragged
+from seqjax.hmm import em, excerpt, reading
 from seqjax.hmm.compiling import compiled
 from seqjax.hmm.corpus import Corpus
 from seqjax.hmm.emissions import missing
 from seqjax.hmm.emissions.base import Emission, Family, Observations, PerState, blank
+from seqjax.hmm.feed import Feed
 from seqjax.hmm.frozen import Freeze, resolve
 from seqjax.hmm.guesses import first_transitions, guess, path_counts
 from seqjax.hmm.model import HMM, with_dtype
 from seqjax.hmm.prior import Prior, check_prior
 from seqjax.hmm.training import Fit, race, unstack
+from seqjax.optimize.checkpoints import Saving
 from seqjax.optimize.loop import Callback, Iterate, Loop, total
+from seqjax.scale import processes
+from seqjax.scale.streams import Stream
 
 
+@processes.together()
 def fit(
     key: PRNGKeyArray,
     sequences: Any,
@@ -41,12 +47,13 @@ def fit(
     tol: float = 1e-6,
     callback: Callback | None = None,
     progress: bool | None = None,
+    checkpoint: Saving = None,
 ) -> Fit:
     """Start from the data several times, run Baum-Welch on all starts at once, and keep the best.
 
     Args:
         key: The same key gives the same fit.
-        sequences: One sequence, or a list of them with any lengths.
+        sequences: As for `baum_welch`. A stream, or several processes, start from a sample.
         num_states: K.
         family: A class such as `hmm.Gaussian`, or its `.family(...)` with options.
         restarts: How many starts to try.
@@ -61,17 +68,36 @@ def fit(
         tol: As for `baum_welch`.
         callback: As for `baum_welch`; it hears of the restart that leads.
         progress: As for `baum_welch`.
+        checkpoint: As for `baum_welch`.
 
     >>> from seqjax import hmm
     >>> found = fit(jax.random.key(0), [[2, 2, 30, 30], [2]], 2, hmm.Poisson)
     >>> hmm.sort_states(found.model).emission.rates.round(2).tolist()
     [2.0, 30.0]
     """
-    loop = Loop(max_iter=max_iter, tol=tol, callback=callback, progress=progress, maximise=True)
+    tell: dict[str, Any] = {"callback": callback, "progress": progress, "checkpoint": checkpoint}
+    loop = Loop(max_iter=max_iter, tol=tol, maximise=True, **tell)
     if check_key(key).shape:
         raise TypeError(f"key has shape {key.shape}; pass one key, and set `restarts`")
     _require_count(restarts, "restarts")
-    model, corpus = _prepare(sequences, num_states, family, initial, transition, labels, weights)
+    shape, extras = (
+        (num_states, family, initial, transition),
+        {"labels": labels, "weights": weights},
+    )
+    source: Corpus | Stream
+    if callable(sequences):
+        source = Stream(sequences, **extras)
+        model, corpus = _prepare(False, *excerpt.of_stream(source), *shape)
+    elif processes.alone():
+        raw, single = _gather(sequences, family)
+        model, corpus = _prepare(single, raw, labels, weights, *shape)
+        source = corpus
+    else:
+        raw, single = _gather(sequences, family)
+        known = None if labels is None else reading.read_labels(labels, raw, single, num_states)
+        part = raw, None if known is None else Ragged(known, raw.lengths).split(), weights
+        model, corpus = _prepare(False, *excerpt.of_parts([part]), *shape)
+        source = Corpus.of(model, raw, single, **extras)
     if max_duration is not None:
         _require_count(max_duration, "max_duration")
         model = model._replace(
@@ -101,7 +127,7 @@ def fit(
     if transition is None:
         logs = first_transitions(guesses, corpus, model)
         starts = [s._replace(log_transition=t) for s, t in zip(starts, logs, strict=True)]
-    return race(starts, corpus, prior, masks, loop)
+    return race(starts, Feed(starts[0], source, restarts), prior, masks, loop)
 
 
 def fit_supervised(
@@ -122,7 +148,9 @@ def fit_supervised(
     >>> model.transition[0].tolist(), model.emission.alphabet
     ([0.5, 0.5], ('a', 'b'))
     """
-    model, corpus = _prepare(sequences, num_states, family, None, None, labels, weights)
+    processes.require_alone("fit_supervised", "use hmm.fit(..., labels=labels), or one process")
+    raw, single = _gather(sequences, family)
+    model, corpus = _prepare(single, raw, labels, weights, num_states, family, None, None)
     if corpus.labels is None:
         raise TypeError("labels is None; without labels, use hmm.fit")
     for row in np.flatnonzero(corpus.labels < 0)[:1]:
@@ -150,18 +178,22 @@ def fit_supervised(
     return jax.device_get(counted(model._replace(emission=emission), starts, pairs, prior, {}))
 
 
+def _gather(sequences: Any, family: Family) -> tuple[Ragged, bool]:
+    return reading.gather(sequences, None, getattr(family, "keywords", {}).get("alphabet"))
+
+
 def _prepare(
-    sequences: Any,
+    single: bool,
+    raw: Ragged,
+    labels: Any,
+    weights: Any,
     size: int,
     family: Family,
     initial: Any,
     transition: Any,
-    labels: Any,
-    weights: Any,
 ) -> tuple[HMM, Corpus]:
     """Return a placeholder model of the right shape, and the data checked against it."""
     _require_count(size, "num_states")
-    raw, single = reading.gather(sequences, None, getattr(family, "keywords", {}).get("alphabet"))
     if not raw.values.size:
         raise ValueError("there is nothing to fit: no sequence has an observation")
     model = HMM.from_probs(

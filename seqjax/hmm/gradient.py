@@ -15,10 +15,12 @@ from seqjax.hmm.emissions.base import Frozen
 from seqjax.hmm.frozen import Freeze, of_emission, resolve, restore
 from seqjax.hmm.model import HMM, check_model, scores, with_dtype
 from seqjax.hmm.prior import Prior, check_prior
-from seqjax.hmm.training import Fit, Record, best
+from seqjax.hmm.training import Fit, Log
 from seqjax.hmm.unfolding import Scores, parts
 from seqjax.optimize import descent
+from seqjax.optimize.checkpoints import Saving
 from seqjax.optimize.loop import Callback, Iterate, Loop, Result, total
+from seqjax.scale import processes
 from seqjax.semirings.elements import float_dtype
 
 Problem = tuple[HMM, Frozen, Packed, Prior]
@@ -54,44 +56,54 @@ def fit_by_gradient(
     tol: float = 1e-7,
     callback: Callback | None = None,
     progress: bool | None = None,
+    checkpoint: Saving = None,
 ) -> Fit:
     """Improve a model with any Optax optimiser, on the negative log-likelihood per step.
 
     `inputs` holds `[T, F]` for each sequence, if the model has `input_weights`. Each iteration
-    uses all the data. The fit has converged after five relative changes in a row below `tol`, with
-    no slope above its fourth root. It returns the best model met, and the history up to that one.
-    The other arguments are as for `baum_welch`. A new `optimizer` object compiles again.
+    uses all the data, on one device. The fit has converged after five relative changes in a row
+    below `tol`, with no slope above its fourth root. It returns the best model met, and the history
+    up to that one. The other arguments are as for `baum_welch`. A new `optimizer` object compiles
+    again.
 
     >>> from seqjax import hmm
     >>> start = HMM.from_probs([1.0], [[1.0]], hmm.Poisson([1.0]))
     >>> fit_by_gradient(start, [2, 4], optax.lbfgs()).model.emission.rates.round(2).tolist()
     [3.0]
     """
-    loop = Loop(
-        max_iter=max_iter, tol=tol, patience=5, callback=callback, progress=progress, maximise=True
-    )
+    processes.require_alone("fit_by_gradient", "use baum_welch, or one process")
+    tell: dict[str, Any] = {"callback": callback, "progress": progress, "checkpoint": checkpoint}
+    loop = Loop(max_iter=max_iter, tol=tol, patience=5, maximise=True, **tell)
     corpus = Corpus.read(model, sequences, inputs=inputs, labels=labels, weights=weights)
+    corpus.require_data()
     dtype, masks = jnp.result_type(float), resolve(model, frozen)
-    problem = with_dtype(model, dtype), masks, corpus.packed(model), check_prior(prior, dtype)
+    data, prior = jax.device_put(corpus.packed(model)), check_prior(prior, dtype)
+    options = {"starting model": model, "optimizer": optimizer, "prior": prior, "frozen": masks}
+    journal = loop.journal(corpus, method="fit_by_gradient", **options)
+    problem, log = (with_dtype(model, dtype), masks, data, prior), Log(journal)
     zeros = jax.tree.map(jnp.zeros_like, problem[0])
-    records: list[Record] = []
-    leaders: list[tuple[float, int, HMM]] = []
+    highest, count, leader = -math.inf, 1, model
+    highest, count, leader = journal.keep("leader", lambda: (highest, count, leader))
 
     def iterates() -> Iterator[Iterate]:
-        for each in descent.iterates(_loss, zeros, optimizer, lambda _: [problem], lambda *_: 0):
+        nonlocal highest, count, leader
+        steps = descent.iterates(
+            _loss, zeros, optimizer, lambda _: [problem], lambda *_: 0, journal
+        )
+        for each in steps:
             moved, terms, log_prior, departures, slope = jax.device_get(
                 _assess(each.params, problem)
             )
-            current = restore(moved, model, masks) if records else model
-            records.append(Record(total(terms), departures))
-            value = records[-1].log_likelihood + float(log_prior)
-            if not leaders or leaders[0][0] <= value < math.inf:
-                leaders[:] = [(value, len(records), current)]
+            current = restore(moved, model, masks) if log.likelihoods else model
+            log.add([total(terms)], [departures])
+            value = total(terms) + float(log_prior)
+            if highest <= value < math.inf:
+                highest, count, leader = value, len(log.likelihoods), current
             yield Iterate(current, value, steep=slope > tol**0.25)
 
-    _, values, stop_reason = loop.run(iterates())
-    _, count, leader = leaders[0]
-    return best([Result(leader, values[:count], stop_reason)], [records], corpus)
+    _, values, stop_reason = loop.run(iterates(), journal)
+    mean_weight = corpus.weights[corpus.weights > 0].mean()
+    return log.best([Result(leader, values[:count], stop_reason)], mean_weight)
 
 
 @jax.jit

@@ -1,6 +1,6 @@
 """Baum-Welch: the EM step in a loop, from one start or from several at once."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -11,12 +11,15 @@ from jaxtyping import Array, Float
 
 from seqjax.hmm import em
 from seqjax.hmm.compiling import compiled
-from seqjax.hmm.corpus import Corpus, Packed
+from seqjax.hmm.corpus import Packed
 from seqjax.hmm.emissions.base import Frozen
+from seqjax.hmm.feed import Feed
 from seqjax.hmm.frozen import Freeze, resolve, restore
 from seqjax.hmm.model import HMM, with_dtype
 from seqjax.hmm.prior import Prior, check_prior
+from seqjax.optimize.checkpoints import Journal, Saving
 from seqjax.optimize.loop import Callback, Iterate, Loop, Result, StopReason, total
+from seqjax.scale import processes, sums
 
 # Several steps share one call, which on a CPU would otherwise spend a third of its time mapping
 # its scratch memory afresh. The size, in steps × states × restarts, keeps a call to about a second.
@@ -29,8 +32,8 @@ class Fit(NamedTuple):
     Attributes:
         model: The last good model.
         log_likelihoods: From the starting model's to this one's.
-        stop_reason: "converged", "max_iter" or "callback"; or, if an iteration failed and was
-            dropped, "decreased" or "non_finite".
+        stop_reason: "converged", "max_iter", "callback" or "exhausted"; or, if an iteration failed
+            and was dropped, "decreased" or "non_finite".
         objectives: What was maximised: `log_likelihoods` plus the log prior.
         unused_states: Those that the data almost never leave, so that their transitions, and
             perhaps their emissions, were not learnt.
@@ -45,13 +48,32 @@ class Fit(NamedTuple):
     restart_scores: Float[np.ndarray, " restarts"]
 
 
-class Record(NamedTuple):
-    """What a `Fit` keeps of one iteration, besides its objective."""
+class Log:
+    """What a `Fit` keeps of each iteration of each run, besides its objective."""
 
-    log_likelihood: float
-    departures: Float[np.ndarray, " states"]
+    def __init__(self, journal: Journal) -> None:
+        self.likelihoods: list[Float[np.ndarray, " runs"]] = []
+        self.departures: list[Float[np.ndarray, "runs states"]] = []
+        # A resumed fit makes its latest iteration again.
+        saved = journal.keep("log", lambda: tuple(np.array(x[:-1]) for x in vars(self).values()))
+        self.likelihoods, self.departures = map(list, saved)
+
+    def add(self, likelihoods: Any, departures: Any) -> None:
+        """Note one iteration."""
+        self.likelihoods.append(np.asarray(likelihoods))
+        self.departures.append(np.asarray(departures))
+
+    def best(self, results: list[Result], mean_weight: float) -> Fit:
+        """Describe the run that ended highest."""
+        scores = np.array([result.values[-1] for result in results])
+        winner = int(np.argmax(np.nan_to_num(scores, nan=-np.inf)))
+        model, objectives, stop_reason = results[winner]
+        unused = np.flatnonzero(self.departures[len(objectives) - 1][winner] < 0.01 * mean_weight)
+        likelihoods = np.array(self.likelihoods)[: len(objectives), winner]
+        return Fit(model, likelihoods, stop_reason, objectives, tuple(unused.tolist()), scores)
 
 
+@processes.together()
 def baum_welch(
     model: HMM,
     sequences: Any,
@@ -64,12 +86,14 @@ def baum_welch(
     tol: float = 1e-6,
     callback: Callback | None = None,
     progress: bool | None = None,
+    checkpoint: Saving = None,
 ) -> Fit:
     """Improve a model by expectation-maximisation. Its zero probabilities stay zero.
 
     Args:
         model: Where to start.
-        sequences: One sequence, or a list of them with any lengths.
+        sequences: One sequence, or a list of them with any lengths. For more than fits in memory,
+            a function that returns an iterator over them; `labels` and `weights` may then be too.
         labels: The state at each step, or -1 where it is not known, arranged like `sequences`.
         weights: How many times each sequence counts.
         prior: By default none, which gives maximum likelihood.
@@ -79,6 +103,7 @@ def baum_welch(
         tol: Stop once an iteration's relative gain is below this; 0 runs `max_iter` of them.
         callback: Called with an `optimize.Step` that holds the model; returning True stops.
         progress: Whether to show a bar; by default, on a terminal.
+        checkpoint: A path or an `optimize.Checkpoint` to save to, and to resume from if it exists.
 
     >>> from seqjax import hmm
     >>> start = HMM.from_probs([0.5, 0.5], [[0.9, 0.1], [0.1, 0.9]], hmm.Poisson([1.0, 10.0]))
@@ -86,55 +111,49 @@ def baum_welch(
     >>> fit.model.emission.rates.round(2).tolist(), fit.stop_reason
     ([2.0, 30.0], 'converged')
     """
-    loop = Loop(max_iter=max_iter, tol=tol, callback=callback, progress=progress, maximise=True)
+    tell: dict[str, Any] = {"callback": callback, "progress": progress, "checkpoint": checkpoint}
+    loop = Loop(max_iter=max_iter, tol=tol, maximise=True, **tell)
     em.require_fixed_transitions(model)
-    corpus = Corpus.read(model, sequences, labels=labels, weights=weights)
-    return race([model], corpus, prior, resolve(model, frozen), loop)
+    feed = Feed.read(model, sequences, labels=labels, weights=weights)
+    return race([model], feed, prior, resolve(model, frozen), loop)
 
 
-def race(
-    starts: Sequence[HMM], corpus: Corpus, prior: Prior | None, frozen: Frozen, loop: Loop
-) -> Fit:
+def race(starts: Sequence[HMM], feed: Feed, prior: Prior | None, frozen: Frozen, loop: Loop) -> Fit:
     """Run EM from each start, all under one `vmap`, and return the best fit."""
     dtype = jnp.result_type(float)
-    data, prior = corpus.packed(starts[0]), check_prior(prior, dtype)
-    records: list[list[Record]] = [[] for _ in starts]
-    size = data.emphasis.size * starts[0].num_states * len(starts)
+    prior = check_prior(prior, dtype)
+    options = {"method": "baum_welch", "starting model": starts, "prior": prior, "frozen": frozen}
+    journal = loop.journal(feed.source, **options)
+    stack = jax.tree.map(lambda *x: np.stack(x), *(with_dtype(s, dtype) for s in starts))
+    stack, log = journal.keep("models", lambda: stack), Log(journal)
 
-    def steps() -> Iterator[tuple[HMM, em.Report]]:
-        stack = jax.tree.map(lambda *x: np.stack(x), *(with_dtype(s, dtype) for s in starts))
-        left, run = loop.max_iter + 1, compiled(_burst, size)
-        while True:
-            count, found = jax.device_get(run(stack, data, prior, frozen, left, float(loop.tol)))
-            done = unstack(found)[:count]
-            yield from done
-            stack, left = done[-1][0], left - int(count)
+    def steps() -> list[tuple[HMM, em.Report]]:
+        if feed.whole is None:
+            likelihoods, counts = sums.total(_collect_each, stack, feed)
+            following, report = jax.device_get(_maximise_each(stack, counts, prior, frozen))
+            return [(following, report._replace(terms=likelihoods))]
+        run = compiled(_burst, feed.whole.emphasis.size * stack.log_initial.size)
+        left = loop.max_iter + 1 - len(log.likelihoods)
+        count, found = jax.device_get(run(stack, feed.whole, prior, frozen, left, float(loop.tol)))
+        return unstack(found)[:count]
 
     def rounds() -> Iterator[list[Iterate]]:
-        models = starts
-        for stack, found in steps():
-            iterates = []
-            for model, report, record in zip(models, unstack(found), records, strict=True):
-                record.append(Record(total(report.terms), report.departures))
-                objective = record[-1].log_likelihood + float(report.log_prior)
-                iterates.append(Iterate(model, objective, float(report.rounding)))
-            yield iterates
-            models = [restore(*pair, frozen) for pair in zip(unstack(stack), starts, strict=True)]
+        nonlocal stack
+        while True:
+            for following, report in steps():
+                if log.likelihoods:
+                    models = [restore(*x, frozen) for x in zip(unstack(stack), starts, strict=True)]
+                else:
+                    models = list(starts)
+                    feed.mean_weight()
+                log.add([total(terms) for terms in report.terms], report.departures)
+                objectives = (log.likelihoods[-1] + report.log_prior).tolist()
+                yield list(map(Iterate, models, objectives, report.rounding.tolist()))
+                stack = following
 
-    return best(loop.race(rounds()), records, corpus)
-
-
-def best(results: list[Result], records: list[list[Record]], corpus: Corpus) -> Fit:
-    """Describe the run that ended highest."""
-    scores = np.array([result.values[-1] for result in results])
-    winner = int(np.argmax(np.nan_to_num(scores, nan=-np.inf)))
-    model, objectives, stop_reason = results[winner]
-    history = records[winner][: len(objectives)]
-    unused = history[-1].departures < 0.01 * corpus.weights[corpus.weights > 0].mean()
-    likelihoods = np.array([record.log_likelihood for record in history])
-    return Fit(
-        model, likelihoods, stop_reason, objectives, tuple(np.flatnonzero(unused).tolist()), scores
-    )
+    if feed.whole is not None:
+        feed.mean_weight()  # refuses empty data without a wait for the compiler
+    return log.best(loop.race(rounds(), journal), feed.mean_weight())
 
 
 def unstack(stack: Any) -> list[Any]:
@@ -173,7 +192,26 @@ def _burst(
 
 
 def _step_each(stack: HMM, data: Packed, prior: Prior, frozen: Frozen) -> tuple[HMM, em.Report]:
+    return _each(lambda model: em.step(model, data, prior, frozen), stack)
+
+
+def _collect_each(stack: HMM, data: Packed) -> tuple[Float[Array, "restarts terms"], em.Counts]:
+    terms, counts = _each(lambda model: em.collect(model, data), stack)
+    return terms.reshape(len(terms), -1), counts
+
+
+@jax.jit
+def _maximise_each(
+    stack: HMM, counts: em.Counts, prior: Prior, frozen: Frozen
+) -> tuple[HMM, em.Report]:
+    def finish(model: HMM, counts: em.Counts) -> tuple[HMM, em.Report]:
+        return em.maximise(model, counts, prior, frozen), em.assess(model, None, counts, prior)
+
+    return _each(finish, stack, counts)
+
+
+def _each(function: Callable[..., Any], stack: HMM, *others: Any) -> Any:
     if len(stack.log_initial) > 1:
-        return jax.vmap(em.step, (0, None, None, None))(stack, data, prior, frozen)
+        return jax.vmap(function)(stack, *others)
     # A batch of one would turn plain matrix products into slower batched ones.
-    return jax.tree.map(lambda leaf: leaf[None], em.step(unstack(stack)[0], data, prior, frozen))
+    return jax.tree.map(lambda leaf: leaf[None], function(*unstack((stack, *others))[0]))

@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import optax
 from jaxtyping import Array, Float
 
+from seqjax.optimize.checkpoints import Journal, Saving
 from seqjax.optimize.loop import Callback, Iterate, Loop, Result, total
 
 Tree = Any
@@ -25,23 +26,28 @@ def descend(
     tol: float = 0.0,
     callback: Callback | None = None,
     progress: bool | None = None,
+    checkpoint: Saving = None,
 ) -> Result:
     """Minimise the sum of `objective(params, batch)` over `batches(epoch)`, a batch at a time.
 
     An iteration is one epoch. Its value is measured afterwards, in a second pass, so that it is
-    the objective of the parameters that it is reported with.
+    the objective of the parameters that it is reported with. To resume from a `checkpoint`,
+    `batches(epoch)` must give the same batches each time.
 
     >>> rows = [jnp.array(1.0), jnp.array(3.0)]
     >>> result = descend(lambda x, row: (x - row) ** 2, 0.0, optax.sgd(0.02), lambda _: rows)
     >>> round(float(result.params), 1)
     2.0
     """
-    loop = Loop(max_iter=max_iter, tol=tol, patience=3, callback=callback, progress=progress)
+    tell: dict[str, Any] = {"callback": callback, "progress": progress, "checkpoint": checkpoint}
+    loop = Loop(max_iter=max_iter, tol=tol, patience=3, **tell)
+    options = {"objective": objective, "start": params, "optimizer": optimizer}
+    journal = loop.journal(checkpoint and batches(0), method="descend", **options)
 
     def measure(params: Tree, epoch: int) -> float:
         return sum(total(_terms(objective, params, batch)) for batch in batches(epoch))
 
-    return loop.run(iterates(objective, params, optimizer, batches, measure))
+    return loop.run(iterates(objective, params, optimizer, batches, measure, journal), journal)
 
 
 def iterates(
@@ -50,16 +56,35 @@ def iterates(
     optimizer: optax.GradientTransformation,
     batches: Callable[[int], Iterable[Any]],
     measure: Callable[[Tree, int], float],
+    journal: Journal,
+    *,
+    evaluate: Callable[[Tree, Any], tuple[Any, Tree]] | None = None,
 ) -> Iterator[Iterate]:
-    """Yield the start and the end of each epoch, valued by `measure`."""
+    """Yield the start and the end of each epoch, valued by `measure`.
+
+    `evaluate`, if given, finds a batch's objective and gradient outside `jit`, as a sum over
+    devices and processes must.
+    """
     if not isinstance(optimizer, optax.GradientTransformation):
         raise TypeError(f"optimizer is {optimizer!r}; pass one such as optax.adam(0.01)")
     params = jax.tree.map(lambda x: jnp.asarray(x, jnp.result_type(x, float)), params)
-    state = optimizer.init(params)
-    for epoch in itertools.count():
-        yield Iterate(params, measure(params, epoch))
-        for batch in batches(epoch):
-            params, state = _update(objective, optimizer, params, state, batch)
+    state, epoch, done = optimizer.init(params), 0, 0
+    latest = params, 0.0 if journal.resumed else measure(params, 0)
+    params, state, epoch, done, latest = journal.keep(
+        "descent", lambda: (params, state, epoch, done, latest)
+    )
+    while True:
+        yield Iterate(*latest)
+        for batch in itertools.islice(batches(epoch), done, None):
+            if done:
+                journal.save()
+            if evaluate is None:
+                params, state = _update(objective, optimizer, params, state, batch)
+            else:
+                params, state = _apply(optimizer, None, params, state, *evaluate(params, batch))
+            done += 1
+        epoch, done = epoch + 1, 0
+        latest = params, measure(params, epoch)
 
 
 @functools.partial(jax.jit, static_argnums=0)
@@ -78,8 +103,27 @@ def _update(
     def value_fn(params: Tree) -> Array:
         return objective(params, batch).sum()
 
-    value, grad = jax.value_and_grad(value_fn)(params)
+    return _step(optimizer, value_fn, params, state, *jax.value_and_grad(value_fn)(params))
+
+
+def _step(
+    optimizer: optax.GradientTransformation,
+    value_fn: Callable[[Tree], Array] | None,
+    params: Tree,
+    state: optax.OptState,
+    value: Array,
+    grad: Tree,
+) -> tuple[Tree, optax.OptState]:
     updates, state = optax.with_extra_args_support(optimizer).update(
-        grad, state, params, value=value, grad=grad, value_fn=value_fn
+        grad, state, params, value=value, grad=grad, value_fn=value_fn or _no_search
     )
     return optax.apply_updates(params, updates), state
+
+
+_apply = jax.jit(_step, static_argnums=(0, 1))
+
+
+def _no_search(params: Tree) -> Array:
+    raise ValueError(
+        "an optimizer with a line search runs on one device; fit under jax.default_device(...)"
+    )

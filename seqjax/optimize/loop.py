@@ -1,17 +1,30 @@
-"""The loop around every fit: its history, stopping rule, progress bar and callback."""
+"""The loop around every fit: its history, stopping rule, progress bar, callback and checkpoints."""
 
+import itertools
 import math
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
+import jax
 import numpy as np
 from jaxtyping import Float
 from tqdm import tqdm
 
+from seqjax.optimize.checkpoints import Journal, Saving
+from seqjax.scale import processes
+
 StopReason = Literal[
-    "converged", "max_iter", "callback", "non_finite", "decreased", "increased", "stalled"
+    "converged",
+    "max_iter",
+    "callback",
+    "exhausted",
+    "non_finite",
+    "decreased",
+    "increased",
+    "stalled",
 ]
+UNLIMITED = 2**62
 
 
 class Step(NamedTuple):
@@ -54,6 +67,7 @@ class Loop:
         callback: Called with each `Step`; returning True stops the fit.
         progress: Whether to show a bar; by default, on a terminal once a second has passed.
         maximise: Whether the objective should rise.
+        checkpoint: Where to save the fit as it goes, and to resume it from.
     """
 
     max_iter: int
@@ -62,6 +76,7 @@ class Loop:
     callback: Callback | None = None
     progress: bool | None = None
     maximise: bool = False
+    checkpoint: Saving = None
 
     def __post_init__(self) -> None:
         if not isinstance(self.max_iter, int | np.integer) or self.max_iter < 0:
@@ -69,30 +84,50 @@ class Loop:
         if not self.tol >= 0:
             raise ValueError(f"tol is {self.tol!r}; pass 0 or more")
 
-    def run(self, iterates: Iterable[Iterate]) -> Result:
-        """Follow a method from its starting point, which it yields first, until it should stop."""
-        return self.race([iterate] for iterate in iterates)[0]
+    def journal(self, data: Any, **options: Any) -> Journal:
+        """Open the checkpoint of a fit to these data with these options, for `run` and its method.
 
-    def race(self, rounds: Iterable[Sequence[Iterate]]) -> list[Result]:
+        `max_iter` is not among them, so a fit that it stopped can be taken further.
+        """
+        return Journal(self.checkpoint, data, tol=self.tol, **options)
+
+    def run(self, iterates: Iterable[Iterate], journal: Journal | None = None) -> Result:
+        """Follow a method from its starting point, which it yields first, until it should stop."""
+        return self.race(([iterate] for iterate in iterates), journal)[0]
+
+    def race(
+        self, rounds: Iterable[Sequence[Iterate]], journal: Journal | None = None
+    ) -> list[Result]:
         """Follow several runs that advance together. The callback hears of the leader."""
-        runs: list[_Run] = []
-        hidden = None if self.progress is None else not self.progress
-        with tqdm(total=self.max_iter, disable=hidden, delay=not self.progress, leave=False) as bar:
-            for iteration, iterates in enumerate(rounds):
-                runs = runs or [_Run(self) for _ in iterates]
+        journal, runs, iteration = journal or Journal(), list[_Run](), 0
+        first = journal.keep("iteration", lambda: iteration)
+        if first > self.max_iter:
+            raise journal.refuse(f"{first} iterations done, beyond the limit of {self.max_iter}")
+        limit = None if self.max_iter == UNLIMITED else self.max_iter
+        hidden, wait = None if self.progress is None else not self.progress, not self.progress
+        with tqdm(total=limit, initial=first, disable=hidden, delay=wait, leave=False) as bar:
+            for iteration, iterates in zip(itertools.count(first), rounds):
+                for number, iterate in enumerate(() if runs else iterates):
+                    runs.append(_Run(self))
+                    runs[-1].follow(journal, number, iterate.params)
                 moved = [run.take(iterate) for run, iterate in zip(runs, iterates, strict=True)]
                 leader = min(runs, key=lambda run: run.cost)
                 bar.set_postfix_str(f"objective {leader.values[-1]:.6g}", refresh=False)
-                bar.update(min(iteration, 1))
-                halt = any(moved) and self._tell(Step(iteration, leader.values[-1], leader.params))
-                if halt or iteration == self.max_iter or all(run.reason for run in runs):
+                bar.update(iteration > first)
+                news = any(moved) and not (journal.resumed and iteration == first)
+                halt = news and self._tell(Step(iteration, leader.values[-1], leader.params))
+                over = halt or iteration == self.max_iter or all(run.reason for run in runs)
+                if news:
+                    journal.save(now=over)
+                if over:
                     break
         reason: StopReason = "callback" if halt else "max_iter"
         return [Result(run.params, np.array(run.values), run.reason or reason) for run in runs]
 
     def _tell(self, step: Step) -> bool:
         answer = self.callback and self.callback(step)
-        return isinstance(answer, bool | np.bool_) and bool(answer)  # a count of bytes is no "stop"
+        stop = isinstance(answer, bool | np.bool_) and bool(answer)  # a count of bytes is no "stop"
+        return any(processes.gather(stop))
 
 
 @dataclass
@@ -104,6 +139,8 @@ class _Run:
     values: list[float] = field(default_factory=list)
     reason: StopReason | None = None
     quiet: int = 0
+    moved: bool = False  # to the latest iterate
+    was_quiet: int = 0
 
     @property
     def cost(self) -> float:
@@ -112,6 +149,7 @@ class _Run:
 
     def take(self, iterate: Iterate) -> bool:
         """Move to an iterate unless the run has ended or the step failed; say whether it moved."""
+        self.moved, self.was_quiet = False, self.quiet
         if self.reason:
             return False
         self.reason = iterate.verdict or (None if math.isfinite(iterate.value) else "non_finite")
@@ -128,9 +166,22 @@ class _Run:
             self.quiet = self.quiet + 1 if small else 0
             if self.quiet >= self.loop.patience:
                 self.reason = "converged"
-        self.params = iterate.params
+        self.params, self.moved = iterate.params, True
         self.values.append(iterate.value)
         return True
+
+    def follow(self, journal: Journal, number: int, like: Any) -> None:
+        """Go into each checkpoint, and come back from the saved one."""
+
+        def leaves() -> list[Any]:
+            if self.moved:  # the method will propose the same iterate again
+                return [np.array(self.values[:-1]), self.was_quiet, None]
+            return [np.array(self.values), self.quiet, self.reason, *jax.tree.leaves(self.params)]
+
+        if saved := journal.keep_leaves(f"run {number}", leaves):
+            values, self.quiet, self.reason, *params = saved
+            self.values = values.tolist()
+            self.params = jax.tree.structure(like).unflatten(params) if self.reason else None
 
 
 def total(terms: Any) -> float:

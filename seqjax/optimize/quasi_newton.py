@@ -8,15 +8,17 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import optax
-from jaxtyping import Array, Float
+from jaxtyping import Array, ArrayLike, Float
 
+from seqjax.optimize.checkpoints import Journal, Saving
 from seqjax.optimize.loop import Callback, Iterate, Loop, Result, total
 
 Tree = Any
-ValueAndGrad = Callable[[Tree], tuple[Float[Array, "..."], Tree]]
+ValueAndGrad = Callable[[Tree], tuple[Float[ArrayLike, "..."], Tree]]
 
 _MEMORY = 10
 _TRIALS = 30
+_WANDERING = 20  # steps in a row with no new low: they only trade one rounding error for another
 
 
 def lbfgs(
@@ -29,6 +31,7 @@ def lbfgs(
     tol: float = 1e-6,
     callback: Callback | None = None,
     progress: bool | None = None,
+    checkpoint: Saving = None,
 ) -> Result:
     """Minimise `objective(params, *args).sum() + l1 · Σ|params|`, by OWL-QN if `l1` is positive.
 
@@ -39,8 +42,11 @@ def lbfgs(
     >>> result.params.round(3).tolist(), result.stop_reason
     ([2.5, 0.0], 'converged')
     """
-    loop = Loop(max_iter=max_iter, tol=tol, patience=3, callback=callback, progress=progress)
-    return loop.run(iterates(lambda x: terms_and_grad(objective, x, *args), params, l1=l1))
+    tell: dict[str, Any] = {"callback": callback, "progress": progress, "checkpoint": checkpoint}
+    loop = Loop(max_iter=max_iter, tol=tol, patience=3, **tell)
+    journal = loop.journal(args, method="lbfgs", objective=objective, start=params, l1=l1)
+    steps = iterates(lambda x: terms_and_grad(objective, x, *args), params, l1=l1, journal=journal)
+    return loop.run(steps, journal)
 
 
 @functools.partial(jax.jit, static_argnums=0)
@@ -57,7 +63,12 @@ class _Point(NamedTuple):
 
 
 def iterates(
-    evaluate: ValueAndGrad, params: Tree, *, l1: float = 0.0, scale: Tree = None
+    evaluate: ValueAndGrad,
+    params: Tree,
+    *,
+    l1: float = 0.0,
+    scale: Tree = None,
+    journal: Journal | None = None,
 ) -> Iterator[Iterate]:
     """Yield the start and each step. `scale` is a guess at the weights' relative step sizes."""
     if not l1 >= 0:
@@ -70,10 +81,15 @@ def iterates(
         terms, gradient = evaluate(params)
         return _Point(params, total(terms) + (l1 and l1 * float(_l1_norm(params))), gradient)
 
-    here = visit(params)
+    journal = journal or Journal()
+    here = _Point(params, 0.0, params) if journal.resumed else visit(params)
+    memory, before, fresh = _forget(params), here.gradient, True
+    lowest, idle = here.value, 0
+    here, memory, before, fresh, lowest, idle = journal.keep(
+        "lbfgs", lambda: (here, memory, before, fresh, lowest, idle)
+    )
     yield Iterate(here.params, here.value)
     precision = max(float(jnp.finfo(x.dtype).eps) for x in jax.tree.leaves(params))
-    memory, before, fresh = _forget(params), here.gradient, True
     while True:
         rounding = 16 * precision * abs(here.value)
         direction, steepest, slope, memory = _direction(
@@ -83,7 +99,10 @@ def iterates(
         there = _search(visit, here, direction, steepest, slope, penalty, rounding)
         if there is not None:
             before, here, fresh = here.gradient, there, False
-            yield Iterate(here.params, here.value)
+            lowest, idle = (here.value, 0) if here.value < lowest else (lowest, idle + 1)
+            yield Iterate(
+                here.params, here.value, verdict="converged" if idle > _WANDERING else None
+            )
         elif not fresh:  # the remembered curvature may be to blame
             memory, fresh = _forget(params), True
         else:

@@ -67,7 +67,7 @@ def test_descent_reports_the_objective_of_what_it_returns():
     optimizer = optax.adam(optax.cosine_decay_schedule(0.1, 600))
     result = optimize.descend(lambda w, b: squares(w, *b), np.zeros(12), optimizer, batches)
     np.testing.assert_allclose(result.params, np.linalg.lstsq(X, Y)[0], atol=0.02)
-    assert result.values[-1] == pytest.approx(squares(result.params, X, Y).sum(), rel=1e-5)
+    assert result.values[-1] == pytest.approx(float(squares(result.params, X, Y).sum()), rel=1e-5)
 
 
 def test_mistakes():

@@ -21,6 +21,7 @@ from seqjax.crf.features import Sparse
 from seqjax.crf.model import CRF
 from seqjax.crf.trainers.base import Problem, Trainer, terms_and_gradient
 from seqjax.optimize import descent, quasi_newton
+from seqjax.optimize.checkpoints import Journal
 from seqjax.optimize.loop import Iterate
 
 
@@ -98,7 +99,9 @@ class Minibatch(Trainer):
         def measure(weights: CRF, _: int) -> float:
             return problem.objective(self.loss, weights, self.l2)
 
-        return descent.iterates(_per_sequence(self.loss), weights, self.optimizer, batches, measure)
+        return descent.iterates(
+            _per_sequence(self.loss), weights, self.optimizer, batches, measure, Journal()
+        )
 
 
 def annealed(

@@ -120,6 +120,10 @@ class Emission(ABC):
         """Return valid parameters for any real `step`; these same ones for a step of zeros."""
         return jax.tree.map(jnp.add, self, step)
 
+    def carried(self, statistics: Any, new: Self) -> Any:
+        """Restate this instance's statistics for `new`, if they are relative to its parameters."""
+        return statistics
+
     def log_prior(self, prior: Prior) -> Float[Array, ""] | float:
         """Return the log density, less its constant, of the prior that `maximise` uses."""
         return 0.0

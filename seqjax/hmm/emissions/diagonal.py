@@ -68,6 +68,11 @@ class DiagonalGaussian(Emission):
         variances = columns.ratio(jnp.maximum(scatter, floor * total), total, self.variances)
         return type(self)(self.means + shifts, variances)
 
+    def carried(self, statistics: Statistics, new: Self) -> Statistics:
+        ((count, first, second), scale), shifts = statistics, new.means - self.means
+        left = first - count * shifts
+        return jnp.stack([count, left, second - shifts * (first + left)]), scale
+
     def sample(self, key: PRNGKeyArray, states: States) -> Observations:
         means, deviations = jnp.asarray(self.means)[states], jnp.sqrt(self.variances)[states]
         return means + deviations * jax.random.normal(key, means.shape, deviations.dtype)

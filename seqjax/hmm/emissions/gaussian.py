@@ -65,6 +65,10 @@ class Gaussian(Emission):
         covariances = normal.covariances(found, shifts, scale, prior, self.covariances)
         return type(self)(self.means + shifts[..., 0], covariances)
 
+    def carried(self, statistics: Statistics, new: Self) -> Statistics:
+        shifts = (new.means - self.means)[..., None]
+        return jax.vmap(normal.carried)(statistics[0], shifts), statistics[1]
+
     def shifts(self, found: normal.Moments, frozen: Frozen) -> Float[Array, "states dims 1"]:
         """Return how far each mean should move."""
         held = frozen["means"][..., None] if "means" in frozen else None

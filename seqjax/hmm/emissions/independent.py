@@ -70,6 +70,10 @@ class Independent(Emission):
         each = zip(self.parts, statistics, self._frozen(frozen), strict=True)
         return type(self)([part.maximise(found, prior, held) for part, found, held in each])
 
+    def carried(self, statistics: list[Any], new: Self) -> list[Any]:
+        each = zip(self.parts, statistics, new.parts, strict=True)
+        return [part.carried(found, following) for part, found, following in each]
+
     def sample(self, key: PRNGKeyArray, states: States) -> Observations:
         keys = jax.random.split(key, len(self.parts))
         return _beside(part.sample(k, states) for part, k in zip(self.parts, keys, strict=True))

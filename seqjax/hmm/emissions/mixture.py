@@ -75,6 +75,9 @@ class GaussianMixture(Emission):
         held = {"means": jax.lax.collapse(frozen["means"], 0, 2)} if "means" in frozen else {}
         return self._grouping(jnp.exp(logs), self._components.maximise(statistics[1], prior, held))
 
+    def carried(self, statistics: Statistics, new: Self) -> Statistics:
+        return statistics[0], self._components.carried(statistics[1], new._components)
+
     def sample(self, key: PRNGKeyArray, states: States) -> Observations:
         choose, draw = jax.random.split(key)
         chosen = jax.random.categorical(choose, jnp.log(self.weights)[states])

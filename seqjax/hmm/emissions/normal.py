@@ -105,6 +105,11 @@ def scatter(found: Moments, change: Float[Array, "dims terms"]) -> Covariance:
     return found.rr - cross - cross.T + dot(dot(change, found.xx), change.T)
 
 
+def carried(found: Moments, change: Float[Array, "dims terms"]) -> Moments:
+    """Return the moments of the residuals that are left once the coefficients have changed."""
+    return Moments(found.xx, found.rx - dot(change, found.xx), scatter(found, change))
+
+
 def covariances(
     found: Moments, changes: Array, scale: spread.Scale, prior: Prior, old: Covariances
 ) -> Covariances:

@@ -112,6 +112,12 @@ class Regression(Emission):
             covariances=normal.covariances(found, changes, scale, prior, self.covariances),
         )
 
+    def carried(self, statistics: Statistics, new: Self) -> Statistics:
+        slopes = new.weights - self.weights
+        at_centre = new.biases - self.biases + normal.dot(slopes, self._centre)
+        changes = jnp.concatenate([at_centre[..., None], slopes], axis=-1)
+        return jax.vmap(normal.carried)(statistics[0], changes), statistics[1]
+
     def sample(self, key: PRNGKeyArray, states: States) -> Observations:
         if self.num_given:
             raise ValueError("this Regression has inputs; draw with hmm.sample(..., given=inputs)")

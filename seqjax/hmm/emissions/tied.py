@@ -55,6 +55,9 @@ class TiedGaussian(Emission):
         )
         return type(self)(self.means + shifts[..., 0], shared)
 
+    def carried(self, statistics: Statistics, new: Self) -> Statistics:
+        return self._untied.carried(statistics, new._untied)
+
     def sample(self, key: PRNGKeyArray, states: States) -> Observations:
         return self._untied.sample(key, states)
 

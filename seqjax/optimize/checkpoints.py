@@ -1,0 +1,183 @@
+"""Saving a fit as it goes, so that it can go on after a fault as if there had been none.
+
+A checkpoint holds the loop's history before some iterate, and the state from which the method
+proposes that iterate again, and then goes on. So the loop judges it again, to the same verdict.
+"""
+
+import json
+import math
+import os
+import time
+import zlib
+from collections.abc import Callable, Mapping
+from dataclasses import KW_ONLY, dataclass, field
+from pathlib import Path
+from typing import Any, NamedTuple, TypeVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from seqjax import storage
+from seqjax.optimize.identity import describe, differences
+from seqjax.scale import processes
+from seqjax.storage.files import StrPath, remove_drafts, require_writable
+
+State = TypeVar("State")
+
+_FORMAT = 1  # of the methods' states; raise it when one changes
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    """Where a fit saves its progress, and resumes from if the file is there.
+
+    Any `checkpoint=` takes one of these, or just a path.
+
+    Attributes:
+        path: The file. It stays when the fit ends.
+        every: The seconds between saves; 0 saves after every step.
+        about: Any values of your own, by name, that must be the same when the fit resumes.
+    """
+
+    path: StrPath
+    _: KW_ONLY
+    every: float = 60.0
+    about: Mapping[str, Any] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.path, str | os.PathLike):
+            raise TypeError(f"checkpoint is {self.path!r}; pass a path, or an optimize.Checkpoint")
+        if not 0 <= self.every < math.inf:
+            raise ValueError(f"every is {self.every!r}; pass a number of seconds, 0 or more")
+
+
+Saving = Checkpoint | StrPath | None
+
+
+@storage.register("optimize.Checkpoint")
+class _File(NamedTuple):
+    header: str  # JSON: the fit's identity, and each state's leaves
+    arrays: list[np.ndarray]  # the bytes of those leaves that are arrays
+    checksum: int
+
+
+class Journal:
+    """One fit's use of a checkpoint. Without one, it saves nothing and restores nothing.
+
+    `data` is this process's own. The options must be the same in every process.
+    """
+
+    def __init__(self, checkpoint: Saving = None, data: Any = None, **options: Any) -> None:
+        if checkpoint is not None and not isinstance(checkpoint, Checkpoint):
+            checkpoint = Checkpoint(checkpoint)
+        self._checkpoint, self._last = checkpoint, time.monotonic()
+        self._sources: dict[str, Callable[[], list[Any]]] = {}
+        self._saved: dict[str, list[Any]] = {}
+        self.resumed = False
+        if checkpoint is not None:
+            options = {**checkpoint.about, **options}
+        if options:
+            options |= {"precision": jnp.result_type(float).name, "checkpoints": bool(checkpoint)}
+            require_same(**options)
+        if checkpoint is not None:
+            if processes.is_first():
+                require_writable(checkpoint.path)
+            parts = processes.gather(describe(data))
+            options |= {"data": parts, "number of processes": len(parts), "format": _FORMAT}
+            self._identity = {name: describe(value) for name, value in options.items()}
+            self._read(checkpoint.path)
+
+    def keep(self, name: str, current: Callable[[], State]) -> State:
+        """Save the pytree `current()` with each checkpoint. Return the saved one, if any."""
+        saved = self.keep_leaves(name, lambda: jax.tree.leaves(current()))
+        return current() if saved is None else jax.tree.structure(current()).unflatten(saved)
+
+    def keep_leaves(self, name: str, current: Callable[[], list[Any]]) -> list[Any] | None:
+        """Do as `keep` for a list of any length, and return None if none was saved."""
+        if self._checkpoint is not None:
+            self._sources[name] = current
+        return self._saved.pop(name, None)
+
+    def save(self, *, now: bool = False) -> None:
+        """Write the checkpoint if it is due. A method may call this in mid-iteration."""
+        if self._checkpoint is None or not processes.is_first():
+            return
+        if now or time.monotonic() - self._last >= self._checkpoint.every:
+            arrays: list[np.ndarray] = []
+            states = {n: [_packed(x, arrays) for x in get()] for n, get in self._sources.items()}
+            header = json.dumps({"identity": self._identity, "states": states})
+            storage.save(self._checkpoint.path, _File(header, arrays, _checksum(header, arrays)))
+            self._last = time.monotonic()
+
+    def refuse(self, difference: str) -> ValueError:
+        """Return the error for a checkpoint that turns out to be another fit's."""
+        return ValueError(
+            f"{self._checkpoint and self._checkpoint.path} is the checkpoint of a fit with "
+            f"{difference}; run that fit again, remove the file, or name another"
+        )
+
+    def _read(self, path: StrPath) -> None:
+        """Read in the first process, which tells the others: they need not share its disk."""
+        header, arrays = "", []
+        if processes.is_first():
+            remove_drafts(path)
+            if Path(path).exists():
+                header, arrays, _ = _load(path)
+        header, count = processes.gather([header, len(arrays)])[0]
+        if not header:
+            return
+        content = json.loads(header)
+        if found := differences(content["identity"], self._identity):
+            raise self.refuse(found)
+        if not processes.alone():
+            arrays = [processes.gather_bytes(x)[0] for x in arrays or [b""] * count]
+        self._saved = {n: [_leaf(x, arrays) for x in xs] for n, xs in content["states"].items()}
+        self.resumed = True
+
+
+def require_same(**options: Any) -> None:
+    """Refuse to go on if the processes were given different options."""
+    if not processes.alone():
+        everyone = processes.gather({name: describe(value) for name, value in options.items()})
+        for number, theirs in enumerate(everyone):
+            if found := differences(theirs, everyone[0]):
+                raise ValueError(f"process {number} has {found}; start them all as process 0")
+
+
+def _load(path: StrPath) -> _File:
+    try:
+        file = storage.load(path) if Path(path).is_file() else None
+    except ValueError:
+        file = None
+    if not isinstance(file, _File) or file.checksum != _checksum(file.header, file.arrays):
+        raise ValueError(f"{path} is not a checkpoint, or is damaged; remove it, or name another")
+    return file
+
+
+def _checksum(header: str, arrays: list[np.ndarray]) -> int:
+    found = zlib.crc32(header.encode())
+    for array in arrays:
+        found = zlib.crc32(array.data, found)
+    return found
+
+
+def _packed(leaf: Any, arrays: list[np.ndarray]) -> Any:
+    """Return JSON for a leaf, moving an array's bytes to `arrays`."""
+    if not hasattr(leaf, "dtype"):
+        return leaf
+    kind = "jax" if isinstance(leaf, jax.Array) else "numpy"
+    if jax.dtypes.issubdtype(leaf.dtype, jax.dtypes.prng_key):
+        kind, leaf = str(jax.random.key_impl(leaf)), jax.random.key_data(leaf)
+    arrays.append(np.asarray(leaf).ravel().view(np.uint8))
+    return [kind, leaf.dtype.name, leaf.shape, len(arrays) - 1]
+
+
+def _leaf(packed: Any, arrays: list[np.ndarray]) -> Any:
+    if not isinstance(packed, list):
+        return packed
+    kind, dtype, shape, number = packed
+    array = arrays[number].view(jnp.dtype(dtype)).reshape(shape)
+    if kind == "numpy":
+        return array
+    return jnp.array(array) if kind == "jax" else jax.random.wrap_key_data(array, impl=kind)

@@ -1,0 +1,169 @@
+"""The processes of one fit: joining them, adding their arrays, and sharing their failures.
+
+All of it is an all-reduce over a mesh with one device of each process, so that the shapes of the
+data, and the number of devices, are each process's own affair. Alone, nothing is sent.
+"""
+
+import contextlib
+import functools
+import json
+import os
+from collections.abc import Iterator
+from typing import Any
+
+import jax
+import numpy as np
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
+from jaxtyping import UInt8
+
+Tree = Any
+
+_LOOPBACK = ("localhost", "127.0.0.1", "[::1]")
+
+
+def join(
+    coordinator: str | None = None,
+    *,
+    num_processes: int | None = None,
+    process_id: int | None = None,
+    timeout: int = 60,
+) -> None:
+    """Join the other processes through `jax.distributed`, before any other use of JAX.
+
+    Every fit that follows runs in all of them, each passing its own part of the data. What is not
+    given here is read from the variables of Slurm, Open MPI, Kubernetes or Cloud TPU.
+
+    Args:
+        coordinator: `HOST:PORT`, where process 0 is to listen.
+        num_processes: How many there are.
+        process_id: This one's number, from 0.
+        timeout: The seconds of silence after which a process counts as dead. They have five times
+            as long to start.
+    """
+    host, _, port = (coordinator or "").rpartition(":")
+    if coordinator is not None and not (host and port.isdecimal() and 0 < int(port) < 2**16):
+        raise ValueError(f"the coordinator is {coordinator!r}; give HOST:PORT, as in node0:7000")
+    if num_processes is not None and not 0 <= (process_id or 0) < num_processes:
+        raise ValueError(
+            f"there is no process {process_id or 0} among {num_processes}; number them from 0"
+        )
+    bind = os.environ.get("JAX_COORDINATOR_BIND_ADDRESS")
+    try:
+        jax.distributed.initialize(
+            coordinator,
+            num_processes,
+            process_id,
+            # JAX would listen on every interface, even for a job that stays on this machine.
+            coordinator_bind_address=bind or (coordinator if host in _LOOPBACK else None),
+            initialization_timeout=5 * timeout,
+            heartbeat_timeout_seconds=timeout,
+            shutdown_timeout_seconds=5 * timeout,
+        )
+    except ValueError as error:
+        raise ValueError(
+            f"cannot tell the cluster's layout ({error}); give the coordinator, the number of "
+            "processes and the process id, or start under srun or mpirun"
+        ) from None
+    except jax.errors.JaxRuntimeError as error:
+        raise ConnectionError(f"cannot join the other processes ({_brief(error)})") from None
+    gather(None)  # the first exchange connects them, and waits far less patiently than later ones
+
+
+def alone() -> bool:
+    """Whether this is the only process."""
+    return jax.process_count() == 1
+
+
+def is_first() -> bool:
+    """Whether this is the process that writes."""
+    return jax.process_index() == 0
+
+
+def require_alone(what: str, remedy: str) -> None:
+    """Refuse a fit that would see only this process's part of the data."""
+    if not alone():
+        raise ValueError(f"{what} cannot be shared among processes; {remedy}")
+
+
+def add(tree: Tree) -> Tree:
+    """Return the sum of every process's arrays, which have the same shapes in all."""
+    if alone():
+        return tree
+    firsts = {device.process_index: device for device in reversed(jax.devices())}
+    mesh = Mesh(np.array([firsts[number] for number in sorted(firsts)]), ("processes",))
+    own = firsts[jax.process_index()]
+
+    def stacked(leaf: Any) -> jax.Array:
+        return jax.make_array_from_single_device_arrays(
+            (mesh.size, *np.shape(leaf)),
+            NamedSharding(mesh, PartitionSpec("processes")),
+            [jax.device_put(leaf[None], own)],
+        )
+
+    try:
+        sums = jax.block_until_ready(_all_reduce(mesh)(jax.tree.map(stacked, tree)))
+    except (jax.errors.JaxRuntimeError, ValueError) as error:
+        lost = ConnectionError(f"lost contact with another process ({_brief(error)})")
+        raise _known_to_all(lost) from None
+    return jax.tree.map(lambda leaf: leaf.addressable_data(0), sums)
+
+
+def gather(value: Any) -> list[Any]:
+    """Return every process's value, in their order. It travels as JSON."""
+    if alone():
+        return [value]
+    return [json.loads(part.tobytes()) for part in gather_bytes(json.dumps(value).encode())]
+
+
+def gather_bytes(content: Any, *, failed: bool = False) -> list[UInt8[np.ndarray, " bytes"]]:
+    """Return every process's bytes; or raise, if one of them sent the news of its failure."""
+    own, content = jax.process_index(), np.frombuffer(content, np.uint8)
+    header = np.zeros((2, jax.process_count()), np.int64)
+    header[:, own] = len(content), failed
+    sizes, failures = _merged(header)
+    ends = np.cumsum(sizes)
+    everything = np.zeros(1 << max(int(ends[-1]).bit_length(), 12), np.uint8)  # few shapes
+    everything[ends[own] - len(content) : ends[own]] = content
+    parts = np.split(_merged(everything), ends)[:-1]
+    for number in () if failed else np.flatnonzero(failures)[:1]:
+        raise _known_to_all(ValueError(f"in process {number}: {parts[number].tobytes().decode()}"))
+    return parts
+
+
+@contextlib.contextmanager
+def together() -> Iterator[None]:
+    """Make an error in one process an error in all, which would otherwise wait for it for ever.
+
+    Every exchange begins with `gather_bytes`, so the news meets whichever the others are at.
+    """
+    try:
+        yield
+    except Exception as error:
+        if not alone() and not hasattr(error, "known_to_all"):
+            with contextlib.suppress(ConnectionError):
+                gather_bytes(str(error).encode(errors="replace"), failed=True)
+            _known_to_all(error)
+        raise
+    gather(None)
+
+
+def _known_to_all(error: Exception) -> Exception:
+    vars(error)["known_to_all"] = True
+    return error
+
+
+def _merged(array: np.ndarray) -> np.ndarray:
+    """Combine arrays in which each byte is zero in all processes but one."""
+    return np.asarray(add(array.view(np.uint32))).view(array.dtype)
+
+
+@functools.cache
+def _all_reduce(mesh: Mesh) -> Any:
+    def sums(tree: Tree) -> Tree:
+        return jax.tree.map(lambda leaf: leaf.sum(0, dtype=leaf.dtype), tree)
+
+    return jax.jit(sums, out_shardings=NamedSharding(mesh, PartitionSpec()))
+
+
+def _brief(error: Exception) -> str:
+    return str(error).partition("\n")[0][-160:]

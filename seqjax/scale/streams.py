@@ -1,0 +1,116 @@
+"""Sequences that are read again for each pass, in groups that fill rectangles of a few shapes."""
+
+import contextlib
+import itertools
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, NamedTuple
+
+Shape = tuple[int, int]
+
+_NARROWEST = 512
+_ENDED = object()
+
+
+class Group(NamedTuple):
+    """Consecutive items of a stream.
+
+    Attributes:
+        first: The number of the first one.
+        columns: For each source, its entries.
+        shape: Lanes and their width, which `pack` is sure to fit them in; None if the stream has
+            no other group, so that any shape will do.
+    """
+
+    first: int
+    columns: dict[str, list[Any]]
+    shape: Shape | None
+
+    @contextlib.contextmanager
+    def located(self) -> Iterator[None]:
+        """Say where the numbers in an error about these sequences count from."""
+        try:
+            yield
+        except ValueError as error:
+            if not self.first:
+                raise
+            raise ValueError(f"{error} (counting from sequence {self.first} as 0)") from None
+
+
+class Stream:
+    """Sequences, and whatever goes with each, from functions that start them afresh.
+
+    A companion, such as weights, may also be a list, or None.
+
+    >>> stream = Stream(lambda: ["ab", "cde"], weights=[1, 2], labels=None)
+    >>> [group.columns for group in stream.groups(len, places=1000)]
+    [{'sequences': ['ab', 'cde'], 'weights': [1, 2]}]
+    """
+
+    def __init__(self, sequences: Any, **companions: Any) -> None:
+        given = {"sequences": sequences, **companions}
+        self.sources = {name: source for name, source in given.items() if source is not None}
+        self._extent: tuple[int, int] | None = None
+
+    def __iter__(self) -> Iterator[tuple[Any, ...]]:
+        started = {name: s() if callable(s) else s for name, s in self.sources.items()}
+        for name, source in started.items():
+            if isinstance(source, str) or not isinstance(source, Iterable):
+                raise TypeError(f"the {name} are {source!r:.60}; give an iterable, one at a time")
+        for number, item in enumerate(itertools.zip_longest(*started.values(), fillvalue=_ENDED)):
+            if ended := [name for name, x in zip(started, item, strict=True) if x is _ENDED]:
+                others = " and ".join(name for name in started if name not in ended)
+                raise ValueError(
+                    f"the {ended[0]} end after {number}, before the {others} do; give as many of "
+                    "each, from functions that start afresh at every call"
+                )
+            yield item
+
+    def groups(
+        self, length_of: Callable[[Any], int], *, places: int, num_devices: int = 1
+    ) -> Iterator[Group]:
+        """Make one pass, in groups of about `places` positions for each device; at least one."""
+        items: list[tuple[Any, ...]] = []
+        first = size = longest = steps = 0
+
+        def group(shape: Shape | None) -> Group:
+            return Group(
+                first, {n: [x[i] for x in items] for i, n in enumerate(self.sources)}, shape
+            )
+
+        for item in self:
+            try:
+                room = length_of(item[0]) + 1  # with the gap that follows it
+            except TypeError:
+                raise ValueError(
+                    f"item {first + len(items)} of the stream is {item[0]!r:.60}; give whole "
+                    "sequences, one at a time"
+                ) from None
+            most = max(longest, room)
+            lanes, width = _shape(most, places, num_devices)
+            # Each sequence goes to the emptiest lane, which holds no more than the mean of them.
+            if len(items) >= lanes and (size + room - most) / lanes + most > width:
+                yield group(_shape(longest, places, num_devices))
+                first, items, size, most = first + len(items), [], 0, room
+            items.append(item)
+            size, longest, steps = size + room, most, steps + room - 1
+        self._require_same((first + len(items), steps))
+        yield group(_shape(longest, places, num_devices) if first else None)
+
+    def _require_same(self, extent: tuple[int, int]) -> None:
+        self._extent = self._extent or extent
+        if extent != self._extent:
+            raise ValueError(
+                "the stream had {} sequences of {} steps in all, and now has {} of {}; pass a "
+                "function that gives the same data afresh at every call".format(
+                    *self._extent, *extent
+                )
+            )
+
+
+def _shape(room: int, places: int, num_devices: int) -> Shape:
+    """Return lanes four times as wide as the longest sequence, or else one for each device."""
+    width = _NARROWEST
+    while width < min(4 * room, places):
+        width *= 4
+    width = max(min(width, places), 1 << max(room - 1, 0).bit_length())
+    return max(places // width, 1) * num_devices, width

@@ -1,0 +1,117 @@
+"""The one way that a fit adds up its data: over blocks, over devices, and over processes.
+
+A block is a pytree of arrays whose first axis counts independent lanes. A lane of zeros must add
+nothing, which a mask among the arrays ensures.
+"""
+
+import collections
+import functools
+from collections.abc import Callable, Hashable, Iterable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
+from jaxtyping import Array, Float
+
+from seqjax.scale import processes
+
+Tree = Any
+Part = Callable[..., tuple[Float[Array, "*objectives terms"], Tree]]
+"""Given some lanes, returns the terms of an objective, and sums such as its gradient."""
+
+_LANES = "lanes"
+
+
+def devices() -> list[Any]:
+    """Return the devices that this process fits on: all its own, unless JAX was told of one."""
+    chosen = jax.config.jax_default_device  # type: ignore[attr-defined]
+    if chosen is None or isinstance(chosen, str):
+        return jax.local_devices(backend=chosen)
+    return [chosen]
+
+
+def is_shared() -> bool:
+    """Whether there is more than one device or process."""
+    return len(devices()) > 1 or not processes.alone()
+
+
+def place(block: Tree) -> Tree:
+    """Deal a block's lanes out to the devices, or to as many of them as it has lanes."""
+    used = devices()[: min(map(len, jax.tree.leaves(block)))]
+    if _mesh_of(block) is not None or len(used) < 2:
+        return jax.device_put(block)
+
+    def padded(leaf: Any) -> np.ndarray:
+        return np.pad(leaf, [(0, -len(leaf) % len(used))] + [(0, 0)] * (leaf.ndim - 1))
+
+    sharding = NamedSharding(Mesh(np.array(used), (_LANES,)), PartitionSpec(_LANES))
+    return jax.device_put(jax.tree.map(padded, block), sharding)
+
+
+def total(
+    part: Part,
+    shared: Tree,
+    blocks: Iterable[Tree],
+    *,
+    static: tuple[Hashable, ...] = (),
+    at_once: int = 2,
+) -> tuple[Float[np.ndarray, "*objectives"], Tree]:
+    """Add up `part(*static, shared, lanes)` over the blocks of every process; each has some.
+
+    The terms are added in float64, on the host. The sums arrive on the first device. Only
+    `at_once` blocks are under way together, so a stream of them takes constant memory.
+    """
+    copies: dict[Mesh | None, Tree] = {None: shared}
+    running: collections.deque[tuple[Array, Tree]] = collections.deque()
+    value, sums = np.float64(0), None
+
+    def finish() -> None:
+        nonlocal value, sums
+        terms, found = running.popleft()
+        with np.errstate(invalid="ignore"):
+            value = value + np.asarray(terms).sum((0, -1), np.float64)
+        sums = found if sums is None else _added(sums, found)
+
+    for block in map(place, blocks):
+        mesh = _mesh_of(block)
+        if mesh not in copies:
+            copies[mesh] = jax.device_put(shared, NamedSharding(mesh, PartitionSpec()))  # type: ignore[arg-type]
+        terms, found = _run(part, static, mesh, copies[mesh], block)
+        running.append((terms, jax.tree.map(_first_copy, found) if mesh else found))
+        if len(running) >= at_once:
+            finish()
+    while running:
+        finish()
+    with np.errstate(invalid="ignore"):
+        return np.sum(processes.gather(value.tolist()), axis=0), processes.add(sums)
+
+
+@functools.partial(jax.jit, static_argnums=(0, 1, 2))
+def _run(part: Part, static: tuple, mesh: Mesh | None, shared: Tree, block: Tree) -> Any:
+    def on_one_device(shared: Tree, lanes: Tree) -> tuple[Array, Tree]:
+        terms, sums = part(*static, shared, lanes)
+        return terms[None], sums if mesh is None else jax.lax.psum(sums, _LANES)
+
+    if mesh is None:
+        return on_one_device(shared, block)
+    whole, split = PartitionSpec(), PartitionSpec(_LANES)
+    # With the check on, a gradient taken inside would be summed already, and once for each use.
+    return jax.shard_map(
+        on_one_device, mesh=mesh, in_specs=(whole, split), out_specs=(split, whole), check_vma=False
+    )(shared, block)
+
+
+@functools.partial(jax.jit, donate_argnums=0)
+def _added(sums: Tree, more: Tree) -> Tree:
+    return jax.tree.map(jnp.add, sums, more)
+
+
+def _mesh_of(block: Tree) -> Mesh | None:
+    mesh = getattr(getattr(jax.tree.leaves(block)[0], "sharding", None), "mesh", None)
+    return mesh if mesh is not None and mesh.axis_names == (_LANES,) else None
+
+
+def _first_copy(leaf: Array) -> Array:
+    return leaf.addressable_data(0)
