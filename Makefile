@@ -21,7 +21,7 @@ docs: $(VENV)/.dev
 	$(BIN)/sphinx-build --quiet --fail-on-warning --conf-dir docs . build/docs
 
 notebooks: $(VENV)/.notebooks
-	$(BIN)/jupyter execute --inplace notebooks/*.ipynb
+	$(BIN)/jupyter execute --inplace --NotebookClient.record_timing=False notebooks/*.ipynb
 
 accelerator: $(VENV)/.dev $(VENV)/.bench
 	$(BIN)/python -m pip install --quiet '$(JAX)'
