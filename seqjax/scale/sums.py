@@ -57,15 +57,17 @@ def total(
     *,
     static: tuple[Hashable, ...] = (),
     at_once: int = 2,
+    compiler: Callable[[Any], Any] | None = None,
 ) -> tuple[Float[np.ndarray, "*objectives"], Tree]:
     """Add up `part(*static, shared, lanes)` over the blocks of every process; each has some.
 
     The terms are added in float64, on the host. The sums arrive on the first device. Only
     `at_once` blocks are under way together, so a stream of them takes constant memory.
+    `compiler` stands in for `jit`, with three static arguments.
     """
     copies: dict[Mesh | None, Tree] = {None: shared}
     running: collections.deque[tuple[Array, Tree]] = collections.deque()
-    value, sums = np.float64(0), None
+    value, sums, run = np.float64(0), None, (compiler or _compiled)(_run)
 
     def finish() -> None:
         nonlocal value, sums
@@ -78,7 +80,7 @@ def total(
         mesh = _mesh_of(block)
         if mesh not in copies:
             copies[mesh] = jax.device_put(shared, NamedSharding(mesh, PartitionSpec()))  # type: ignore[arg-type]
-        terms, found = _run(part, static, mesh, copies[mesh], block)
+        terms, found = run(part, static, mesh, copies[mesh], block)
         running.append((terms, jax.tree.map(_first_copy, found) if mesh else found))
         if len(running) >= at_once:
             finish()
@@ -88,7 +90,11 @@ def total(
         return np.sum(processes.gather(value.tolist()), axis=0), processes.add(sums)
 
 
-@functools.partial(jax.jit, static_argnums=(0, 1, 2))
+@functools.cache
+def _compiled(function: Callable[..., Any]) -> Callable[..., Any]:
+    return jax.jit(function, static_argnums=(0, 1, 2))
+
+
 def _run(part: Part, static: tuple, mesh: Mesh | None, shared: Tree, block: Tree) -> Any:
     def on_one_device(shared: Tree, lanes: Tree) -> tuple[Array, Tree]:
         terms, sums = part(*static, shared, lanes)
