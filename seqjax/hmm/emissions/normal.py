@@ -18,6 +18,7 @@ from jaxtyping import Array, Bool, Float, PRNGKeyArray
 from seqjax.chain.batch import if_needed
 from seqjax.hmm.emissions import spread
 from seqjax.hmm.emissions.base import States
+from seqjax.hmm.emissions.factoring import factored
 from seqjax.hmm.prior import Prior
 
 Residuals = Float[Array, "dims time"]
@@ -43,10 +44,7 @@ def log_density(
     residuals: Callable[[Any], Residuals], means: Any, covariances: Covariances, holes: Array
 ) -> Float[Array, "time states"]:
     """Return each state's log density of `residuals(its means)`; `holes` says if any is NaN."""
-    size, factors = covariances.shape[-1], jnp.linalg.cholesky(covariances)
-    whiteners = solve_triangular(
-        factors, jnp.broadcast_to(jnp.eye(size, dtype=factors.dtype), factors.shape), lower=True
-    )
+    size, (factors, whiteners) = covariances.shape[-1], factored(covariances)
 
     def whole(state: tuple[Any, Array, Array]) -> Array:
         mean, whitener, constant = state
@@ -130,7 +128,7 @@ def moved(covariances: Array, step: Array) -> Array:
     """Multiply each Cholesky factor by a triangular matrix with a positive diagonal."""
     diagonal = jnp.broadcast_to(jnp.eye(step.shape[-1], dtype=bool), step.shape)
     change = jnp.where(diagonal, spread.stretch(step), jnp.tril(step))
-    factors = dot(jnp.linalg.cholesky(covariances), change)
+    factors = dot(factored(covariances)[0], change)
     return dot(factors, factors.mT)
 
 
@@ -141,9 +139,9 @@ def deviations(covariances: Array) -> Array:
 
 def log_prior(covariances: Covariances, prior: Prior) -> Float[Array, ""]:
     """Return -½ n Σₖ (log |Σₖ| + tr Σₖ⁻¹ S), the likelihood of n points with covariance S."""
-    factors = jnp.linalg.cholesky(covariances)
+    factors, whiteners = factored(covariances)
     target = spread.target(prior, factors.shape[-1])
-    traces = (_precisions(factors) * target[None]).sum()
+    traces = (dot(whiteners.mT, whiteners) * target[None]).sum()
     total = -prior.covariance_weight * (_log_determinant(factors).sum() + traces) / 2
     return jnp.where(prior.covariance_weight > 0, total, 0)
 
@@ -152,7 +150,7 @@ def rounding(covariances: Covariances, means: Float[Array, "states dims"]) -> Fl
     """Return the error in a log density that comes from rounding the parameters."""
     eps = jnp.finfo(means.dtype).eps
     errors = 8 * eps * covariances.diagonal(0, 1, 2) + (eps * means) ** 2
-    return (errors * _precisions(jnp.linalg.cholesky(covariances)).diagonal(0, 1, 2)).sum(1).max()
+    return (errors * (factored(covariances)[1] ** 2).sum(1)).sum(1).max()
 
 
 def _squared_lengths(whitener: Covariance, residuals: Residuals) -> Float[Array, " time"]:
@@ -162,12 +160,6 @@ def _squared_lengths(whitener: Covariance, residuals: Residuals) -> Float[Array,
     dims, total = range(len(whitener)), functools.partial(functools.reduce, jnp.add)
     white = total(whitener[:, j, None] * residuals[j, None] for j in dims)
     return total(white[i] ** 2 for i in dims)
-
-
-def _precisions(factors: Covariances) -> Covariances:
-    identity = jnp.broadcast_to(jnp.eye(factors.shape[-1], dtype=factors.dtype), factors.shape)
-    whiteners = solve_triangular(factors, identity, lower=True)
-    return dot(whiteners.mT, whiteners)
 
 
 def _log_determinant(factors: Array) -> Array:
