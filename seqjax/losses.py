@@ -12,7 +12,7 @@ from seqjax.chain.scoring import not_negative, path_score
 from seqjax.chain.trellis import Trellis, to_trellis
 from seqjax.semirings.logspace import logsumexp, or_zero, peak
 
-__all__ = ["crf", "locally_normalised", "memm", "partial", "structured_hinge"]
+__all__ = ["crf", "locally_normalized", "memm", "partial", "structured_hinge"]
 
 Labels = Int[ArrayLike, "*batch time"]
 Loss = Float[Array, "*batch"]
@@ -43,7 +43,7 @@ def partial(chain: Chain, allowed: Bool[ArrayLike, "*batch time labels"]) -> Los
 def memm(chain: Chain, labels: Labels) -> Loss:
     """Return `-Σₜ log P(yₜ | yₜ₋₁)`, with each step normalised alone.
 
-    Decode such a model with `viterbi(locally_normalised(chain))`.
+    Decode such a model with `viterbi(locally_normalized(chain))`.
 
     >>> round(float(memm(Chain([[0.0, 0.0], [9.0, 9.0]], jnp.zeros((2, 2))), [0, 1])), 4)
     1.3863
@@ -52,14 +52,14 @@ def memm(chain: Chain, labels: Labels) -> Loss:
     return over_batch(_memm, chains, check_labels(labels, chains))
 
 
-def locally_normalised(chain: Chain) -> Chain:
+def locally_normalized(chain: Chain) -> Chain:
     """Return the chain whose path scores are the log-probabilities that `memm` trains.
 
     `start` joins the first step and `end` the last. A label that nothing may follow is a dead end,
     and the probability that reaches it is lost.
 
     >>> import seqjax as sj
-    >>> local = locally_normalised(Chain(jnp.ones((3, 2)), jnp.eye(2)))
+    >>> local = locally_normalized(Chain(jnp.ones((3, 2)), jnp.eye(2)))
     >>> abs(float(sj.log_partition(local))) < 1e-6
     True
     """

@@ -60,7 +60,7 @@ def test_values_match_enumeration(case):
 
 def test_local_normalisation_scores_every_path_as_the_memm_does(case):
     chain, _ = case
-    local = jax.device_get(losses.locally_normalised(chain))
+    local = jax.device_get(losses.locally_normalized(chain))
     for row, normalised in zip(oracle.rows(chain), oracle.rows(local), strict=True):
         paths = np.array(list(itertools.product(range(3), repeat=4)))
         expected = [local_log_prob(row, path) for path in paths]

@@ -123,7 +123,7 @@ def _answer(
 ) -> Any:
     chain = corpus.chain(model)
     if local:  # before any restriction, which would change the normalisers
-        unary = losses.locally_normalised(packing.join(chain)).unary[..., :-1]
+        unary = losses.locally_normalized(packing.join(chain)).unary[..., :-1]
         chain = Chain(unary, chain.transition, mask=chain.mask)
     if corpus.targets is not None:
         targets = corpus.targets

@@ -96,7 +96,7 @@ def em_step(
 def step(model: HMM, data: Packed, prior: Prior, frozen: Frozen) -> tuple[HMM, Report]:
     """Return the next model, and a report on this one."""
     terms, counts = collect(model, data)
-    return maximise(model, counts, prior, frozen), assess(model, terms, counts, prior)
+    return maximize(model, counts, prior, frozen), assess(model, terms, counts, prior)
 
 
 def collect(model: HMM, data: Packed) -> tuple[Float[Array, "*batch time"], Counts]:
@@ -109,7 +109,7 @@ def collect(model: HMM, data: Packed) -> tuple[Float[Array, "*batch time"], Coun
     return terms, Counts(chain.start, chain.transition, stays, *emitted, *sizes)
 
 
-def maximise(model: HMM, counts: Counts, prior: Prior, frozen: Frozen) -> HMM:
+def maximize(model: HMM, counts: Counts, prior: Prior, frozen: Frozen) -> HMM:
     """The M-step, for counts that this model collected."""
     emission = _estimate(model.emission, counts.emission, counts.seen, prior, of_emission(frozen))
     new = counted(model, counts.starts, counts.pairs, prior, frozen)._replace(emission=emission)
@@ -168,7 +168,7 @@ def _emitted(
 def _estimate(
     emission: Emission, statistics: Any, seen: Array, prior: Prior, frozen: Frozen
 ) -> Emission:
-    new, empty = emission.maximise(statistics, prior, frozen), seen == 0
+    new, empty = emission.maximize(statistics, prior, frozen), seen == 0
 
     def mended(now: Array, before: Array) -> Array:
         if now.shape[:1] != empty.shape:

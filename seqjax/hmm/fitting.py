@@ -76,7 +76,7 @@ def fit(
     [2.0, 30.0]
     """
     tell: dict[str, Any] = {"callback": callback, "progress": progress, "checkpoint": checkpoint}
-    loop = Loop(max_iter=max_iter, tol=tol, maximise=True, **tell)
+    loop = Loop(max_iter=max_iter, tol=tol, maximize=True, **tell)
     if check_key(key).shape:
         raise TypeError(f"key has shape {key.shape}; pass one key, and set `restarts`")
     _require_count(restarts, "restarts")
@@ -172,7 +172,7 @@ def fit_supervised(
             emission = following
 
     first = unstack(compiled(_first_emissions, size)(model.emission, *rows, prior, known))[0]
-    emission = Loop(max_iter=100, tol=1e-6, maximise=True).run(iterates(first)).params
+    emission = Loop(max_iter=100, tol=1e-6, maximize=True).run(iterates(first)).params
     starts, pairs = (x.astype(dtype) for x in path_counts(corpus.labels, corpus, num_states))
     counted = compiled(em.counted, pairs.size)
     return jax.device_get(counted(model._replace(emission=emission), starts, pairs, prior, {}))

@@ -73,7 +73,7 @@ def fit_by_gradient(
     """
     processes.require_alone("fit_by_gradient", "use baum_welch, or one process")
     tell: dict[str, Any] = {"callback": callback, "progress": progress, "checkpoint": checkpoint}
-    loop = Loop(max_iter=max_iter, tol=tol, patience=5, maximise=True, **tell)
+    loop = Loop(max_iter=max_iter, tol=tol, patience=5, maximize=True, **tell)
     corpus = Corpus.read(model, sequences, inputs=inputs, labels=labels, weights=weights)
     corpus.require_data()
     dtype, masks = jnp.result_type(float), resolve(model, frozen)

@@ -74,7 +74,7 @@ def online_em(
     dtype, masks = jnp.result_type(float), resolve(model, frozen)
     prior = check_prior(Prior.smoothing(0.01) if prior is None else prior, dtype)
     tell: dict[str, Any] = {"callback": callback, "progress": progress, "checkpoint": checkpoint}
-    loop = Loop(max_iter=UNLIMITED, tol=0, maximise=True, **tell)
+    loop = Loop(max_iter=UNLIMITED, tol=0, maximize=True, **tell)
     settings = {"batch_steps": batch_steps, "decay": decay, "prior": prior, "frozen": masks}
     journal = loop.journal(None, method="online_em", start=model, **settings)
     stream = Stream(sequences, labels=labels, weights=weights)
@@ -146,5 +146,5 @@ def _learn(
     model: HMM, counts: em.Counts, found: em.Counts, kept: float, prior: Prior, frozen: Frozen
 ) -> tuple[HMM, em.Counts]:
     counts = jax.tree.map(lambda old, new: kept * old + new, counts, found)
-    new = em.maximise(model, counts, prior, frozen)
+    new = em.maximize(model, counts, prior, frozen)
     return new, counts._replace(emission=model.emission.carried(counts.emission, new.emission))

@@ -112,7 +112,7 @@ def baum_welch(
     ([2.0, 30.0], 'converged')
     """
     tell: dict[str, Any] = {"callback": callback, "progress": progress, "checkpoint": checkpoint}
-    loop = Loop(max_iter=max_iter, tol=tol, maximise=True, **tell)
+    loop = Loop(max_iter=max_iter, tol=tol, maximize=True, **tell)
     em.require_fixed_transitions(model)
     feed = Feed.read(model, sequences, labels=labels, weights=weights)
     return race([model], feed, prior, resolve(model, frozen), loop)
@@ -130,7 +130,7 @@ def race(starts: Sequence[HMM], feed: Feed, prior: Prior | None, frozen: Frozen,
     def steps() -> list[tuple[HMM, em.Report]]:
         if feed.whole is None:
             likelihoods, counts = sums.total(_collect_each, stack, feed)
-            following, report = jax.device_get(_maximise_each(stack, counts, prior, frozen))
+            following, report = jax.device_get(_maximize_each(stack, counts, prior, frozen))
             return [(following, report._replace(terms=likelihoods))]
         run = compiled(_burst, feed.whole.emphasis.size * stack.log_initial.size)
         left = loop.max_iter + 1 - len(log.likelihoods)
@@ -201,11 +201,11 @@ def _collect_each(stack: HMM, data: Packed) -> tuple[Float[Array, "restarts term
 
 
 @jax.jit
-def _maximise_each(
+def _maximize_each(
     stack: HMM, counts: em.Counts, prior: Prior, frozen: Frozen
 ) -> tuple[HMM, em.Report]:
     def finish(model: HMM, counts: em.Counts) -> tuple[HMM, em.Report]:
-        return em.maximise(model, counts, prior, frozen), em.assess(model, None, counts, prior)
+        return em.maximize(model, counts, prior, frozen), em.assess(model, None, counts, prior)
 
     return _each(finish, stack, counts)
 

@@ -66,7 +66,7 @@ class Loop:
         patience: For how many iterations in a row it must be.
         callback: Called with each `Step`; returning True stops the fit.
         progress: Whether to show a bar; by default, on a terminal once a second has passed.
-        maximise: Whether the objective should rise.
+        maximize: Whether the objective should rise.
         checkpoint: Where to save the fit as it goes, and to resume it from.
     """
 
@@ -75,7 +75,7 @@ class Loop:
     patience: int = 1
     callback: Callback | None = None
     progress: bool | None = None
-    maximise: bool = False
+    maximize: bool = False
     checkpoint: Saving = None
 
     def __post_init__(self) -> None:
@@ -145,7 +145,7 @@ class _Run:
     @property
     def cost(self) -> float:
         value = self.values[-1]
-        return (-value if self.loop.maximise else value) if math.isfinite(value) else math.inf
+        return (-value if self.loop.maximize else value) if math.isfinite(value) else math.inf
 
     def take(self, iterate: Iterate) -> bool:
         """Move to an iterate unless the run has ended or the step failed; say whether it moved."""
@@ -155,9 +155,9 @@ class _Run:
         self.reason = iterate.verdict or (None if math.isfinite(iterate.value) else "non_finite")
         if self.values:
             last = self.values[-1]
-            gain = iterate.value - last if self.loop.maximise else last - iterate.value
+            gain = iterate.value - last if self.loop.maximize else last - iterate.value
             if not self.reason and gain < -iterate.rounding:
-                self.reason = "decreased" if self.loop.maximise else "increased"
+                self.reason = "decreased" if self.loop.maximize else "increased"
             if self.reason:
                 return False
             # For a method that never worsens, a step the wrong way is rounding, and no gain.

@@ -56,7 +56,7 @@ def test_maximising_climbs_to_where_the_gradient_vanishes(emission, float64):
 
     @jax.jit
     def climb(old):
-        new = old.maximise(missing.statistics(old, values, weights), prior, held)
+        new = old.maximize(missing.statistics(old, values, weights), prior, held)
         leaves, structure = jax.tree.flatten(new)
         leaves[0] = jnp.where(held[name], first, leaves[0])
         return structure.unflatten(leaves), objective(old)
@@ -75,7 +75,7 @@ def test_maximising_climbs_to_where_the_gradient_vanishes(emission, float64):
 def test_samples_give_back_the_parameters(emission):
     states, values = simulate(emission, 20_000)
     found = statistics(emission, values, np.eye(2)[states])
-    estimate = jax.jit(lambda e: e.maximise(found, check_prior(None, "float32"), {}))(emission)
+    estimate = jax.jit(lambda e: e.maximize(found, check_prior(None, "float32"), {}))(emission)
     chex.assert_trees_all_close(estimate, emission, rtol=0.05, atol=0.08)
     if emission.mean() is not None:
         seen = np.eye(3)[values.astype(int)] if isinstance(emission, hmm.Categorical) else values

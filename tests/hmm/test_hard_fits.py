@@ -140,7 +140,7 @@ class Faulty(hmm.Poisson):
 
     fault: float
 
-    def maximise(self, statistics, prior, frozen):
+    def maximize(self, statistics, prior, frozen):
         return Faulty(self.fault * statistics[0] / statistics[1], self.fault)
 
 

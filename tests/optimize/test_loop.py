@@ -29,7 +29,7 @@ def test_an_objective_of_zero_converges():
 
 
 @pytest.mark.parametrize(
-    ("values", "maximise", "reason"),
+    ("values", "maximize", "reason"),
     [
         ([3, 2, math.nan], False, "non_finite"),
         ([3, 2, math.inf], False, "non_finite"),
@@ -37,8 +37,8 @@ def test_an_objective_of_zero_converges():
         ([1, 2, 1.5], True, "decreased"),
     ],
 )
-def test_a_failed_step_keeps_the_last_good_one(values, maximise, reason):
-    result = run(values, rounding=0.1, maximise=maximise, tol=1e-3)
+def test_a_failed_step_keeps_the_last_good_one(values, maximize, reason):
+    result = run(values, rounding=0.1, maximize=maximize, tol=1e-3)
     assert (result.params, result.values.tolist(), result.stop_reason) == (1, values[:2], reason)
 
 

@@ -44,7 +44,7 @@ class Emission(ABC):
         """Return sufficient statistics: a pytree of sums over time, which add across batches."""
 
     @abstractmethod
-    def maximise(self, statistics: Any, prior: Prior, frozen: Frozen) -> Self:
+    def maximize(self, statistics: Any, prior: Prior, frozen: Frozen) -> Self:
         """Return the parameters that best explain statistics which this instance collected."""
 
     @abstractmethod
@@ -125,7 +125,7 @@ class Emission(ABC):
         return statistics
 
     def log_prior(self, prior: Prior) -> Float[Array, ""] | float:
-        """Return the log density, less its constant, of the prior that `maximise` uses."""
+        """Return the log density, less its constant, of the prior that `maximize` uses."""
         return 0.0
 
     def rounding(self) -> Float[Array, ""] | float:

@@ -50,7 +50,7 @@ class Bernoulli(Emission):
     def statistics(self, observations: Observations, weights: PerState) -> tuple[Array, Array]:
         return columns.totals(observations, weights), columns.totals(1 - observations, weights)
 
-    def maximise(self, statistics: tuple[Array, Array], prior: Prior, frozen: Frozen) -> Self:
+    def maximize(self, statistics: tuple[Array, Array], prior: Prior, frozen: Frozen) -> Self:
         extra = simplex.extra_counts(prior.emission, self.probs)
         ones = statistics[0] + jnp.where(self.probs > 0, extra, 0)
         zeros = statistics[1] + jnp.where(self.probs < 1, extra, 0)

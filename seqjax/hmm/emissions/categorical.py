@@ -105,7 +105,7 @@ class Categorical(Emission):
         places = jnp.arange(length) // size, self._indices(observations)
         return blocks.at[places].add(weights, mode="drop").sum(0).T
 
-    def maximise(self, statistics: Array, prior: Prior, frozen: Frozen) -> Self:
+    def maximize(self, statistics: Array, prior: Prior, frozen: Frozen) -> Self:
         held = frozen.get("log_probs")
         logs = simplex.estimate(statistics, prior.emission, self.log_probs, held)
         return replace(self, log_probs=logs)

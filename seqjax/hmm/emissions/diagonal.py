@@ -58,7 +58,7 @@ class DiagonalGaussian(Emission):
         sums = columns.totals(present, weights), *lax.map(moments, (self.means, weights.T))
         return jnp.stack(sums), spread.Scale.of(observations, weights)
 
-    def maximise(self, statistics: Statistics, prior: Prior, frozen: Frozen) -> Self:
+    def maximize(self, statistics: Statistics, prior: Prior, frozen: Frozen) -> Self:
         (count, first, second), scale = statistics
         count = jnp.where(count > spread.negligible(count), count, 0)
         shifts = jnp.where(frozen.get("means", False), 0, columns.ratio(first, count, 0 * first))

@@ -59,7 +59,7 @@ class Gaussian(Emission):
         found = lax.map(moments, (self.means, self.covariances, weights.T))
         return found, spread.Scale.of(observations, weights)
 
-    def maximise(self, statistics: Statistics, prior: Prior, frozen: Frozen) -> Self:
+    def maximize(self, statistics: Statistics, prior: Prior, frozen: Frozen) -> Self:
         found, scale = statistics
         shifts = self.shifts(found, frozen)
         covariances = normal.covariances(found, shifts, scale, prior, self.covariances)

@@ -66,9 +66,9 @@ class Independent(Emission):
     def statistics(self, observations: Observations, weights: PerState) -> list[Any]:
         return [missing.statistics(*pair, weights) for pair in self._split(observations)]
 
-    def maximise(self, statistics: list[Any], prior: Prior, frozen: Frozen) -> Self:
+    def maximize(self, statistics: list[Any], prior: Prior, frozen: Frozen) -> Self:
         each = zip(self.parts, statistics, self._frozen(frozen), strict=True)
-        return type(self)([part.maximise(found, prior, held) for part, found, held in each])
+        return type(self)([part.maximize(found, prior, held) for part, found, held in each])
 
     def carried(self, statistics: list[Any], new: Self) -> list[Any]:
         each = zip(self.parts, statistics, new.parts, strict=True)

@@ -69,11 +69,11 @@ class GaussianMixture(Emission):
         shares = logspace.softmax(self._joint(observations)) * weights[..., None]
         return shares.sum(0), self._components.statistics(observations, jax.lax.collapse(shares, 1))
 
-    def maximise(self, statistics: Statistics, prior: Prior, frozen: Frozen) -> Self:
+    def maximize(self, statistics: Statistics, prior: Prior, frozen: Frozen) -> Self:
         old = logspace.log(self.weights)
         logs = simplex.estimate(statistics[0], prior.emission, old, frozen.get("weights"))
         held = {"means": jax.lax.collapse(frozen["means"], 0, 2)} if "means" in frozen else {}
-        return self._grouping(jnp.exp(logs), self._components.maximise(statistics[1], prior, held))
+        return self._grouping(jnp.exp(logs), self._components.maximize(statistics[1], prior, held))
 
     def carried(self, statistics: Statistics, new: Self) -> Statistics:
         return statistics[0], self._components.carried(statistics[1], new._components)

@@ -49,7 +49,7 @@ class Poisson(Emission):
         present = (~jnp.isnan(observations)).astype(weights.dtype)
         return columns.totals(observations, weights), columns.totals(present, weights)
 
-    def maximise(self, statistics: tuple[Array, Array], prior: Prior, frozen: Frozen) -> Self:
+    def maximize(self, statistics: tuple[Array, Array], prior: Prior, frozen: Frozen) -> Self:
         events, steps = statistics
         extra = jnp.where(self.rates > 0, simplex.extra_counts(prior.emission, self.rates), 0)
         steps = jnp.where(steps > 1e-3 * extra, steps, 0)  # the prior alone has no maximum

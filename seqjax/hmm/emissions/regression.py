@@ -36,7 +36,7 @@ class Regression(Emission):
         biases: `[K, D]`.
         covariances: `[K, D, D]`.
         lags: How many earlier outputs lead the inputs, as `lagged` arranges them.
-        centre: `[F]`, typical inputs. It changes no density, but keeps the fit accurate when the
+        center: `[F]`, typical inputs. It changes no density, but keeps the fit accurate when the
             inputs are far from zero.
 
     >>> doubling = Regression([[[2.0]]], [[0.0]], [[[1.0]]], lags=1)
@@ -48,7 +48,7 @@ class Regression(Emission):
     biases: Float[Any, "states outputs"]
     covariances: Float[Any, "states outputs outputs"]
     lags: int = field(default=0, kw_only=True, metadata={"static": True})
-    centre: Any = field(default=None, kw_only=True)
+    center: Any = field(default=None, kw_only=True)
 
     @classmethod
     def blank(
@@ -70,7 +70,7 @@ class Regression(Emission):
         noise, inputs = Gaussian.blank(num_states, columns[:, :size]), columns[:, size:]
         weights = np.zeros((num_states, size, inputs.shape[1]))
         return cls(
-            weights, noise.means, noise.covariances, lags=lags, centre=spread.pooled(inputs)[0]
+            weights, noise.means, noise.covariances, lags=lags, center=spread.pooled(inputs)[0]
         )
 
     def log_density(self, observations: Observations) -> PerState:
@@ -84,7 +84,7 @@ class Regression(Emission):
 
     def statistics(self, observations: Observations, weights: PerState) -> Statistics:
         y, x = self._split(observations)
-        terms = jnp.concatenate([jnp.ones_like(x[:1]), x - self._centre[:, None]])
+        terms = jnp.concatenate([jnp.ones_like(x[:1]), x - self._center[:, None]])
 
         def moments(state: tuple[Array, ...]) -> normal.Moments:
             slopes, biases, covariance, weight = state
@@ -94,12 +94,12 @@ class Regression(Emission):
         found = lax.map(moments, (self.weights, self.biases, self.covariances, weights.T))
         return found, spread.Scale.of(y.T, weights)
 
-    def maximise(self, statistics: Statistics, prior: Prior, frozen: Frozen) -> Self:
-        (found, scale), centre, held = statistics, self._centre, None
+    def maximize(self, statistics: Statistics, prior: Prior, frozen: Frozen) -> Self:
+        (found, scale), center, held = statistics, self._center, None
         if "biases" in frozen:  # a bias is the value at 0, so the moments must be about 0 too
-            back = jnp.eye(len(centre) + 1, dtype=centre.dtype).at[1:, 0].set(centre)[None]
+            back = jnp.eye(len(center) + 1, dtype=center.dtype).at[1:, 0].set(center)[None]
             xx = normal.dot(normal.dot(back, found.xx), back.mT)
-            found, centre = found._replace(xx=xx, rx=normal.dot(found.rx, back.mT)), 0 * centre
+            found, center = found._replace(xx=xx, rx=normal.dot(found.rx, back.mT)), 0 * center
         if frozen.keys() & {"biases", "weights"}:
             biases = frozen.get("biases", jnp.zeros(self.biases.shape, bool))
             slopes = frozen.get("weights", jnp.zeros(self.weights.shape, bool))
@@ -108,13 +108,13 @@ class Regression(Emission):
         return replace(
             self,
             weights=self.weights + changes[..., 1:],
-            biases=self.biases + changes[..., 0] - normal.dot(changes[..., 1:], centre),
+            biases=self.biases + changes[..., 0] - normal.dot(changes[..., 1:], center),
             covariances=normal.covariances(found, changes, scale, prior, self.covariances),
         )
 
     def carried(self, statistics: Statistics, new: Self) -> Statistics:
         slopes = new.weights - self.weights
-        at_centre = new.biases - self.biases + normal.dot(slopes, self._centre)
+        at_centre = new.biases - self.biases + normal.dot(slopes, self._center)
         changes = jnp.concatenate([at_centre[..., None], slopes], axis=-1)
         return jax.vmap(normal.carried)(statistics[0], changes), statistics[1]
 
@@ -151,8 +151,8 @@ class Regression(Emission):
         return jnp.isnan(y).all(0) | jnp.isnan(x).any(0)
 
     def check(self) -> None:
-        centre = {} if self.centre is None else {"centre": "F"}
-        require_shapes(self, weights="KDF", biases="KD", covariances="KDD", **centre)
+        center = {} if self.center is None else {"center": "F"}
+        require_shapes(self, weights="KDF", biases="KD", covariances="KDD", **center)
         if self.lags < 0 or self.num_given < 0:
             raise ValueError(
                 f"Regression.weights has shape {self.weights.shape}, which does not fit "
@@ -166,7 +166,7 @@ class Regression(Emission):
         return self.weights.size + Gaussian(self.biases, self.covariances).num_parameters
 
     def permuted(self, order: np.ndarray) -> Self:
-        return replace(Emission.permuted(replace(self, centre=None), order), centre=self.centre)
+        return replace(Emission.permuted(replace(self, center=None), order), center=self.center)
 
     def moved(self, step: Self, frozen: Frozen) -> Self:
         return replace(
@@ -180,13 +180,13 @@ class Regression(Emission):
         return normal.log_prior(self.covariances, prior)
 
     def rounding(self) -> Array:
-        sizes = abs(self.biases) + normal.dot(abs(self.weights), abs(self._centre))
+        sizes = abs(self.biases) + normal.dot(abs(self.weights), abs(self._center))
         return normal.rounding(self.covariances, 4 * sizes)
 
     @property
-    def _centre(self) -> Float[Array, " inputs"]:
+    def _center(self) -> Float[Array, " inputs"]:
         zeros = jnp.zeros_like(self.weights[0, 0])
-        return zeros if self.centre is None else jnp.asarray(self.centre)
+        return zeros if self.center is None else jnp.asarray(self.center)
 
     def _split(self, observations: Observations) -> tuple[Array, Array]:
         size = self.weights.shape[1]

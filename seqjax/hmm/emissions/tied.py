@@ -46,7 +46,7 @@ class TiedGaussian(Emission):
     def statistics(self, observations: Observations, weights: PerState) -> Statistics:
         return self._untied.statistics(observations, weights)
 
-    def maximise(self, statistics: Statistics, prior: Prior, frozen: Frozen) -> Self:
+    def maximize(self, statistics: Statistics, prior: Prior, frozen: Frozen) -> Self:
         found, scale = statistics
         shifts = self._untied.shifts(found, frozen)
         scatter, before = jax.vmap(normal.scatter)(found, shifts).sum(0), found.rr.sum(0).diagonal()
