@@ -4,7 +4,7 @@ from seqjax.graph.builders import grid, skip_chain, tree
 from seqjax.graph.dense import dense_crf
 from seqjax.graph.factors import FactorGraph, clamp, score
 from seqjax.graph.junction import Exact, junction_tree, path_sum, viterbi
-from seqjax.graph.lattice import GaussianKernel, gaussian_kernel
+from seqjax.graph.lattice import gaussian_kernel
 from seqjax.graph.learning import crf_loss, pseudolikelihood_loss, structured_hinge_loss
 from seqjax.graph.propagation import Approximation, Decoding, belief_propagation, max_product
 from seqjax.graph.sampling import Draws, gibbs
@@ -16,7 +16,6 @@ __all__ = [
     "Draws",
     "Exact",
     "FactorGraph",
-    "GaussianKernel",
     "belief_propagation",
     "clamp",
     "crf_loss",

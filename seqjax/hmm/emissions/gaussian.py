@@ -61,7 +61,7 @@ class Gaussian(Emission):
 
     def maximize(self, statistics: Statistics, prior: Prior, frozen: Frozen) -> Self:
         found, scale = statistics
-        shifts = self.shifts(found, frozen)
+        shifts = self._shifts(found, frozen)
         covariances = normal.covariances(found, shifts, scale, prior, self.covariances)
         return type(self)(self.means + shifts[..., 0], covariances)
 
@@ -69,7 +69,7 @@ class Gaussian(Emission):
         shifts = (new.means - self.means)[..., None]
         return jax.vmap(normal.carried)(statistics[0], shifts), statistics[1]
 
-    def shifts(self, found: normal.Moments, frozen: Frozen) -> Float[Array, "states dims 1"]:
+    def _shifts(self, found: normal.Moments, frozen: Frozen) -> Float[Array, "states dims 1"]:
         """Return how far each mean should move."""
         held = frozen["means"][..., None] if "means" in frozen else None
         return jax.vmap(normal.correction)(found, self.covariances, held)

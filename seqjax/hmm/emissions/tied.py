@@ -48,7 +48,7 @@ class TiedGaussian(Emission):
 
     def maximize(self, statistics: Statistics, prior: Prior, frozen: Frozen) -> Self:
         found, scale = statistics
-        shifts = self._untied.shifts(found, frozen)
+        shifts = self._untied._shifts(found, frozen)
         scatter, before = jax.vmap(normal.scatter)(found, shifts).sum(0), found.rr.sum(0).diagonal()
         shared = spread.covariance(
             scatter, found.weight.sum(), before, scale.floor.min(0), prior, self.covariance
