@@ -2,7 +2,7 @@
 
 import argparse
 
-from seqjax.cli import neural
+from seqjax.cli import neural, scale
 from seqjax.cli.options import number
 
 SUMMARY = "Train a tagger on a column file, CoNLL-U or segmented text, as crf_learn does."
@@ -81,12 +81,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--batch-size", type=number(int, 1), metavar="N", help="for SGD and ADAM (32 sentences)")
     add("--seed", type=count, default=0, help="for the order of the sentences (0)")
     neural.add_arguments(parser)
+    scale.add_arguments(parser)
 
 
 def run(args: argparse.Namespace) -> None:
     """Run the command."""
     if len(args.files) not in (2, 3):
         raise ValueError(f"got {len(args.files)} file name(s); expected [TEMPLATE] TRAIN MODEL")
+    scale.join(args)
     from seqjax.cli.learning import learn
 
     learn(args)

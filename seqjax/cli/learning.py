@@ -4,28 +4,27 @@ import argparse
 import itertools
 import os
 import time
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
-import numpy as np
 import optax
 
-from seqjax import crf, data, losses
-from seqjax.cli import neural
+from seqjax import crf, losses
+from seqjax.cli import neural, scale
 from seqjax.cli.corpora import Example, Layout
-from seqjax.crf.inference import Question
+from seqjax.cli.report import Report
 from seqjax.crf.trainers.base import Problem, Trainer
 from seqjax.crf.trainers.gradient import annealed
 from seqjax.data.conllu import field_index, is_conllu
 from seqjax.data.lines import numbered_lines
-from seqjax.optimize.loop import Step
+from seqjax.scale import processes
+from seqjax.storage.files import remove_drafts, require_writable
 from seqjax.tagger import parts, training
 from seqjax.tagger.builtin import Builtin
 from seqjax.tagger.extractor import Extractor
-from seqjax.tagger.features import Encoded
 from seqjax.tagger.templates import Templates
 
-_SAMPLE_TOKENS = 3500  # decoding all of a large corpus would add half to each iteration's time
+_NEED_ALL = "IIS", "PERCEPTRON", "MIRA", "SVM"
 _ONLY_FOR = {
     "l1_ratio": ["CRF-L1"],
     "learning_rate": ["SGD", "ADAM"],
@@ -33,23 +32,23 @@ _ONLY_FOR = {
 }
 
 
+@processes.together()
 def learn(args: argparse.Namespace) -> None:
     """Read, train and write."""
     began, (*_, train_path, model_path) = time.perf_counter(), args.files
     _check_options(args)
     start = None if args.warm_start is None else parts.read(args.warm_start, args.encoding)
     layout = _layout(args, start)
-    examples = layout.read(train_path)
-    first = next(examples)
+    first, examples = _own_examples(layout, train_path)
     extractor = _extractor(args, start, first)
     held_out = [] if args.held_out is None else list(layout.read(args.held_out))
     for example in held_out[:1]:
         _check_width(example, len(first.tokens[0]))
     if neural.is_chosen(args):
-        neural.learn(args, layout, [first, *examples], held_out)
+        neural.learn(args, layout, list(examples), held_out)
         return
 
-    left, right = itertools.tee(itertools.chain([first], examples))
+    left, right = itertools.tee(examples)
     lesson = training.prepare(
         (example.tokens for example in left),
         (example.labels for example in right),
@@ -59,20 +58,24 @@ def learn(args: argparse.Namespace) -> None:
         min_count=args.freq,
         top_features=args.top_features,
         max_weights=args.max_weights or training.MAX_WEIGHTS,
+        on_disk=args.on_disk,
     )
     start = lesson.start._replace(fields=layout.fields, segments=layout.segments)
     lesson, cost = lesson._replace(start=start), args.cost or lesson.default_cost
     problem = lesson.pose()
     trainer = _trainer(args, problem, cost)
     summary = {
-        "Number of sentences": len(lesson.encoded.lengths),
+        "Number of sentences": problem.feed.num_sequences,
         "Number of labels": len(start.labels),
         "Number of features": sum(table.size for table in start.model if table is not None),
         "Freq": args.freq,
         "eta": f"{args.eta:g}",
         "C": f"{cost:g}",
     }
-    print(*(f"{name + ':':<21}{value}" for name, value in summary.items()), sep="\n", flush=True)
+    if processes.is_first():
+        print(
+            *(f"{name + ':':<21}{value}" for name, value in summary.items()), sep="\n", flush=True
+        )
 
     batch = isinstance(trainer, crf.LBFGS | crf.IterativeScaling)
     trained, fit = lesson.solve(
@@ -80,66 +83,25 @@ def learn(args: argparse.Namespace) -> None:
         trainer,
         max_iter=100_000 if args.maxiter is None and batch else args.maxiter,
         tol=args.eta,
-        callback=_Log(lesson, held_out),
+        callback=Report(lesson, held_out) if processes.is_first() else None,
         progress=False,
+        checkpoint=scale.checkpoint(args),
     )
+    if not processes.is_first():
+        return
     if args.textmodel:
         parts.export(f"{model_path}.txt", trained, args.encoding)
     parts.write(model_path, trained)
     print(f"\nDone! {time.perf_counter() - began:.2f} s ({fit.stop_reason})")
 
 
-class _Log:
-    """Prints a line for each iteration, as `crf_learn` does."""
-
-    def __init__(self, lesson: training.Lesson, held_out: list[Example]) -> None:
-        stride = -(-len(lesson.encoded.ids) // _SAMPLE_TOKENS)
-        lengths = lesson.encoded.lengths
-        chosen = (np.arange(len(lengths)) % stride == 0).repeat(lengths)
-        rows = (None if field is None else field[chosen] for field in lesson.encoded[1:])
-        self.sample = Encoded(lengths[::stride], *rows)  # type: ignore[arg-type]
-        self.targets = lesson.targets.values[chosen]
-        self.held_out = lesson.start.features.encode(example.tokens for example in held_out)
-        self.gold = [example.labels for example in held_out]
-        self.last: float | None = None
-
-    def __call__(self, step: Step) -> None:
-        model, value = step.params, step.value
-        found = np.concatenate(_decode(model, self.sample))
-        if self.targets.ndim == 1:
-            wrong = found != self.targets
-        else:
-            wrong = ~self.targets[np.arange(len(found)), found]
-        lengths = self.sample.lengths
-        spoilt = np.bincount(np.arange(len(lengths)).repeat(lengths), wrong) > 0
-        active = sum(np.count_nonzero(np.asarray(t) != 0) for t in model.model if t is not None)
-        change = abs(self.last - value) / self.last if self.last else 1.0
-        self.last = value
-        print(
-            f"iter={step.iteration} terr={wrong.mean():.5f} serr={spoilt.mean():.5f} act={active} "
-            f"obj={value:.5f} diff={change:.5f}{self._held_out_scores(model)}",
-            flush=True,
-        )
-
-    def _held_out_scores(self, model: parts.Parts) -> str:
-        if not self.gold:
-            return ""
-        found = [[model.labels[y] for y in path] for path in _decode(model, self.held_out)]
-        gold = [list(map(_nearest, *pair)) for pair in zip(self.gold, found, strict=True)]
-        result = data.evaluate(gold, found)
-        f1 = f" heldout_f1={100 * result.f1:.2f}" if result.scheme else ""
-        return f" heldout_acc={100 * result.accuracy:.2f}{f1}"
-
-
-def _decode(model: parts.Parts, encoded: Encoded) -> list[np.ndarray]:
-    return Question.of(model.model, model.inputs(encoded), local=model.local).best_paths()
-
-
-def _nearest(gold: Any, found: str) -> str:
-    """Return the gold label, or where there is a choice, the prediction if that is allowed."""
-    if isinstance(gold, str):
-        return gold
-    return found if gold is None or found in gold else gold[0]
+def _own_examples(layout: Layout, path: str) -> tuple[Example, Iterator[Example]]:
+    """Return the first sentence of this process's file, and those that it is to learn from."""
+    own, count = processes.index(), processes.count()
+    examples = layout.read(path.replace(scale.PROCESS, str(own)))
+    first = next(examples)
+    share = (0, None, 1) if scale.PROCESS in path else (own, None, count)
+    return first, itertools.islice(itertools.chain([first], examples), *share)
 
 
 def _check_options(args: argparse.Namespace) -> None:
@@ -150,19 +112,36 @@ def _check_options(args: argparse.Namespace) -> None:
             raise ValueError(f"--{name.replace('_', '-')} goes with -a {' or '.join(users)}")
     if args.textmodel and args.algorithm == "MEMM":
         raise ValueError("CRF++ cannot decode an MEMM; drop -t")
+    if args.checkpoint_every is not None and args.checkpoint is None:
+        raise ValueError("--checkpoint-every goes with --checkpoint")
+    if args.algorithm in _NEED_ALL and (args.on_disk is not None or not processes.alone()):
+        raise ValueError(
+            f"-a {args.algorithm} needs the whole corpus in the memory of one process; use "
+            "CRF-L2, CRF-L1, SGD, ADAM, MEMM or LOGISTIC"
+        )
+    # `learn TEMPLATE TRAIN`, with the model forgotten, must not overwrite the corpus.
+    if len(args.files) == 2 and _is_template(args.files[0], args.encoding):
+        raise ValueError(f"{args.files[0]} is a template; expected TEMPLATE TRAIN MODEL")
+    if processes.is_first():
+        _check_outputs(args)
+
+
+def _check_outputs(args: argparse.Namespace) -> None:
     *inputs, name = args.files
+    inputs = [path.replace(scale.PROCESS, "0") for path in inputs]
     inputs += [*(args.gazetteer or []), *([args.held_out] if args.held_out else [])]
     for target in map(Path, [name, f"{name}.txt"] if args.textmodel else [name]):
-        folder = target.resolve().parent
-        if target.is_dir():
-            raise ValueError(f"{target} is a folder; name a file for the model")
-        if not folder.is_dir() or not os.access(target if target.exists() else folder, os.W_OK):
-            raise ValueError(f"cannot write {target}; check that its folder exists and is writable")
+        require_writable(target)
+        if target.is_file() and not os.access(target, os.W_OK):
+            raise ValueError(f"cannot write {target}, which is read-only; name another model")
         if target.exists() and any(Path(p).exists() and target.samefile(p) for p in inputs):
             raise ValueError(f"{target} is one of the inputs; give the model another name")
-    # `learn TEMPLATE TRAIN`, with the model forgotten, must not overwrite the corpus.
-    if len(args.files) == 2 and _is_template(inputs[0], args.encoding):
-        raise ValueError(f"{inputs[0]} is a template; expected TEMPLATE TRAIN MODEL")
+        if args.checkpoint is not None:
+            if target.resolve() == Path(args.checkpoint).resolve():
+                raise ValueError(f"{target} is the model; give the checkpoint another name")
+            remove_drafts(target)  # a run that was killed as it wrote
+    if args.checkpoint is not None:
+        require_writable(args.checkpoint)
 
 
 def _is_template(path: str, encoding: str) -> bool:
@@ -234,6 +213,6 @@ def _trainer(args: argparse.Namespace, problem: Problem, cost: float) -> Trainer
             "MIRA": crf.MIRA(max_step=cost, seed=args.seed),
             "SVM": crf.StructuredSVM(l2=l2, seed=args.seed),
         }.get(name, crf.LBFGS(l2=l2 - l1, l1=l1, loss=loss, threads=args.thread))
-    if problem.corpus.partial and not trainer.takes_partial_labels:
+    if problem.feed.partial and not trainer.takes_partial_labels:
         raise ValueError(f"-a {name} needs every label; use CRF-L2, CRF-L1, SGD, ADAM or LOGISTIC")
     return trainer

@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+from seqjax.cli import scale
 from seqjax.cli.options import number
 
 _BILSTM = ("vectors", "hidden_size", "num_layers", "dropout")
@@ -15,7 +16,7 @@ _BERT = ("freeze", "window")
 _TRAINING = ("head", "scheme", "patience", "crf_learning_rate")
 _LOG_LINEAR = {
     **dict.fromkeys(["cost", "gazetteer", "top_features", "max_weights", "warm_start", "l1_ratio"]),
-    **{"algorithm": "CRF-L2", "eta": 1e-4, "thread": 0, "textmodel": False},
+    **{"algorithm": "CRF-L2", "eta": 1e-4, "thread": 0, "textmodel": False, "on_disk": None},
 }
 """The options that no network takes, and their values when they are not given."""
 
@@ -82,20 +83,27 @@ def learn(
 ) -> None:
     """Train on the `Example`s that a `Layout` has read, and write the model."""
     from seqjax import nn
+    from seqjax.scale import processes
     from seqjax.tagger.labels import SentenceError
 
-    began, (sentences, labels, _) = time.perf_counter(), zip(*examples, strict=True)
+    began, writes = time.perf_counter(), processes.is_first()
+    sentences, labels = [x.tokens for x in examples], [x.labels for x in examples]
     options = _given(args, [*_TRAINING, "freeze", "learning_rate", "batch_size", "seed"])
-    options |= {"max_iter": args.maxiter}
+    options |= {"max_iter": args.maxiter, "checkpoint": scale.checkpoint(args)}
+    options |= {"callback": _log} if writes else {"progress": False}
     options |= {"scheme": "BMES"} if layout.segments else {}
     options |= {"held_out": tuple(zip(*held_out, strict=True))[:2]} if held_out else {}
     with _extras_explained():
         encoder = _encoder(args, sentences)
-    print(f"{'Number of sentences:':<21}{len(sentences)}", flush=True)
+    count = sum(processes.gather(len(sentences)))
+    if writes:
+        print(f"{'Number of sentences:':<21}{count}", flush=True)
     try:
-        tagger = nn.Tagger.train(sentences, labels, encoder=encoder, callback=_log, **options)
+        tagger = nn.Tagger.train(sentences, labels, encoder=encoder, **options)
     except SentenceError as error:
         raise ValueError(f"{examples[error.number].where}: this sentence {error.fault}") from None
+    if not writes:
+        return
     reading = {"fields": layout.fields, "segments": layout.segments}
     nn.Tagger(tagger._parts._replace(**reading)).save(args.files[-1])
     scores = tagger.held_out_scores[1:]

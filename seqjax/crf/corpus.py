@@ -33,6 +33,11 @@ class Corpus(NamedTuple):
         """Whether the targets are sets of labels."""
         return self.targets.dtype == bool
 
+    @property
+    def starts(self) -> Bool[np.ndarray, "lanes time"]:
+        """Where each sequence begins."""
+        return np.diff(np.asarray(self.mask, np.int8), prepend=0) > 0
+
     def chain(self, model: CRF) -> Chain:
         """Return the scores of `[lanes, T]` positions, where no derivative is wanted."""
         return scores(model, self.features, self.mask, linear.apply_by_lane)
@@ -46,7 +51,13 @@ class Corpus(NamedTuple):
 
     def grouped(self, size: int) -> "Corpus":
         """Split the lanes into groups of `size`, along a new first axis."""
-        return jax.tree.map(lambda leaf: leaf.reshape(-1, size, *leaf.shape[1:]), self)
+
+        def split(leaf: Any) -> Any:
+            if spare := -len(leaf) % size:  # as after a deal to three devices
+                leaf = jnp.pad(leaf, [(0, spare)] + [(0, 0)] * (leaf.ndim - 1))
+            return leaf.reshape(len(leaf) // size, size, *leaf.shape[1:])
+
+        return jax.tree.map(split, self)
 
     def in_chunks(self, num_labels: int) -> "Corpus":
         """Group the lanes so that the scores of one group fit in the processor's cache."""
@@ -65,7 +76,7 @@ def lay_out(model: CRF, lanes: Lanes, features: Features, targets: Any = None) -
         return None if block is None else lanes.lay(block.astype(model.state.dtype, copy=False), 0)
 
     targets = None if targets is None else lanes.lay(targets, 0)
-    return jax.device_put(Corpus(Features(*map(lay, features)), lanes.mask, targets))
+    return Corpus(Features(*map(lay, features)), lanes.mask, targets)  # type: ignore[arg-type]
 
 
 def read_features(model: CRF, sequences: Iterable[Any] | Ragged) -> Ragged:

@@ -1,18 +1,21 @@
 """Training a CRF: one call for every trainer."""
 
-from collections.abc import Iterable
+import dataclasses
+from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Float
 
-from seqjax.crf.corpus import lay_out
+from seqjax.crf.feed import Feed, questions
 from seqjax.crf.inference import Question
-from seqjax.crf.model import CRF
+from seqjax.crf.model import CRF, as_weights
 from seqjax.crf.trainers.base import Problem, Trainer
 from seqjax.crf.trainers.gradient import LBFGS
-from seqjax.data.batching import pack
+from seqjax.optimize.checkpoints import Saving
 from seqjax.optimize.loop import Callback, Loop, StopReason
+from seqjax.scale import processes
+from seqjax.scale.streams import Stream
 
 
 class Fit(NamedTuple):
@@ -23,28 +26,32 @@ class Fit(NamedTuple):
     stop_reason: StopReason
 
 
+@processes.together()
 def fit(
     model: CRF,
-    sequences: Iterable[Any],
-    labels: Iterable[Any],
+    sequences: Iterable[Any] | Callable[[], Iterable[Any]],
+    labels: Iterable[Any] | Callable[[], Iterable[Any]],
     *,
     trainer: Trainer | None = None,
     max_iter: int | None = None,
     tol: float | None = None,
     callback: Callback | None = None,
     progress: bool | None = None,
+    checkpoint: Saving = None,
 ) -> Fit:
     """Train from `model` on sequences of any lengths.
 
     Args:
         model: The starting weights. Its tables say which kinds of weight there are.
-        sequences: Each sequence's features, as `to_chain` takes them.
+        sequences: Each sequence's features, as `to_chain` takes them. For more than fits in memory,
+            a function that returns an iterator over them; `labels` may then be one too.
         labels: Each sequence's labels, or `[T, K]` booleans where they are only partly known.
         trainer: The method and its penalty; by default `LBFGS()`.
         max_iter: The most iterations, or epochs; each trainer has a default.
         tol: Stop after three relative changes in a row below this; each trainer has a default.
         callback: Called with an `optimize.Step` that holds the model; returning True stops.
         progress: Whether to show a bar; by default, on a terminal.
+        checkpoint: A path or an `optimize.Checkpoint` to save to, and to resume from if it exists.
 
     >>> import seqjax as sj
     >>> words = [sj.crf.Sparse([[0], [1]]), sj.crf.Sparse([[1]])]
@@ -52,11 +59,19 @@ def fit(
     >>> trained.stop_reason, sj.crf.decode(trained.model, words)[0].tolist()
     ('converged', [1, 0])
     """
-    data = Question.of(model, sequences, labels)
-    tell = {"callback": callback, "progress": progress}
-    result = solve(pose(data), trainer, max_iter=max_iter, tol=tol, **tell)
-    if result.objectives[0] == np.inf:
-        for number, path in enumerate(data.best_paths()):
+    model = as_weights(model)
+    checked: Iterable[tuple[int, Question]]
+    if callable(sequences):
+        stream = Stream(sequences, labels=[] if labels is None else labels)
+        feed = Feed.streamed(model, stream)
+        checked = ((group.first, data) for group, data in questions(model, stream))
+    else:
+        data = Question.of(model, sequences, labels() if callable(labels) else labels)
+        feed, checked = Feed.whole(data), [(0, data)]
+    tell = {"callback": callback, "progress": progress, "checkpoint": checkpoint}
+    result = solve(Problem.of(model, feed), trainer, max_iter=max_iter, tol=tol, **tell)
+    for first, data in checked if result.objectives[0] == np.inf else ():
+        for number, path in enumerate(data.best_paths(), first):
             if (path < 0).any():
                 raise ValueError(
                     f"the model bans the labels of sequence {number}; correct them, or give the "
@@ -65,31 +80,23 @@ def fit(
     return result
 
 
-def pose(data: Question) -> Problem:
-    """Pack training data."""
-    model, features, targets = data.model, data.features, data.allowed
-    if targets is None or not len(targets):
-        raise ValueError("there is nothing to train on; pass at least one non-empty sequence")
-    lanes = pack(features.lengths, num_lanes=2**20)
-    return Problem.of(model, lay_out(model, lanes, features.values, targets), lanes)
-
-
 def solve(
     problem: Problem,
     trainer: Trainer | None,
     *,
     max_iter: int | None,
     tol: float | None,
+    vocabulary: Any = None,
     **tell: Any,
 ) -> Fit:
-    """Run a trainer until it should stop."""
+    """Run a trainer until it should stop. A checkpoint also records the `vocabulary`."""
     trainer = LBFGS() if trainer is None else trainer
     if not isinstance(trainer, Trainer):
         raise TypeError(
             f"trainer is {trainer!r}; pass one such as crf.LBFGS() or "
             "crf.Minibatch(optax.adam(0.05))"
         )
-    if problem.corpus.partial and not trainer.takes_partial_labels:
+    if problem.feed.partial and not trainer.takes_partial_labels:
         raise ValueError(
             f"this {type(trainer).__name__} needs every label; for partly known labels use LBFGS "
             "or Minibatch with the default loss"
@@ -100,6 +107,10 @@ def solve(
         patience=3,
         **tell,
     )
-    iterates = trainer.iterates(problem)
+    settings = {field.name: getattr(trainer, field.name) for field in dataclasses.fields(trainer)}  # type: ignore[arg-type]
+    settings.pop("threads", None)  # they change nothing but the rounding
+    start = {"features or labels": vocabulary, "starting weights": problem[:2]}
+    journal = loop.journal(problem.feed.source, trainer=type(trainer).__name__, **settings, **start)
+    iterates = trainer.iterates(problem, journal)
     models = (each._replace(params=problem.limits.model(each.params)) for each in iterates)
-    return Fit(*loop.run(models))
+    return Fit(*loop.run(models, journal))

@@ -23,7 +23,7 @@ class Bert(Encoder):
     is read in windows that overlap by half, each word in the one where it is most central.
     """
 
-    recipe = Recipe(
+    _recipe = Recipe(
         lane_width=128,
         max_iter=5,
         batch_size=16,

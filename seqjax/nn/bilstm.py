@@ -14,6 +14,7 @@ from seqjax.nn.encoder import Encoder, Recipe, Sentences, dropout, linear, liste
 from seqjax.nn.lexicon import Lexicon, Words
 from seqjax.nn.lstm import LSTM
 from seqjax.nn.vectors import Vectors, read_vectors
+from seqjax.scale import processes
 
 _CHARACTER_EMBEDDING, _WINDOW = 24, 3
 
@@ -47,7 +48,7 @@ class BiLSTM(Encoder):
     ((2, 2, 16), 16)
     """
 
-    recipe = Recipe(
+    _recipe = Recipe(
         lane_width=64,
         max_iter=16,
         batch_size=32,
@@ -82,6 +83,7 @@ class BiLSTM(Encoder):
         )
 
     @classmethod
+    @processes.together()
     def for_corpus(
         cls,
         sentences: Sentences,

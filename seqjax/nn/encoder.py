@@ -44,7 +44,7 @@ class Recipe(NamedTuple):
 class Encoder(nnx.Module):
     """Gives each word a vector of `output_size` numbers."""
 
-    recipe: ClassVar[Recipe]
+    _recipe: ClassVar[Recipe]
     reader: Reader
     settings: Any
     output_size: int

@@ -15,6 +15,7 @@ from jaxtyping import Bool, Float, Int, UInt8
 from seqjax import storage
 from seqjax.data.batching import Lanes
 from seqjax.nn.batches import Text
+from seqjax.scale import processes
 from seqjax.tagger.columns import Column
 from seqjax.tagger.extractor import lengths_of, read_column
 from seqjax.tagger.vocabulary import Vocabulary, from_bytes, to_bytes
@@ -68,17 +69,18 @@ class Lexicon:
         min_count: int,
         vectors: tuple[list[str], np.ndarray] | None,
     ) -> Self:
-        """Collect the strings of a training corpus."""
+        """Collect the strings of a training corpus, from all processes."""
         token = next(itertools.chain.from_iterable(sentences), None)
-        if token is None:
-            raise ValueError("there is nothing to train on; give at least one token")
         width = max(len(token), 1) if isinstance(token, list | tuple | np.ndarray) else 1
+        width = max(processes.gather(0 if token is None else width))
+        if not width:
+            raise ValueError("there is nothing to train on; give at least one token")
         word, *others = _columns(sentences, width)
-        words = Counter(map(_normal, word.strings[word.codes]))
+        words = _counted(map(_normal, word.strings[word.codes]))
         # A spelling that only one word has, or a character seen once, trains the unknown one.
-        spelling = Counter(itertools.chain.from_iterable(map(_spelling, word.strings)))
-        characters = Counter(itertools.chain.from_iterable(word.strings[word.codes]))
-        cells = Counter(itertools.chain(*(c.strings[c.codes] for c in others)))
+        spelling = _counted(itertools.chain.from_iterable(map(_spelling, word.strings)))
+        characters = _counted(itertools.chain.from_iterable(word.strings[word.codes]))
+        cells = _counted(itertools.chain(*(c.strings[c.codes] for c in others)))
         names, table = vectors or ([], np.zeros((0, 0), np.float32))
         if table.any():
             table = table / np.float32(np.sqrt(np.square(table, dtype=float).mean()))
@@ -125,6 +127,10 @@ def _columns(sentences: Sequence[Sequence[Any]], count: int) -> list[Column]:
     """Return the words, and the other cells with their column's number in front."""
     found = [read_column(sentences, n, first=0, reader="the model") for n in range(count)]
     return [found[0], *(c.map(f"{n}=".__add__) for n, c in enumerate(found[1:], 1))]
+
+
+def _counted(names: Iterable[str]) -> Counter[str]:
+    return sum(map(Counter, processes.gather(Counter(names))), Counter[str]())
 
 
 def _common(counts: Counter[str], least: int) -> list[str]:

@@ -69,7 +69,7 @@ class Scorer:
         """Run the network on sentences that have been read."""
         encoder, (graph, state) = self.network.encoder, self._split
         rows = np.empty((text.lengths.sum(), len(self.network.labels)), np.float32)
-        order, width = np.arange(len(text.lengths)), encoder.recipe.lane_width
+        order, width = np.arange(len(text.lengths)), encoder._recipe.lane_width
         for lanes in batches(text, order, width=width, height=_BATCH_PLACES // width, shrink=True):
             inputs = encoder.reader.lay(text, lanes, lanes.rows.shape[1])
             lanes.collect(np.asarray(_scores(graph, state, inputs)), rows)

@@ -12,7 +12,8 @@ from seqjax.nn.batches import Text
 from seqjax.nn.encoder import Reader, Sentences, listed
 from seqjax.nn.layer import violation
 from seqjax.nn.network import NeuralParts
-from seqjax.tagger.labels import Label, SentenceError, in_step, names_in, to_targets
+from seqjax.scale import processes
+from seqjax.tagger.labels import Label, SentenceError, in_step, names_in, nearest, to_targets
 
 Labels = Iterable[Sequence[Label]]
 
@@ -28,7 +29,7 @@ class Lesson(NamedTuple):
     def of(cls, reader: Reader, sentences: Sentences, labels: Labels, scheme: str | None) -> Self:
         """Read the sentences, and refuse gold labels that the scheme forbids."""
         text, rows = _read(reader, sentences, labels)
-        names = tuple(sorted(names_in(rows)))
+        names = tuple(sorted(set().union(*processes.gather(list(names_in(rows))))))
         if not names:
             raise ValueError("there is nothing to train on; give at least one token with a label")
         targets = to_targets(rows, names, text.lengths)
@@ -62,7 +63,7 @@ class Exam(NamedTuple):
         inputs = parts.inputs(parts.features.scores(self.text))
         paths = Question.of(parts.model, inputs).best_paths()
         found = [[parts.labels[y] for y in path] for path in paths]
-        gold = [list(map(_nearest, *pair)) for pair in zip(self.gold, found, strict=True)]
+        gold = [list(map(nearest, *pair)) for pair in zip(self.gold, found, strict=True)]
         result = data.evaluate(gold, found)
         return result.f1 if result.scheme else result.accuracy
 
@@ -70,12 +71,6 @@ class Exam(NamedTuple):
 def _read(reader: Reader, sentences: Sentences, labels: Labels) -> tuple[Text, list[list[Label]]]:
     rows: list[list[Label]] = []
     return reader.read(listed(in_step(sentences, labels, rows))), rows
-
-
-def _nearest(gold: Label, found: str) -> str:
-    if isinstance(gold, str):
-        return gold
-    return found if gold is None or found in gold else min(gold)
 
 
 def _require_legal(targets: Ragged, names: Sequence[str], scheme: str) -> None:

@@ -9,11 +9,13 @@ from seqjax import storage, tagger
 from seqjax.nn import files
 from seqjax.nn.bert import Bert
 from seqjax.nn.checkpoint import Checkpoint
-from seqjax.nn.encoder import Encoder, Sentences, fill
+from seqjax.nn.encoder import Encoder, Sentences, fill, weights_of
 from seqjax.nn.network import Network, NeuralParts
 from seqjax.nn.supervision import Exam, Labels, Lesson
 from seqjax.nn.training import Plan, Training
+from seqjax.optimize.checkpoints import Saving
 from seqjax.optimize.loop import Callback, Loop, Step
+from seqjax.scale import processes
 from seqjax.storage.files import StrPath
 
 
@@ -39,6 +41,7 @@ class Tagger(tagger.Tagger):
         self.held_out_scores = np.zeros(0)
 
     @classmethod
+    @processes.together()
     def train(  # type: ignore[override]
         cls,
         sentences: Sentences,
@@ -58,6 +61,7 @@ class Tagger(tagger.Tagger):
         seed: int = 0,
         callback: Callback | None = None,
         progress: bool | None = None,
+        checkpoint: Saving = None,
     ) -> Self:
         """Train a new head, and a copy of the encoder. An option left as None suits the encoder.
 
@@ -71,13 +75,14 @@ class Tagger(tagger.Tagger):
             patience: Stop after this many epochs with no better held-out score.
             freeze: Train the head alone.
             max_iter: The number of epochs, over which the rates fall to 0.
-            batch_size: About how many sentences make a step.
+            batch_size: About how many sentences make a step, in each process.
             learning_rate: The encoder's peak rate under AdamW.
             crf_learning_rate: That of the head: the transitions, and the map to labels' scores.
             weight_decay: Of the encoder's matrices.
             seed: For the head's first weights, the order of the sentences, and dropout.
             callback: Called with each `optimize.Step`, whose `params` is a tagger; True stops.
             progress: Whether to show bars; by default, on a terminal.
+            checkpoint: A path or an `optimize.Checkpoint` to save to, and to resume from.
         """
         if not isinstance(encoder, Encoder):
             raise TypeError(
@@ -91,7 +96,7 @@ class Tagger(tagger.Tagger):
             "crf_learning_rate": crf_learning_rate,
             "weight_decay": weight_decay,
         }
-        chosen = {n: getattr(encoder.recipe, n) if v is None else v for n, v in given.items()}
+        chosen = {n: getattr(encoder._recipe, n) if v is None else v for n, v in given.items()}
         plan = Plan(**chosen, patience=patience, freeze=bool(freeze), seed=seed, progress=progress)
         lesson = Lesson.of(encoder.reader, sentences, labels, scheme)
         exam = None if held_out is None else Exam.of(encoder.reader, held_out)
@@ -106,7 +111,13 @@ class Tagger(tagger.Tagger):
         def tell(step: Step) -> object:
             return callback and callback(step._replace(params=wrapped(step.params)))
 
-        result = Loop(max_iter=plan.max_iter, tol=0, callback=tell, progress=progress).run(training)
+        loop = Loop(
+            max_iter=plan.max_iter, tol=0, callback=tell, progress=progress, checkpoint=checkpoint
+        )
+        options = vars(plan) | vars(encoder.settings) | {"head": head, "scheme": scheme}
+        options |= {"progress": None, "held-out data": exam, "encoder": weights_of(encoder)}
+        journal = loop.journal(lesson, **options)
+        result = loop.run(training.iterates(journal), journal)
         if result.stop_reason == "non_finite":
             raise ValueError(
                 "the loss or the weights stopped being finite; lower the learning rate"

@@ -74,6 +74,16 @@ def alone() -> bool:
     return jax.process_count() == 1
 
 
+def count() -> int:
+    """Return how many processes there are."""
+    return jax.process_count()
+
+
+def index() -> int:
+    """Return this process's number, from 0."""
+    return jax.process_index()
+
+
 def is_first() -> bool:
     """Whether this is the process that writes."""
     return jax.process_index() == 0

@@ -12,6 +12,7 @@ from seqjax import crf, data
 from seqjax.crf.trainers.base import Problem, Trainer
 from seqjax.crf.trainers.gradient import annealed
 from seqjax.optimize.loop import Step
+from seqjax.scale import processes
 from seqjax.tagger import training
 from seqjax.tagger.dicts import Dicts
 from seqjax.tagger.tagger import Labels, Sentences, Tagger
@@ -58,6 +59,7 @@ class CRF:
         """Train. With `verbose`, each iteration also prints its accuracy on the `dev` data."""
         if (X_dev is None) != (y_dev is None):
             raise ValueError("pass both X_dev and y_dev, or neither")
+        processes.require_alone("the estimator", "use Tagger.train")
         held_out = None if X_dev is None else (list(X_dev), list(y_dev))
         lesson = training.prepare(X, y, Dicts(), min_count=math.ceil(self.min_freq or 1))
         problem = lesson.pose()
@@ -162,8 +164,8 @@ class CRF:
 
     def _unused(self, lesson: training.Lesson) -> crf.CRF:
         """Mark the weights that CRFsuite would not have."""
-        ids, lengths, k = lesson.encoded.ids, lesson.encoded.lengths, len(lesson.start.labels)
-        labels, size = lesson.targets.values, lesson.start.model.state.size
+        [((lengths, ids, *_), labels)] = lesson.batches
+        k, size = len(lesson.start.labels), lesson.start.model.state.size
         if labels.ndim > 1:  # with partial labels, there is no telling what occurs
             return crf.CRF(None)
         entered = np.ones(len(labels) + 1, bool)

@@ -1,8 +1,6 @@
 """Sentences to arrays of feature ids: an extractor, and the vocabularies of what it finds."""
 
-import collections
-import itertools
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,7 +10,7 @@ from seqjax.tagger.builtin import Builtin
 from seqjax.tagger.dicts import Dicts
 from seqjax.tagger.extractor import Extractor, Table, lengths_of
 from seqjax.tagger.templates import Templates
-from seqjax.tagger.vocabulary import Vocabulary, from_bytes, to_bytes
+from seqjax.tagger.vocabulary import Tally, Vocabulary, from_bytes, to_bytes, translate
 
 _EXTRACTORS: dict[str, type] = {"templates": Templates, "builtin": Builtin, "dicts": Dicts}
 _BATCH_TOKENS = 250_000  # bounds how much of a streamed corpus is held as strings
@@ -32,6 +30,12 @@ class Encoded(NamedTuple):
     ids: Int[np.ndarray, "tokens slots"]
     values: Float[np.ndarray, "tokens slots"] | None
     edge_ids: Int[np.ndarray, "tokens edge_slots"]
+
+    def translated(self, state: np.ndarray, edge: np.ndarray) -> "Encoded":
+        """Give each state and edge feature its new id."""
+        return self._replace(
+            ids=translate(self.ids, state), edge_ids=translate(self.edge_ids, edge)
+        )
 
     def compact(self) -> "Encoded":
         """Move each token's features to its first slots, and drop the slots left empty."""
@@ -66,13 +70,13 @@ class Features(NamedTuple):
 
     def encode(self, sentences: Iterable[Sequence[Any]]) -> Encoded:
         """Return the ids of the known features; an unknown one leaves its slot empty."""
-        return _concatenate(
+        return concatenate(
             [
                 Encoded(
                     lengths,
-                    _translate(state.places, self.state.lookup(state.names)),
+                    translate(state.places, self.state.lookup(state.names)),
                     state.values,
-                    _translate(edge.places, self.edge.lookup(edge.names)),
+                    translate(edge.places, self.edge.lookup(edge.names)),
                 )
                 for lengths, state, edge in self._extract(sentences)
             ]
@@ -85,20 +89,19 @@ class Features(NamedTuple):
 
         Known features keep their ids, however rare. The sentences are read once.
         """
-        state_ids, edge_ids = _numbering(self.state), _numbering(self.edge)
-        encoded = _concatenate(
-            [
-                Encoded(lengths, _number(state, state_ids), state.values, _number(edge, edge_ids))
-                for lengths, state, edge in self._extract(sentences)
-            ]
-        )
-        everything = Features(self.extractor, Vocabulary(state_ids), Vocabulary(edge_ids))
-        state_kept = _frequent(encoded.ids, len(self.state), min_count)
-        edge_kept = _frequent(encoded.edge_ids, len(self.edge), min_count)
-        return (
-            everything.select(state=state_kept, edge=edge_kept),
-            everything.renumber(encoded, state=state_kept, edge=edge_kept),
-        )
+        batches: list[Encoded] = []
+        features, *new_ids = self.survey(sentences, batches.append, min_count)
+        return features, concatenate(batches).translated(*new_ids)
+
+    def survey(
+        self, sentences: Iterable[Sequence[Any]], keep: Callable[[Encoded], None], min_count: int
+    ) -> tuple["Features", np.ndarray, np.ndarray]:
+        """Do as `grow`, but hand each batch to `keep`; return the features and its translation."""
+        states, edges = Tally(self.state), Tally(self.edge)
+        for lengths, state, edge in self._extract(sentences):
+            keep(Encoded(lengths, states.add(*state[:2]), state.values, edges.add(*edge[:2])))
+        names, new_ids = zip(states.settle(min_count), edges.settle(min_count), strict=True)
+        return Features(self.extractor, *names), new_ids[0], new_ids[1]
 
     def select(
         self, *, state: np.ndarray | None = None, edge: np.ndarray | None = None
@@ -114,10 +117,7 @@ class Features(NamedTuple):
         self, encoded: Encoded, *, state: np.ndarray | None = None, edge: np.ndarray | None = None
     ) -> Encoded:
         """Return what `select`, with the same arguments, would make of sentences encoded here."""
-        return encoded._replace(
-            ids=_translate(encoded.ids, _new_ids(state, len(self.state))),
-            edge_ids=_translate(encoded.edge_ids, _new_ids(edge, len(self.edge))),
-        )
+        return encoded.translated(_new_ids(state, len(self.state)), _new_ids(edge, len(self.edge)))
 
     def to_arrays(self) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
         """Return the arrays and the JSON settings that a model file stores."""
@@ -160,25 +160,6 @@ class Features(NamedTuple):
         yield lengths_of(batch), *self.extractor.extract(batch, first)
 
 
-def _numbering(known: Vocabulary) -> dict[str, int]:
-    """Return the known ids, in a dict that gives each new string the next one."""
-    ids = zip(known.names, itertools.count())
-    return collections.defaultdict(itertools.count(len(known)).__next__, ids)
-
-
-def _number(table: Table, numbering: dict[str, int]) -> np.ndarray:
-    return _translate(table.places, np.fromiter(map(numbering.__getitem__, table.names), np.int32))
-
-
-def _translate(ids: np.ndarray, new_ids: np.ndarray) -> np.ndarray:
-    return np.append(new_ids, np.int32(-1))[ids]  # -1 reads the appended entry
-
-
-def _frequent(ids: np.ndarray, num_known: int, min_count: int) -> np.ndarray:
-    counts = np.bincount(ids.ravel() + 1, minlength=num_known + 1)[1:]
-    return np.flatnonzero((counts >= max(min_count, 1)) | (np.arange(len(counts)) < num_known))
-
-
 def _chosen(choice: np.ndarray | None, size: int) -> np.ndarray:
     return np.arange(size) if choice is None else np.arange(size)[choice]
 
@@ -189,7 +170,8 @@ def _new_ids(choice: np.ndarray | None, size: int) -> np.ndarray:
     return new_ids
 
 
-def _concatenate(batches: list[Encoded]) -> Encoded:
+def concatenate(batches: Sequence[Encoded]) -> Encoded:
+    """Join batches, which may have different numbers of slots."""
     if len(batches) == 1:
         return batches[0]
     lengths, ids, values, edge_ids = zip(*batches, strict=True)

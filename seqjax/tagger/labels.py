@@ -1,5 +1,6 @@
 """Label strings to numbers. A token's label is a string, a set of them, or None for any."""
 
+import collections
 import itertools
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import Any
@@ -45,6 +46,32 @@ def names_in(labels: Sequence[Sequence[Label]]) -> set[str]:
     return names
 
 
+class Answers:
+    """The distinct labels and choices of labels, numbered as sentences go by."""
+
+    def __init__(self) -> None:
+        self._codes: dict[Label, int] = collections.defaultdict(itertools.count().__next__)
+        self._seen = 0
+
+    def add(self, labels: Sequence[Sequence[Label]], lengths: np.ndarray) -> np.ndarray:
+        """Return a code for each token of the next few sentences."""
+        codes = []
+        for number, (row, length) in enumerate(zip(labels, lengths, strict=True), self._seen):
+            _require_length(row, length, number)
+            codes += [self._codes[x if type(x) is str else _hashable(x, number)] for x in row]
+        self._seen += len(labels)
+        return np.array(codes, np.int32)
+
+    @property
+    def names(self) -> set[str]:
+        """Every label that was mentioned."""
+        return names_in([list(self._codes)])
+
+    def targets(self, names: Sequence[str]) -> np.ndarray:
+        """Return what `to_targets` makes of each code."""
+        return to_targets([list(self._codes)], names, np.array([len(self._codes)])).values
+
+
 def to_targets(
     labels: Sequence[Sequence[Label]], names: Sequence[str], lengths: np.ndarray
 ) -> Ragged:
@@ -53,8 +80,7 @@ def to_targets(
     numbers: list[int] = []
     uncertain: dict[int, list[int]] = {}
     for number, (row, length) in enumerate(zip(labels, lengths, strict=True)):
-        if len(row) != length:
-            raise SentenceError(number, f"has {length} tokens but {len(row)} labels; give one each")
+        _require_length(row, length, number)
         try:
             for label in row:
                 if not isinstance(label, str):
@@ -69,6 +95,22 @@ def to_targets(
         for token, choices in uncertain.items():
             values[token, choices or slice(None)] = True
     return Ragged(values, lengths)
+
+
+def nearest(gold: Label, found: str) -> str:
+    """Return the gold label, or where there is a choice, the prediction if that is allowed."""
+    if isinstance(gold, str):
+        return gold
+    return found if gold is None or found in gold else min(gold)
+
+
+def _require_length(row: Sequence[Label], length: int, number: int) -> None:
+    if len(row) != length:
+        raise SentenceError(number, f"has {length} tokens but {len(row)} labels; give one each")
+
+
+def _hashable(label: Any, number: int) -> Label:
+    return str(label) if isinstance(label, str) else frozenset(_choices(label, number)) or None
 
 
 def _choices(label: Any, number: int) -> Collection[str]:

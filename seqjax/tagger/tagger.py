@@ -15,7 +15,9 @@ from seqjax.crf.model import as_weights
 from seqjax.crf.trainers.base import Trainer
 from seqjax.data.schemes import detect_scheme
 from seqjax.data.segmentation import keep_breaks
+from seqjax.optimize.checkpoints import Saving
 from seqjax.optimize.loop import Callback, Step
+from seqjax.scale import processes
 from seqjax.storage.files import StrPath
 from seqjax.tagger import parts, training
 from seqjax.tagger.dicts import Dicts
@@ -49,6 +51,7 @@ class Tagger:
         self.stop_reason = None if fit is None else fit.stop_reason
 
     @classmethod
+    @processes.together()
     def train(
         cls,
         sentences: Sentences,
@@ -66,6 +69,8 @@ class Tagger:
         tol: float = 1e-4,
         callback: Callback | None = None,
         progress: bool | None = None,
+        checkpoint: Saving = None,
+        on_disk: StrPath | None = None,
     ) -> Self:
         """Train a tagger, reading the sentences and their labels once.
 
@@ -85,6 +90,8 @@ class Tagger:
             tol: As for `crf.fit`.
             callback: Called with each `optimize.Step`, whose `params` is a tagger.
             progress: As for `crf.fit`.
+            checkpoint: As for `crf.fit`.
+            on_disk: A folder in which to keep the encoded corpus, in place of memory.
         """
         old = None if start is None else start._parts
         extractor, sentences = training.choose_extractor(sentences, template, gazetteers, old)
@@ -97,13 +104,14 @@ class Tagger:
             min_count=min_count,
             top_features=top_features,
             max_weights=max_weights,
+            on_disk=on_disk,
         )
 
         def tell(step: Step) -> object:
             return callback and callback(step._replace(params=cls(step.params)))
 
         trainer = crf.LBFGS(l2=1 / lesson.default_cost) if trainer is None else trainer
-        options = {"max_iter": max_iter, "tol": tol, "progress": progress}
+        options = {"max_iter": max_iter, "tol": tol, "progress": progress, "checkpoint": checkpoint}
         trained, fit = lesson.solve(lesson.pose(), trainer, callback=tell, **options)
         return cls(trained, fit)
 

@@ -2,7 +2,7 @@
 
 import itertools
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -11,15 +11,22 @@ import numpy as np
 
 from seqjax import crf, losses
 from seqjax.crf import fitting
+from seqjax.crf.feed import Feed
 from seqjax.crf.inference import Question
+from seqjax.crf.model import as_weights
 from seqjax.crf.trainers.base import Problem, Trainer
 from seqjax.data.ragged import Ragged
+from seqjax.optimize.checkpoints import require_same
 from seqjax.optimize.loop import Callback, Step
+from seqjax.scale import processes
+from seqjax.scale.streams import Stream
+from seqjax.storage.files import StrPath
 from seqjax.tagger.builtin import Builtin
 from seqjax.tagger.dicts import Dicts
 from seqjax.tagger.extractor import Extractor
 from seqjax.tagger.features import Encoded, Features
-from seqjax.tagger.labels import Label, in_step, names_in, to_targets
+from seqjax.tagger.labels import Label
+from seqjax.tagger.material import Batch, survey
 from seqjax.tagger.parts import Parts
 from seqjax.tagger.selection import information_gain
 from seqjax.tagger.templates import Templates
@@ -32,8 +39,8 @@ class Lesson(NamedTuple):
     """A starting model, and the sentences to train it on."""
 
     start: Parts
-    encoded: Encoded
-    targets: Ragged
+    batches: Iterable[Batch]  # just one, unless they are on disk
+    folder: StrPath | None = None
 
     @property
     def default_cost(self) -> float:
@@ -42,8 +49,13 @@ class Lesson(NamedTuple):
 
     def pose(self) -> Problem:
         """Pack the sentences for a trainer."""
-        inputs = self.start.inputs(self.encoded)
-        return fitting.pose(Question.of(self.start.model, inputs, self.targets))
+        model = as_weights(self.start.model)
+        if self.folder is not None:
+            stream = Stream(self._sentences, labels=self._labels)
+            return Problem.of(model, Feed.streamed(model, stream, self.folder))
+        [(encoded, targets)] = self.batches
+        data = Question.of(model, self.start.inputs(encoded), Ragged(targets, encoded.lengths))
+        return Problem.of(model, Feed.whole(data))
 
     def solve(
         self, problem: Problem, trainer: Trainer, *, callback: Callback | None, **options: Any
@@ -56,13 +68,24 @@ class Lesson(NamedTuple):
         def tell(step: Step) -> object:
             return callback and callback(step._replace(params=start._replace(model=step.params)))
 
-        fit = fitting.solve(problem, trainer, callback=tell, **options)
+        names = start.labels, start.features.state.names, start.features.edge.names
+        fit = fitting.solve(problem, trainer, vocabulary=names, callback=tell, **options)
         if fit.stop_reason == "non_finite":
             raise ValueError(
                 f"the objective was not finite after {len(fit.objectives)} iteration(s); "
                 "lower the learning rate, or scale the features down"
             )
         return start._replace(model=fit.model).pruned(), fit
+
+    def _sentences(self) -> Iterator[crf.Features]:
+        for encoded, _ in self.batches:
+            leaves, layout = jax.tree.flatten(self.start.inputs(encoded).values)
+            pieces = (Ragged(leaf, encoded.lengths).split() for leaf in leaves)
+            yield from map(layout.unflatten, zip(*pieces, strict=True))
+
+    def _labels(self) -> Iterator[np.ndarray]:
+        for encoded, targets in self.batches:
+            yield from Ragged(targets, encoded.lengths).split()
 
 
 def choose_extractor(
@@ -79,7 +102,7 @@ def choose_extractor(
     elif start is not None:
         extractor = start.features.extractor
     else:
-        rest, seen, token = iter(sentences), [], ""
+        rest, seen, token = iter(sentences), [], None
         for sentence in rest:
             seen.append(sentence)
             if isinstance(sentence, Sequence | np.ndarray) and len(sentence):
@@ -87,7 +110,9 @@ def choose_extractor(
                 break
         sentences = itertools.chain(seen, rest)
         width = len(token) if isinstance(token, list | tuple | np.ndarray) else 1
-        extractor = Dicts() if isinstance(token, Mapping) else Builtin(num_columns=width)
+        kinds = processes.gather(token is not None and [isinstance(token, Mapping), width])
+        dicts, width = next(filter(None, kinds), (False, 1))  # a process may have no token
+        extractor = Dicts() if dicts else Builtin(num_columns=width)
     return with_gazetteers(extractor, gazetteers), sentences
 
 
@@ -113,31 +138,34 @@ def prepare(
     min_count: int = 1,
     top_features: int | None = None,
     max_weights: int = MAX_WEIGHTS,
+    on_disk: StrPath | None = None,
 ) -> Lesson:
     """Number the features and the labels, and make room for their weights."""
     if top_features is not None and top_features < 1:
         raise ValueError(f"top_features is {top_features}; pass 1 or more")
+    if top_features is not None and (on_disk is not None or not processes.alone()):
+        raise ValueError(
+            "information gain needs the whole corpus in the memory of one process; choose "
+            "features with -f (min_count) instead"
+        )
+    require_same(templates=extractor.settings(), min_count=min_count, transitions=transitions)
     known = Features(extractor) if start is None else start.features._replace(extractor=extractor)
-    rows: list[list[Label]] = []
-    features, encoded = known.grow(in_step(sentences, labels, rows), min_count=min_count)
-    names = names_in(rows)
-    if not names:
-        raise ValueError("there is nothing to train on; give at least one token with a label")
-    ordered = tuple(sorted(names.union(start.labels if start else ())))
-    targets = to_targets(rows, ordered, encoded.lengths)
-
+    features, ordered, material = survey(
+        sentences, labels, known, start.labels if start else (), min_count, on_disk
+    )
     kept: dict[str, np.ndarray] = {}
     if top_features is not None:
-        kept = _most_informative(features, known, encoded, targets.values, top_features)
+        kept = _most_informative(features, known, *material.joined(), top_features)
     if not transitions:
         kept["edge"] = np.zeros(0, int)
     if kept or isinstance(extractor, Dicts):
-        features, encoded = features.select(**kept), features.renumber(encoded, **kept).compact()
+        features, material = features.select(**kept), material.selected(features, **kept)
     model = _zeros(features, len(ordered), transitions and features.transition, max_weights)
-    if start is None:
-        return Lesson(Parts(ordered, features, model), encoded, targets)
-    _copy_into(model, start.model, np.array([ordered.index(label) for label in start.labels]))
-    return Lesson(start._replace(labels=ordered, features=features, model=model), encoded, targets)
+    parts = Parts(ordered, features, model)
+    if start is not None:
+        _copy_into(model, start.model, np.array([ordered.index(label) for label in start.labels]))
+        parts = start._replace(labels=ordered, features=features, model=model)
+    return Lesson(parts, [material.joined()] if on_disk is None else material, on_disk)
 
 
 def _most_informative(

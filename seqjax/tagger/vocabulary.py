@@ -1,5 +1,6 @@
 """Feature strings and their ids."""
 
+import collections
 import functools
 import itertools
 import json
@@ -8,6 +9,8 @@ from typing import Any
 
 import numpy as np
 from jaxtyping import Int, UInt8
+
+from seqjax.scale import processes
 
 
 class Vocabulary:
@@ -37,6 +40,50 @@ class Vocabulary:
     @functools.cached_property
     def _ids(self) -> dict[str, int]:
         return dict(zip(self.names, itertools.count()))
+
+
+class Tally:
+    """Strings that are numbered and counted as they are met, after some that are known already."""
+
+    def __init__(self, known: Vocabulary) -> None:
+        self._ids, self._num_known = _numbering(known.names), len(known)
+        self._counts = np.zeros(len(known), np.int64)
+
+    def add(self, names: Sequence[str], places: Int[np.ndarray, "*shape"]) -> np.ndarray:
+        """Count the name at each place, where -1 is none, and return its provisional id."""
+        ids = translate(places, np.fromiter(map(self._ids.__getitem__, names), np.int32))
+        before, self._counts = (
+            self._counts,
+            np.bincount(ids.ravel() + 1, None, len(self._ids) + 1)[1:],
+        )
+        self._counts[: len(before)] += before
+        return ids
+
+    def settle(self, min_count: int) -> tuple[Vocabulary, Int[np.ndarray, " provisional"]]:
+        """Keep the known strings, and those that all processes together met often enough.
+
+        Every process gets the same vocabulary, and the final id of each provisional one, or -1.
+        """
+        merged, counts, own = self._ids, self._counts, np.arange(len(self._ids))
+        if not processes.alone():
+            merged, theirs = _numbering(()), processes.gather_bytes(to_bytes(list(self._ids)))
+            ids = [np.fromiter(map(merged.__getitem__, from_bytes(x)), np.intp) for x in theirs]
+            each = np.concatenate(processes.gather_bytes(counts)).view(np.int64)
+            counts, own = np.bincount(np.concatenate(ids), each), ids[processes.index()]
+        kept = (counts >= max(min_count, 1)) | (np.arange(len(counts)) < self._num_known)
+        final = np.where(kept, kept.cumsum() - 1, -1).astype(np.int32)
+        return Vocabulary(itertools.compress(merged, kept.tolist())), final[own]
+
+
+def translate(ids: Int[np.ndarray, "*shape"], new_ids: Int[np.ndarray, " old"]) -> np.ndarray:
+    """Give each id its new one; -1 stays."""
+    return np.append(new_ids, np.int32(-1))[ids]
+
+
+def _numbering(known: Sequence[str]) -> dict[str, int]:
+    """Return the known ids, in a dict that gives each new string the next one."""
+    ids = zip(known, itertools.count())
+    return collections.defaultdict(itertools.count(len(known)).__next__, ids)
 
 
 def to_bytes(value: Any) -> UInt8[np.ndarray, " bytes"]:

@@ -15,9 +15,10 @@ from jaxtyping import Array, Float
 
 from seqjax.crf import linear
 from seqjax.crf.corpus import Corpus, Loss
+from seqjax.crf.feed import Feed
 from seqjax.crf.model import CRF, accumulate
-from seqjax.data.batching import Lanes
-from seqjax.optimize.loop import Iterate, total
+from seqjax.optimize.checkpoints import Journal
+from seqjax.optimize.loop import Iterate
 
 
 class Limits(NamedTuple):
@@ -40,15 +41,14 @@ class Problem(NamedTuple):
 
     weights: CRF
     limits: Limits
-    corpus: Corpus
-    lanes: Lanes
+    feed: Feed
 
     @classmethod
-    def of(cls, model: CRF, corpus: Corpus, lanes: Lanes) -> Self:
+    def of(cls, model: CRF, feed: Feed) -> Self:
         """Take the bans out of a model."""
         marks = jax.tree.map(np.isneginf, model)
         bans = jax.tree.map(lambda banned: jnp.asarray(banned) if banned.any() else None, marks)
-        return cls(_filled(model, bans, 0), Limits(bans), corpus, lanes)
+        return cls(_filled(model, bans, 0), Limits(bans), feed)
 
     def without(self, unused: CRF) -> Self:
         """Hold at 0 the weights that `unused` marks."""
@@ -57,7 +57,27 @@ class Problem(NamedTuple):
 
     def objective(self, loss: Loss, weights: CRF, l2: float) -> float:
         """Return the summed loss plus `l2/2 · Σw²`."""
-        return total(_terms(loss, weights, self.limits, self.corpus, l2))
+        return self.feed.total(_losses, (weights, self.limits), loss)[0] + float(
+            penalty(weights, l2)
+        )
+
+    def value_and_gradient(
+        self, loss: Loss, weights: CRF, l2: float, batch: Corpus | None = None
+    ) -> tuple[float, CRF]:
+        """Return `objective` and its gradient, over all the data or a batch from each process."""
+        value, gradient = self.feed.total(_with_gradient, (weights, self.limits), loss, batch=batch)
+        fine, gradient = _penalised(gradient, weights, l2)
+        return value + float(fine), gradient
+
+    def whole(self, trainer: "Trainer") -> Corpus:
+        """Return all the data on one device, for a trainer that cannot take them in parts."""
+        if not self.feed.is_whole:
+            raise ValueError(
+                f"{type(trainer).__name__} needs all the data in the memory of one process; use "
+                "L-BFGS or minibatches"
+            )
+        [corpus] = self.feed.blocks
+        return jax.device_put(corpus)
 
 
 class Trainer(ABC):
@@ -67,8 +87,11 @@ class Trainer(ABC):
     tol: ClassVar[float]
 
     @abstractmethod
-    def iterates(self, problem: Problem) -> Iterator[Iterate]:
-        """Yield the starting weights and their objective, and then each iteration's, for ever."""
+    def iterates(self, problem: Problem, journal: Journal) -> Iterator[Iterate]:
+        """Yield the starting weights and their objective, and then each iteration's, for ever.
+
+        Whatever changes from one iterate to the next goes through `journal.keep`.
+        """
 
     @property
     def takes_partial_labels(self) -> bool:
@@ -87,6 +110,7 @@ def _filled(weights: CRF, marks: CRF, value: float) -> CRF:
     return CRF(*(w if mark is None else jnp.where(mark, value, w) for w, mark in pairs))
 
 
+@jax.jit
 def penalty(weights: CRF, l2: float | Array) -> Float[Array, ""]:
     """Return `l2/2 · Σw²`."""
     return l2 / 2 * optax.tree.norm(weights, squared=True)
@@ -113,11 +137,17 @@ def terms_and_gradient(
     return jnp.append(terms, penalty(weights, l2)), limits.project(gradient)
 
 
-@functools.partial(jax.jit, static_argnums=0)
-def _terms(loss: Loss, weights: CRF, limits: Limits, corpus: Corpus, l2: float) -> Array:
+def _with_gradient(loss: Loss, shared: tuple[CRF, Limits], corpus: Corpus) -> tuple[Array, CRF]:
+    return terms_and_gradient(loss, *shared, corpus, 0.0)
+
+
+def _losses(loss: Loss, shared: tuple[CRF, Limits], corpus: Corpus) -> tuple[Array, tuple]:
+    weights, limits = shared
     model = limits.model(weights)
-    terms = lax.map(
-        lambda chunk: chunk.loss(loss, chunk.chain(model)),
-        corpus.in_chunks(model.num_labels),
-    )
-    return jnp.append(terms, penalty(weights, l2))
+    chunks = corpus.in_chunks(model.num_labels)
+    return lax.map(lambda chunk: chunk.loss(loss, chunk.chain(model)), chunks).ravel(), ()
+
+
+@functools.partial(jax.jit, donate_argnums=0)
+def _penalised(gradient: CRF, weights: CRF, l2: float) -> tuple[Array, CRF]:
+    return penalty(weights, l2), optax.tree.add_scale(gradient, l2, weights)

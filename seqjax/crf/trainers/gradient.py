@@ -1,10 +1,9 @@
 """Trainers that follow the gradient of any loss."""
 
 import functools
-import os
+import itertools
 from collections.abc import Callable, Iterator
 from dataclasses import KW_ONLY, dataclass
-from operator import itemgetter
 from typing import Any
 
 import jax
@@ -15,14 +14,15 @@ from jaxtyping import Array
 
 from seqjax import losses
 from seqjax.crf import linear
-from seqjax.crf.compiling import compiled
 from seqjax.crf.corpus import Corpus, Loss
 from seqjax.crf.features import Sparse
+from seqjax.crf.feed import Feed
 from seqjax.crf.model import CRF
 from seqjax.crf.trainers.base import Problem, Trainer, terms_and_gradient
 from seqjax.optimize import descent, quasi_newton
 from seqjax.optimize.checkpoints import Journal
 from seqjax.optimize.loop import Iterate
+from seqjax.scale import processes, sums
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -46,20 +46,14 @@ class LBFGS(Trainer):
     def takes_partial_labels(self) -> bool:
         return self.loss is losses.crf
 
-    def iterates(self, problem: Problem) -> Iterator[Iterate]:
-        weights, limits, corpus, _ = problem
-        shards = _shards(corpus, self.threads)
-        small = corpus.mask.size * weights.num_labels**2 <= 100_000
-        differentiate = compiled(terms_and_gradient, "hasty" if small else "full", static=1)
-
-        def evaluate(weights: CRF) -> tuple[Array, CRF]:
-            # XLA gives a scan or a scatter one core, but runs separate calls side by side.
-            l2 = self.l2 / len(shards)
-            parts = [differentiate(self.loss, weights, limits, s, l2) for s in shards]
-            return _combined(parts) if len(parts) > 1 else parts[0]
-
+    def iterates(self, problem: Problem, journal: Journal) -> Iterator[Iterate]:
+        problem = problem._replace(feed=problem.feed.threaded(self.threads))
         return quasi_newton.iterates(
-            evaluate, weights, l1=self.l1, scale=_step_sizes(weights, corpus)
+            lambda weights: problem.value_and_gradient(self.loss, weights, self.l2),
+            problem.weights,
+            l1=self.l1,
+            scale=_step_sizes(problem.feed.total(_activity, problem.weights)[1]),
+            journal=journal,
         )
 
 
@@ -67,8 +61,8 @@ class LBFGS(Trainer):
 class Minibatch(Trainer):
     """Any Optax optimiser on the objective of `LBFGS`, without L1; an iteration is an epoch.
 
-    A batch holds about `batch_size` sequences. The optimiser sees the objective per sequence, so a
-    learning rate suits data sets of any size.
+    A batch holds about `batch_size` sequences from each process. The optimiser sees the objective
+    per sequence, so a learning rate suits data sets of any size.
     """
 
     optimizer: optax.GradientTransformation
@@ -85,23 +79,33 @@ class Minibatch(Trainer):
     def takes_partial_labels(self) -> bool:
         return self.loss is losses.crf
 
-    def iterates(self, problem: Problem) -> Iterator[Iterate]:
-        weights, limits, corpus, lanes = problem
-        num_lanes, num_sequences = len(lanes.rows), len(np.unique(lanes.owners))
-        size = lanes_per_batch(problem, self.batch_size)
-        share = size / num_lanes
+    def iterates(self, problem: Problem, journal: Journal) -> Iterator[Iterate]:
+        weights, limits, feed = problem
+        heights, steps = _plan(feed, self.batch_size)
+        l2, count, shared = self.l2 / steps, feed.num_sequences / steps, sums.is_shared()
 
         def batches(epoch: int) -> Iterator[Any]:
-            order = np.random.default_rng([self.seed, epoch]).permutation(num_lanes)
-            for chosen in order.reshape(-1, size):
-                yield corpus, limits, chosen, self.l2 * share, share * num_sequences
+            rng, left = np.random.default_rng([self.seed, epoch]), steps
+            for block, height in zip(feed.blocks, heights, strict=True):
+                corpus = block if shared else jax.device_put(block)
+                order = rng.permutation(len(block.mask))
+                for top in range(0, len(order), height):
+                    left -= 1
+                    yield corpus, limits, order[top : top + height], l2, count
+            blank = jax.tree.map(lambda leaf: np.zeros_like(leaf[:1]), block)
+            yield from itertools.repeat((blank, limits, [0], l2, count), left)  # others have more
 
         def measure(weights: CRF, _: int) -> float:
             return problem.objective(self.loss, weights, self.l2)
 
-        return descent.iterates(
-            _per_sequence(self.loss), weights, self.optimizer, batches, measure, Journal()
-        )
+        def evaluate(weights: CRF, batch: Any) -> tuple[float, CRF]:
+            corpus, _, chosen, *_ = batch
+            lanes = jax.tree.map(lambda leaf: leaf[chosen], corpus)
+            value, gradient = problem.value_and_gradient(self.loss, weights, l2, lanes)
+            return value / count, optax.tree.scale(1 / count, gradient)
+
+        arguments = _per_sequence(self.loss), weights, self.optimizer, batches, measure, journal
+        return descent.iterates(*arguments, evaluate=evaluate if shared else None)
 
 
 def annealed(
@@ -113,32 +117,19 @@ def annealed(
     **settings: Any,
 ) -> Minibatch:
     """Return a trainer whose learning rate falls from `rate` to 0 over the epochs."""
-    size = lanes_per_batch(problem, settings.get("batch_size", Minibatch.batch_size))
-    steps = (epochs or Minibatch.max_iter) * len(problem.lanes.rows) // size
-    return Minibatch(method(optax.cosine_decay_schedule(rate, steps)), **settings)
+    _, steps = _plan(problem.feed, settings.get("batch_size", Minibatch.batch_size))
+    schedule = optax.cosine_decay_schedule(rate, (epochs or Minibatch.max_iter) * steps)
+    return Minibatch(method(schedule), **settings)
 
 
-def lanes_per_batch(problem: Problem, batch_size: int) -> int:
-    """Return the power of two whose lanes hold the nearest to `batch_size` sequences."""
-    num_lanes, num_sequences = len(problem.lanes.rows), len(np.unique(problem.lanes.owners))
-    wanted = max(batch_size * num_lanes / num_sequences, 1)
-    return min(1 << round(np.log2(wanted)), num_lanes)
-
-
-def _shards(corpus: Corpus, threads: int) -> list[Corpus]:
-    """Split the lanes into equal parts, none so small that its own gradient is a waste."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    wanted = min(threads or min(cores or 1, 8), len(corpus.mask), corpus.mask.size // 8192)
-    if wanted < 2 or jax.default_backend() != "cpu":
-        return [corpus]
-    groups = jax.device_get(corpus).grouped(len(corpus.mask) >> (wanted.bit_length() - 1))
-    return [jax.device_put(jax.tree.map(itemgetter(n), groups)) for n in range(len(groups.mask))]
-
-
-@jax.jit
-def _combined(parts: list[tuple[Array, CRF]]) -> tuple[Array, CRF]:
-    terms, gradients = zip(*parts, strict=True)
-    return jnp.concatenate(terms), functools.reduce(optax.tree.add, gradients)
+def _plan(feed: Feed, batch_size: int) -> tuple[list[int], int]:
+    """Return each block's lanes in a batch, a power of two; and the steps in an epoch."""
+    heights, steps = [], 0
+    for num_lanes, num_sequences in feed.sizes:
+        wanted = max(batch_size * num_lanes / max(num_sequences, 1), 1)
+        heights.append(min(1 << round(np.log2(wanted)), num_lanes))
+        steps += -(-num_lanes // heights[-1])
+    return heights, max(processes.gather(steps))
 
 
 @functools.cache
@@ -156,21 +147,24 @@ def _per_sequence(loss: Loss) -> Any:
     return objective
 
 
-@jax.jit
-def _step_sizes(weights: CRF, corpus: Corpus) -> CRF:
-    """Give frequent features, along which the loss curves sharply, shorter steps."""
-    tokens, dtype = corpus.mask.sum(), weights.state.dtype
-    counts = jax.tree.map(lambda _: (tokens / weights.num_labels).astype(dtype), weights)._asdict()
+def _activity(weights: CRF, corpus: Corpus) -> tuple[Array, CRF]:
+    """Return no terms, and for each row of weights the sum of its feature's squares."""
+    mask = corpus.mask.astype(weights.state.dtype)
+    counts = jax.tree.map(lambda _: mask.sum() / weights.num_labels, weights)._asdict()
     for name, block in corpus.features._asdict().items():
-        table = getattr(weights, name)
+        if (table := getattr(weights, name)) is None:
+            continue
+        count = jnp.zeros(len(table), mask.dtype)
         if isinstance(block, Sparse):
             squares = Sparse(block.ids, None if block.values is None else block.values**2)
-            count = linear.accumulate(
-                jnp.zeros(len(table), dtype), squares, corpus.mask.astype(dtype)
-            )
+            count = linear.accumulate(count, squares, mask)
         elif block is not None:
             count = jnp.square(block).sum(range(block.ndim - 1))
-        else:
-            continue
         counts[name] = jnp.expand_dims(count, range(1, table.ndim))
-    return jax.tree.map(lambda count: (1 + count / 20) ** -0.25, CRF(**counts))
+    return jnp.zeros(1), CRF(**counts)
+
+
+@jax.jit
+def _step_sizes(activity: CRF) -> CRF:
+    """Give frequent features, along which the loss curves sharply, shorter steps."""
+    return jax.tree.map(lambda count: (1 + count / 20) ** -0.25, activity)

@@ -4,7 +4,6 @@ Each update uses one lane of a few sequences, and touches only the features that
 """
 
 import functools
-import itertools
 from abc import abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -24,6 +23,7 @@ from seqjax.crf.corpus import Corpus
 from seqjax.crf.features import Sparse
 from seqjax.crf.model import CRF, accumulate, scores
 from seqjax.crf.trainers.base import Limits, Problem, Trainer
+from seqjax.optimize.checkpoints import Journal
 from seqjax.optimize.loop import Iterate
 from seqjax.semirings.logspace import or_zero
 
@@ -47,25 +47,28 @@ class _Online(Trainer):
     power: ClassVar[int] = 1  # steps up to n have a weight of n ** power in the average
 
     @abstractmethod
-    def step_size(self, violation: Array, squared_norm: Array) -> Array:
+    def _step_size(self, violation: Array, squared_norm: Array) -> Array:
         """Return how far to move along an update, given how much the rival leads by."""
 
-    def begin(self, problem: Problem) -> _State:
+    def _begin(self, weights: CRF, corpus: Corpus) -> _State:
         """Return the state before the first update."""
-        zeros = optax.tree.zeros_like(problem.weights)
-        return _State(problem.weights, zeros, zeros, None)
+        zeros = optax.tree.zeros_like(weights)
+        return _State(weights, zeros, zeros, None)
 
-    def objective(self, problem: Problem, weights: CRF) -> float:
+    def _objective(self, problem: Problem, weights: CRF) -> float:
         """Return the value to report."""
         return problem.objective(losses.structured_hinge, weights, 0.0)
 
-    def iterates(self, problem: Problem) -> Iterator[Iterate]:
-        state, num_lanes = self.begin(problem), len(problem.lanes.rows)
-        average, random = state.weights, np.random.default_rng(self.seed)
-        for done in itertools.count(0, num_lanes):
-            yield Iterate(average, self.objective(problem, average))
-            order = random.permutation(num_lanes)
-            state, average = _epoch(self, state, problem.limits, problem.corpus, order, float(done))
+    def iterates(self, problem: Problem, journal: Journal) -> Iterator[Iterate]:
+        corpus = problem.whole(self)
+        state, epoch, num_lanes = self._begin(problem.weights, corpus), 0, len(corpus.mask)
+        average = state.weights
+        state, average, epoch = journal.keep("online", lambda: (state, average, epoch))
+        while True:
+            yield Iterate(average, self._objective(problem, average))
+            order = np.random.default_rng([self.seed, epoch]).permutation(num_lanes)
+            done, epoch = float(epoch * num_lanes), epoch + 1
+            state, average = _epoch(self, state, problem.limits, corpus, order, done)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -74,10 +77,10 @@ class Perceptron(_Online):
 
     margin = 0.0
 
-    def step_size(self, violation: Array, squared_norm: Array) -> Array:
+    def _step_size(self, violation: Array, squared_norm: Array) -> Array:
         return jnp.ones_like(violation)
 
-    def objective(self, problem: Problem, weights: CRF) -> float:
+    def _objective(self, problem: Problem, weights: CRF) -> float:
         return problem.objective(_perceptron_loss, weights, 0.0)
 
 
@@ -90,7 +93,7 @@ class MIRA(_Online):
 
     max_step: float = 1.0
 
-    def step_size(self, violation: Array, squared_norm: Array) -> Array:
+    def _step_size(self, violation: Array, squared_norm: Array) -> Array:
         return jnp.clip(violation / squared_norm, 0, self.max_step)
 
 
@@ -111,14 +114,14 @@ class StructuredSVM(_Online):
         if not self.l2:
             raise ValueError("l2 is 0, but the structured SVM needs a penalty; pass more than 0")
 
-    def step_size(self, violation: Array, squared_norm: Array) -> Array:
+    def _step_size(self, violation: Array, squared_norm: Array) -> Array:
         return jnp.clip(violation / squared_norm, 0, 1 / self.l2)
 
-    def begin(self, problem: Problem) -> _State:
-        zeros = optax.tree.zeros_like(problem.weights)
-        return _State(zeros, zeros, zeros, _true_paths(zeros, problem.corpus))
+    def _begin(self, weights: CRF, corpus: Corpus) -> _State:
+        zeros = optax.tree.zeros_like(weights)
+        return _State(zeros, zeros, zeros, _true_paths(zeros, corpus))
 
-    def objective(self, problem: Problem, weights: CRF) -> float:
+    def _objective(self, problem: Problem, weights: CRF) -> float:
         return problem.objective(losses.structured_hinge, weights, self.l2)
 
 
@@ -143,7 +146,7 @@ def _epoch(
         # Features repeat within a lane, so the update's length is read back from a table.
         scratch = accumulate(scratch, lane.features, change)
         squared_norm = _dot(change, scores(limits.project(scratch), lane.features, None))
-        size = trainer.step_size(-_dot(change, costly), jnp.maximum(squared_norm, 1e-12))
+        size = trainer._step_size(-_dot(change, costly), jnp.maximum(squared_norm, 1e-12))
         change = optax.tree.scale(size, change)
         if anchor is not None:
             moved = optax.tree.add_scale(anchor, -getattr(trainer, "l2", 0.0), change)

@@ -28,6 +28,7 @@ from seqjax.crf.features import Sparse
 from seqjax.crf.model import CRF, accumulate, scores
 from seqjax.crf.trainers.base import Limits, Problem, Trainer
 from seqjax.crf.trainers.margin import path_indicator
+from seqjax.optimize.checkpoints import Journal
 from seqjax.optimize.loop import Iterate
 
 
@@ -44,17 +45,19 @@ class IterativeScaling(Trainer):
     max_iter = 1000
     tol = 1e-5
 
-    def iterates(self, problem: Problem) -> Iterator[Iterate]:
-        weights, limits, corpus, lanes = problem
+    def iterates(self, problem: Problem, journal: Journal) -> Iterator[Iterate]:
+        weights, limits, corpus = problem.weights, problem.limits, problem.whole(self)
         values = [b.values if isinstance(b, Sparse) else b for b in corpus.features]
         if any((leaf < 0).any() for leaf in jax.tree.leaves(values)):
             raise ValueError("iterative scaling cannot use negative features; use LBFGS")
-        totals = lanes.totals(np.asarray(_largest_totals(weights, corpus)), lanes.owners.max() + 1)
+        owners = corpus.starts.cumsum().reshape(corpus.mask.shape) - 1
+        totals = np.bincount(owners.ravel(), np.ravel(_largest_totals(weights, corpus)))
         totals += (weights.start is not None) + (weights.end is not None)
         levels, group = np.unique(np.ceil(np.log2(np.maximum(totals, 1))), return_inverse=True)
-        groups = group[lanes.owners][None] == np.arange(len(levels))[:, None, None]
+        groups = group[owners][None] == np.arange(len(levels))[:, None, None]
         bounds = jnp.asarray(2**levels, weights.state.dtype)
         observed = _observed(weights, corpus)
+        weights = journal.keep("weights", lambda: weights)
         while True:
             yield Iterate(weights, problem.objective(losses.crf, weights, self.l2))
             weights = _step(weights, limits, corpus, observed, groups, bounds, self.l2)
