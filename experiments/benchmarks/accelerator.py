@@ -6,7 +6,7 @@ from datetime import date
 
 from experiments.plotting import OUTPUT
 
-NAME = "import jax; print(jax.device_count(), '×', jax.devices()[0].device_kind, 'JAX', jax.__version__)"
+NAME = "import jax; d = jax.devices(); print(len(d), '×', d[0].device_kind, 'JAX', jax.__version__)"
 BENCHMARKS = "kernel", "methods", "baum_welch", "layer", "graphs"
 
 

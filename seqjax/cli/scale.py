@@ -19,7 +19,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     """Declare them."""
     add = parser.add_argument_group(
         "scale",
-        "Every visible device is used. In a cluster, each process takes its share of the sentences\n"
+        "Every visible device is used. In a cluster, each process takes a share of the sentences\n"
         f"of TRAIN, or a file of its own if the name holds {PROCESS}. Process 0 writes the model.",
     ).add_argument
     add("--checkpoint", metavar="FILE", help="save progress here, and resume from it if it exists")

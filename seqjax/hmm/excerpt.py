@@ -54,9 +54,9 @@ def of_parts(parts: Iterable[tuple[Ragged, Any, Any]]) -> tuple[Ragged, Any, Any
     if symbols is not None:
         own.append([_listed(symbols), None, 1e-3 * min((item[3] for item in kept), default=1)])
     items = [item for theirs in processes.gather(own) for item in theirs]
-    known = [[-1] * len(sequence) if given is None else given for sequence, given, _ in items]
+    states = [[-1] * len(sequence) if given is None else given for sequence, given, _ in items]
     labelled = any(given is not None for _, given, _ in items)
-    return joined([x[0] for x in items], None), known if labelled else None, [x[2] for x in items]
+    return joined([x[0] for x in items], None), states if labelled else None, [x[2] for x in items]
 
 
 def _novel(values: np.ndarray) -> np.ndarray:

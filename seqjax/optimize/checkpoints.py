@@ -91,7 +91,8 @@ class Journal:
     def keep(self, name: str, current: Callable[[], State]) -> State:
         """Save the pytree `current()` with each checkpoint. Return the saved one, if any."""
         saved = self.keep_leaves(name, lambda: jax.tree.leaves(current()))
-        return current() if saved is None else jax.tree.structure(current()).unflatten(saved)
+        now = current()
+        return now if saved is None else jax.tree.unflatten(jax.tree.structure(now), saved)
 
     def keep_leaves(self, name: str, current: Callable[[], list[Any]]) -> list[Any] | None:
         """Do as `keep` for a list of any length, and return None if none was saved."""
@@ -119,7 +120,7 @@ class Journal:
 
     def _read(self, path: StrPath) -> None:
         """Read in the first process, which tells the others: they need not share its disk."""
-        header, arrays = "", []
+        header, arrays = "", list[Any]()
         if processes.is_first():
             remove_drafts(path)
             if Path(path).exists():
@@ -180,4 +181,5 @@ def _leaf(packed: Any, arrays: list[np.ndarray]) -> Any:
     array = arrays[number].view(jnp.dtype(dtype)).reshape(shape)
     if kind == "numpy":
         return array
-    return jnp.array(array) if kind == "jax" else jax.random.wrap_key_data(array, impl=kind)
+    copy = jnp.array(array)
+    return copy if kind == "jax" else jax.random.wrap_key_data(copy, impl=kind)

@@ -181,7 +181,8 @@ class _Run:
         if saved := journal.keep_leaves(f"run {number}", leaves):
             values, self.quiet, self.reason, *params = saved
             self.values = values.tolist()
-            self.params = jax.tree.structure(like).unflatten(params) if self.reason else None
+            if self.reason:
+                self.params = jax.tree.unflatten(jax.tree.structure(like), params)
 
 
 def total(terms: Any) -> float:

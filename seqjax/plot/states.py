@@ -77,18 +77,18 @@ def state_diagram(
                 0.2,
                 (places[i] + places[j]) / 2 + 0.1 * across,
             )
-        look = {
+        look: dict[str, Any] = {
+            "connectionstyle": f"arc3,rad={bend}",
             "arrowstyle": "-|>",
             "mutation_scale": 12,
             "linewidth": 0.5 + 2 * probs[i, j],
             "color": "0.3",
         }
-        clear = {} if i == j else {"patchA": nodes[i], "patchB": nodes[j]}
-        ax.add_patch(FancyArrowPatch(*ends, connectionstyle=f"arc3,rad={bend}", **look, **clear))
+        clear: dict[str, Any] = {} if i == j else {"patchA": nodes[i], "patchB": nodes[j]}
+        ax.add_patch(FancyArrowPatch(*ends, **look, **clear))
         if size <= 3:
-            ax.text(
-                *middle, f"{probs[i, j]:.2g}", ha="center", va="center", backgroundcolor="white"
-            )
+            x, y = middle
+            ax.text(x, y, f"{probs[i, j]:.2g}", ha="center", va="center", backgroundcolor="white")
     reach = 1 + 2.8 * radius
     ax.set(xlim=(-reach, reach), ylim=(-reach, reach) if size > 2 else (-0.6, 0.6), aspect="equal")
     ax.set_title(f"Transitions with probability {min_prob:g} or more")

@@ -14,8 +14,9 @@ def confidences(
     tagger: Tagger, sentence: Sequence[Any], *, scheme: str | None = None, ax: Axes | None = None
 ) -> Axes:
     """Tag one sentence, and draw the marginal probability of each token's tag."""
-    (tags,), (probs,) = (ask([sentence], scheme=scheme) for ask in (tagger.tag, tagger.marginals))
-    heights = probs[range(len(tags)), list(map(tagger.labels.index, tags))]
+    [tags] = tagger.tag([sentence], scheme=scheme)
+    [probs] = tagger.marginals([sentence], scheme=scheme)
+    heights = probs[np.arange(len(tags)), list(map(tagger.labels.index, tags))]
     words = [token[0] if isinstance(token, list | tuple) else token for token in sentence]
     ax = style.axes(ax, np.clip(0.8 * len(tags), 4, 14))
     bars, crowded = ax.bar(range(len(tags)), heights, color=style.BLUE), len(tags) > 16

@@ -100,8 +100,9 @@ class Features(NamedTuple):
         states, edges = Tally(self.state), Tally(self.edge)
         for lengths, state, edge in self._extract(sentences):
             keep(Encoded(lengths, states.add(*state[:2]), state.values, edges.add(*edge[:2])))
-        names, new_ids = zip(states.settle(min_count), edges.settle(min_count), strict=True)
-        return Features(self.extractor, *names), new_ids[0], new_ids[1]
+        state_names, state_ids = states.settle(min_count)
+        edge_names, edge_ids = edges.settle(min_count)
+        return Features(self.extractor, state_names, edge_names), state_ids, edge_ids
 
     def select(
         self, *, state: np.ndarray | None = None, edge: np.ndarray | None = None

@@ -81,7 +81,7 @@ class Lesson(NamedTuple):
         for encoded, _ in self.batches:
             leaves, layout = jax.tree.flatten(self.start.inputs(encoded).values)
             pieces = (Ragged(leaf, encoded.lengths).split() for leaf in leaves)
-            yield from map(layout.unflatten, zip(*pieces, strict=True))
+            yield from (jax.tree.unflatten(layout, each) for each in zip(*pieces, strict=True))
 
     def _labels(self) -> Iterator[np.ndarray]:
         for encoded, targets in self.batches:

@@ -110,7 +110,7 @@ def test_an_interrupted_run_leaves_the_old_model(seqjax, monkeypatch):
         if step.iteration == 2:
             raise KeyboardInterrupt
 
-    monkeypatch.setattr(learning._Log, "__call__", interrupt)
+    monkeypatch.setattr(learning.Report, "__call__", interrupt)
     Path("model").write_text("old")
     before = set(Path().iterdir())
     assert "interrupted" in seqjax(f"learn -t {TINY}", status=130)

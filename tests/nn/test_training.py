@@ -6,7 +6,7 @@ import pytest
 from flax import nnx
 
 from seqjax import data, nn
-from seqjax.nn import training
+from seqjax.nn import stepping
 from tests.nn import examples
 from tests.nn.examples import LABELS, QUICK, SENTENCES
 
@@ -36,7 +36,7 @@ def same(a, b):
 @pytest.mark.parametrize("kind", ["bilstm", "bert"])
 def test_it_learns_repeatably_with_one_compilation_and_leaves_the_encoder_alone(kind, request):
     encoder = request.getfixturevalue(kind)
-    before, compiled = jax.tree.map(np.array, encoder), training._update._cache_size()
+    before, compiled = jax.tree.map(np.array, encoder), stepping.update._cache_size()
     tagger = train(encoder, iter([*LABELS, []]), iter([*SENTENCES, []]), max_iter=60)
     assert tagger.tag(SENTENCES) == LABELS
     assert (len(tagger.objectives), tagger.stop_reason) == (61, "max_iter")
@@ -46,7 +46,7 @@ def test_it_learns_repeatably_with_one_compilation_and_leaves_the_encoder_alone(
     first, again, other = (train(encoder, max_iter=2, seed=seed).encoder for seed in (0, 0, 1))
     assert same(first, again)
     assert not same(first, other)
-    assert training._update._cache_size() <= compiled + 1
+    assert stepping.update._cache_size() <= compiled + 1
 
 
 def test_the_encoder_and_the_head_have_their_own_rates(bilstm):

@@ -1,0 +1,98 @@
+"""A fit that is cut off just after any save goes on to the very result of one that is not."""
+
+import errno
+import functools
+import itertools
+
+import jax
+import numpy as np
+import optax
+import pytest
+
+from seqjax import crf, hmm, optimize, storage
+from seqjax.tagger import Tagger
+from tests.scale.jobs import ADAM, CRF, FEATURES, HMM, SIGNALS, TAGS, TARGETS, WORDS, bilstm
+
+pytestmark = pytest.mark.usefixtures("unoptimised")
+ROWS, SGD = np.arange(3.0), optax.sgd(0.05, momentum=0.9)
+
+
+def distance(x, row):
+    return (x - row) ** 4
+
+
+def by(trainer):
+    return functools.partial(crf.fit, CRF, FEATURES, TARGETS, trainer=trainer, max_iter=5)
+
+
+FITS = {
+    "baum_welch": functools.partial(hmm.baum_welch, HMM, SIGNALS, max_iter=5),
+    "online_em": functools.partial(hmm.online_em, HMM, SIGNALS * 15, batch_steps=512),
+    "by_gradient": functools.partial(hmm.fit_by_gradient, HMM, SIGNALS, SGD, max_iter=5),
+    "lbfgs": functools.partial(optimize.lbfgs, distance, np.zeros(3), args=(ROWS,), max_iter=5),
+    "descend": functools.partial(optimize.descend, distance, 0.0, SGD, lambda _: ROWS, max_iter=3),
+    "owlqn": by(crf.LBFGS(l1=0.1)),
+    "minibatch": by(ADAM),
+    "svm": by(crf.StructuredSVM()),
+    "scaling": by(crf.IterativeScaling()),
+    "bilstm": functools.partial(bilstm, batch_size=8, held_out=(WORDS, TAGS)),
+}
+
+
+def contents(fit):
+    if isinstance(fit, Tagger):
+        fit = fit.encoder, fit.model, fit.objectives, fit.held_out_scores, fit.stop_reason
+    return [np.asarray(leaf).tolist() for leaf in jax.tree.leaves(fit)]
+
+
+@pytest.mark.parametrize("name", FITS)
+def test_it_resumes_to_the_bit(name, tmp_path, monkeypatch):
+    expected, save, saves = contents(FITS[name]()), storage.save, itertools.count(1)
+
+    def dying(*arguments):
+        save(*arguments)
+        if next(saves) in (1, 3, 5):
+            raise KeyboardInterrupt
+
+    monkeypatch.setattr(storage, "save", dying)
+    resume = functools.partial(FITS[name], checkpoint=optimize.Checkpoint(tmp_path / "c", every=0))
+    for _ in range(3):
+        with pytest.raises(KeyboardInterrupt):
+            resume()
+    assert contents(resume()) == expected
+    assert contents(resume()) == expected  # from the checkpoint of the finished fit
+
+
+def test_another_fits_checkpoint_is_refused_and_kept(tmp_path):
+    fit = functools.partial(crf.fit, checkpoint=(path := tmp_path / "c"))
+    fit(CRF, FEATURES, TARGETS, max_iter=2)
+    saved = path.read_bytes()
+    with pytest.raises(ValueError, match="l2 1 rather than 2"):
+        fit(CRF, FEATURES, TARGETS, trainer=crf.LBFGS(l2=2))
+    with pytest.raises(ValueError, match="different data"):
+        fit(CRF, FEATURES, [2 - labels for labels in TARGETS])
+    with pytest.raises(ValueError, match="2 iterations done"):
+        fit(CRF, FEATURES, TARGETS, max_iter=1)
+    assert path.read_bytes() == saved
+    assert len(fit(CRF, FEATURES, TARGETS, max_iter=4).objectives) == 5
+    for damaged in saved[:-9], saved[:-1] + bytes([saved[-1] ^ 1]), b"notes":
+        path.write_bytes(damaged)
+        with pytest.raises(ValueError, match="not a checkpoint, or is damaged"):
+            fit(CRF, FEATURES, TARGETS)
+
+
+def test_a_missing_folder_is_found_before_training(tmp_path):
+    with pytest.raises(ValueError, match="cannot write"):
+        FITS["baum_welch"](checkpoint=tmp_path / "no/c", callback=pytest.fail)
+
+
+def test_a_full_disk_is_named_and_leaves_the_last_checkpoint(tmp_path, monkeypatch):
+    def full(_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    FITS["baum_welch"](checkpoint=(path := tmp_path / "c"), max_iter=2)
+    saved = path.read_bytes()
+    monkeypatch.setattr("os.fsync", full)
+    with pytest.raises(OSError, match=r"No space left on device: '.*c'"):
+        FITS["baum_welch"](checkpoint=path)
+    assert [file.read_bytes() for file in tmp_path.iterdir()] == [saved]
