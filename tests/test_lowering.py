@@ -13,7 +13,11 @@ from flax import nnx
 import seqjax as sj
 from seqjax import beam, crf, graph, hmm, losses, nn, structures
 from seqjax import semirings as sr
+from seqjax.crf.corpus import Corpus
+from seqjax.nn import stepping
+from seqjax.nn.network import Network
 from tests.hmm.reference import EMISSIONS, model_of
+from tests.nn import examples
 
 KEY, LABELS = jax.random.key(0), np.zeros((2, 6), int)
 CHAIN = sj.Chain(np.zeros((2, 6, 3)), np.eye(3), np.zeros(3), np.zeros(3), np.ones((2, 6), bool))
@@ -98,6 +102,19 @@ def test_the_neural_layer():
         return losses.crf(nnx.merge(definition, params, rest)(scores), LABELS)
 
     assert_lowers(step(loss), params, CHAIN.unary.astype(jnp.bfloat16))
+
+
+@pytest.mark.parametrize("kind", ["bilstm", "bert"])
+def test_the_neural_taggers(kind):
+    network = Network(examples.encoder(kind), ("O", "B-LOC", "I-LOC"), "crf", "BIO")
+    definition, params, rest = nnx.split(network, nnx.Param, ...)
+    inputs, mask = network.encoder.prepare(examples.SENTENCES[:2], length=6)
+    batch, rates = (inputs, Corpus(crf.Features(), mask, LABELS)), stepping.Rates(*[0.1] * 4)
+
+    def run(params, batch):
+        return stepping.update(definition, False, stepping.begin(params, KEY), rest, batch, rates)
+
+    assert_lowers(run, params, batch)
 
 
 @pytest.mark.parametrize(

@@ -3,19 +3,17 @@
 Run `python -m experiments.benchmarks.tagger`, on Linux or macOS.
 """
 
-import os
 import statistics
-import subprocess
-import sys
 import tempfile
 import time
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from experiments import crfsuite
+from experiments.benchmarks.commands import run
 from experiments.benchmarks.timing import compare, describe_machine, table
 from experiments.corpora import WINDOW, columns
 from experiments.datasets import fetch
@@ -23,33 +21,6 @@ from seqjax import crf, data
 from seqjax.tagger import Tagger
 
 TRAIN, TEST = "conll2000/train.txt", "conll2000/test.txt"
-
-# A child's peak memory starts from its parent's, so a small process stands between them.
-_MEASURE = """
-import resource, subprocess, sys
-subprocess.run(sys.argv[1:], check=True)
-usage = resource.getrusage(resource.RUSAGE_CHILDREN)
-print(usage.ru_utime + usage.ru_stime, usage.ru_maxrss)
-"""
-
-
-class Run(NamedTuple):
-    """What a whole process cost, and what it wrote."""
-
-    seconds: float
-    cpu_seconds: float
-    megabytes: float
-    output: list[str]
-
-
-def run(module: str, *arguments: str | os.PathLike[str]) -> Run:
-    """Run a Python module as a process of its own."""
-    command = [sys.executable, "-c", _MEASURE, sys.executable, "-m", module, *arguments]
-    start = time.perf_counter()
-    *output, usage = subprocess.check_output(command, text=True).splitlines()
-    cpu, peak = map(float, usage.split())
-    unit = 1 if sys.platform == "darwin" else 1024
-    return Run(time.perf_counter() - start, cpu, peak * unit / 1e6, output)
 
 
 def processes(ours: Path, theirs: Path) -> Iterator[tuple[Any, ...]]:

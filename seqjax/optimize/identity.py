@@ -15,6 +15,8 @@ _PLAIN = (type(None), bool, int, float, str, bytes)
 
 def describe(value: Any) -> str:
     """Return a short value as it is, and a hash of any other."""
+    if value is None:
+        return "unset"
     if isinstance(value, np.generic):
         value = value.item()
     if isinstance(value, _PLAIN) and len(repr(value)) <= 60:
@@ -29,7 +31,7 @@ def differences(before: Mapping[str, str], now: Mapping[str, str]) -> str:
     """Say what differs between two sets of descriptions; nothing, if they agree."""
     found = []
     for name in {**now, **before}:
-        old, new = before.get(name, "None"), now.get(name, "None")
+        old, new = before.get(name, describe(None)), now.get(name, describe(None))
         if old != new:
             hashed = "#" in (old[0], new[0])
             found.append(f"different {name}" if hashed else f"{name} {old} rather than {new}")

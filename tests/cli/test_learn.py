@@ -147,3 +147,15 @@ def test_mistakes_get_one_line_and_leave_the_old_model(seqjax, arguments, text, 
 @pytest.mark.parametrize("flag", ["-c 0", "-c nan", "-f 1.5", "-e -1", "-a ANNEAL", "--fast"])
 def test_bad_flags(seqjax, flag):
     assert flag.split()[0] in seqjax(f"learn {flag} {TINY}", status=2)
+
+
+def test_a_checkpoint_resumes_and_belongs_to_its_options(seqjax):
+    command = "learn --checkpoint saved --on-disk . tiny.template tiny.data"
+    seqjax(f"{command} -m 3 first")
+    assert "iter=3 " not in seqjax(f"{command} resumed")
+    seqjax("learn tiny.template tiny.data whole")
+    assert Path("resumed").read_bytes() == Path("whole").read_bytes()
+    assert "with -c unset rather than 2" in seqjax(f"{command} -c 2 model", status=1)
+    assert "is the model" in seqjax(f"{command} saved", status=1)
+    assert "needs the whole corpus" in seqjax(f"{command} -a MIRA model", status=1)
+    assert "cannot write no/c" in seqjax("learn --checkpoint no/c tiny.data model", status=1)
