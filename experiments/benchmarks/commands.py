@@ -27,7 +27,7 @@ class Run(NamedTuple):
 
 
 def run(module: str, *arguments: str | os.PathLike[str], cap: int = 0) -> Run:
-    """Run a Python module as a process of its own, which may allocate `cap` bytes if that is set."""
+    """Run a Python module as a process of its own, with at most `cap` bytes if that is set."""
     command = [sys.executable, "-c", _MEASURE, str(cap), sys.executable, "-m", module, *arguments]
     start = time.perf_counter()
     *output, usage = subprocess.check_output(command, text=True).splitlines()

@@ -213,6 +213,6 @@ def _trainer(args: argparse.Namespace, problem: Problem, cost: float) -> Trainer
             "MIRA": crf.MIRA(max_step=cost, seed=args.seed),
             "SVM": crf.StructuredSVM(l2=l2, seed=args.seed),
         }.get(name, crf.LBFGS(l2=l2 - l1, l1=l1, loss=loss, threads=args.thread))
-    if problem.feed.partial and not trainer.takes_partial_labels:
+    if problem.feed.partial and not trainer._takes_partial_labels:
         raise ValueError(f"-a {name} needs every label; use CRF-L2, CRF-L1, SGD, ADAM or LOGISTIC")
     return trainer

@@ -96,7 +96,7 @@ def solve(
             f"trainer is {trainer!r}; pass one such as crf.LBFGS() or "
             "crf.Minibatch(optax.adam(0.05))"
         )
-    if problem.feed.partial and not trainer.takes_partial_labels:
+    if problem.feed.partial and not trainer._takes_partial_labels:
         raise ValueError(
             f"this {type(trainer).__name__} needs every label; for partly known labels use LBFGS "
             "or Minibatch with the default loss"
@@ -111,6 +111,6 @@ def solve(
     settings.pop("threads", None)  # they change nothing but the rounding
     start = {"features or labels": vocabulary, "starting weights": problem[:2]}
     journal = loop.journal(problem.feed.source, trainer=type(trainer).__name__, **settings, **start)
-    iterates = trainer.iterates(problem, journal)
+    iterates = trainer._iterates(problem, journal)
     models = (each._replace(params=problem.limits.model(each.params)) for each in iterates)
     return Fit(*loop.run(models, journal))

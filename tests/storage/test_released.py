@@ -21,20 +21,21 @@ RECORD, FILES = FOLDER / "predictions.json", sorted(FOLDER.glob("*.safetensors")
 SENTENCE = [["Ada", "n"], ["saw", "v"], ["Köln", "n"]]
 
 
-def posteriors(model):
+def answers(model):
     if isinstance(model, crf.CRF):
         return crf.marginals(model, [crf.Sparse([[0], [2], [1]])])[0]
     if model.input_weights is not None:
         return sj.marginals(hmm.to_chain(model, ["größe", "人", "größe"], inputs=np.ones((3, 1))))
     shape = 4, *model.emission.observation_shape
-    return hmm.smooth(model, np.arange(np.prod(shape)).reshape(shape) // 3 % 2)
+    values = np.arange(np.prod(shape)).reshape(shape) // 3 % 2
+    return np.append(hmm.smooth(model, values), hmm.log_likelihood(model, values))
 
 
 def predictions(path):
     if holds_network(path):
         return {"tagger": nn.Tagger.load(path).marginals([SENTENCE])[0]}
     if isinstance(models := storage.load(path), dict):
-        return {name: posteriors(model) for name, model in models.items()}
+        return {name: answers(model) for name, model in models.items()}
     return {"tagger": Tagger.load(path).marginals([SENTENCE])[0]}
 
 
@@ -44,7 +45,7 @@ def test_it_predicts_as_recorded(path):
     found, expected = predictions(path), json.loads(RECORD.read_text("utf-8"))[path.stem]
     assert found.keys() == expected.keys()
     for name, table in expected.items():
-        np.testing.assert_allclose(found[name], table, atol=1e-4, err_msg=name)
+        np.testing.assert_allclose(found[name], table, 1e-5, 1e-4, err_msg=name)
 
 
 if __name__ == "__main__":

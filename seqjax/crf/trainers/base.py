@@ -87,14 +87,14 @@ class Trainer(ABC):
     tol: ClassVar[float]
 
     @abstractmethod
-    def iterates(self, problem: Problem, journal: Journal) -> Iterator[Iterate]:
+    def _iterates(self, problem: Problem, journal: Journal) -> Iterator[Iterate]:
         """Yield the starting weights and their objective, and then each iteration's, for ever.
 
         Whatever changes from one iterate to the next goes through `journal.keep`.
         """
 
     @property
-    def takes_partial_labels(self) -> bool:
+    def _takes_partial_labels(self) -> bool:
         """Whether the labels may be only partly known."""
         return False
 

@@ -43,10 +43,10 @@ class LBFGS(Trainer):
     tol = 1e-5
 
     @property
-    def takes_partial_labels(self) -> bool:
+    def _takes_partial_labels(self) -> bool:
         return self.loss is losses.crf
 
-    def iterates(self, problem: Problem, journal: Journal) -> Iterator[Iterate]:
+    def _iterates(self, problem: Problem, journal: Journal) -> Iterator[Iterate]:
         problem = problem._replace(feed=problem.feed.threaded(self.threads))
         return quasi_newton.iterates(
             lambda weights: problem.value_and_gradient(self.loss, weights, self.l2),
@@ -76,10 +76,10 @@ class Minibatch(Trainer):
     tol = 1e-5
 
     @property
-    def takes_partial_labels(self) -> bool:
+    def _takes_partial_labels(self) -> bool:
         return self.loss is losses.crf
 
-    def iterates(self, problem: Problem, journal: Journal) -> Iterator[Iterate]:
+    def _iterates(self, problem: Problem, journal: Journal) -> Iterator[Iterate]:
         weights, limits, feed = problem
         heights, steps = _plan(feed, self.batch_size)
         l2, count, shared = self.l2 / steps, feed.num_sequences / steps, sums.is_shared()

@@ -43,8 +43,8 @@ class _Online(Trainer):
 
     max_iter = 20
     tol = 1e-5
-    margin: ClassVar[float] = 1.0  # what the rival is paid for each wrong label
-    power: ClassVar[int] = 1  # steps up to n have a weight of n ** power in the average
+    _margin: ClassVar[float] = 1.0  # what the rival is paid for each wrong label
+    _power: ClassVar[int] = 1  # steps up to n have a weight of n ** power in the average
 
     @abstractmethod
     def _step_size(self, violation: Array, squared_norm: Array) -> Array:
@@ -59,7 +59,7 @@ class _Online(Trainer):
         """Return the value to report."""
         return problem.objective(losses.structured_hinge, weights, 0.0)
 
-    def iterates(self, problem: Problem, journal: Journal) -> Iterator[Iterate]:
+    def _iterates(self, problem: Problem, journal: Journal) -> Iterator[Iterate]:
         corpus = problem.whole(self)
         state, epoch, num_lanes = self._begin(problem.weights, corpus), 0, len(corpus.mask)
         average = state.weights
@@ -75,7 +75,7 @@ class _Online(Trainer):
 class Perceptron(_Online):
     """The averaged perceptron. Its objective is how far the best paths lead the true ones."""
 
-    margin = 0.0
+    _margin = 0.0
 
     def _step_size(self, violation: Array, squared_norm: Array) -> Array:
         return jnp.ones_like(violation)
@@ -107,7 +107,7 @@ class StructuredSVM(_Online):
     l2: float = 1.0
 
     max_iter = 50
-    power = 2
+    _power = 2
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -139,7 +139,7 @@ def _epoch(
         lane, anchor = jax.tree.map(lambda leaf: leaf[index], (corpus, anchors))
         chain = scores(limits.project(weights), lane.features, lane.mask)
         truth = path_indicator(chain, join_labels(lane.targets, chain))
-        costly = chain._replace(unary=chain.unary + trainer.margin * (1 - truth.unary))
+        costly = chain._replace(unary=chain.unary + trainer._margin * (1 - truth.unary))
         rival = path_indicator(chain, viterbi(join(costly)).labels)
         change = optax.tree.sub(truth if anchor is None else anchor, rival)
 
@@ -152,14 +152,14 @@ def _epoch(
             moved = optax.tree.add_scale(anchor, -getattr(trainer, "l2", 0.0), change)
             anchors = jax.tree.map(lambda stack, new: stack.at[index].set(new), anchors, moved)
         weights = accumulate(weights, lane.features, change)
-        lag = accumulate(lag, lane.features, optax.tree.scale(earlier**trainer.power, change))
+        lag = accumulate(lag, lane.features, optax.tree.scale(earlier**trainer._power, change))
         return _State(weights, lag, _cleared(scratch, lane), anchors), None
 
     earlier = done + jnp.arange(len(order), dtype=state.weights.state.dtype)
     state = state._replace(weights=limits.model(state.weights))
     state = lax.scan(update, state, (order, earlier))[0]
     state = state._replace(weights=jax.tree.map(or_zero, state.weights))
-    share = 1 / (done + len(order)) ** trainer.power
+    share = 1 / (done + len(order)) ** trainer._power
     return state, limits.project(optax.tree.add_scale(state.weights, -share, state.lag))
 
 

@@ -45,7 +45,7 @@ class IterativeScaling(Trainer):
     max_iter = 1000
     tol = 1e-5
 
-    def iterates(self, problem: Problem, journal: Journal) -> Iterator[Iterate]:
+    def _iterates(self, problem: Problem, journal: Journal) -> Iterator[Iterate]:
         weights, limits, corpus = problem.weights, problem.limits, problem.whole(self)
         values = [b.values if isinstance(b, Sparse) else b for b in corpus.features]
         if any((leaf < 0).any() for leaf in jax.tree.leaves(values)):

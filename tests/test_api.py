@@ -1,0 +1,69 @@
+"""The public names, signatures and flags. `python -m tests.test_api` records new ones."""
+
+import argparse
+import importlib
+import inspect
+from pathlib import Path
+
+from flax import nnx
+
+import seqjax
+from seqjax import cli, hmm, nn, semirings, tagger
+
+SNAPSHOT = Path(__file__).parent / "fixtures/api.txt"
+MADE_BY_METHODS = tagger.Tagger, nn.Tagger, nn.BiLSTM, nn.Bert  # their constructors are private
+
+
+def parameters(name, function):
+    """Yield a line for each parameter, so that a new option changes no old line."""
+    for place, parameter in enumerate(inspect.signature(function).parameters.values()):
+        kind = "keyword" if parameter.kind is parameter.KEYWORD_ONLY else f"position {place}"
+        default = parameter.default
+        shown = default.__name__ if inspect.isroutine(default) else repr(default)
+        given = "" if default is parameter.empty else f" = {shown}"
+        yield f"{name}({parameter.name}{given}), {kind}"
+
+
+def described(name, thing):
+    yield name
+    if inspect.isclass(thing):
+        if thing not in MADE_BY_METHODS:
+            yield from parameters(name, thing.__init__ if issubclass(thing, nnx.Module) else thing)
+        own = {n for c in thing.__mro__ if c.__module__.startswith("seqjax") for n in vars(c)}
+        for base in thing.__mro__[1:]:  # an interface is recorded once
+            own -= set(dir(base)) if base in (hmm.Emission, semirings.Semiring) else set()
+        for member in sorted(n for n in own if not n.startswith(("_", "tree_"))):
+            value = getattr(thing, member)
+            yield from described(f"{name}.{member}", value if inspect.isroutine(value) else None)
+    elif inspect.isfunction(thing) or inspect.ismethod(thing):
+        yield from parameters(name, thing)
+
+
+def surface():
+    for package in ("seqjax", *(f"seqjax.{name}" for name in seqjax._PACKAGES)):
+        module = importlib.import_module(package)
+        for name in module.__all__:
+            yield from described(f"{package}.{name}", getattr(module, name))
+    (commands,) = (a for a in cli._parser()._actions if isinstance(a, argparse._SubParsersAction))
+    for command, parser in commands.choices.items():
+        for action in parser._actions:
+            for flag in action.option_strings or [action.dest.upper()]:
+                yield f"seqjax {command} {flag}"
+                yield from (f"seqjax {command} {flag} {choice}" for choice in action.choices or ())
+
+
+def recorded():
+    return SNAPSHOT.read_text("utf-8").splitlines()
+
+
+def test_nothing_public_has_changed_or_gone():
+    assert sorted(set(recorded()) - set(surface())) == []
+
+
+def test_everything_public_is_recorded():
+    assert sorted(set(surface()) - set(recorded())) == []
+
+
+if __name__ == "__main__":
+    SNAPSHOT.touch()
+    SNAPSHOT.write_text("".join(f"{line}\n" for line in sorted({*recorded(), *surface()})), "utf-8")
