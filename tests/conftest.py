@@ -8,12 +8,14 @@ import jax
 import pytest
 
 jax.config.update("jax_numpy_rank_promotion", "raise")
+jax.config.update("jax_traceback_in_locations_limit", 0)  # only profilers read them
 gc.set_threshold(100_000)  # tracing makes so many objects that collecting is a fifth of its time
 
 # Tests mostly compile, which XLA's older CPU back end does far sooner. An unknown flag is fatal, so
 # it is set only where it is known to exist. `XLA_FLAGS= pytest` tests the default back end.
 if jax.__version_info__ < (0, 11):
-    os.environ.setdefault("XLA_FLAGS", "--xla_cpu_use_fusion_emitters=false")
+    QUICK = "--xla_cpu_use_fusion_emitters=false --xla_cpu_parallel_codegen_split_count=1"
+    os.environ.setdefault("XLA_FLAGS", QUICK)
 
 
 @pytest.fixture
