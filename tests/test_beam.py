@@ -10,8 +10,6 @@ import seqjax as sj
 from seqjax import beam
 from tests import oracle
 
-pytestmark = pytest.mark.usefixtures("unoptimised")
-
 MASK = np.array([[1, 1, 1, 1, 1], [0, 1, 0, 1, 1], [0, 0, 1, 0, 0], [1, 1, 0, 0, 0]], bool)
 
 

@@ -23,7 +23,6 @@ def blocks(page):
         yield "\n" * text.count("\n", 0, found.start(1)) + found[1]  # errors name the page's line
 
 
-@pytest.mark.usefixtures("unoptimised")
 @pytest.mark.parametrize("page", [p for p in PAGES if any(blocks(p))], ids=lambda page: page.name)
 def test_code_blocks_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)

@@ -9,8 +9,6 @@ import pytest
 import seqjax as sj
 from seqjax import semirings as sr
 
-pytestmark = pytest.mark.usefixtures("unoptimised")
-
 CHAIN = sj.Chain(np.zeros((2, 4, 3)), np.zeros((3, 3)))
 KEY = jax.random.key(0)
 QUERIES = [

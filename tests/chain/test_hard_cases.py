@@ -13,6 +13,8 @@ from seqjax.chain.trellis import to_trellis
 from tests import oracle
 from tests.chain.examples import ban, normal
 
+pytestmark = pytest.mark.usefixtures("optimised")
+
 T, K = 300, 4
 BAN = -np.inf
 LEFT_TO_RIGHT = np.where(np.eye(K) + np.eye(K, k=1), np.log(0.5), BAN)
@@ -137,7 +139,6 @@ def test_the_loss_of_a_gold_path_far_ahead_is_zero_and_never_negative():
         assert 0 <= -sj.log_prob(chain, gold) < 1e-4
 
 
-@pytest.mark.usefixtures("unoptimised")
 @pytest.mark.parametrize("dtype", [jnp.float16, jnp.bfloat16])
 def test_half_precision_is_computed_in_float32(dtype):
     rng = np.random.default_rng(0)
@@ -156,7 +157,6 @@ def test_half_precision_is_computed_in_float32(dtype):
     assert_array_equal(sj.viterbi(half).labels, sj.viterbi(rounded).labels)
 
 
-@pytest.mark.usefixtures("unoptimised")
 @pytest.mark.parametrize(("length", "num_labels"), [(0, 3), (1, 3), (4, 1), (2, 300)])
 def test_extreme_shapes(length, num_labels):
     rng = np.random.default_rng(0)

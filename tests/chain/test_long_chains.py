@@ -12,6 +12,8 @@ from seqjax import semirings as sr
 from tests import oracle
 from tests.chain.examples import normal
 
+pytestmark = pytest.mark.usefixtures("optimised")
+
 log_z_and_gradient = jax.jit(jax.value_and_grad(sj.log_partition))
 
 
@@ -68,7 +70,6 @@ def test_scores_far_from_zero(level, rare_edge):
     assert_keeps_the_contract(far_from_zero(level, rare_edge))
 
 
-@pytest.mark.usefixtures("unoptimised")
 def test_semirings_and_entropy_keep_their_digits():
     chain = far_from_zero(-20)
     (log_z, marginals, counts), _ = in_float64(chain)
@@ -121,7 +122,6 @@ QUERIES = {
 }
 
 
-@pytest.mark.usefixtures("unoptimised")
 @pytest.mark.parametrize("name", QUERIES)
 def test_memory_is_of_order_length_times_labels(name):
     length, k = 50_000, 500

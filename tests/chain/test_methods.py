@@ -16,7 +16,6 @@ from tests import oracle
 from tests.chain import examples
 from tests.semirings.custom import Matrices
 
-pytestmark = pytest.mark.usefixtures("unoptimised")
 METHODS = "parallel", "recompute"
 
 

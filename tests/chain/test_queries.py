@@ -11,7 +11,6 @@ from tests import oracle
 from tests.chain import examples
 from tests.chain.examples import LAYOUTS, K, T, answers, batch, best_labels
 
-pytestmark = pytest.mark.usefixtures("unoptimised")
 every_layout = pytest.mark.parametrize("layout", LAYOUTS)
 DRAWS = 2000
 

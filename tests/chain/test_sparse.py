@@ -12,8 +12,6 @@ from tests import oracle
 from tests.chain import examples
 from tests.semirings.custom import Matrices
 
-pytestmark = pytest.mark.usefixtures("unoptimised")
-
 
 def listed(chain, legal):
     """Return a chain with only the legal edges, listed in a shuffled order, and as a table."""

@@ -13,8 +13,6 @@ from seqjax import semirings as sr
 from tests import oracle
 from tests.chain.examples import K, T, answers, batch, best_labels, normal, with_padding
 
-pytestmark = pytest.mark.usefixtures("unoptimised")
-
 
 def nest(tree):
     return jax.tree.map(lambda leaf: leaf.reshape(8, 7, *leaf.shape[1:]), tree)

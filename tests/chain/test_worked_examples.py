@@ -7,8 +7,6 @@ from numpy.testing import assert_allclose
 import seqjax as sj
 from seqjax import semirings as sr
 
-pytestmark = pytest.mark.usefixtures("unoptimised")
-
 
 def test_umbrella():
     emission = np.array([[0.1, 0.9], [0.8, 0.2]])

@@ -9,7 +9,7 @@ from tests.tagger.reference import FOLDER
 
 
 @pytest.fixture
-def seqjax(monkeypatch, capsysbinary, tmp_path, unoptimised):
+def seqjax(monkeypatch, capsysbinary, tmp_path):
     """Run a command beside the tiny corpus. Return its output, or the one line of its failure."""
     monkeypatch.chdir(shutil.copytree(FOLDER, tmp_path, dirs_exist_ok=True))
 

@@ -9,7 +9,7 @@ from experiments.peers import hmmlearn_history
 from seqjax import hmm
 from tests.hmm.reference import EMISSIONS, model_of, simulate
 
-real_data = pytest.mark.usefixtures("data_dir")
+real_data = pytest.mark.usefixtures("data_dir", "optimised")
 
 
 def test_twelve_iterations_follow_hmmlearn():

@@ -8,8 +8,6 @@ import pytest
 from seqjax import graph
 from tests.graph.examples import enumerate_graph, forest, loopy, weak_grid
 
-pytestmark = pytest.mark.usefixtures("unoptimised")
-
 
 @pytest.mark.parametrize("seed", range(10))
 def test_belief_propagation_is_exact_on_trees(seed):

@@ -10,7 +10,6 @@ from seqjax import Chain, graph
 from tests import oracle
 from tests.graph.examples import enumerate_graph, forest
 
-pytestmark = pytest.mark.usefixtures("unoptimised")
 RNG = np.random.default_rng(0)
 
 

@@ -10,8 +10,6 @@ from seqjax import semirings as sr
 from tests import oracle
 from tests.graph.examples import enumerate_graph, forest, loopy
 
-pytestmark = pytest.mark.usefixtures("unoptimised")
-
 
 @pytest.mark.parametrize("seed", range(4))
 def test_marginals_and_best_labelling_equal_enumeration(seed):

@@ -15,6 +15,8 @@ from seqjax.hmm.corpus import Corpus
 from seqjax.hmm.prior import check_prior
 from tests.hmm.reference import EMISSIONS, model_of, simulate
 
+pytestmark = pytest.mark.usefixtures("optimised")
+
 KEY = jax.random.key(0)
 NOISE = np.random.default_rng(0).normal(size=(400, 50))
 

@@ -14,8 +14,6 @@ import scipy.special
 from seqjax import data, nn
 from tests.nn.checkpoints import FOLDER, LABELS, SENTENCES, WINDOW, expected
 
-pytestmark = pytest.mark.usefixtures("unoptimised")
-
 hidden_states = jax.jit(nn.Bert.hidden_states)
 encode = jax.jit(nn.Bert.__call__)
 

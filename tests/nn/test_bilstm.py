@@ -13,8 +13,6 @@ from seqjax.nn.batches import Text, batches
 from seqjax.nn.lstm import LSTM
 from seqjax.nn.vectors import read_vectors
 
-pytestmark = pytest.mark.usefixtures("unoptimised")
-
 ROWS = [[["Time", "N"], ["flies", "V"], ["fast", "R"]], [["Go", "V"]], [["fast", "J"]] * 7]
 SIZES = {"hidden_size": 4, "word_size": 4, "feature_size": 4, "character_size": 4}
 encode = jax.jit(nn.BiLSTM.__call__)

@@ -11,8 +11,6 @@ import seqjax as sj
 from seqjax import data, losses, nn
 from tests import oracle
 
-pytestmark = pytest.mark.usefixtures("unoptimised")
-
 BIO = ["O", "B-X", "I-X"]
 MASK = np.array([[1, 1, 1, 1, 1], [0, 1, 0, 1, 1], [0, 0, 1, 0, 0], [0, 0, 0, 0, 0]], bool)
 GOLD = np.where(MASK, [[1, 2, 0, 1, 1], [0, 1, 0, 2, 0], [0, 0, 1, 0, 0], [0] * 5], -100)

@@ -10,8 +10,6 @@ from seqjax import nn, storage
 from tests import oracle
 from tests.nn.examples import LABELS, MODELS, SENTENCES
 
-pytestmark = pytest.mark.usefixtures("unoptimised")
-
 NEW = [["Bob", "Oslo", "sees", "北"], [], ["\u200b"]]
 
 

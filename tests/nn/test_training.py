@@ -10,8 +10,6 @@ from seqjax.nn import stepping
 from tests.nn import examples
 from tests.nn.examples import LABELS, QUICK, SENTENCES
 
-pytestmark = pytest.mark.usefixtures("unoptimised")
-
 
 @pytest.fixture(scope="module")
 def bilstm():

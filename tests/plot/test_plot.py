@@ -14,7 +14,6 @@ from seqjax import plot
 from seqjax.tagger import Tagger
 from tests import oracle
 
-pytestmark = pytest.mark.usefixtures("unoptimised")
 RNG, ODD = np.random.default_rng(0), ["$\\nonsense$", "_low"]
 
 

@@ -13,7 +13,6 @@ from seqjax import crf, hmm, optimize, storage
 from seqjax.tagger import Tagger
 from tests.scale.jobs import ADAM, CRF, FEATURES, HMM, SIGNALS, TAGS, TARGETS, WORDS, bilstm
 
-pytestmark = pytest.mark.usefixtures("unoptimised")
 ROWS, SGD = np.arange(3.0), optax.sgd(0.05, momentum=0.9)
 
 

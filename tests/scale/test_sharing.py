@@ -13,8 +13,6 @@ from seqjax.tagger import Tagger
 from tests.scale.jobs import JOBS, finish, loopback, start
 from tests.tagger.reference import FOLDER
 
-pytestmark = pytest.mark.usefixtures("unoptimised")
-
 
 @functools.cache
 def alone(name):

@@ -10,8 +10,6 @@ from seqjax.scale.streams import Stream
 from seqjax.tagger import Tagger
 from tests.scale.jobs import ADAM, CRF, FEATURES, HMM, SIGNALS, TAGS, TARGETS, WORDS
 
-pytestmark = pytest.mark.usefixtures("unoptimised")
-
 
 @pytest.fixture(autouse=True)
 def small_blocks(monkeypatch):

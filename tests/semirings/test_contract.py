@@ -74,7 +74,6 @@ PATH_SUMS = {
 }
 IN_RANGE = np.repeat(["sharp" not in kind for kind in KINDS], len(MASKS))
 
-pytestmark = pytest.mark.usefixtures("unoptimised")
 every_semiring = pytest.mark.parametrize("semiring", PATH_SUMS, ids=repr)
 
 

@@ -13,8 +13,6 @@ from tests import oracle
 from tests.chain.examples import answers, batch, normal, with_padding
 from tests.semirings.custom import Bottleneck
 
-pytestmark = pytest.mark.usefixtures("unoptimised")
-
 
 def side_by_side(first, second):
     return sj.Chain(*zip(first[:4], second[:4], strict=True), first.mask)

@@ -39,7 +39,6 @@ def predictions(path):
     return {"tagger": Tagger.load(path).marginals([SENTENCE])[0]}
 
 
-@pytest.mark.usefixtures("unoptimised")
 @pytest.mark.parametrize("path", FILES, ids=lambda path: path.stem)
 def test_it_predicts_as_recorded(path):
     found, expected = predictions(path), json.loads(RECORD.read_text("utf-8"))[path.stem]

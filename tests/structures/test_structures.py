@@ -15,7 +15,6 @@ from seqjax import Chain, structures
 from seqjax import semirings as sr
 from tests.semirings.custom import Matrices
 
-pytestmark = pytest.mark.usefixtures("unoptimised")
 MASKS = np.array(
     [list(map(int, m)) for m in ("11111", "11100", "10101", "01011", "00100", "00000")], bool
 )

@@ -11,8 +11,6 @@ from sklearn.model_selection import GridSearchCV
 from seqjax.tagger import CRF
 from tests.tagger.reference import LABELS, SENTENCES
 
-pytestmark = pytest.mark.usefixtures("unoptimised")
-
 X = [
     [
         {"word": w, "tag": [tag], "title": w.istitle(), "more": {"length": len(w) / 4}, "bias": 1.0}

@@ -11,8 +11,6 @@ from seqjax import crf, storage
 from seqjax.tagger import Tagger
 from tests.tagger.reference import FOLDER, SENTENCES, TEST, TextModel, has_span, is_bio, marginal
 
-pytestmark = pytest.mark.usefixtures("unoptimised")
-
 ORACLE = TextModel()
 ODD = [["left", "VBD"], ["York", "NNP"], ["Smith", "NNP"]]  # its best path is not legal BIO
 EXAMPLES = [*TEST, ODD, SENTENCES[1]]

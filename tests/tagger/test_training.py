@@ -10,8 +10,6 @@ from seqjax import crf, data, losses
 from seqjax.tagger import Tagger
 from tests.tagger.reference import FOLDER, LABELS, SENTENCES, TEST, TextModel, marginal
 
-pytestmark = pytest.mark.usefixtures("unoptimised")
-
 TEMPLATE = FOLDER / "tiny.template"
 EXACT = {"template": TEMPLATE, "trainer": crf.LBFGS(l2=1 / 4), "tol": 1e-8}
 WORDS = [[row[0] for row in rows] for rows in SENTENCES]

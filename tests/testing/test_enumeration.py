@@ -8,8 +8,6 @@ from seqjax import semirings as sr
 from seqjax.testing import enumerate_paths
 from tests.chain.examples import LAYOUTS, answers, batch, normal
 
-pytestmark = pytest.mark.usefixtures("unoptimised")
-
 
 @pytest.mark.parametrize("layout", [LAYOUTS[0], LAYOUTS[2]])
 def test_a_batch_matches_the_oracle(layout):

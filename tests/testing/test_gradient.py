@@ -12,8 +12,6 @@ from seqjax.testing import check_gradient, gradient
 from seqjax.testing.counts import count
 from tests import oracle
 
-pytestmark = pytest.mark.usefixtures("unoptimised")
-
 rng = np.random.default_rng(0)
 X = rng.normal(size=(3, 4, 2)).astype(np.float32)
 MASK = np.array([[1, 1, 1, 1], [0, 1, 0, 1], [0, 0, 0, 0]], bool)

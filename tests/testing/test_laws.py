@@ -6,8 +6,6 @@ from seqjax import semirings as sr
 from seqjax.testing import check_laws
 from tests.semirings.custom import Matrices
 
-pytestmark = pytest.mark.usefixtures("unoptimised")
-
 
 def broken(base, **members):
     return type("Broken", (base,), members)()
