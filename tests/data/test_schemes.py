@@ -85,7 +85,7 @@ def test_bmes_round_trip():
 
 
 def test_spaces_in_raw_text_stay_word_breaks():
-    choices = [itertools.compress("BMES", row) for row in keep_breaks(["ab", "cd"], "BMES")]
+    choices = keep_breaks(["ab", "cd"], "BMES")
     found = {" ".join(from_bmes("abcd", labels)) for labels in itertools.product(*choices)}
     assert found == {"ab cd", "a b cd", "ab c d", "a b c d"}
 
