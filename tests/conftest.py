@@ -7,6 +7,14 @@ import jax
 import pytest
 
 
+@pytest.fixture(autouse=True, scope="module")
+def room_to_compile():
+    """Each compiled program takes memory maps, and XLA crashes at Linux's limit of 65,530."""
+    maps = Path("/proc/self/maps")
+    if maps.exists() and maps.read_bytes().count(b"\n") > 40_000:
+        jax.clear_caches()
+
+
 @pytest.fixture
 def optimised():
     """Compile as a user's program does."""

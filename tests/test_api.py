@@ -30,10 +30,11 @@ def described(name, thing):
         if thing not in MADE_BY_METHODS:
             yield from parameters(name, thing.__init__ if issubclass(thing, nnx.Module) else thing)
         own = {n for c in thing.__mro__ if c.__module__.startswith("seqjax") for n in vars(c)}
+        own |= set(getattr(thing, "__dataclass_fields__", ()))
         for base in thing.__mro__[1:]:  # an interface is recorded once
             own -= set(dir(base)) if base in (hmm.Emission, semirings.Semiring) else set()
         for member in sorted(n for n in own if not n.startswith(("_", "tree_"))):
-            value = getattr(thing, member)
+            value = getattr(thing, member, None)
             yield from described(f"{name}.{member}", value if inspect.isroutine(value) else None)
     elif inspect.isfunction(thing) or inspect.ismethod(thing):
         yield from parameters(name, thing)

@@ -69,7 +69,8 @@ def check_chain(chain: Chain, *, elements_of: Semiring | None = None, dense: boo
     """
     if not isinstance(chain, Chain):
         raise TypeError(
-            f"got a {type(chain).__name__}; wrap the scores in Chain(unary, transition)"
+            f"got a {type(chain).__name__}; wrap the scores in Chain(unary, transition). "
+            "Graphs and structures have their queries in seqjax.graph and seqjax.structures"
         )
     if chain.unary is None or chain.transition is None:
         raise TypeError("a Chain needs both unary and transition; pass zeros for no score")

@@ -17,6 +17,7 @@ from seqjax.crf.trainers.base import Problem, Trainer
 from seqjax.crf.trainers.gradient import annealed
 from seqjax.data.conllu import field_index, is_conllu
 from seqjax.data.lines import numbered_lines
+from seqjax.optimize.checkpoints import require_same
 from seqjax.scale import processes
 from seqjax.storage.files import remove_drafts, require_writable
 from seqjax.tagger import parts, training
@@ -61,16 +62,16 @@ def learn(args: argparse.Namespace) -> None:
         on_disk=args.on_disk,
     )
     start = lesson.start._replace(fields=layout.fields, segments=layout.segments)
-    lesson, cost = lesson._replace(start=start), args.cost or lesson.default_cost
+    lesson, args.cost = lesson._replace(start=start), args.cost or lesson.default_cost
     problem = lesson.pose()
-    trainer = _trainer(args, problem, cost)
+    trainer = _trainer(args, problem, args.cost)
     summary = {
         "Number of sentences": problem.feed.num_sequences,
         "Number of labels": len(start.labels),
         "Number of features": sum(table.size for table in start.model if table is not None),
         "Freq": args.freq,
         "eta": f"{args.eta:g}",
-        "C": f"{cost:g}",
+        "C": f"{args.cost:g}",
     }
     if processes.is_first():
         print(
@@ -107,6 +108,7 @@ def _own_examples(layout: Layout, path: str) -> tuple[Example, Iterator[Example]
 def _check_options(args: argparse.Namespace) -> None:
     """Find the mistakes that would otherwise show only after training, or never."""
     neural.check_options(args)
+    require_same(**{"--bilstm": args.bilstm, "--bert": args.bert is not None})
     for name, users in () if neural.is_chosen(args) else _ONLY_FOR.items():
         if getattr(args, name) is not None and args.algorithm not in users:
             raise ValueError(f"--{name.replace('_', '-')} goes with -a {' or '.join(users)}")
@@ -130,18 +132,18 @@ def _check_outputs(args: argparse.Namespace) -> None:
     *inputs, name = args.files
     inputs = [path.replace(scale.PROCESS, "0") for path in inputs]
     inputs += [*(args.gazetteer or []), *([args.held_out] if args.held_out else [])]
-    for target in map(Path, [name, f"{name}.txt"] if args.textmodel else [name]):
+    models = [name, f"{name}.txt"] if args.textmodel else [name]
+    saved = [] if args.checkpoint is None else [args.checkpoint]
+    for target in map(Path, models + saved):
         require_writable(target)
         if target.is_file() and not os.access(target, os.W_OK):
-            raise ValueError(f"cannot write {target}, which is read-only; name another model")
+            raise ValueError(f"cannot write {target}, which is read-only; name another file")
         if target.exists() and any(Path(p).exists() and target.samefile(p) for p in inputs):
-            raise ValueError(f"{target} is one of the inputs; give the model another name")
-        if args.checkpoint is not None:
-            if target.resolve() == Path(args.checkpoint).resolve():
-                raise ValueError(f"{target} is the model; give the checkpoint another name")
-            remove_drafts(target)  # a run that was killed as it wrote
-    if args.checkpoint is not None:
-        require_writable(args.checkpoint)
+            raise ValueError(f"{target} is one of the inputs; name another file to write")
+    for checkpoint, model in itertools.product(saved, models):
+        if Path(model).resolve() == Path(checkpoint).resolve():
+            raise ValueError(f"{model} is the model; give the checkpoint another name")
+        remove_drafts(model)  # of a run that was killed as it wrote
 
 
 def _is_template(path: str, encoding: str) -> bool:

@@ -1,6 +1,7 @@
 """The options of `seqjax learn` for checkpoints, corpora on disk and clusters."""
 
 import argparse
+from pathlib import Path
 from typing import Any
 
 from seqjax.cli.options import number
@@ -38,14 +39,21 @@ def join(args: argparse.Namespace) -> None:
         from seqjax import scale
 
         scale.join(args.coordinator, **layout)
+    elif PROCESS in args.files[-2]:
+        raise ValueError(f"{PROCESS} stands for a cluster's process; pass --distributed too")
 
 
 def checkpoint(args: argparse.Namespace) -> Any:
     """Return the `optimize.Checkpoint` that the options ask for, or None."""
     from seqjax.optimize import Checkpoint
+    from seqjax.scale import processes
 
     if args.checkpoint is None:
         return None
+    if processes.is_first() and Path(args.checkpoint).exists():
+        print(f"Resuming from {args.checkpoint}", flush=True)
     every = Checkpoint.every if args.checkpoint_every is None else args.checkpoint_every
     about = {flag: getattr(args, name) for name, flag in _DECISIVE.items()}
+    about |= {"--on-disk": args.on_disk is not None}
+    about |= {"-m": args.maxiter} if args.algorithm in ("SGD", "ADAM") else {}  # for the schedule
     return Checkpoint(args.checkpoint, every=every, about=about)

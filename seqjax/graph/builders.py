@@ -58,6 +58,8 @@ def tree(
         raise ValueError(
             f"unary has shape {scores.shape} and parents {heads.shape}; expected (V, K) and (V,)"
         )
+    if heads.size and heads.dtype.kind not in "iu":
+        raise TypeError(f"parents has type {heads.dtype}; pass integers")
     count, size = scores.shape
     variables = np.arange(count)
     for v in np.flatnonzero((heads < -1) | (heads >= count) | (heads == variables))[:1]:
@@ -97,6 +99,8 @@ def skip_chain(
         raise TypeError("the mask is traced but sets the graph's shape; pass a NumPy array")
     length, size = unary.shape
     alive = np.ones(length, bool) if mask is None else np.asarray(mask)
+    if np.size(links) and np.shape(links)[1:] != (2,):
+        raise ValueError(f"links has shape {np.shape(links)}; expected (N, 2), a row for each pair")
     live, pairs = np.flatnonzero(alive), np.asarray(links).reshape(-1, 2)
     for pair in pairs[~np.isin(pairs, live).all(1) | (pairs[:, 0] == pairs[:, 1])][:1]:
         raise ValueError(f"link {tuple(pair.tolist())} must join two live positions of {length}")

@@ -120,7 +120,8 @@ def with_unary(graph: FactorGraph, unary: Float[ArrayLike, "variables labels"]) 
 def clamp(graph: FactorGraph, evidence: Mapping[int, int] | ArrayLike) -> FactorGraph:
     """Fix some variables' labels, given as `{variable: label}` or as an array with -1 if free.
 
-    Marginals are then conditional, and log Z sums over the labellings that agree.
+    Marginals are then conditional, and log Z sums over the labellings that agree. It adds a factor
+    of zeros and `-inf` to each variable, which `path_sum` lifts like any other.
 
     >>> graph = clamp(FactorGraph([2, 2], [((0, 1), jnp.eye(2))]), {0: 1})
     >>> float(score(graph, [1, 1])), float(score(graph, [0, 0]))

@@ -39,8 +39,7 @@ def gaussian_kernel(
     channel; with no `color`, only positions count. The kernel is normalised as
     k(i, j) / √(Σₗ k(i, l) Σₗ k(j, l)), so a weight means the same at any width.
 
-    >>> gaussian_kernel(np.zeros((4, 5, 3)), position=80, color=13).corners.shape
-    (6, 4, 5)
+    >>> appearance = gaussian_kernel(np.zeros((4, 5, 3)), position=80, color=13)
     """
     if not is_known(image, position, color):
         raise TypeError("the image or a width is traced; make the kernel first, and pass it in")

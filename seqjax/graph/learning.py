@@ -23,7 +23,9 @@ def crf_loss(graph: FactorGraph, labels: Labels, *, method: Method = junction_tr
     1.3863
     """
     own = score(graph, labels)
-    return _unless_illegal(method(graph).log_partition - own, own)
+    if (log_z := getattr(method(graph), "log_partition", None)) is None:
+        raise TypeError("this method gives no log Z; pass junction_tree or belief_propagation")
+    return _unless_illegal(log_z - own, own)
 
 
 def pseudolikelihood_loss(graph: FactorGraph, labels: Labels) -> Float[Array, ""]:

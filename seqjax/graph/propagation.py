@@ -11,6 +11,7 @@ from jaxtyping import Array, Bool, Float, Int
 from seqjax.chain.batch import if_needed
 from seqjax.graph.factors import FactorGraph, Tables, parts, score
 from seqjax.graph.fixed_point import Settled, check_limits, solve, stationary
+from seqjax.graph.junction import viterbi
 from seqjax.graph.local import Block, Field, Local, Rows, contract, is_forest, to_local
 from seqjax.semirings.logspace import logsumexp, or_zero, peak, softmax
 
@@ -65,7 +66,10 @@ def max_product(
     ([0, 1], 1.0)
     """
     check_limits(max_iter, tol)
-    found, beliefs, settled = _max_product(to_local(graph), _damping(graph, damping), max_iter, tol)
+    loopy, options = not is_forest(parts(graph)[0]), (_damping(graph, damping), max_iter, tol)
+    found, beliefs, settled = _max_product(to_local(graph), loopy, *options)
+    if not loopy:  # tracing back needs no threshold for ties
+        return Decoding(*viterbi(graph, max_entries=2**30), beliefs, *settled)
     plain, untied = (score(graph, labels) for labels in found)
     labels = jnp.where(untied > plain, found[1], found[0])
     labels = jnp.where((beliefs > -jnp.inf).any(1).all(), labels, -1)
@@ -94,8 +98,8 @@ def _sum_product(local: Local, damping: float, max_iter: int, tol: float) -> App
     return Approximation(marginals, log_z, *settled)
 
 
-@functools.partial(jax.jit, static_argnums=(1, 2, 3))
-def _max_product(local: Local, damping: float, max_iter: int, tol: float) -> tuple:
+@functools.partial(jax.jit, static_argnums=(1, 2, 3, 4))
+def _max_product(local: Local, loopy: bool, damping: float, max_iter: int, tol: float) -> tuple:
     def run(local: Local) -> tuple[Field, list[Array]]:
         messages, *settled = _propagate(local, True, damping, max_iter, tol)
         beliefs = local.field(messages) + local.constant
@@ -109,7 +113,7 @@ def _max_product(local: Local, damping: float, max_iter: int, tol: float) -> tup
 
     beliefs, settled = run(local)
     tied = ((beliefs > -1e-4).sum(1) > 1).any()
-    untied = if_needed(tied, nudged, lax.stop_gradient(beliefs))
+    untied = if_needed(tied, nudged, lax.stop_gradient(beliefs)) if loopy else beliefs
     return [lax.argmax(field, 1, jnp.int32) for field in (beliefs, untied)], beliefs, settled
 
 

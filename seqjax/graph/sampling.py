@@ -42,7 +42,8 @@ def gibbs(
 ) -> Draws:
     """Run chains from random starts, and average the conditionals of the sweeps after `warmup`.
 
-    Bans can cut the legal labellings into parts that no chain crosses; `r_hat` then shows it.
+    Bans can cut the legal labellings into parts that no chain crosses. `r_hat` shows that only if
+    the chains start in different parts.
 
     >>> draws = gibbs(jax.random.key(0), FactorGraph([2, 2], [((0, 1), jnp.eye(2))]))
     >>> round(float(draws.marginals[0, 0]), 1), bool(draws.converged)

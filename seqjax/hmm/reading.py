@@ -36,6 +36,8 @@ def gather(data: Any, emission: Emission | None = None, alphabet: Any = ()) -> t
         raise TypeError(
             "the sequences are traced; under jit or vmap use hmm.to_chain or hmm.em_step"
         )
+    if isinstance(data, np.ndarray) and data.dtype.names:
+        raise TypeError(f"the array has the fields {data.dtype.names}; pass plain columns, [T, D]")
     step = None if emission is None else emission.observation_shape
     if isinstance(data, str):
         single = True

@@ -103,8 +103,8 @@ class Tagger(tagger.Tagger):
         network = Network(nnx.clone(encoder), lesson.names, head, scheme, seed)
         training = Training(network, lesson, exam, plan)
 
-        def wrapped(parts: NeuralParts) -> Any:
-            made = cls(parts)
+        def wrapped(params: Any) -> Any:
+            made = cls(training.parts(params))
             made.held_out_scores = np.array(training.scores)
             return made
 

@@ -52,7 +52,7 @@ class Training:
 
     Attributes:
         scores: The held-out score of each iterate so far.
-        best: The epoch with the highest, the latest among equals; or without an exam, the last.
+        best: The weights with the highest, the latest among equals; or without an exam, the last.
     """
 
     def __init__(self, network: Network, lesson: Lesson, exam: Exam | None, plan: Plan) -> None:
@@ -64,23 +64,22 @@ class Training:
         mean_size = sizes.sum() / max(len(sizes), 1)
         self.height = max(round(min(plan.batch_size, len(sizes)) * mean_size / self.width), 1)
         self.scores: list[float] = []
-        self.best = NeuralParts.of(network)
         moving = (lambda path, _: path[0] != "encoder") if plan.freeze else nnx.Param
         graph, *states = nnx.split(network, moving, ...)
-        self._best, fixed = states
+        self.best, fixed = states
         self._step = Stepper(graph, fixed, plan.freeze, network.encoder.reader, lesson)
 
     def iterates(self, journal: Journal) -> Iterator[Iterate]:
         """Train from the start, or from the batch at which the checkpoint was made."""
         plan, tokens = self.plan, sum(processes.gather(int(self.lesson.text.lengths.sum())))
-        state, rng = begin(self._best, jax.random.key(plan.seed)), np.random.default_rng(plan.seed)
+        state, rng = begin(self.best, jax.random.key(plan.seed)), np.random.default_rng(plan.seed)
         epoch, done, total, latest = 0, 0, 0.0, 0.0
-        state, self._best, scores, epoch, done, total, latest = journal.keep(
+        state, self.best, scores, epoch, done, total, latest = journal.keep(
             "network",
-            lambda: (state, self._best, np.array(self.scores), epoch, done, total, latest),
+            lambda: (state, self.best, np.array(self.scores), epoch, done, total, latest),
         )
         if journal.resumed:
-            self.scores, self.best = scores.tolist(), self._parts(self._best)
+            self.scores = scores.tolist()
             yield Iterate(self.best, latest)
         for _ in range(epoch):
             self._shuffled(rng)
@@ -96,7 +95,7 @@ class Training:
                 done, total = done + 1, total + loss
                 if (epoch, done) == (0, 1):
                     latest = total / sum(processes.gather(int(lanes.mask.sum())))
-                    yield self._judged(self._best, latest)
+                    yield self._judged(self.best, latest)
                 if not math.isfinite(total):
                     break
             if not (math.isfinite(total) and _is_finite(state.params)):
@@ -120,16 +119,17 @@ class Training:
         rates = share * plan.learning_rate, share * plan.crf_learning_rate
         return Rates(*map(float, (*rates, plan.weight_decay, per_token)))
 
-    def _parts(self, params: Any) -> NeuralParts:
+    def parts(self, params: Any) -> NeuralParts:
+        """Return the tagger that an iterate's weights stand for."""
         return NeuralParts.of(nnx.merge(self._step.graph, params, self._step.fixed))
 
     def _judged(self, params: Any, loss: float) -> Iterate:
-        parts = self._parts(params)
         if self.exam is not None and math.isfinite(loss):
-            self.scores.append(processes.gather(self.exam.score(parts))[0])  # one verdict for all
+            score = self.exam.score(self.parts(params))
+            self.scores.append(processes.gather(score)[0])  # one verdict for all
         if len(self.scores) < 2 or self.scores[-1] == max(self.scores[1:]):
-            self.best, self._best = parts, params
-        return Iterate(parts, loss)
+            self.best = params
+        return Iterate(params, loss)
 
     def _has_stalled(self) -> bool:
         # A tagger of rare spans often finds none at first, which is no reason to stop.

@@ -12,6 +12,7 @@ from jaxtyping import Array, Float
 
 from seqjax.optimize.checkpoints import Journal, Saving
 from seqjax.optimize.loop import Callback, Iterate, Loop, Result, total
+from seqjax.scale import processes
 
 Tree = Any
 
@@ -39,6 +40,7 @@ def descend(
     >>> round(float(result.params), 1)
     2.0
     """
+    processes.require_alone("optimize.descend", "call it in a program of one process")
     tell: dict[str, Any] = {"callback": callback, "progress": progress, "checkpoint": checkpoint}
     loop = Loop(max_iter=max_iter, tol=tol, patience=3, **tell)
     options = {"objective": objective, "start": params, "optimizer": optimizer}

@@ -11,7 +11,7 @@ import numpy as np
 from jaxtyping import Float
 from tqdm import tqdm
 
-from seqjax.optimize.checkpoints import Journal, Saving
+from seqjax.optimize.checkpoints import Journal, Saving, require_same
 from seqjax.scale import processes
 
 StopReason = Literal[
@@ -28,7 +28,7 @@ UNLIMITED = 2**62
 
 
 class Step(NamedTuple):
-    """What a callback is told. Iteration 0 is the starting point."""
+    """What a callback is told. Iteration 0 is the start; a resumed fit repeats its latest step."""
 
     iteration: int
     value: float
@@ -89,6 +89,7 @@ class Loop:
 
         `max_iter` is not among them, so a fit that it stopped can be taken further.
         """
+        require_same(max_iter=self.max_iter)
         return Journal(self.checkpoint, data, tol=self.tol, **options)
 
     def run(self, iterates: Iterable[Iterate], journal: Journal | None = None) -> Result:
@@ -114,11 +115,11 @@ class Loop:
                 leader = min(runs, key=lambda run: run.cost)
                 bar.set_postfix_str(f"objective {leader.values[-1]:.6g}", refresh=False)
                 bar.update(iteration > first)
-                news = any(moved) and not (journal.resumed and iteration == first)
-                halt = news and self._tell(Step(iteration, leader.values[-1], leader.params))
+                news = any(moved) or iteration == first  # a resumed fit says where it stands
+                latest = iteration if any(moved) else len(leader.values) - 1
+                halt = news and self._tell(Step(latest, leader.values[-1], leader.params))
                 over = halt or iteration == self.max_iter or all(run.reason for run in runs)
-                if news:
-                    journal.save(now=over)
+                journal.save(now=over)
                 if over:
                     break
         reason: StopReason = "callback" if halt else "max_iter"

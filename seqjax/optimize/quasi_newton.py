@@ -12,6 +12,7 @@ from jaxtyping import Array, ArrayLike, Float
 
 from seqjax.optimize.checkpoints import Journal, Saving
 from seqjax.optimize.loop import Callback, Iterate, Loop, Result, total
+from seqjax.scale import processes
 
 Tree = Any
 ValueAndGrad = Callable[[Tree], tuple[Float[ArrayLike, "..."], Tree]]
@@ -42,6 +43,7 @@ def lbfgs(
     >>> result.params.round(3).tolist(), result.stop_reason
     ([2.5, 0.0], 'converged')
     """
+    processes.require_alone("optimize.lbfgs", "call it in a program of one process")
     tell: dict[str, Any] = {"callback": callback, "progress": progress, "checkpoint": checkpoint}
     loop = Loop(max_iter=max_iter, tol=tol, patience=3, **tell)
     journal = loop.journal(args, method="lbfgs", objective=objective, start=params, l1=l1)

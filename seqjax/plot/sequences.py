@@ -61,10 +61,14 @@ def signal(
 ) -> Axes:
     """Draw a signal shaded by its states, `[T]`, or by their probabilities, `[T, K]`.
 
-    A string is read as a genome, and drawn as its share of G and C.
+    A string is read as a genome, and drawn as its share of G and C. Columns share one scale; if
+    their units differ, give each its own axes.
     """
     genome, states = isinstance(values, str), np.asarray(states)
-    numbers = _gc(values) if isinstance(values, str) else np.asarray(values, float)
+    numbers = _gc(values) if isinstance(values, str) else np.ma.array(values, float).filled(np.nan)
+    if states.dtype.kind not in "biuf" or (states.ndim == 1 and (states % 1).any()):
+        raise ValueError("states must be whole numbers, [T], or each state's probability, [T, K]")
+    states = states.astype(int if states.ndim == 1 else float, copy=False)
     if (
         not numbers.ndim
         or not len(numbers)
@@ -106,6 +110,9 @@ def _draw(ax: Axes, values: Float[np.ndarray, " time"], dashes: str, smooth: boo
         dashes,
         color="black",
         linewidth=0.8,
+        marker=".",
+        markevery=np.convolve(present > 0, [1, 2, 1])[1:-1] == 2,  # a line skips a lone reading
+        markersize=3,
     )
 
 
@@ -119,9 +126,10 @@ def _key(ax: Axes, tints: np.ndarray, names: list[str]) -> None:
 
 def _gc(genome: str) -> Float[np.ndarray, " time"]:
     bases = np.frombuffer(genome.encode("ascii", "replace").upper(), "S1")
-    return np.where(
-        np.isin(bases, list(np.frombuffer(b"ACGTU", "S1"))), np.isin(bases, [b"G", b"C"]), np.nan
-    )
+    if not np.isin(bases, np.frombuffer(b"ACGTURYSWKMBDVNH-", "S1")).all():
+        raise ValueError("a string is drawn as a genome; for other symbols, pass a number for each")
+    known = np.isin(bases, np.frombuffer(b"ACGTU", "S1"))
+    return np.where(known, np.isin(bases, [b"G", b"C"]), np.nan)
 
 
 def _firsts(length: int, bins: int = _BINS) -> Int[np.ndarray, " bins"]:

@@ -97,6 +97,8 @@ def state_diagram(
 
 
 def _square(table: Table) -> np.ndarray:
+    if hasattr(table, "transition"):
+        raise TypeError(f"got a {type(table).__name__}; pass its table, model.transition")
     values = np.asarray(table, float)
     if values.ndim != 2 or len(values) != values.shape[1] or not values.size:
         raise ValueError(f"table has shape {values.shape}; expected (K, K)")

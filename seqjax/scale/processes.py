@@ -4,10 +4,12 @@ All of it is an all-reduce over a mesh with one device of each process, so that 
 data, and the number of devices, are each process's own affair. Alone, nothing is sent.
 """
 
+import atexit
 import contextlib
 import functools
 import json
 import os
+import sys
 from collections.abc import Iterator
 from typing import Any
 
@@ -19,6 +21,7 @@ from jaxtyping import UInt8
 Tree = Any
 
 _LOOPBACK = ("localhost", "127.0.0.1", "[::1]")
+_ruptures: list[BaseException] = []  # after any of these, the processes cannot end together
 
 
 def join(
@@ -47,6 +50,7 @@ def join(
         raise ValueError(
             f"there is no process {process_id or 0} among {num_processes}; number them from 0"
         )
+    jax.config.update("jax_enable_preemption_service", False)  # it would swallow SIGTERM
     bind = os.environ.get("JAX_COORDINATOR_BIND_ADDRESS")
     try:
         jax.distributed.initialize(
@@ -66,6 +70,7 @@ def join(
         ) from None
     except jax.errors.JaxRuntimeError as error:
         raise ConnectionError(f"cannot join the other processes ({_brief(error)})") from None
+    atexit.register(_leave)
     gather(None)  # the first exchange connects them, and waits far less patiently than later ones
 
 
@@ -114,6 +119,7 @@ def add(tree: Tree) -> Tree:
         sums = jax.block_until_ready(_all_reduce(mesh)(jax.tree.map(stacked, tree)))
     except (jax.errors.JaxRuntimeError, ValueError) as error:
         lost = ConnectionError(f"lost contact with another process ({_brief(error)})")
+        _ruptures.append(lost)
         raise _known_to_all(lost) from None
     return jax.tree.map(lambda leaf: leaf.addressable_data(0), sums)
 
@@ -149,12 +155,30 @@ def together() -> Iterator[None]:
     try:
         yield
     except Exception as error:
-        if not alone() and not hasattr(error, "known_to_all"):
+        if not alone() and not _is_known_to_all(error):
             with contextlib.suppress(ConnectionError):
                 gather_bytes(str(error).encode(errors="replace"), failed=True)
             _known_to_all(error)
         raise
+    except BaseException as error:  # an interrupt may have come in the middle of an exchange
+        _ruptures.extend([] if alone() else [error])
+        raise
     gather(None)
+
+
+def _leave() -> None:
+    """After a failure of this process alone, exit at once; JAX would wait for the others."""
+    uncaught = getattr(sys, "last_value", None)
+    if _ruptures or (uncaught is not None and not _is_known_to_all(uncaught)):
+        sys.stdout.flush()
+        sys.stderr.flush()
+        os._exit(1)
+
+
+def _is_known_to_all(error: BaseException | None) -> bool:
+    return error is not None and (
+        hasattr(error, "known_to_all") or _is_known_to_all(error.__context__)
+    )
 
 
 def _known_to_all(error: Exception) -> Exception:

@@ -129,5 +129,6 @@ def require_semiring(value: object, name: str) -> None:
     except TypeError:
         raise TypeError(
             f"{name} is {value!r}, which does not hash; declare it with @dataclass(frozen=True), "
-            "and hold tuples rather than lists or arrays"
+            "and hold tuples rather than lists or arrays. Its fields are static: apply a traced "
+            "parameter to the chain's scores, or to its elements with lifted=True"
         ) from None

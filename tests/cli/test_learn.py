@@ -152,10 +152,13 @@ def test_bad_flags(seqjax, flag):
 def test_a_checkpoint_resumes_and_belongs_to_its_options(seqjax):
     command = "learn --checkpoint saved --on-disk . tiny.template tiny.data"
     seqjax(f"{command} -m 3 first")
-    assert "iter=3 " not in seqjax(f"{command} resumed")
+    assert "Resuming from saved\niter=3 " in seqjax(f"{command} resumed")
+    assert seqjax(f"{command} again").count("obj=") == 1
     seqjax("learn tiny.template tiny.data whole")
     assert Path("resumed").read_bytes() == Path("whole").read_bytes()
-    assert "with -c unset rather than 2" in seqjax(f"{command} -c 2 model", status=1)
+    assert "with -c 1 rather than 2" in seqjax(f"{command} -c 2 model", status=1)
     assert "is the model" in seqjax(f"{command} saved", status=1)
     assert "needs the whole corpus" in seqjax(f"{command} -a MIRA model", status=1)
+    assert "one of the inputs" in seqjax("learn --checkpoint tiny.data tiny.data m", status=1)
+    assert "pass --distributed" in seqjax("learn part{process} model", status=1)
     assert "cannot write no/c" in seqjax("learn --checkpoint no/c tiny.data model", status=1)

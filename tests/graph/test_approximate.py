@@ -20,6 +20,11 @@ def test_belief_propagation_is_exact_on_trees(seed):
     assert best.score == truth.scores[row] == truth.scores.max()
 
 
+def test_max_product_is_exact_on_a_tree_of_tiny_scores():
+    best = graph.max_product(graph.grid(np.zeros((12, 2)), 2e-3 * (1 - np.eye(2))))
+    assert np.diff(best.labels).all()
+
+
 def test_a_label_far_behind_is_not_lost():
     same = np.where(np.eye(2), 0, -np.inf)
     factors = [((0,), [0, -200.0]), ((2,), [-201.0, 0]), ((0, 1), same), ((1, 2), same)]

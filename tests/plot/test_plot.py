@@ -91,3 +91,10 @@ def test_without_matplotlib_the_message_gives_the_command():
     script = "import sys; sys.modules['matplotlib'] = None; import seqjax.plot"
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert "pip install 'seqjax[plot]'" in done.stderr
+
+
+def test_lone_readings_are_marked_and_masked_ones_left_out(ax):
+    values = np.ma.masked_equal([1, -999, 2, 3, -999, 4], -999)
+    [line] = plot.signal(values, np.zeros(6), ax=ax).lines
+    assert_allclose(line.get_ydata(), [1, np.nan, 2, 3, np.nan, 4])
+    assert np.flatnonzero(line.get_markevery()).tolist() == [0, 5]

@@ -62,6 +62,15 @@ def test_it_resumes_to_the_bit(name, tmp_path, monkeypatch):
     assert contents(resume()) == expected  # from the checkpoint of the finished fit
 
 
+def test_a_fit_that_ends_itself_is_saved_however_soon(tmp_path):
+    fit, steps = (
+        functools.partial(FITS["lbfgs"], max_iter=999, tol=0, checkpoint=tmp_path / "c"),
+        [],
+    )
+    assert contents(fit()) == contents(found := fit(callback=steps.append))
+    assert [step.iteration for step in steps] == [len(found.values) - 1]
+
+
 def test_another_fits_checkpoint_is_refused_and_kept(tmp_path):
     fit = functools.partial(crf.fit, checkpoint=(path := tmp_path / "c"))
     fit(CRF, FEATURES, TARGETS, max_iter=2)

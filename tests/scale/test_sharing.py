@@ -3,6 +3,7 @@
 import functools
 import json
 import shutil
+import signal
 
 import numpy as np
 import pytest
@@ -58,7 +59,7 @@ def test_a_killed_process_ends_the_other_and_a_restart_resumes(tmp_path, monkeyp
     assert not (tmp_path / "model0").exists()
 
     resumed, silent = map(finish, both())
-    assert "iter=2 " not in resumed
+    assert "iter=1 " not in resumed
     assert "iter=150 " in resumed
     assert "iter=" not in silent
     assert not (tmp_path / "model1").exists()
@@ -66,6 +67,24 @@ def test_a_killed_process_ends_the_other_and_a_restart_resumes(tmp_path, monkeyp
     shared, whole = Tagger.load("model0"), Tagger.load("whole")
     order = list(map(shared.state_features.index, whole.state_features))
     np.testing.assert_allclose(shared.model.state[order], whole.model.state, atol=1e-3)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("fault", ["data", "options", "SIGINT", "SIGTERM"])
+def test_a_fault_in_one_process_ends_both(fault, tmp_path):
+    (tmp_path / "part0").write_text("a O\nb B-X\n")
+    (tmp_path / "part1").write_text("a O\nb I-X\n")
+    learn = "-m", "seqjax", "learn", "part{process}", "model", "--coordinator", loopback()
+    learn += ("--bilstm", "--scheme", "BIO") if fault == "data" else ("-a", "SGD", "-e", 0)
+    learn += "--num-processes", 2, "--process-id"
+    first, second = (
+        start(*learn, n, "-m", 10**6 + n * (fault == "options"), cwd=tmp_path) for n in (0, 1)
+    )
+    if fault.startswith("SIG"):
+        assert any(line.startswith("iter=1 ") for line in first.stdout)
+        second.send_signal(getattr(signal, fault))
+    expected = {"data": "part1, line 1", "options": "process 1 has max_iter"}
+    assert expected.get(fault, "lost contact") in finish(first, 1) + finish(second, 1)
 
 
 @pytest.mark.parametrize(

@@ -190,7 +190,7 @@ def as_numbers(values: np.ndarray, refuse: Refuse) -> np.ndarray:
     if values.dtype.kind not in "biuf":
         real = np.frompyfunc(lambda x: x is None or np.asarray(x).dtype.kind in "biuf", 1, 1)
         wrong = ~real(values).astype(bool)
-        refuse(wrong, "a number, or NaN if it is missing")
+        refuse(wrong, "a number, or NaN if it is missing; convert any text with float")
         values = np.where(wrong, np.nan, values.astype(object))
     with np.errstate(over="ignore"):
         numbers = values.astype(jnp.result_type(float), copy=False)
