@@ -1,16 +1,20 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
+PYTEST = $(BIN)/pytest -n auto --maxprocesses 8 --dist loadfile
 
 JAX ?= jax
 
-.PHONY: demo test lint docs notebooks bench accelerator
+.PHONY: demo test test-all lint docs notebooks bench accelerator
 
 demo: $(VENV)/.core
 	$(BIN)/seqjax demo
 
 test: $(VENV)/.dev
-	$(BIN)/pytest -n auto --maxprocesses 8 --dist loadfile
+	$(PYTEST) -m 'not slow'
+
+test-all: $(VENV)/.dev
+	$(PYTEST)
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .
@@ -32,6 +36,9 @@ bench: $(VENV)/.bench
 	$(BIN)/python -m experiments.benchmarks.baum_welch
 	$(BIN)/python -m experiments.benchmarks.methods
 	$(BIN)/python -m experiments.benchmarks.graphs
+	$(BIN)/python -m experiments.benchmarks.layer
+	$(BIN)/python -m experiments.benchmarks.tagger
+	$(BIN)/python -m experiments.benchmarks.streams
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)

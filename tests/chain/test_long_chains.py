@@ -123,6 +123,7 @@ QUERIES = {
 
 
 @pytest.mark.parametrize("name", QUERIES)
+@pytest.mark.slow
 def test_memory_is_of_order_length_times_labels(name):
     length, k = 50_000, 500
     chain = sj.Chain(*(jax.ShapeDtypeStruct(s, np.float32) for s in [(length, k), (k, k)]))
@@ -131,6 +132,7 @@ def test_memory_is_of_order_length_times_labels(name):
     assert tables < 60  # T×K×K numbers would be 500 tables
 
 
+@pytest.mark.slow
 def test_a_constant_in_the_transition_costs_entropy_and_divergence_no_digits():
     flat = sj.Chain(np.zeros((1000, 2), "f"), np.zeros((2, 2), "f"))
     raised = flat._replace(transition=flat.transition + 1e4)

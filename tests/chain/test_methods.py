@@ -102,6 +102,7 @@ def test_an_ordinary_chain_needs_no_sequential_pass(monkeypatch):
 
 
 @pytest.mark.parametrize(("method", "tables"), [("parallel", 30), ("recompute", 0.1)])
+@pytest.mark.slow
 def test_memory_for_a_million_steps(method, tables):
     length, k = 1_000_000, 64
     chain = sj.Chain(*(jax.ShapeDtypeStruct(s, np.float32) for s in [(length, k), (k, k)]))

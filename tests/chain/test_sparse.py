@@ -39,6 +39,7 @@ def test_queries_equal_enumeration(layout):
 
 
 @pytest.mark.parametrize("sharpness", [1, 60])
+@pytest.mark.slow
 def test_blocks_of_unlike_shapes(sharpness):
     rng = np.random.default_rng(0)
     legal = rng.random((40, 40)) < np.linspace(0, 0.4, 40)[None]  # label 0 has no way in
@@ -52,6 +53,7 @@ def test_blocks_of_unlike_shapes(sharpness):
     assert_allclose(sj.viterbi(chain).score, oracle.viterbi(table)[1], 1e-6)
 
 
+@pytest.mark.slow
 def test_a_band_under_other_semirings_and_losses():
     rng = np.random.default_rng(0)
     unary, band = examples.normal(rng, 4, 3), examples.normal(rng, 3, 2)

@@ -66,6 +66,7 @@ def test_l1_gives_zeros_and_a_smaller_file(seqjax, flag, l1, l2):
 @pytest.mark.parametrize(
     "name", ["SGD", "adam", "IIS", "PERCEPTRON", "MIRA", "SVM", "MEMM", "LOGISTIC"]
 )
+@pytest.mark.slow
 def test_every_algorithm_learns_the_corpus(seqjax, name):
     output = seqjax(f"learn -a {name} -c 4 -m 60 {TINY}")
     found = itertools.chain(*Tagger.load("model").tag(SENTENCES))
@@ -91,6 +92,7 @@ def test_partly_labelled_files(seqjax):
     assert "needs every label" in error
 
 
+@pytest.mark.slow
 def test_builtin_features_and_gazetteers(seqjax):
     Path("towns.txt").write_text("New York\n\nLondon\nParis\nLe Havre\n")
     assert re.search(r"C: +4\n", seqjax("learn --gazetteer towns.txt tiny.data model"))

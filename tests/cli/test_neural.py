@@ -40,6 +40,7 @@ def test_a_bilstm_learns_with_vectors_and_stops_early(seqjax):
     assert "inf" not in summary
 
 
+@pytest.mark.slow
 def test_a_frozen_roberta_segments_text_without_its_checkpoint(seqjax):
     Path("words").write_text("北京 是 城市\n", "utf-8")
     seqjax("learn --bert roberta --freeze --segment -m 60 --crf-learning-rate 0.2 words model")
@@ -48,6 +49,7 @@ def test_a_frozen_roberta_segments_text_without_its_checkpoint(seqjax):
 
 
 @pytest.mark.parametrize("kind", MODELS)
+@pytest.mark.slow
 def test_n_best_confidences_spans_and_forced_labels(seqjax, kind):
     tagger, words = nn.Tagger.load(kind), ["Ada", "sees", "Rome"]
     (ranked,), (table,) = tagger.top_k([words], 2), tagger.marginals([words])
@@ -91,6 +93,7 @@ def test_a_missing_extra_is_named(seqjax, monkeypatch):
     assert "seqjax[bert]" in seqjax("tag -m bert train", status=1)
 
 
+@pytest.mark.slow
 def test_a_new_process_tags_with_neither_the_hub_nor_torch():
     script = (
         "import sys; sys.modules.update(huggingface_hub=None, torch=None, transformers=None); "

@@ -122,6 +122,7 @@ def test_encodings_and_odd_tokens_make_a_round_trip(seqjax, encoding, word):
         assert found == re.sub(r"(\t.*)", r"\1\1", text) + "\n"
 
 
+@pytest.mark.slow
 def test_the_c_locale_and_a_pipe_that_stays_open(tmp_path):
     (folder := tmp_path / "größe").mkdir()
     (folder / "train").write_bytes("太郎 B-人名\nは O\n".encode())

@@ -29,6 +29,7 @@ def test_scores_match_loops(kinds):
     np.testing.assert_allclose(found.scores, expected.scores, atol=1e-5)
 
 
+@pytest.mark.slow
 def test_the_gradient_is_a_difference_of_counts_whatever_the_padding_holds():
     random = np.random.default_rng(1)
     model = random_model(random, edge=True, function=True)

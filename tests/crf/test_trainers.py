@@ -92,6 +92,7 @@ def test_likelihood_trainers_agree_on_the_optimum():
         np.testing.assert_allclose(fit.model.state, best.model.state, atol=0.05)
 
 
+@pytest.mark.slow
 def test_iterative_scaling_never_worsens(float64):
     start = jax.tree.map(np.float64, START)  # in float32, late gains are below the rounding
     fit = crf.fit(start, SEQUENCES, LABELS, trainer=crf.IterativeScaling(), max_iter=200, tol=0)
@@ -150,6 +151,7 @@ def test_without_transitions_it_is_logistic_regression():
 
 
 @pytest.mark.parametrize("name", ["partial", "scaling", "mira"])
+@pytest.mark.slow
 def test_every_kind_of_feature(name):
     random = np.random.default_rng(2)
     start = jax.tree.map(np.zeros_like, random_model(random, edge=True, function=True))

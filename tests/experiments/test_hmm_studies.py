@@ -50,17 +50,20 @@ def test_earthquakes(start, stay, history, rates):
 
 @real_data
 @pytest.mark.parametrize(("num_states", "best"), [(2, -1092.3995), (3, -1050.3262)])
+@pytest.mark.slow
 def test_old_faithful(num_states, best):
     assert old_faithful.fit(old_faithful.load(), num_states).log_likelihoods[-1] > best - 0.01
 
 
 @real_data
 @pytest.mark.parametrize(("family", "floor"), [(hmm.DiagonalGaussian, 358), (hmm.Gaussian, 361)])
+@pytest.mark.slow
 def test_japanese_vowels(family, floor):
     assert (japanese_vowels.identify(family) == japanese_vowels.TEST_SPEAKERS).sum() >= floor
 
 
 @real_data
+@pytest.mark.slow
 def test_a_whole_genome_in_float32_agrees_with_float64():
     bases = genome(diphtheriae.GENOME)
     narrow, wide = (

@@ -35,6 +35,7 @@ def test_a_label_far_behind_is_not_lost():
 
 
 @pytest.mark.parametrize("seed", range(3))
+@pytest.mark.slow
 def test_weak_loops_are_approximated_closely(seed):
     model, truth = graph.FactorGraph(*weak_grid(seed)), enumerate_graph(*weak_grid(seed))
     bethe, bound = graph.belief_propagation(model), graph.mean_field(model)
@@ -84,6 +85,7 @@ def test_gibbs_reports_chains_that_cannot_mix():
 
 
 @pytest.mark.parametrize("method", [graph.belief_propagation, graph.mean_field])
+@pytest.mark.slow
 def test_derivatives_of_the_fixed_point_match_finite_differences(method, float64):
     rng = np.random.default_rng(0)
     unary, direction = rng.normal(size=(3, 3, 2)), rng.normal(size=(2, 2))

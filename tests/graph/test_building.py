@@ -97,6 +97,7 @@ def test_losses_equal_their_definitions():
     ],
     ids=["exact", "bethe", "pseudolikelihood"],
 )
+@pytest.mark.slow
 def test_optax_recovers_a_coupling_from_samples(loss):
     ring = [(v, (v + 1) % 6) for v in range(6)]
     truth = enumerate_graph([2] * 6, [(pair, 0.5 * np.eye(2)) for pair in ring])

@@ -66,6 +66,7 @@ def test_graphs_map_and_differentiate_as_pytrees():
     np.testing.assert_allclose(variance, probs @ (scores - probs @ scores) ** 2, atol=1e-4)
 
 
+@pytest.mark.slow
 def test_a_long_chain_of_large_scores_keeps_its_digits():
     rng = np.random.default_rng(0)
     chain = Chain(rng.normal(-20, 1, (3000, 3)).astype("f"), rng.normal(size=(3, 3)).astype("f"))

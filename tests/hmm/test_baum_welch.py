@@ -124,6 +124,7 @@ def test_em_step_runs_under_jit_and_vmap():
     np.testing.assert_allclose(updates.model.emission.rates[1], rates, 1e-5)
 
 
+@pytest.mark.slow
 def test_gradient_training_reaches_ems_optimum():
     model, (_, sequences) = model_of(hmm.Poisson([5.0, 10.0])), ragged("poisson")
     weights = np.arange(9.0)
@@ -133,6 +134,7 @@ def test_gradient_training_reaches_ems_optimum():
     assert fit.log_likelihoods[[0, -1]] == pytest.approx(em.log_likelihoods[[0, -1]], rel=1e-5)
 
 
+@pytest.mark.slow
 def test_transitions_that_depend_on_inputs_are_learnt():
     pushes = np.array([[[0.0], [2.0]], [[-1.0], [0.0]]])
     truth = model_of(EMISSIONS["poisson"])._replace(input_weights=pushes)

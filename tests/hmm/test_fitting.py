@@ -19,6 +19,7 @@ FAMILIES = {
 
 
 @pytest.mark.parametrize("name", FAMILIES)
+@pytest.mark.slow
 def test_a_fit_explains_the_data_as_well_as_the_truth(name):
     _, values = simulate(EMISSIONS[name], 1000, holes=0.02)
     fit = hmm.fit(KEY, values, 2, FAMILIES[name])
@@ -47,6 +48,7 @@ def test_a_few_labels_name_the_states():
         hmm.fit_supervised(values, labels, 3, hmm.Poisson)
 
 
+@pytest.mark.slow
 def test_a_sweep_picks_the_true_size():
     train, test = (simulate(EMISSIONS["poisson"], 300, seed)[1] for seed in (0, 1))
     train[:10] = np.nan

@@ -73,6 +73,7 @@ def test_a_prior_covariance_alone_counts_as_one_observation():
 
 
 @pytest.mark.parametrize("rate", [1e-7, 0.5, 50.0])
+@pytest.mark.slow
 def test_a_gradient_fit_gives_its_best_model_and_claims_no_more(rate):
     model = model_of(hmm.DiagonalGaussian([[0.0], [4.0]], np.ones((2, 1))))
     values = np.append(np.zeros(200), NOISE[:200, 0] + 5)
@@ -159,6 +160,7 @@ def test_an_impossible_start_is_reported():
     assert (fit.stop_reason, fit.log_likelihoods.tolist()) == ("non_finite", [-np.inf])
 
 
+@pytest.mark.slow
 def test_memory_grows_with_steps_times_states():
     size, length = 500, 50_000
     emission = hmm.Gaussian(np.zeros((size, 2)), np.tile(np.eye(2), (size, 1, 1)))

@@ -41,6 +41,7 @@ def test_durations_equal_enumeration():
     assert_allclose(sj.log_partition(chain), hmm.log_likelihood(MODEL, sequences[0]), 1e-5)
 
 
+@pytest.mark.slow
 def test_a_fit_recovers_durations_from_the_models_own_sample(tmp_path):
     truth = hmm.HMM.from_probs([1, 0], 1 - np.eye(2), hmm.Poisson([1.0, 15.0]), durations=DURATIONS)
     states, counts = hmm.sample(KEY, truth, 4000)

@@ -56,6 +56,7 @@ def test_states_and_scores_equal_those_of_transformers(kind):
         np.testing.assert_allclose(table, scipy.special.softmax(scores, -1)[first], atol=1e-5)
 
 
+@pytest.mark.slow
 def test_a_real_checkpoint_equals_transformers():
     transformers = pytest.importorskip("transformers")
     name = "sentence-transformers/all-MiniLM-L6-v2"

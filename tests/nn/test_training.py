@@ -32,6 +32,7 @@ def same(a, b):
 
 
 @pytest.mark.parametrize("kind", ["bilstm", "bert"])
+@pytest.mark.slow
 def test_it_learns_repeatably_with_one_compilation_and_leaves_the_encoder_alone(kind, request):
     encoder = request.getfixturevalue(kind)
     before, compiled = jax.tree.map(np.array, encoder), stepping.update._cache_size()
@@ -96,6 +97,7 @@ def test_partial_labels(bert):
     assert tagger.tag(SENTENCES[3:]) == LABELS[3:]
 
 
+@pytest.mark.slow
 def test_a_gradient_that_redoes_each_block_is_the_same(bert, monkeypatch):
     inputs, _ = bert.prepare(SENTENCES[:2])
 

@@ -24,6 +24,7 @@ def last_line(process):
     return json.loads(finish(process).splitlines()[-1])
 
 
+@pytest.mark.slow
 def test_four_devices_take_the_steps_of_one():
     names = "hmm,hmm of two,crf,crf of two,adam,bilstm"
     for name, found in last_line(start("-m", "tests.scale.jobs", names, devices=4)).items():
@@ -42,6 +43,7 @@ def test_two_processes_reach_the_optimum_of_one():
         np.testing.assert_allclose(found[-1], alone(name)[-1], rtol=1e-4, err_msg=name)
 
 
+@pytest.mark.slow
 def test_a_killed_process_ends_the_other_and_a_restart_resumes(tmp_path, monkeypatch):
     monkeypatch.chdir(shutil.copytree(FOLDER, tmp_path, dirs_exist_ok=True))
     learn = "learn", "-c", "4", "-a", "SGD", "-e", "0", "-m", "150", "tiny.template", "tiny.data"

@@ -55,6 +55,7 @@ def test_crf(trainer, rtol):
     np.testing.assert_allclose(streamed.objectives[[0, -1]], whole.objectives[[0, -1]], rtol=rtol)
 
 
+@pytest.mark.slow
 def test_a_tagger_on_disk_leaves_no_file(tmp_path):
     options = {"template": "U:%x[0,0]\nB:%x[0,0]\nB", "min_count": 2, "tol": 1e-7}
     whole = Tagger.train(WORDS, TAGS, **options)

@@ -195,6 +195,7 @@ def test_segment_marginals_and_the_loss_of_a_segmentation(kind):
 
 
 @pytest.mark.parametrize("kind", ["third order", "segments", "hidden class"])
+@pytest.mark.slow
 def test_the_gradient_of_the_loss_matches_finite_differences(kind, float64):
     structure, rng = example(kind)[0], np.random.default_rng(0)
     best = structures.viterbi(structure)

@@ -53,6 +53,7 @@ def test_it_finds_crfsuites_weights_and_marginals(options, tmp_path):
 @pytest.mark.parametrize(
     "options", [{"algorithm": "l2sgd", "c2": 0.01}, {"algorithm": "ap"}, {"algorithm": "pa"}]
 )
+@pytest.mark.slow
 def test_online_algorithms_learn_the_corpus(options):
     model = CRF(max_iterations=30, **options).fit(X, LABELS)
     assert model.score(X, LABELS) == 1

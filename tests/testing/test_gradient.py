@@ -83,6 +83,7 @@ def test_weights_may_hold_bans():
     assert check.gradient["edge"][0, 2] == check.expected["edge"][0, 2] == 0
 
 
+@pytest.mark.slow
 def test_float64_with_shared_axes_and_several_paths(float64):
     weights = rng.normal(size=(2, 3, 2)), rng.normal(size=(1, 2, 2, 2)), rng.normal(size=(1, 2))
     labels = rng.integers(2, size=(4, 2, 3))
