@@ -111,7 +111,7 @@ def _draw(ax: Axes, values: Float[np.ndarray, " time"], dashes: str, smooth: boo
         color="black",
         linewidth=0.8,
         marker=".",
-        markevery=np.convolve(present > 0, [1, 2, 1])[1:-1] == 2,  # a line skips a lone reading
+        markevery=np.convolve(present > 0, [1, 3, 1])[1:-1] == 3,  # a line skips a lone reading
         markersize=3,
     )
 

@@ -74,6 +74,7 @@ def test_a_killed_process_ends_the_other_and_a_restart_resumes(tmp_path, monkeyp
 @pytest.mark.slow
 @pytest.mark.parametrize("fault", ["data", "options", "SIGINT", "SIGTERM"])
 def test_a_fault_in_one_process_ends_both(fault, tmp_path):
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job would ignore it
     (tmp_path / "part0").write_text("a O\nb B-X\n")
     (tmp_path / "part1").write_text("a O\nb I-X\n")
     learn = "-m", "seqjax", "learn", "part{process}", "model", "--coordinator", loopback()
