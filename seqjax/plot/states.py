@@ -85,7 +85,7 @@ def state_diagram(
             "color": "0.3",
         }
         clear: dict[str, Any] = {} if i == j else {"patchA": nodes[i], "patchB": nodes[j]}
-        ax.add_patch(FancyArrowPatch(*ends, **look, **clear))
+        ax.add_patch(FancyArrowPatch(ends[0], ends[1], **look, **clear))
         if size <= 3:
             x, y = middle
             ax.text(x, y, f"{probs[i, j]:.2g}", ha="center", va="center", backgroundcolor="white")
