@@ -69,14 +69,15 @@ class Corpus(NamedTuple):
 
 def lay_out(model: CRF, lanes: Lanes, features: Features, targets: Any = None) -> Corpus:
     """Put the joined rows of checked features, and their targets, into lanes."""
+    laid = Features(*(_lay(lanes, block, model.state.dtype) for block in features))
+    return Corpus(laid, lanes.mask, None if targets is None else lanes.lay(targets, 0))  # type: ignore[arg-type]
 
-    def lay(block: Any) -> Any:
-        if isinstance(block, Sparse):
-            return Sparse(lanes.lay(block.ids.astype(np.int32, copy=False), -1), lay(block.values))
-        return None if block is None else lanes.lay(block.astype(model.state.dtype, copy=False), 0)
 
-    targets = None if targets is None else lanes.lay(targets, 0)
-    return Corpus(Features(*map(lay, features)), lanes.mask, targets)  # type: ignore[arg-type]
+def _lay(lanes: Lanes, block: Any, dtype: Any) -> Any:
+    if isinstance(block, Sparse):
+        ids = lanes.lay(block.ids.astype(np.int32, copy=False), -1)
+        return Sparse(ids, _lay(lanes, block.values, dtype))
+    return None if block is None else lanes.lay(block.astype(dtype, copy=False), 0)
 
 
 def read_features(model: CRF, sequences: Iterable[Any] | Ragged) -> Ragged:

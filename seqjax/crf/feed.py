@@ -83,7 +83,7 @@ class Feed:
     def threaded(self, threads: int) -> Self:
         """Share the work among up to so many threads of a CPU; 0 is one for each core, up to 8.
 
-        XLA gives a scan or a scatter one core, but runs separate calls side by side.
+        XLA gives a scan or a scatter one core, so separate blocks run side by side.
         """
         if jax.default_backend() != "cpu" or len(sums.devices()) > 1:
             return self
@@ -106,7 +106,7 @@ class Feed:
             shared,
             self._placed if batch is None else [batch],
             static=static,
-            at_once=max(self.threads, 1 if jax.default_backend() == "cpu" else 2),
+            threads=self.threads,
             compiler=functools.partial(
                 compiled, effort="hasty" if self.small else "full", static=3
             ),

@@ -7,6 +7,7 @@ nothing, which a mask among the arrays ensures.
 import collections
 import functools
 from collections.abc import Callable, Hashable, Iterable
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import jax
@@ -56,13 +57,13 @@ def total(
     blocks: Iterable[Tree],
     *,
     static: tuple[Hashable, ...] = (),
-    at_once: int = 2,
+    threads: int = 1,
     compiler: Callable[[Any], Any] | None = None,
 ) -> tuple[Float[np.ndarray, "*objectives"], Tree]:
     """Add up `part(*static, shared, lanes)` over the blocks of every process; each has some.
 
-    The terms are added in float64, on the host. The sums arrive on the first device. Only
-    `at_once` blocks are under way together, so a stream of them takes constant memory.
+    The terms are added in float64, on the host. The sums arrive on the first device. A CPU runs
+    `threads` blocks side by side, and few more are read ahead, so a stream takes constant memory.
     `compiler` stands in for `jit`, with three static arguments.
     """
     copies: dict[Mesh | None, Tree] = {None: shared}
@@ -76,18 +77,37 @@ def total(
             value = value + np.asarray(terms).sum((0, -1), np.float64)
         sums = found if sums is None else _added(sums, found)
 
-    for block in map(place, blocks):
+    for number, block in enumerate(map(place, blocks)):
         mesh = _mesh_of(block)
         if mesh not in copies:
             copies[mesh] = jax.device_put(shared, NamedSharding(mesh, PartitionSpec()))  # type: ignore[arg-type]
-        terms, found = run(part, static, mesh, copies[mesh], block)
+        terms, found = _from_thread(number % threads, run, part, static, mesh, copies[mesh], block)
         running.append((terms, jax.tree.map(_first_copy, found) if mesh else found))
-        if len(running) >= at_once:
+        if len(running) >= max(threads, 2):
             finish()
     while running:
         finish()
     with np.errstate(invalid="ignore"):
         return np.sum(processes.gather(value.tolist()), axis=0), processes.add(sums)
+
+
+def _from_thread(number: int, function: Callable[..., Any], *arguments: Any) -> Any:
+    """Start a computation without waiting for it. XLA runs those of one thread in turn."""
+    if not number:
+        return function(*arguments)
+    wide = jnp.result_type(float) == jnp.float64
+    chosen = jax.config.jax_default_device  # type: ignore[attr-defined]
+
+    def start() -> Any:
+        with jax.enable_x64(wide), jax.default_device(chosen):  # each thread has its own
+            return function(*arguments)
+
+    return _thread(number).submit(start).result()
+
+
+@functools.cache
+def _thread(number: int) -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(1)
 
 
 @functools.cache
