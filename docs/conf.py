@@ -14,6 +14,7 @@ autodoc_member_order = "bysource"
 autodoc_typehints = "none"  # the shapes are in the docstrings, and would bury the signatures
 autodoc_preserve_defaults = True
 napoleon_use_ivar = True
+napoleon_attr_annotations = False
 
 
 def _is_plumbing(app, what, name, member, skip, options):

@@ -1,5 +1,9 @@
-"""CoNLL-2000 chunks: second-order and semi-Markov CRFs beside the first-order one."""
+"""CoNLL-2000 chunks: second-order and semi-Markov CRFs beside the first-order one.
 
+Run `python -m experiments.structured.chunks`, or name one of the two models after it.
+"""
+
+import sys
 from collections.abc import Callable, Iterator
 
 import jax
@@ -79,15 +83,18 @@ def semi_markov(task: Task) -> np.ndarray:
     return np.where(types[found] == "O", "O", np.where(starts, "B-", "I-") + types[found])
 
 
-def main() -> None:
+MODELS = {"semi-markov": semi_markov, "second-order": second_order}
+
+
+def main(names: list[str]) -> None:
     """Print each model's F1 on the test file."""
     train, test = columns("conll2000/train.txt"), columns("conll2000/test.txt")
     task = Task.of(train, test, Templates.read(WINDOW), min_count=3)
     print(f"First order: F1 {data.evaluate(test.labels, task.baseline_tags()).f1:.2%}", flush=True)
-    for name, model in ("Semi-Markov", semi_markov), ("Second order", second_order):
-        f1 = data.evaluate(test.labels, task.test.sentences(model(task))).f1
+    for name in names or MODELS:
+        f1 = data.evaluate(test.labels, task.test.sentences(MODELS[name](task))).f1
         print(f"{name}: F1 {f1:.2%}", flush=True)
 
 
 if __name__ == "__main__":
-    main()
+    main(sys.argv[1:])

@@ -77,7 +77,7 @@ class Task(NamedTuple):
         # Frequent features take shorter steps, which halves the number of iterations.
         counts = np.bincount(self.train.ids[self.train.ids >= 0], minlength=len(start["state"]))
         scale = dict.fromkeys(start, 0.2) | {"state": (1 + counts[:, None] / 20) ** -0.25}
-        loop = Loop(max_iter=150, tol=3e-4, patience=3)
+        loop = Loop(max_iter=150, tol=3e-4, patience=3, progress=True)
         result = loop.run(quasi_newton.iterates(evaluate, start, scale=scale))
         print(f"  objective {result.values[-1]:.1f} after {len(result.values) - 1} iterations")
         return result.params

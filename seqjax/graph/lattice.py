@@ -33,7 +33,7 @@ def gaussian_kernel(
     position: float | Sequence[float],
     color: float | Sequence[float] | None = None,
 ) -> GaussianKernel:
-    """Prepare k(i, j) = exp(-|pᵢ - pⱼ|² / 2 position² - |cᵢ - cⱼ|² / 2 color²), outside `jit`.
+    """Prepare k(i, j) = exp(-‖pᵢ - pⱼ‖² / 2 position² - ‖cᵢ - cⱼ‖² / 2 color²), outside `jit`.
 
     The image's last axis holds its channels. Each width is one number, or one for each axis or
     channel; with no `color`, only positions count. The kernel is normalised as
