@@ -199,3 +199,11 @@ def test_bad_settings():
         crf.LBFGS(l2=-1)
     with pytest.raises(ValueError, match="needs a penalty"):
         crf.StructuredSVM(l2=0)
+
+
+def test_threads_take_the_steps_of_one_in_the_callers_precision(monkeypatch, float64):
+    monkeypatch.setattr("seqjax.crf.feed._LEAST_FOR_A_THREAD", 1)
+    one, two = (
+        crf.fit(START, SEQUENCES, LABELS, trainer=crf.LBFGS(threads=n), max_iter=4) for n in (1, 2)
+    )
+    np.testing.assert_allclose(two.objectives, one.objectives, rtol=1e-12)
