@@ -2,8 +2,10 @@
 
 import gc
 import os
+import sys
 
 import jax
+import pytest
 
 from seqjax.crf import compiling
 
@@ -20,3 +22,11 @@ compiling._OPTIONS["brisk"] = compiling._OPTIONS["hasty"]
 if jax.__version_info__ < (0, 11):
     QUICK = "--xla_cpu_use_fusion_emitters=false --xla_cpu_parallel_codegen_split_count=1"
     os.environ.setdefault("XLA_FLAGS", QUICK)
+
+
+@pytest.fixture(autouse=True)
+def no_open_figures():
+    """Close what a test drew: pyplot warns at twenty figures, in whichever test comes then."""
+    yield
+    if pyplot := sys.modules.get("matplotlib.pyplot"):
+        pyplot.close("all")

@@ -18,10 +18,14 @@ from seqjax.tagger.extractor import lengths_of, read_column
 
 def optional(name: str) -> Any:
     """Import one of the packages of the `bert` extra."""
+    remedy = "run: pip install 'seqjax[bert]'"
     try:
-        return import_module(name)
+        module = import_module(name)
     except ImportError:
-        raise ImportError(f"BERT models need {name}; run: pip install 'seqjax[bert]'") from None
+        raise ImportError(f"BERT models need {name}; {remedy}") from None
+    if name == "tokenizers" and not module.__version__.startswith("0."):
+        raise ImportError(f"BERT models need tokenizers 0.x, not {module.__version__}; {remedy}")
+    return module
 
 
 class Pieces(NamedTuple):

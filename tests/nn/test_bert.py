@@ -185,6 +185,9 @@ def test_other_mistakes(bert, folder, monkeypatch):
         bert.hidden_states(np.ones((1, WINDOW + 1), int))
     with pytest.raises(ValueError, match="piece -1 at position 1 of sequence 0"):
         bert.hidden_states([[1, -1]])
+    monkeypatch.setattr("tokenizers.__version__", "1.0.1")
+    with pytest.raises(ImportError, match=r"not 1\.0\.1; run: pip install"):
+        nn.Bert.from_pretrained(folder)
     monkeypatch.setitem(sys.modules, "tokenizers", None)
     with pytest.raises(ImportError, match=r"seqjax\[bert\]"):
         nn.Bert.from_pretrained(folder)
