@@ -7,7 +7,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
+from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from seqjax import chain as chains
 from seqjax import losses
@@ -86,9 +86,9 @@ class Reducible(Structure):
     def _sample(self, key: PRNGKeyArray) -> Any:
         return self._outcome(draw(key, self._reduced(Log())))
 
-    def _loss(self, labels: Array, allowed: Bool[Array, "time states"] | bool = True) -> Array:
+    def _loss(self, labels: Array) -> Array:
         chain = self._reduced(Log())
-        loss = losses.partial(chain, (labels[:, None] == self._owners()[None]) & allowed)
+        loss = losses.partial(chain, labels[:, None] == self._owners()[None])
         known = ((labels >= 0) & (labels < self._num_labels)).all(where=chain.mask)
         return jnp.where(known, loss, jnp.nan)
 

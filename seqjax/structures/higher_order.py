@@ -93,7 +93,7 @@ class HigherOrder(Reducible):
     def _outcome(self, path: Path) -> Path:
         return Path(self._labels(path.labels), path.score)
 
-    def _loss(self, labels: Array, allowed: Any = True) -> Array:
+    def _loss(self, labels: Array) -> Array:
         """The labels fix the states, which saves a sweep."""
         trellis, size, order = Trellis(*self.chain), self._num_labels, len(self._offsets) - 1
         held, run, earlier = trellis.live.cumsum().clip(1, order), labels, labels

@@ -80,7 +80,7 @@ def crf_loss(
     marks = as_mask(starts)
     if marks.shape != known.value.shape:
         raise ValueError(f"starts has shape {marks.shape} but labels has {known.value.shape}")
-    return over_batch(_segmented_loss, structures, known, Batch(marks, 1))
+    return over_batch(_call, structures, known, Batch(marks, 1), name="_segmented_loss")
 
 
 def _checked(structure: Structure) -> Batch:
@@ -99,10 +99,6 @@ def _require_segments(structure: Any, name: str) -> None:
 
 def _call(structure: Structure, *arguments: Any, name: str, **options: Any) -> Any:
     return operator.methodcaller(name, *arguments, **options)(structure)
-
-
-def _segmented_loss(structure: SemiMarkov, labels: Array, starts: Array) -> Array:
-    return structure._loss(labels, structure._allowed(starts))
 
 
 def _segment_marginals(structure: SemiMarkov) -> Array:

@@ -9,13 +9,16 @@ from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
+from jax import lax
 from jaxtyping import Array, Bool, Float, Int
 
+from seqjax import losses
 from seqjax.chain import Chain, Path, SparseTransition
 from seqjax.chain.batch import Batch
 from seqjax.chain.checks import as_array, check_chain
 from seqjax.chain.sums import lift, lift_chain
 from seqjax.chain.trellis import Trellis
+from seqjax.semirings import Log
 from seqjax.semirings.base import Semiring
 from seqjax.semirings.elements import Stack, concatenate, repeat, take
 from seqjax.structures.base import Reducible
@@ -112,6 +115,13 @@ class SemiMarkov(Reducible):
         starts = path.labels // self._num_labels == 0
         return SegmentPath(self._labels(path.labels), starts, path.score)
 
-    def _allowed(self, starts: Bool[Array, " time"]) -> Bool[Array, "time states"]:
-        opens = jnp.arange(len(self._owners())) < self._num_labels
-        return (starts | Trellis(*self.chain).first)[:, None] == opens[None]
+    def _segmented_loss(self, labels: Array, starts: Bool[Array, " time"]) -> Float[Array, ""]:
+        """The labels and the starts fix the states, which saves a sweep."""
+        trellis, (longest, size) = Trellis(*self.chain), self.segment.shape[-2:]
+        opens, passed = (starts & trellis.live) | trellis.first, trellis.live.cumsum()
+        next_start = lax.cummin(jnp.where(opens, passed, trellis.live.sum() + 1), reverse=True)
+        to_go = jnp.where(trellis.live, next_start - passed, 0)
+        states = jnp.minimum(to_go, longest - 1) * size + labels
+        known = (labels >= 0) & (labels < size)
+        loss = losses.crf(self._reduced(Log()), jnp.where(known, states, -1))
+        return jnp.where((to_go < longest).all() | jnp.isnan(loss), loss, jnp.inf)

@@ -194,6 +194,27 @@ def test_segment_marginals_and_the_loss_of_a_segmentation(kind):
     assert too_long[0] == np.inf
 
 
+@pytest.mark.parametrize("longest", [1, 2])
+def test_the_loss_of_every_segmentation_legal_or_not(longest):
+    rng, mask = np.random.default_rng(0), np.array([0, 1, 1, 0, 1, 0], bool)
+    chain = Chain(rng.normal(size=(6, 2)), rng.normal(size=(2, 2)), mask=mask)
+    segment = rng.normal(size=(longest, 2))
+    marks = np.array(list(itertools.product([0, 1], repeat=6)))
+    labels, starts = np.ones((2, len(marks), 6), int)
+    labels[:, mask], starts[:, mask] = marks[:, :3], marks[:, 3:]
+    weights = np.zeros(len(marks))
+    for row, (y, opens) in enumerate(zip(marks[:, :3], marks[:, 3:], strict=True)):
+        runs = np.split(y, np.flatnonzero(opens[1:]) + 1)
+        if all(len(run) <= longest and len(set(run)) == 1 for run in runs):
+            score = chain.unary[mask, y].sum() + sum(segment[len(r) - 1, r[0]] for r in runs)
+            score += sum(chain.transition[a[0], b[0]] for a, b in itertools.pairwise(runs))
+            weights[row] = np.exp(score)
+    copies = Chain(np.tile(chain.unary, (64, 1, 1)), chain.transition, mask=np.tile(mask, (64, 1)))
+    found = structures.crf_loss(structures.SemiMarkov(copies, segment), labels, starts=starts > 0)
+    # The first position starts a segment whatever its mark says, so each outcome is listed twice.
+    assert_allclose(np.exp(-found), 2 * weights / weights.sum(), 1e-5)
+
+
 @pytest.mark.parametrize("kind", ["third order", "segments", "hidden class"])
 @pytest.mark.slow
 def test_the_gradient_of_the_loss_matches_finite_differences(kind, float64):
