@@ -1,6 +1,7 @@
 """CoNLL-2000 chunks: second-order and semi-Markov CRFs beside the first-order one.
 
-Run `python -m experiments.structured.chunks`, or name one of the two models after it.
+Run `python -m experiments.structured.chunks`, or name one of the two models after it. Both start
+from the first-order weights. They train in float64, where scores this sharp stay on the fast route.
 """
 
 import sys
@@ -15,7 +16,7 @@ from experiments.structured.text import Split, Task, token_scores
 from seqjax import Chain, data, structures
 from seqjax.tagger.templates import Templates
 
-BATCH, LONGEST = 128, 15
+BATCH, LONGEST = 16, 15
 
 
 def batches(split: Split) -> Iterator[np.ndarray]:
@@ -25,16 +26,17 @@ def batches(split: Split) -> Iterator[np.ndarray]:
         lengths, tops = (
             np.pad(x[chosen], (0, BATCH - len(chosen))) for x in (split.lengths, firsts)
         )
-        times = np.arange(lengths.max() + -lengths.max() % 16)
+        times = np.arange(next(size for size in (16, 28, 40, 80) if size >= lengths.max()))
         yield np.where(times < lengths[:, None], tops[:, None] + times, -1)
 
 
 def decoded(build: Callable, weights: dict, split: Split) -> list[np.ndarray]:
     """Return each field of the best outcome, for every token."""
     best = jax.jit(lambda *arguments: structures.viterbi(build(*arguments))[:-1])
-    fields = np.zeros((2, len(split.ids)), int)
+    unary = np.asarray(token_scores(weights["state"], split.ids))
+    fields = np.zeros((2, len(unary)), int)
     for rows in batches(split):
-        for field, found in zip(fields, best(weights, split.ids[rows], rows >= 0), strict=False):
+        for field, found in zip(fields, best(weights, unary[rows], rows >= 0), strict=False):
             field[rows[rows >= 0]] = np.asarray(found)[rows >= 0]
     return list(fields)
 
@@ -42,17 +44,17 @@ def decoded(build: Callable, weights: dict, split: Split) -> list[np.ndarray]:
 def second_order(task: Task) -> np.ndarray:
     """Add a weight for each run of three labels."""
 
-    def build(weights: dict, ids: jax.Array, mask: jax.Array) -> structures.HigherOrder:
-        chain = Chain(token_scores(weights["state"], ids), weights["pairs"], mask=mask)
+    def build(weights: dict, unary: jax.Array, mask: jax.Array) -> structures.HigherOrder:
+        chain = Chain(unary, weights["pairs"], mask=mask)
         return structures.HigherOrder(chain, [weights["triples"]])
 
-    def loss(weights: dict, batch: tuple) -> jax.Array:
-        return structures.crf_loss(build(weights, *batch[:2]), batch[2])
+    def loss(weights: dict, unary: jax.Array, mask: jax.Array, labels: jax.Array) -> jax.Array:
+        return structures.crf_loss(build(weights, unary, mask), labels)
 
-    ids, labels, _ = task.train
     state, pairs = task.baseline[:2]
     start = {"state": state, "pairs": pairs, "triples": np.zeros((len(pairs),) * 3)}
-    weights = task.minimise(loss, start, [(ids[r], r >= 0, labels[r]) for r in batches(task.train)])
+    known = [(rows, rows >= 0, task.train.labels[rows]) for rows in batches(task.train)]
+    weights = task.minimise(loss, jax.tree.map(np.float64, start), known)
     return task.names[decoded(build, weights, task.test)[0]]
 
 
@@ -62,23 +64,30 @@ def semi_markov(task: Task) -> np.ndarray:
     size, opens = len(types), ~np.char.startswith(task.names, "I-")
     bans = np.where((np.arange(LONGEST)[:, None] > 0) & (types == "O"), -np.inf, 0)
 
-    def build(weights: dict, ids: jax.Array, mask: jax.Array) -> structures.SemiMarkov:
-        inside, first, last = jnp.split(token_scores(weights["state"], ids), 3, -1)
+    def build(weights: dict, unary: jax.Array, mask: jax.Array) -> structures.SemiMarkov:
+        inside, first, last = jnp.split(unary, 3, -1)
         closing = jnp.stack([jnp.roll(last, -extra, 1) for extra in range(LONGEST)], 2)
         segment = first[:, :, None] + closing + weights["lengths"] + bans
         return structures.SemiMarkov(Chain(inside, weights["pairs"], mask=mask), segment)
 
-    def loss(weights: dict, batch: tuple) -> jax.Array:
-        return structures.crf_loss(build(weights, *batch[:2]), batch[2], starts=batch[3])
+    def loss(weights: dict, unary: jax.Array, mask: jax.Array, *gold: jax.Array) -> jax.Array:
+        return structures.crf_loss(build(weights, unary, mask), gold[0], starts=gold[1])
 
-    ids, labels, _ = task.train
-    shapes = {
-        "state": (len(task.baseline.state), 3 * size),
-        "pairs": (size, size),
-        "lengths": bans.shape,
+    # Each type's labels; a type without an I label goes on under its first.
+    begin = np.unique(type_of, return_index=True)[1]
+    go_on = np.array([np.flatnonzero(type_of == kind)[-1] for kind in range(size)])
+    state, pairs = map(np.float64, task.baseline[:2])
+    within = pairs[begin, go_on] + np.arange(LONGEST - 1)[:, None] * pairs[go_on, go_on]
+    start = {
+        "state": np.hstack(
+            [state[:, go_on], state[:, begin] - state[:, go_on], 0 * state[:, begin]]
+        ),
+        "pairs": pairs[go_on][:, begin],
+        "lengths": np.vstack([np.zeros(size), within]),
     }
-    known = [(ids[r], r >= 0, type_of[labels[r]], opens[labels[r]]) for r in batches(task.train)]
-    weights = task.minimise(loss, {name: np.zeros(s) for name, s in shapes.items()}, known)
+    labels = task.train.labels
+    known = [(r, r >= 0, type_of[labels[r]], opens[labels[r]]) for r in batches(task.train)]
+    weights = task.minimise(loss, start, known)
     found, starts = decoded(build, weights, task.test)
     return np.where(types[found] == "O", "O", np.where(starts, "B-", "I-") + types[found])
 
@@ -92,7 +101,8 @@ def main(names: list[str]) -> None:
     task = Task.of(train, test, Templates.read(WINDOW), min_count=3)
     print(f"First order: F1 {data.evaluate(test.labels, task.baseline_tags()).f1:.2%}", flush=True)
     for name in names or MODELS:
-        f1 = data.evaluate(test.labels, task.test.sentences(MODELS[name](task))).f1
+        with jax.enable_x64(True):
+            f1 = data.evaluate(test.labels, task.test.sentences(MODELS[name](task))).f1
         print(f"{name}: F1 {f1:.2%}", flush=True)
 
 

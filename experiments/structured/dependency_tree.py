@@ -7,7 +7,7 @@ import numpy as np
 
 from experiments.corpora import ewt
 from experiments.datasets import fetch
-from experiments.structured.text import Split, Task, token_scores
+from experiments.structured.text import Task, token_scores
 from seqjax import data, graph
 from seqjax.tagger.builtin import Builtin
 
@@ -22,22 +22,19 @@ def parents(split: str) -> np.ndarray:
     return np.array(found)
 
 
-def build(weights: dict, ids: jax.Array, heads: np.ndarray) -> graph.FactorGraph:
-    """Make one forest of a whole split."""
-    return graph.tree(token_scores(weights["state"], ids), heads, weights["pairs"])
-
-
 def main() -> None:
     """Print both accuracies. On a forest, belief propagation is exact."""
     task, heads = Task.of(ewt("train"), ewt("test"), Builtin()), parents("train")
     exact = functools.partial(graph.belief_propagation, tol=1e-4)
 
-    def loss(weights: dict, batch: Split) -> jax.Array:
-        return graph.crf_loss(build(weights, batch.ids, heads), batch.labels, method=exact)
+    def loss(weights: dict, unary: jax.Array, labels: jax.Array) -> jax.Array:
+        return graph.crf_loss(graph.tree(unary, heads, weights["pairs"]), labels, method=exact)
 
     start = {"state": task.baseline.state, "pairs": 0 * task.baseline.transition}
-    weights = task.minimise(loss, start, [task.train])
-    on_tree = task.names[graph.max_product(build(weights, task.test.ids, parents("test"))).labels]
+    weights = task.minimise(loss, start, [task.train.whole()])
+    unary = token_scores(weights["state"], task.test.ids)
+    forest = graph.tree(unary, parents("test"), weights["pairs"])
+    on_tree = task.names[graph.max_product(forest).labels]
     for name, tags in ("Chain", np.concatenate(task.baseline_tags())), ("Tree", on_tree):
         print(f"{name}: accuracy {(tags == task.names[task.test.labels]).mean():.2%}")
 

@@ -25,9 +25,9 @@ def links(corpus: Corpus) -> np.ndarray:
     return np.array(pairs)
 
 
-def build(weights: dict, ids: jax.Array, split: Split, skips: np.ndarray) -> graph.FactorGraph:
+def build(weights: dict, unary: jax.Array, split: Split, skips: np.ndarray) -> graph.FactorGraph:
     """Make one graph of a whole split."""
-    unary, skip = token_scores(weights["state"], ids), weights["skip"]
+    skip = weights["skip"]
     factors = [
         (np.arange(len(unary))[:, None], unary),
         (split.neighbours(), weights["pairs"]),
@@ -42,14 +42,14 @@ def main() -> None:
     task, seen, unseen = Task.of(train, test, Builtin()), links(train), links(test)
     bethe = functools.partial(graph.belief_propagation, **LIMITS)
 
-    def loss(weights: dict, batch: Split) -> jax.Array:
-        return graph.crf_loss(
-            build(weights, batch.ids, task.train, seen), batch.labels, method=bethe
-        )
+    def loss(weights: dict, unary: jax.Array, labels: jax.Array) -> jax.Array:
+        return graph.crf_loss(build(weights, unary, task.train, seen), labels, method=bethe)
 
     state, pairs = task.baseline[:2]
-    weights = task.minimise(loss, {"state": state, "pairs": pairs, "skip": 0 * pairs}, [task.train])
-    best = graph.max_product(build(weights, task.test.ids, task.test, unseen), **LIMITS)
+    start = {"state": state, "pairs": pairs, "skip": 0 * pairs}
+    weights = task.minimise(loss, start, [task.train.whole()])
+    unary = token_scores(weights["state"], task.test.ids)
+    best = graph.max_product(build(weights, unary, task.test, unseen), **LIMITS)
     print(f"Links: {len(seen):,} in training and {len(unseen):,} in the test")
     print(f"Max-product converged: {best.converged}")
     linked = task.test.sentences(task.names[best.labels])

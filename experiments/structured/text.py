@@ -30,6 +30,10 @@ class Split(NamedTuple):
         """Cut a value for each token into sentences."""
         return Ragged(np.asarray(values), self.lengths).split()
 
+    def whole(self) -> tuple[np.ndarray, np.ndarray]:
+        """Return one batch: the number of every token, and its label."""
+        return np.arange(len(self.labels)), self.labels
+
     def neighbours(self) -> np.ndarray:
         """Return each pair of adjacent tokens of a sentence."""
         later = np.setdiff1d(np.arange(len(self.ids)), self.lengths.cumsum() - self.lengths)
@@ -62,20 +66,29 @@ class Task(NamedTuple):
         paths = crf.decode(self.baseline, list(map(crf.Sparse, self.test.sentences(self.test.ids))))
         return [self.names[path] for path in paths]
 
-    def minimise(self, loss: Callable[..., Any], start: dict, batches: Sequence[Any]) -> dict:
-        """Minimise the losses of all batches, plus the baseline's penalty."""
-        step = jax.jit(jax.value_and_grad(lambda weights, batch: loss(weights, batch).sum()))
+    def minimise(self, loss: Callable[..., Any], start: dict, batches: Sequence[tuple]) -> dict:
+        """Minimise `loss(weights, unary, *rest)` over all batches, plus the baseline's penalty.
+
+        A batch is `(rows, *rest)`, where `rows` picks the tokens of `unary`, with -1 for padding.
+        The feature weights, `start["state"]`, reach the loss only through `unary`.
+        """
+        step = jax.jit(jax.value_and_grad(lambda *given: loss(*given).sum(), (0, 1)))
 
         def evaluate(weights: dict) -> tuple[np.ndarray, dict]:
-            terms = [L2 / 2 * optax.tree.norm(weights, squared=True)]
-            slope = optax.tree.scale(L2, weights)
-            for batch in batches:
-                value, more = step(weights, batch)
-                terms, slope = [*terms, value], optax.tree.add(slope, more)
-            return np.array(terms), slope
+            others = {name: value for name, value in weights.items() if name != "state"}
+            unary, pull = jax.vjp(lambda state: token_scores(state, ids), weights["state"])
+            unary, by_token = np.asarray(unary), np.zeros(unary.shape, unary.dtype)
+            terms, slopes = [L2 / 2 * optax.tree.norm(weights, squared=True)], []
+            for rows, *rest in batches:
+                value, (slope, by_row) = jax.device_get(step(others, unary[rows], *rest))
+                by_token[rows[rows >= 0]] = by_row[rows >= 0]
+                terms, slopes = [*terms, value], [*slopes, slope]
+            slope = jax.tree.map(lambda *each: sum(each), *slopes) | {"state": pull(by_token)[0]}
+            return np.array(terms), optax.tree.add_scale(slope, L2, weights)
 
         # Frequent features take shorter steps, which halves the number of iterations.
-        counts = np.bincount(self.train.ids[self.train.ids >= 0], minlength=len(start["state"]))
+        ids = self.train.ids
+        counts = np.bincount(ids[ids >= 0], minlength=len(start["state"]))
         scale = dict.fromkeys(start, 0.2) | {"state": (1 + counts[:, None] / 20) ** -0.25}
         loop = Loop(max_iter=150, tol=3e-4, patience=3, progress=True)
         result = loop.run(quasi_newton.iterates(evaluate, start, scale=scale))
@@ -83,6 +96,7 @@ class Task(NamedTuple):
         return result.params
 
 
+@jax.jit
 def token_scores(state: jax.Array, ids: jax.Array) -> jax.Array:
     """Add up the weights of each token's features."""
     return crf.to_chain(crf.CRF(state), crf.Sparse(ids)).unary
