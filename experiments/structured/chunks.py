@@ -58,6 +58,26 @@ def second_order(task: Task) -> np.ndarray:
     return task.names[decoded(build, weights, task.test)[0]]
 
 
+def like_the_chain(task: Task, type_of: np.ndarray) -> dict:
+    """Return semi-Markov weights that score chunks nearly as the first-order CRF does."""
+    state, pairs = map(np.float64, task.baseline[:2])
+    begin, go_on = np.array([np.flatnonzero(type_of == k)[[0, -1]] for k in np.unique(type_of)]).T
+    counts = np.full(pairs.shape, 1e-9)
+    np.add.at(counts, tuple(task.train.labels[task.train.neighbours()].T), 1)
+
+    # The chain leaves a chunk of one token from its B, and a longer one from its I. Blend the two.
+    short, long = (counts[np.ix_(last, begin)] for last in (begin, go_on))
+    extra = pairs[np.ix_(begin, begin)] - pairs[np.ix_(go_on, begin)]
+    share, mean = short.sum(1) / (short + long).sum(1), np.average(extra, 1, short + long)
+    within = pairs[begin, go_on] + np.arange(LONGEST - 1)[:, None] * pairs[go_on, go_on]
+    inside = state[:, go_on]
+    return {
+        "state": np.hstack([inside, state[:, begin] - inside, np.zeros_like(inside)]),
+        "pairs": pairs[np.ix_(go_on, begin)] + share[:, None] * extra,
+        "lengths": np.vstack([mean, within]) - share * mean,
+    }
+
+
 def semi_markov(task: Task) -> np.ndarray:
     """Score a chunk by its length, and by the features of its tokens, its first and its last."""
     types, type_of = np.unique([name.split("-")[-1] for name in task.names], return_inverse=True)
@@ -73,21 +93,9 @@ def semi_markov(task: Task) -> np.ndarray:
     def loss(weights: dict, unary: jax.Array, mask: jax.Array, *gold: jax.Array) -> jax.Array:
         return structures.crf_loss(build(weights, unary, mask), gold[0], starts=gold[1])
 
-    # Each type's labels; a type without an I label goes on under its first.
-    begin = np.unique(type_of, return_index=True)[1]
-    go_on = np.array([np.flatnonzero(type_of == kind)[-1] for kind in range(size)])
-    state, pairs = map(np.float64, task.baseline[:2])
-    within = pairs[begin, go_on] + np.arange(LONGEST - 1)[:, None] * pairs[go_on, go_on]
-    start = {
-        "state": np.hstack(
-            [state[:, go_on], state[:, begin] - state[:, go_on], 0 * state[:, begin]]
-        ),
-        "pairs": pairs[go_on][:, begin],
-        "lengths": np.vstack([np.zeros(size), within]),
-    }
     labels = task.train.labels
     known = [(r, r >= 0, type_of[labels[r]], opens[labels[r]]) for r in batches(task.train)]
-    weights = task.minimise(loss, start, known)
+    weights = task.minimise(loss, like_the_chain(task, type_of), known)
     found, starts = decoded(build, weights, task.test)
     return np.where(types[found] == "O", "O", np.where(starts, "B-", "I-") + types[found])
 
