@@ -2,6 +2,7 @@
 
 import ast
 import importlib
+import runpy
 import subprocess
 import sys
 from pathlib import Path
@@ -64,6 +65,12 @@ print(all(jax.config.values[name] == value for name, value in settings.items()))
 """
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert done.stdout.split() == ["set()", "False", "True"], done.stderr
+
+
+def test_a_flax_that_cannot_be_imported_gets_a_remedy(monkeypatch):
+    monkeypatch.setitem(sys.modules, "flax.nnx", None)
+    with pytest.raises(ImportError, match="pip install --upgrade flax"):
+        runpy.run_path(ROOT / "nn/__init__.py")
 
 
 @pytest.mark.parametrize("package", ["", *(f".{name}" for name in LEVEL if name != "cli")])

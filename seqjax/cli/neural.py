@@ -1,7 +1,6 @@
 """Neural taggers at the command line. Flax is imported only once one is asked for."""
 
 import argparse
-import contextlib
 import json
 import time
 from collections.abc import Iterator, Sequence
@@ -93,8 +92,7 @@ def learn(
     options |= {"callback": _log} if writes else {"progress": False}
     options |= {"scheme": "BMES"} if layout.segments else {}
     options |= {"held_out": tuple(zip(*held_out, strict=True))[:2]} if held_out else {}
-    with _extras_explained():
-        encoder = _encoder(args, sentences)
+    encoder = _encoder(args, sentences)
     count = sum(processes.gather(len(sentences)))
     if writes:
         print(f"{'Number of sentences:':<21}{count}", flush=True)
@@ -119,8 +117,7 @@ def read(path: str, encoding: str) -> Any:
         return parts.read(path, encoding)
     from seqjax.nn import files
 
-    with _extras_explained():
-        return files.read(path)
+    return files.read(path)
 
 
 def holds_network(path: str) -> bool:
@@ -175,14 +172,6 @@ def _log(step: Any) -> None:
     scores = (f" heldout_{name}={100 * score:.2f}" for score in step.params.held_out_scores[-1:])
     with tqdm.external_write_mode():
         print(f"iter={step.iteration} loss={step.value:.5f}{''.join(scores)}", flush=True)
-
-
-@contextlib.contextmanager
-def _extras_explained() -> Iterator[None]:
-    try:
-        yield
-    except ImportError as error:
-        raise ValueError(str(error)) from None
 
 
 def _given(args: argparse.Namespace, names: Sequence[str]) -> dict[str, Any]:
