@@ -25,7 +25,7 @@ from seqjax.tagger.builtin import Builtin
 from seqjax.tagger.extractor import Extractor
 from seqjax.tagger.templates import Templates
 
-_NEED_ALL = "IIS", "PERCEPTRON", "MIRA", "SVM"
+_NEED_ALL = "IIS", "PERCEPTRON", "MIRA", "SVM"  # refused before the corpus is read
 _ONLY_FOR = {
     "l1_ratio": ["CRF-L1"],
     "learning_rate": ["SGD", "ADAM"],
@@ -64,7 +64,7 @@ def learn(args: argparse.Namespace) -> None:
     start = lesson.start._replace(fields=layout.fields, segments=layout.segments)
     lesson, args.cost = lesson._replace(start=start), args.cost or lesson.default_cost
     problem = lesson.pose()
-    trainer = _trainer(args, problem, args.cost)
+    trainer = _trainer(args, problem)
     summary = {
         "Number of sentences": problem.feed.num_sequences,
         "Number of labels": len(start.labels),
@@ -198,8 +198,8 @@ def _check_width(example: Example, needed: int) -> None:
         )
 
 
-def _trainer(args: argparse.Namespace, problem: Problem, cost: float) -> Trainer:
-    l2, name = 1 / cost, args.algorithm
+def _trainer(args: argparse.Namespace, problem: Problem) -> Trainer:
+    l2, name = 1 / args.cost, args.algorithm
     trainer: Trainer
     if name in ("SGD", "ADAM"):
         method, rate = (optax.sgd, 1.0) if name == "SGD" else (optax.adam, 0.02)
@@ -212,7 +212,7 @@ def _trainer(args: argparse.Namespace, problem: Problem, cost: float) -> Trainer
         trainer = {
             "IIS": crf.IterativeScaling(l2=l2),
             "PERCEPTRON": crf.Perceptron(seed=args.seed),
-            "MIRA": crf.MIRA(max_step=cost, seed=args.seed),
+            "MIRA": crf.MIRA(max_step=args.cost, seed=args.seed),
             "SVM": crf.StructuredSVM(l2=l2, seed=args.seed),
         }.get(name, crf.LBFGS(l2=l2 - l1, l1=l1, loss=loss, threads=args.thread))
     if problem.feed.partial and not trainer._takes_partial_labels:

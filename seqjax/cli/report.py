@@ -4,12 +4,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from seqjax import data
 from seqjax.cli.corpora import Example
 from seqjax.crf.inference import Question
 from seqjax.optimize.loop import Step
 from seqjax.tagger.features import Encoded, concatenate
-from seqjax.tagger.labels import nearest
+from seqjax.tagger.labels import score_paths
 from seqjax.tagger.material import Batch
 from seqjax.tagger.parts import Parts
 from seqjax.tagger.training import Lesson
@@ -49,9 +48,7 @@ class Report:
     def _held_out_scores(self, model: Parts) -> str:
         if not self.gold:
             return ""
-        found = [[model.labels[y] for y in path] for path in _decode(model, self.held_out)]
-        gold = [list(map(nearest, *pair)) for pair in zip(self.gold, found, strict=True)]
-        result = data.evaluate(gold, found)
+        result = score_paths(self.gold, _decode(model, self.held_out), model.labels)
         f1 = f" heldout_f1={100 * result.f1:.2f}" if result.scheme else ""
         return f" heldout_acc={100 * result.accuracy:.2f}{f1}"
 

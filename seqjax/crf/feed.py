@@ -136,8 +136,7 @@ class _Blocks:
 
 
 def _packed(data: Question, shape: Shape | None) -> Corpus:
-    if data.allowed is None:
-        raise ValueError("labels is None; pass each sequence's labels")
+    assert data.allowed is not None
     lanes = pack(data.features.lengths, num_lanes=2**20, shape=shape)
     return lay_out(data.model, lanes, data.features.values, data.allowed)
 

@@ -59,10 +59,12 @@ def fit(
     >>> trained.stop_reason, sj.crf.decode(trained.model, words)[0].tolist()
     ('converged', [1, 0])
     """
+    if labels is None:
+        raise TypeError("labels is None; pass each sequence's labels")
     model = as_weights(model)
     checked: Iterable[tuple[int, Question]]
     if callable(sequences):
-        stream = Stream(sequences, labels=[] if labels is None else labels)
+        stream = Stream(sequences, labels=labels)
         feed = Feed.streamed(model, stream)
         checked = ((group.first, data) for group, data in questions(model, stream))
     else:

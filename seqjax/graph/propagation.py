@@ -67,9 +67,10 @@ def max_product(
     """
     check_limits(max_iter, tol)
     loopy, options = not is_forest(parts(graph)[0]), (_damping(graph, damping), max_iter, tol)
-    found, beliefs, settled = _max_product(to_local(graph), loopy, *options)
+    beliefs, untied_beliefs, settled = _max_product(to_local(graph), loopy, *options)
     if not loopy:  # tracing back needs no threshold for ties
         return Decoding(*viterbi(graph, max_entries=2**30), beliefs, *settled)
+    found = [field.argmax(1).astype(jnp.int32) for field in (beliefs, untied_beliefs)]
     plain, untied = (score(graph, labels) for labels in found)
     labels = jnp.where(untied > plain, found[1], found[0])
     labels = jnp.where((beliefs > -jnp.inf).any(1).all(), labels, -1)
@@ -114,7 +115,7 @@ def _max_product(local: Local, loopy: bool, damping: float, max_iter: int, tol: 
     beliefs, settled = run(local)
     tied = ((beliefs > -1e-4).sum(1) > 1).any()
     untied = if_needed(tied, nudged, lax.stop_gradient(beliefs)) if loopy else beliefs
-    return [lax.argmax(field, 1, jnp.int32) for field in (beliefs, untied)], beliefs, settled
+    return beliefs, untied, settled
 
 
 def _propagate(local: Local, best: bool, damping: float, max_iter: int, tol: float) -> Settled:

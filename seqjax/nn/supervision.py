@@ -13,7 +13,7 @@ from seqjax.nn.encoder import Reader, Sentences, listed
 from seqjax.nn.layer import violation
 from seqjax.nn.network import NeuralParts
 from seqjax.scale import processes
-from seqjax.tagger.labels import Label, SentenceError, in_step, names_in, nearest, to_targets
+from seqjax.tagger.labels import Label, SentenceError, in_step, names_in, score_paths, to_targets
 
 Labels = Iterable[Sequence[Label]]
 
@@ -59,12 +59,10 @@ class Exam(NamedTuple):
         return cls(text, rows)
 
     def score(self, parts: NeuralParts) -> float:
-        """Return span F1, or accuracy for plain tags. Where there is a choice, any is right."""
+        """Return span F1, or accuracy for plain tags."""
         inputs = parts.inputs(parts.features.scores(self.text))
         paths = Question.of(parts.model, inputs).best_paths()
-        found = [[parts.labels[y] for y in path] for path in paths]
-        gold = [list(map(nearest, *pair)) for pair in zip(self.gold, found, strict=True)]
-        result = data.evaluate(gold, found)
+        result = score_paths(self.gold, paths, parts.labels)
         return result.f1 if result.scheme else result.accuracy
 
 

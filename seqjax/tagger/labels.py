@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from seqjax.data.metrics import Evaluation, evaluate
 from seqjax.data.ragged import Ragged
 
 Label = str | Collection[str] | None
@@ -97,8 +98,15 @@ def to_targets(
     return Ragged(values, lengths)
 
 
-def nearest(gold: Label, found: str) -> str:
-    """Return the gold label, or where there is a choice, the prediction if that is allowed."""
+def score_paths(
+    gold: Iterable[Sequence[Label]], paths: Iterable[np.ndarray], names: Sequence[str]
+) -> Evaluation:
+    """Evaluate numbered predictions. Where the gold gives a choice, any of it is right."""
+    found = [[names[y] for y in path] for path in paths]
+    return evaluate([list(map(_nearest, *pair)) for pair in zip(gold, found, strict=True)], found)
+
+
+def _nearest(gold: Label, found: str) -> str:
     if isinstance(gold, str):
         return gold
     return found if gold is None or found in gold else min(gold)

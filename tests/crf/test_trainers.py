@@ -173,6 +173,7 @@ def test_every_kind_of_feature(name):
     ("labels", "trainer", "message"),
     [
         ([[0, 3]], None, "label 3 at position 1 of sequence 0"),
+        (None, None, "labels is None"),
         ([[0]], None, "sequence 0 has 2 positions but 1 labels"),
         ([[0, 1], [0]], None, "labels for 2 sequences"),
         ([[0.0, 1.0]], None, "pass an integer"),
