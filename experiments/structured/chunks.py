@@ -69,25 +69,27 @@ def like_the_chain(task: Task, type_of: np.ndarray) -> dict:
     short, long = (counts[np.ix_(last, begin)] for last in (begin, go_on))
     extra = pairs[np.ix_(begin, begin)] - pairs[np.ix_(go_on, begin)]
     share, mean = short.sum(1) / (short + long).sum(1), np.average(extra, 1, short + long)
-    within = pairs[begin, go_on] + np.arange(LONGEST - 1)[:, None] * pairs[go_on, go_on]
+    second, further = pairs[begin, go_on], pairs[go_on, go_on]
     inside = state[:, go_on]
     return {
         "state": np.hstack([inside, state[:, begin] - inside, np.zeros_like(inside)]),
         "pairs": pairs[np.ix_(go_on, begin)] + share[:, None] * extra,
-        "lengths": np.vstack([mean, within]) - share * mean,
+        "lengths": np.vstack([mean, *[second - further] * (LONGEST - 1)]) - share * mean,
+        "further": further,  # for each token after the first
     }
 
 
 def semi_markov(task: Task) -> np.ndarray:
     """Score a chunk by its length, and by the features of its tokens, its first and its last."""
     types, type_of = np.unique([name.split("-")[-1] for name in task.names], return_inverse=True)
-    size, opens = len(types), ~np.char.startswith(task.names, "I-")
+    opens = ~np.char.startswith(task.names, "I-")
     bans = np.where((np.arange(LONGEST)[:, None] > 0) & (types == "O"), -np.inf, 0)
 
     def build(weights: dict, unary: jax.Array, mask: jax.Array) -> structures.SemiMarkov:
         inside, first, last = jnp.split(unary, 3, -1)
         closing = jnp.stack([jnp.roll(last, -extra, 1) for extra in range(LONGEST)], 2)
-        segment = first[:, :, None] + closing + weights["lengths"] + bans
+        lengths = weights["lengths"] + np.arange(LONGEST)[:, None] * weights["further"] + bans
+        segment = first[:, :, None] + closing + lengths
         return structures.SemiMarkov(Chain(inside, weights["pairs"], mask=mask), segment)
 
     def loss(weights: dict, unary: jax.Array, mask: jax.Array, *gold: jax.Array) -> jax.Array:
