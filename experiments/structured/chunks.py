@@ -16,7 +16,7 @@ from experiments.structured.text import Split, Task, token_scores
 from seqjax import Chain, data, structures
 from seqjax.tagger.templates import Templates
 
-BATCH, LONGEST = 16, 15
+BATCH, LONGEST, ITERATIONS = 16, 15, 50
 
 
 def batches(split: Split) -> Iterator[np.ndarray]:
@@ -54,7 +54,10 @@ def second_order(task: Task) -> np.ndarray:
     state, pairs = task.baseline[:2]
     start = {"state": state, "pairs": pairs, "triples": np.zeros((len(pairs),) * 3)}
     known = [(rows, rows >= 0, task.train.labels[rows]) for rows in batches(task.train)]
-    weights = task.minimise(loss, jax.tree.map(np.float64, start), known)
+    start, labels = jax.tree.map(np.float64, start), task.train.labels
+    counts = {"triples": np.zeros(start["triples"].shape)}
+    np.add.at(counts["triples"], (labels[:-2], labels[1:-1], labels[2:]), 1)
+    weights = task.minimise(loss, start, known, max_iter=ITERATIONS, counts=counts)
     return task.names[decoded(build, weights, task.test)[0]]
 
 
@@ -97,7 +100,7 @@ def semi_markov(task: Task) -> np.ndarray:
 
     labels = task.train.labels
     known = [(r, r >= 0, type_of[labels[r]], opens[labels[r]]) for r in batches(task.train)]
-    weights = task.minimise(loss, like_the_chain(task, type_of), known)
+    weights = task.minimise(loss, like_the_chain(task, type_of), known, max_iter=ITERATIONS)
     found, starts = decoded(build, weights, task.test)
     return np.where(types[found] == "O", "O", np.where(starts, "B-", "I-") + types[found])
 

@@ -66,11 +66,20 @@ class Task(NamedTuple):
         paths = crf.decode(self.baseline, list(map(crf.Sparse, self.test.sentences(self.test.ids))))
         return [self.names[path] for path in paths]
 
-    def minimise(self, loss: Callable[..., Any], start: dict, batches: Sequence[tuple]) -> dict:
+    def minimise(
+        self,
+        loss: Callable[..., Any],
+        start: dict,
+        batches: Sequence[tuple],
+        *,
+        max_iter: int = 150,
+        counts: dict | None = None,
+    ) -> dict:
         """Minimise `loss(weights, unary, *rest)` over all batches, plus the baseline's penalty.
 
         A batch is `(rows, *rest)`, where `rows` picks the tokens of `unary`, with -1 for padding.
-        The feature weights, `start["state"]`, reach the loss only through `unary`.
+        The feature weights, `start["state"]`, reach the loss only through `unary`. `counts` may say
+        how often each weight of another table is used.
         """
         step = jax.jit(jax.value_and_grad(lambda *given: loss(*given).sum(), (0, 1)))
 
@@ -88,9 +97,10 @@ class Task(NamedTuple):
 
         # Frequent features take shorter steps, which halves the number of iterations.
         ids = self.train.ids
-        counts = np.bincount(ids[ids >= 0], minlength=len(start["state"]))
-        scale = dict.fromkeys(start, 0.2) | {"state": (1 + counts[:, None] / 20) ** -0.25}
-        loop = Loop(max_iter=150, tol=3e-4, patience=3, progress=True)
+        uses = np.bincount(ids[ids >= 0], minlength=len(start["state"]))[:, None]
+        counts = {"state": uses} | (counts or {})
+        scale = dict.fromkeys(start, 0.2) | {k: (1 + n / 20) ** -0.25 for k, n in counts.items()}
+        loop = Loop(max_iter=max_iter, tol=3e-4, patience=3, progress=True)
         result = loop.run(quasi_newton.iterates(evaluate, start, scale=scale))
         print(f"  objective {result.values[-1]:.1f} after {len(result.values) - 1} iterations")
         return result.params
