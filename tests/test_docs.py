@@ -9,13 +9,18 @@ from pathlib import Path
 import jax
 import pytest
 
+from seqjax import storage
+from tests.scale.jobs import finish, loopback, start
+
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), ROOT / "experiments/README.md"]
 PAGES += sorted(ROOT.glob("notebooks/*.ipynb"))
+TINY = (ROOT / "tests/fixtures/checkpoints/bert").as_posix()  # in place of a download
 
 
 def blocks(page):
     text = page.read_text("utf-8")
+    text = re.sub(r'(?<=from_pretrained\(")[^"]+', lambda _: TINY, text)
     if page.suffix == ".ipynb":
         cells = json.loads(text)["cells"]
         yield from ("".join(cell["source"]) for cell in cells if cell["cell_type"] == "code")
@@ -30,6 +35,20 @@ def test_code_blocks_run(page, tmp_path, monkeypatch):
     with jax.numpy_rank_promotion("allow"):
         for block in blocks(page):
             exec(compile(block, str(page), "exec"), vars(module))
+
+
+@pytest.mark.slow
+def test_the_block_that_joins_a_cluster_runs_in_a_cluster_of_one(tmp_path, monkeypatch):
+    [block] = re.findall(r"```py\n(.*?)```", (ROOT / "docs/scale.md").read_text("utf-8"), re.DOTALL)
+    block, count = re.subn(
+        '"node0:7000", num_processes=8', f"{loopback()!r}, num_processes=1", block
+    )
+    assert count == 1
+    setting = "import jax\nfrom seqjax import hmm, scale, storage\n"
+    setting += "rank, load_part = 0, lambda _: jax.random.normal(jax.random.key(0), (50,))\n"
+    monkeypatch.chdir(tmp_path)
+    finish(start("-c", setting + block))
+    assert storage.load("model").num_states == 5
 
 
 def test_links_lead_somewhere():

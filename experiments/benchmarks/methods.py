@@ -35,8 +35,8 @@ def sparse_rows() -> Iterator[list[object]]:
 
 
 def method_rows() -> Iterator[list[object]]:
-    """Find the marginals of a million steps."""
-    for size in 4, 16:
+    """Find the marginals of a million steps. On a CPU, K³ work for 16 states takes too long."""
+    for size in (4,) if jax.default_backend() == "cpu" else (4, 16):
         rng = np.random.default_rng(0)
         chain = jax.device_put(
             sj.Chain(*(rng.standard_normal((n, size), np.float32) for n in (10**6, size)))
