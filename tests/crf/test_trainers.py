@@ -143,7 +143,8 @@ def test_the_perceptron_stops_once_it_is_right():
 def test_without_transitions_it_is_logistic_regression():
     x = np.random.default_rng(1).normal(size=(60, 4)) * [1, 1, 10, 0.1]
     y = (x[:, :3] + x[:, 3:]).argmax(1)
-    expected = LogisticRegression(C=0.5, fit_intercept=False, tol=1e-9, max_iter=999).fit(x, y)
+    expected = LogisticRegression(fit_intercept=False, tol=1e-9, max_iter=999)
+    expected.fit(x, y, sample_weight=np.full(60, 0.5))  # halving the loss doubles its penalty
     parts = np.split(x, 6), np.split(y, 6)
     fit = crf.fit(crf.CRF(np.zeros((4, 3))), *parts, trainer=crf.LBFGS(l2=2), tol=1e-8)
     assert fit.model.transition is None
