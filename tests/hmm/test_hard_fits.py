@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 import pytest
+from scipy import special
 
 from seqjax import hmm
 from seqjax.hmm import em
@@ -188,3 +189,18 @@ def test_a_second_fit_compiles_nothing_and_a_key_fixes_the_result(caplog):
         assert caplog.records
     chex.assert_trees_all_equal(first.model, again.model)
     assert other.log_likelihoods[-1] != first.log_likelihoods[-1]
+
+
+def test_millions_of_steps_add_up_without_losing_digits():
+    values = np.random.default_rng(0).normal(3, 2, (4000, 1001, 1)).astype(np.float32)
+    values[:40] = np.nan
+    start = hmm.HMM.from_probs(
+        [0.5, 0.5], np.full((2, 2), 0.5), hmm.DiagonalGaussian([[0.0], [4.0]], np.ones((2, 1)))
+    )
+    found = hmm.em_step(start, values).model.emission
+    present = np.float64(values[40:]).reshape(-1, 1)
+    weights = special.softmax(-((present - [0, 4]) ** 2) / 2, 1)  # the steps are independent
+    means = np.average(present + np.zeros(2), 0, weights)
+    np.testing.assert_allclose(found.means[:, 0], means, 2e-5)
+    variances = np.average((present - means) ** 2, 0, weights)
+    np.testing.assert_allclose(found.variances[:, 0], variances, 2e-5)

@@ -2,10 +2,13 @@
 
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool
 
 from seqjax.hmm.emissions.base import Emission, Observations, PerState
+
+_BLOCK = 8192  # steps; more for a family so large that a block's sums would outweigh its data
 
 
 def log_density(emission: Emission, observations: Observations) -> PerState:
@@ -17,7 +20,24 @@ def log_density(emission: Emission, observations: Observations) -> PerState:
 def statistics(emission: Emission, observations: Observations, weights: PerState) -> Any:
     """Return the statistics of the steps that are present."""
     missing, filled = _filled(emission, observations)
-    return emission.statistics(filled, jnp.where(missing[:, None], 0, weights))
+    found = _in_blocks(emission, filled, jnp.where(missing[:, None], 0, weights))
+    return jax.tree.map(lambda sums: jnp.where(missing.all(), 0, sums), found)  # no real stand-in
+
+
+def _in_blocks(emission: Emission, observations: Observations, weights: PerState) -> Any:
+    """Add up the statistics of blocks: one float32 sum of millions of terms loses three digits."""
+    length, num_states = weights.shape
+    rows = max(_BLOCK, sum(map(jnp.size, jax.tree.leaves(emission))) // num_states)
+    if (count := length // rows) < 2:
+        return emission.statistics(observations, weights)
+
+    def blocked(values: Array, mode: str) -> Array:
+        padding = [(0, -length % count)] + [(0, 0)] * (values.ndim - 1)
+        return jnp.pad(values, padding, mode).reshape(count, -1, *values.shape[1:])
+
+    blocks = blocked(observations, "edge"), blocked(weights, "constant")
+    each = jax.lax.map(lambda block: emission.statistics(*block), blocks)
+    return jax.tree.map(lambda sums: sums.sum(0), each)
 
 
 def _filled(
