@@ -124,6 +124,15 @@ def _edge_term(wiring: Wiring, past: Array, edges: Array, future: Array) -> Floa
     if isinstance(wiring, Pattern):
         return (jax.vmap(across(edges))(past) * future).sum()
     if len(past) >= 1.5 * len(edges):  # a K×K table for each sequence is small beside its messages
-        return (_Rescaled().vecmat(past.T, future) * edges).sum()
+        return (_outer_sum(past, future) * edges).sum()
     # Here the gradient for a whole batch is one large matrix product.
     return (_Rescaled().vecmat(future, edges.T) * past).sum()
+
+
+def _outer_sum(past: Array, future: Array) -> Float[Array, "source target"]:
+    """Return `pastᵀ · future`, by blocks of time: one product over millions loses three digits."""
+    if (count := len(past) // 8192) < 2:
+        return _Rescaled().vecmat(past.T, future)
+    padding = (0, -len(past) % count), (0, 0)
+    past, future = (jnp.pad(x, padding).reshape(count, -1, x.shape[1]) for x in (past, future))
+    return jnp.einsum("bti,btj->bij", past, future, precision="highest").sum(0)

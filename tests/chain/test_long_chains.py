@@ -138,3 +138,10 @@ def test_a_constant_in_the_transition_costs_entropy_and_divergence_no_digits():
     raised = flat._replace(transition=flat.transition + 1e4)
     np.testing.assert_allclose(sj.entropy(raised), 1000 * np.log(2), rtol=1e-5)
     assert sj.kl_divergence(flat, raised) < 1e-3
+
+
+def test_transition_counts_of_millions_of_steps():
+    unary = 2 * np.random.default_rng(0).standard_normal((3_000_001, 2), np.float32)
+    marginals = softmax(np.float64(unary), 1)  # the positions are independent
+    counts = sj.transition_counts(sj.Chain(unary, np.zeros((2, 2), np.float32)))
+    assert_allclose(counts, marginals[:-1].T @ marginals[1:], 1e-5)
