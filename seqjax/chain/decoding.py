@@ -22,6 +22,7 @@ from seqjax.chain.recursion import sweep
 from seqjax.chain.scoring import path_score
 from seqjax.chain.trellis import Trellis, to_trellis
 from seqjax.chain.types import Chain, Path
+from seqjax.chain.wiring import Pattern
 from seqjax.semirings import KBest, Log, MaxPlus
 
 
@@ -70,14 +71,23 @@ def sample(
 
 @dataclass(frozen=True)
 class _UnrolledMaxPlus(MaxPlus):
-    """`MaxPlus` with a vector-matrix product that is quicker on a CPU, but may drop a NaN."""
+    """`MaxPlus` in forms that are quicker on a CPU, but may drop a NaN."""
+
+    def add(self, a: Array, b: Array) -> Array:
+        return jnp.where(a > b, a, b)
 
     def vecmat(self, vector: Array, matrix: Array) -> Array:
         size = len(vector)
         rows = 1 if size <= 32 else -(-size // 8)
         starts = [min(start, size - rows) for start in range(0, size, rows)]  # overlap is harmless
         blocks = [vector[i : i + rows, None] + matrix[i : i + rows] for i in starts]
-        return functools.reduce(lambda a, b: jnp.where(a > b, a, b), blocks).max(0)
+        return functools.reduce(self.add, blocks).max(0)
+
+    def scale(self, message: Array) -> Array:
+        if len(message) > 1024:  # XLA would take three kernels over it, which slows a sparse step
+            while (size := len(message)) > 32:
+                message = self.add(message[: (size + 1) // 2], message[size // 2 :])
+        return super().scale(message)
 
 
 def _viterbi(chain: Chain, method: str) -> Path:
@@ -105,6 +115,8 @@ def _sample(key: PRNGKeyArray, chain: Chain, method: str) -> Array:
 
 def _trace_back(scores: Trellis, messages: Float[Array, "time labels"]) -> Int[Array, " time"]:
     """Choose each label given the next. Redoing one column is quicker than storing pointers."""
+    if isinstance(scores.wiring, Pattern) and scores.length:
+        return _trace_edges(scores, scores.wiring, messages)
 
     def step(onward: Array, position: tuple[Array, Array]) -> tuple[Array, Array]:
         message, t = position
@@ -112,6 +124,22 @@ def _trace_back(scores: Trellis, messages: Float[Array, "time labels"]) -> Int[A
         return jnp.where(scores.live[t], _edges_into(scores, t, label), onward), label
 
     return _walk_back(step, scores.end, messages)
+
+
+def _trace_edges(scores: Trellis, pattern: Pattern, messages: Array) -> Int[Array, " time"]:
+    """Do as `_trace_back`, but look only at the labels that have an edge to the next."""
+
+    def step(choices: tuple[Array, Array], position: tuple[Array, Array]) -> tuple[tuple, Array]:
+        (sources, onward), (_, t) = choices, position
+        totals = messages.at[t, sources].get(mode="fill", fill_value=-np.inf) + onward
+        label = jnp.minimum(sources[totals.argmax()], scores.num_labels - 1)
+        earlier, numbers = pattern.entering(label)
+        moved = earlier, scores.transition[(t, 0, numbers) if scores.varying else (0, numbers)]
+        return jax.tree.map(functools.partial(jnp.where, scores.live[t]), moved, choices), label
+
+    last = lax.argmax(messages[-1] + scores.end, 0, jnp.int32)
+    only = jnp.full_like(pattern.entering(last)[0], last)
+    return _walk_back(step, (only, jnp.zeros(only.shape, messages.dtype)), messages)
 
 
 def _top_k(chain: Chain, semiring: KBest) -> Path:

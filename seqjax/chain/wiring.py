@@ -77,7 +77,10 @@ class Pattern:
             nothing = repeat(semiring.zero(float_dtype(message)), 1)
             padded = concatenate(message, nothing)
             sums = [_through(semiring, padded, *pair) for pair in zip(groups, tables, strict=True)]
-            return _gather(concatenate(*sums, nothing), places)
+            arrived = concatenate(*sums, nothing)
+            # With one reader, XLA would fuse the groups into it and branch on every label.
+            halves = np.array_split(places, min(len(groups), 2))
+            return concatenate(*(_gather(arrived, half) for half in halves))
 
         return advance
 
@@ -88,17 +91,17 @@ class Pattern:
         return sources[..., self.sources[None]], targets[..., self.targets[None]]
 
     def into(self, edges: Array, label: Array) -> Float[Array, " source"]:
-        sources, numbers = self._entering(label)
+        sources, numbers = self.entering(label)
         absent = jnp.full(self.num_labels, -jnp.inf, edges.dtype)
         return absent.at[sources].set(edges[0, numbers], mode="drop")
 
     def between(self, edges: Array, when: tuple, sources: Array, targets: Array) -> Array:
-        candidates, numbers = jax.vmap(self._entering)(targets)
+        candidates, numbers = jax.vmap(self.entering)(targets)
         matches = candidates == sources[:, None]
         found = edges[*when, 0, jnp.where(matches, numbers, 0).sum(1)]
         return jnp.where(matches.any(1), found, -jnp.inf)
 
-    def _entering(self, label: Array) -> tuple[Array, Array]:
+    def entering(self, label: Array) -> tuple[Array, Array]:
         """Return the sources of the edges into a label, padded with K, and the edges' numbers."""
         table = _by_target(self)
         first, last = lax.dynamic_slice(table.indptr, [label], [2])
