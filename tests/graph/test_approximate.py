@@ -57,6 +57,7 @@ def test_oscillation_is_reported_and_damping_cures_it():
 
 
 @pytest.mark.parametrize("bans", [0, 0.3])
+@pytest.mark.slow
 def test_the_mean_field_bound_holds_and_never_falls(bans):
     model, truth = graph.FactorGraph(*loopy(1, bans)), enumerate_graph(*loopy(1, bans))
     results = [graph.mean_field(model, max_iter=n) for n in (0, 1, 2, 1000)]

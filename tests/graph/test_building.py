@@ -67,6 +67,7 @@ def test_bad_evidence_and_parents_are_named():
         graph.tree(np.zeros((3, 2)), [1, 2, 0], np.eye(2))
 
 
+@pytest.mark.slow
 def test_losses_equal_their_definitions():
     model, truth = graph.FactorGraph(*forest(4)), enumerate_graph(*forest(4))
     row = np.flatnonzero(truth.scores > -np.inf)[0]

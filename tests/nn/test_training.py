@@ -90,6 +90,7 @@ def test_a_callback_stops_it_and_bars_show(bilstm, capsys):
     assert "epoch 2" in capsys.readouterr().err
 
 
+@pytest.mark.slow
 def test_partial_labels(bert):
     labels = [[None, *row[1:-1], {"B-LOC", "O"}] for row in LABELS[:3]] + LABELS[3:]
     tagger = train(bert, labels, held_out=(SENTENCES, labels), max_iter=60, patience=60)

@@ -32,6 +32,7 @@ def test_four_devices_take_the_steps_of_one():
         np.testing.assert_allclose(found[-1], alone(name)[-1], rtol=1e-4, err_msg=name)
 
 
+@pytest.mark.slow
 def test_two_processes_reach_the_optimum_of_one():
     """They have unequal shares, or none; and the second has three devices."""
     command = "-m", "tests.scale.jobs", "hmm,restarts,crf,crf of two,adam,tagger,bilstm", loopback()
