@@ -24,12 +24,14 @@ if TYPE_CHECKING:
         transition_counts,
         viterbi,
     )
+    from seqjax.compiling.cache import cache_compilations
 
 __all__ = [
     "Chain",
     "Path",
     "SparseTransition",
     "backward",
+    "cache_compilations",
     "entropy",
     "expectation",
     "forward",
@@ -68,7 +70,8 @@ _PACKAGES = (
 def __getattr__(name: str) -> Any:
     # Names load on first use, so that the command line can print its help without JAX.
     if name in __all__:
-        return getattr(import_module("seqjax.chain"), name)
+        home = "seqjax.compiling.cache" if name == "cache_compilations" else "seqjax.chain"
+        return globals().setdefault(name, getattr(import_module(home), name))
     if name in _PACKAGES:
         return import_module(f"seqjax.{name}")
     raise AttributeError(f"module 'seqjax' has no attribute {name!r}")

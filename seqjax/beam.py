@@ -11,8 +11,9 @@ from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
 from seqjax.chain import Chain, Path
 from seqjax.chain.batch import Batch, over_batch
-from seqjax.chain.checks import as_array
+from seqjax.chain.checks import as_array, cast
 from seqjax.chain.trellis import to_trellis
+from seqjax.compiling.tiers import chain_work
 from seqjax.semirings.elements import float_dtype
 
 __all__ = ["LowRank", "search"]
@@ -71,14 +72,18 @@ def search(
     chains = _check_scores(Chain(unary, None, start, end, mask))
     *batch, length, num_labels = chains.value.unary.shape
     leading = (*batch, length)
-    context = jax.tree.map(jnp.asarray, context)
+    context = jax.tree.map(as_array, context)
     for leaf in jax.tree.leaves(context):
         if leaf.shape[: len(leading)] != leading:
             raise ValueError(f"context has shape {leaf.shape}; it must begin with {leading}")
-    contexts = Batch(context, jax.tree.map(lambda leaf: leaf.ndim - len(batch), context))
+    contexts = Batch(
+        context, jax.tree.map(lambda leaf: leaf.ndim - len(batch), context), timed=True
+    )
     step = _check_transition(transition, num_labels)
     steps = Batch(step, jax.tree.map(jnp.ndim, step))
-    return over_batch(_search, chains, steps, contexts, width=min(int(width), num_labels))
+    width = min(int(width), num_labels)
+    chains = chains._replace(cost=chain_work(num_labels, width * num_labels))
+    return over_batch(_search, chains, steps, contexts, time_axis=0, width=width)
 
 
 def _search(chain: Chain, step: Step, context: Any, width: int) -> Path:
@@ -155,9 +160,9 @@ def _check_scores(chain: Chain) -> Batch:
                 f"{name} has shape {field.shape} but unary has shape {shape}; "
                 f"expected {' or '.join(map(str, forms))}"
             )
-        values[name] = jnp.asarray(field, bool if name == "mask" else dtype)
+        values[name] = cast(field, bool if name == "mask" else dtype)
         ranks[name] = len(cores[name])
-    return Batch(Chain(**values), Chain(**ranks))
+    return Batch(Chain(**values), Chain(**ranks), Chain(True, False, False, False, True))
 
 
 def _check_transition(transition: Any, num_labels: int) -> Any:

@@ -1,6 +1,10 @@
 """Losses on a chain, one value for each sequence. An illegal target costs +inf, with gradient 0."""
 
+from typing import Any
+
+import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
@@ -63,8 +67,8 @@ def locally_normalized(chain: Chain) -> Chain:
     >>> abs(float(sj.log_partition(local))) < 1e-6
     True
     """
-    unary = over_batch(_local_unary, check_chain(chain, dense=True))
-    return check_chain(chain).value._replace(unary=unary)
+    unary = over_batch(_local_unary, check_chain(chain, dense=True), time_axis=0)
+    return jax.device_put(check_chain(chain).value._replace(unary=unary))
 
 
 def structured_hinge(
@@ -84,7 +88,8 @@ def structured_hinge(
     else:
         cost = as_array(cost)
         shape = chains.value.unary.shape[-2:]
-        prices = _like_unary(cost if cost.ndim else jnp.full(shape, cost), chains, "cost")
+        full: Any = np.full if isinstance(cost, np.ndarray) else jnp.full
+        prices = _like_unary(cost if cost.ndim else full(shape, cost), chains, "cost")
     return over_batch(_structured_hinge, chains, check_labels(labels, chains), prices)
 
 
@@ -150,4 +155,4 @@ def _like_unary(values: Array, chains: Batch, name: str) -> Batch:
     shape = chains.value.unary.shape
     if values.shape[-2:] != shape[-2:] or not broadcasts(values.shape, shape):
         raise ValueError(f"{name} has shape {values.shape} but unary has shape {shape}; match it")
-    return Batch(values, 2)
+    return Batch(values, 2, timed=True)

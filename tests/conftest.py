@@ -6,6 +6,15 @@ from pathlib import Path
 import jax
 import pytest
 
+from seqjax.compiling import options, tiers
+
+XLA_DEFAULTS = (
+    ("xla_backend_optimization_level", 3),
+    ("xla_llvm_disable_expensive_passes", False),
+    ("xla_cpu_use_fusion_emitters", True),
+    ("xla_cpu_parallel_codegen_split_count", 32),
+)
+
 
 @pytest.fixture(autouse=True, scope="module")
 def room_to_compile():
@@ -16,11 +25,19 @@ def room_to_compile():
 
 
 @pytest.fixture
-def optimised():
-    """Compile as a user's program does."""
-    jax.config.update("jax_disable_most_optimizations", False)
-    yield
-    jax.config.update("jax_disable_most_optimizations", True)
+def optimised(monkeypatch):
+    """Compile the library's tuned programs as a user's process does, with XLA's defaults.
+
+    Programs are kept apart by their options, so no other test can get these or supply them.
+    """
+    monkeypatch.setattr(options, "OPTIMIZED", XLA_DEFAULTS)
+
+
+@pytest.fixture(params=[tiers.Tier.CHEAP, tiers.Tier.TUNED], ids=["cheap", "tuned"])
+def tier(request, optimised):
+    """Run a test under each tier, whatever the size of its data."""
+    with tiers.forced(request.param):
+        yield request.param
 
 
 @pytest.fixture
@@ -37,3 +54,17 @@ def data_dir():
     if not folder:
         pytest.skip("needs real data; set SEQJAX_DATA to the folder that holds it")
     return Path(folder)
+
+
+@pytest.fixture
+def compilations():
+    """The name of each program that XLA is asked for from now on, eager operations included."""
+    names = []
+
+    def listen(event, seconds, fun_name=None, **_):
+        if event.endswith("/backend_compile_duration"):
+            names.append(fun_name)
+
+    jax.monitoring.register_event_duration_secs_listener(listen)
+    yield names
+    jax.monitoring.unregister_event_duration_listener(listen)

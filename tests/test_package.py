@@ -2,6 +2,7 @@
 
 import ast
 import importlib
+import re
 import runpy
 import subprocess
 import sys
@@ -13,7 +14,8 @@ import seqjax
 
 ROOT = Path(seqjax.__file__).parent
 LAYERS = [
-    ("storage", "semirings", "scale", "data"),
+    ("storage", "semirings", "scale", "data", "compiling"),
+    ("batching",),
     ("optimize",),
     ("chain",),
     ("losses", "beam", "graph"),
@@ -52,6 +54,25 @@ def test_a_package_imports_only_lower_layers():
     assert not wrong
 
 
+def users_of(name):
+    files = (path for path in ROOT.rglob("*.py") if re.search(name, path.read_text("utf-8")))
+    return {path.relative_to(ROOT).as_posix() for path in files}
+
+
+def test_only_the_batching_layer_and_the_loop_know_of_processes():
+    assert {name.partition("/")[0] for name in users_of(r"import processes")} == {
+        "batching",
+        "optimize",
+    }
+
+
+def test_compiling_is_the_only_caller_of_jit():
+    # The recursion's only saves tracing, and the sum over processes needs a sharding.
+    calls = r"(?m)^(?! *>>>).*(jax\.jit[(,]|@jax\.jit|^ +jax\.jit,)"
+    others = {name for name in users_of(calls) if not name.startswith("compiling/")}
+    assert others == {"chain/recursion.py", "scale/processes.py"}
+
+
 def test_importing_has_no_side_effects():
     script = f"""
 import sys, jax
@@ -73,7 +94,7 @@ def test_a_flax_that_cannot_be_imported_gets_a_remedy(monkeypatch):
         runpy.run_path(ROOT / "nn/__init__.py")
 
 
-@pytest.mark.parametrize("package", ["", *(f".{name}" for name in LEVEL if name != "cli")])
+@pytest.mark.parametrize("package", ["", *(f".{name}" for name in seqjax._PACKAGES)])
 def test_public_names_exist_and_are_documented(package):
     module = importlib.import_module(f"seqjax{package}")
     assert [name for name in module.__all__ if not getattr(module, name).__doc__] == []

@@ -1,21 +1,37 @@
-"""Mapping a function of one sequence over leading batch axes."""
+"""Mapping a function of one sequence over leading batch axes, in a few padded shapes."""
 
 import functools
-from collections.abc import Callable, Hashable
+import math
+from collections.abc import Callable, Hashable, Iterator
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 from jax.custom_batching import custom_vmap
 from jaxtyping import Array, Bool
 
+from seqjax.batching import padding, shapes
+from seqjax.chain.types import Chain
+from seqjax.compiling import tiers
+from seqjax.compiling.programs import is_eager, program
+
 
 class Batch(NamedTuple):
-    """A pytree, and for each leaf the number of trailing axes that belong to one sequence."""
+    """A pytree of arrays with leading batch axes.
+
+    Attributes:
+        value: The pytree.
+        ranks: For each leaf, the number of trailing axes that belong to one sequence.
+        timed: For each leaf or subtree, whether the first of those is time.
+        cost: The work at one position of one sequence.
+    """
 
     value: Any
     ranks: Any
+    timed: Any = False
+    cost: int = 0
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -24,20 +40,75 @@ class Batch(NamedTuple):
         return jnp.broadcast_shapes(*(leaf.shape[: leaf.ndim - rank] for leaf, rank in pairs))
 
 
-def over_batch(function: Callable[..., Any], *arguments: Batch, **options: Hashable) -> Any:
-    """Call `function(*arguments, **options)` on each sequence, compiled once for each shape."""
-    together = Batch(*zip(*arguments, strict=True))
-    ranks = tuple(jax.tree.leaves(together.ranks))
-    return _mapped(together.value, function, tuple(options.items()), ranks, together.shape)
+def over_batch(
+    function: Callable[..., Any],
+    *arguments: Batch,
+    time_axis: int | None = None,
+    **options: Hashable,
+) -> Any:
+    """Call `function(*arguments, **options)` on each sequence.
+
+    Concrete arguments are padded, with masked positions and spare sequences, to a shape that
+    other calls share. `time_axis` says where time is in one sequence's results, if they have it.
+    """
+    values, ranks, timed, costs = zip(*arguments, strict=True)
+    batch, static = Batch(values, ranks, timed, sum(costs)), (function, tuple(options.items()))
+    shape, own_ranks = batch.shape, tuple(jax.tree.leaves(ranks))
+    if not is_eager():
+        return _mapped(*static, own_ranks, shape, values)
+
+    length = max(leaf.shape[axis] for leaf, axis, _ in _axes(batch, shape) if axis is not None)
+    own = *shape, length
+    pads = all(own) and padding.is_on_host(values)
+    larger = shapes.bucket_batch(own, batch.cost) if pads else own
+    usage = tiers.usage(*static, own_ranks, larger, batch.cost)
+    tier = usage.charge(math.prod(larger) * batch.cost, own)
+    # A shape that has paid for its own tuning is spared the padding.
+    if not pads or (tier is tiers.Tier.TUNED and usage.only_shape == own):
+        return _mapped.at(tier)(*static, own_ranks, shape, values)
+
+    rows, steps = larger[0] - own[0] if shape else 0, larger[-1] - length
+    batch = _with_masks(batch, length)
+    leaves = [
+        padding.pad(leaf, ({0: rows} if batched else {}) | ({} if axis is None else {axis: steps}))
+        for leaf, axis, batched in _axes(batch, shape)
+    ]
+    padded = jax.tree.unflatten(jax.tree.structure(batch.value), leaves)
+    found = _mapped.at(tier)(*static, tuple(jax.tree.leaves(batch.ranks)), larger[:-1], padded)
+    extra = {0: rows} | ({} if time_axis is None else {len(shape) + time_axis: steps})
+    return jax.device_put(jax.tree.map(lambda leaf: padding.trim(leaf, extra), found))
 
 
-@functools.partial(jax.jit, static_argnums=(1, 2, 3, 4), inline=True)
+def _axes(batch: Batch, shape: tuple[int, ...]) -> Iterator[tuple[Any, int | None, bool]]:
+    """Yield each leaf, its axis of time or None, and whether it spans the first batch axis."""
+    fields = batch.value, batch.ranks, jax.tree.broadcast(batch.timed, batch.value)
+    for leaf, rank, timed in zip(*map(jax.tree.leaves, fields), strict=True):
+        batched = bool(shape) and leaf.ndim - rank == len(shape) and len(leaf) == shape[0]
+        yield leaf, leaf.ndim - rank if timed else None, batched
+
+
+def _with_masks(batch: Batch, length: int) -> Batch:
+    """Give a mask to every chain that has none, so that its padding is skipped."""
+
+    def filled(tree: Any, mask: Any) -> Any:
+        return jax.tree.map(
+            lambda x: x._replace(mask=mask) if isinstance(x, Chain) and x.mask is None else x,
+            tree,
+            is_leaf=lambda x: isinstance(x, Chain),
+        )
+
+    return batch._replace(
+        value=filled(batch.value, np.ones(length, bool)), ranks=filled(batch.ranks, 1)
+    )
+
+
+@program(static=4, inline=True)
 def _mapped(
-    arguments: tuple[Any, ...],
     function: Callable[..., Any],
     options: tuple[tuple[str, Hashable], ...],
     ranks: tuple[int, ...],
     shape: tuple[int, ...],
+    arguments: tuple[Any, ...],
 ) -> Any:
     leaves, structure = jax.tree.flatten(arguments)
 

@@ -7,9 +7,11 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, PRNGKeyArray
 
+from seqjax.batching.padding import is_on_host, split_key
 from seqjax.chain.batch import Batch
 from seqjax.chain.sparse import SparseTransition, to_table, with_scores
 from seqjax.chain.types import Chain, Path
+from seqjax.compiling.tiers import chain_work
 from seqjax.semirings.base import Semiring
 from seqjax.semirings.elements import float_dtype, same_structure
 
@@ -18,9 +20,21 @@ Shape = tuple[int, ...]
 
 def as_array(value: Any) -> Any:
     """Leave arrays as they are, and keep other concrete data on the host at full width."""
+    if isinstance(value, jax.Array):
+        return value
     if any(isinstance(leaf, jax.Array) for leaf in jax.tree.leaves(value)):
         return jnp.asarray(value)
     return np.asarray(value)
+
+
+def cast(array: Any, dtype: Any) -> Any:
+    """Give an array a type; with NumPy where possible, since JAX compiles for each shape."""
+    if not is_on_host(array):
+        return jnp.asarray(array, dtype)
+    if isinstance(array, jax.Array) and array.dtype == dtype and not array.weak_type:
+        return array
+    with np.errstate(over="ignore"):
+        return np.asarray(array, dtype)
 
 
 def as_mask(mask: Any) -> Any:
@@ -28,7 +42,7 @@ def as_mask(mask: Any) -> Any:
     values = as_array(mask)
     if values.dtype != bool and is_known(values) and not (np.asarray(values) >= 0).all():
         raise ValueError("mask has a negative or NaN entry; pass True where a position is live")
-    return values.astype(bool)
+    return values.astype(bool) if isinstance(values, np.ndarray) else cast(values, bool)
 
 
 def is_known(*values: Any) -> bool:
@@ -53,7 +67,7 @@ def check_keys(key: Any, shape: Shape) -> Batch:
     """Split one key across a batch, or check that an array of keys broadcasts against it."""
     keys = check_key(key)
     if not keys.shape and shape:
-        keys = jax.random.split(keys, shape)
+        keys = split_key(keys, shape)
     if not broadcasts(keys.shape, shape):
         raise ValueError(
             f"key has shape {keys.shape} but the batch has shape {shape}; "
@@ -98,7 +112,10 @@ def check_chain(chain: Chain, *, elements_of: Semiring | None = None, dense: boo
             zero = elements_of.zero(float_dtype(fields)) if elements_of else -np.inf
             values["transition"] = to_table(edges, shapes["unary"][-1], zero)
             return check_chain(Chain(**values), elements_of=elements_of)
-    return Batch(Chain(**values), Chain(**ranks))
+    varying = len(shapes["transition"]) > len(shapes["unary"]) - bool(sparse)
+    cost = chain_work(shapes["unary"][-1], len(sparse.sources) if sparse else None)
+    cost *= sum(leaf.size for leaf in jax.tree.leaves(like))
+    return Batch(Chain(**values), Chain(**ranks), Chain(True, varying, False, False, True), cost)
 
 
 def check_labels(labels: ArrayLike, chains: Batch, num_labels: int | None = None) -> Batch:
@@ -117,7 +134,7 @@ def check_labels(labels: ArrayLike, chains: Batch, num_labels: int | None = None
             f"expected {(*chains.shape, length)}"
         )
     check_range(labels, num_labels, chain.mask, "label")
-    return Batch(as_indices(labels, num_labels), 1)
+    return Batch(as_indices(labels, num_labels), 1, timed=True)
 
 
 def check_range(indices: Any, size: int, mask: Any, name: str) -> None:
@@ -138,7 +155,8 @@ def check_range(indices: Any, size: int, mask: Any, name: str) -> None:
 def as_indices(values: Any, size: int) -> Array:
     """Narrow integers to int32 without wrapping one that is out of range back into it."""
     top = min(size, jnp.iinfo(values.dtype).max) if values.size else size
-    return jnp.asarray(values.clip(-1 if values.dtype.kind == "i" else 0, top), jnp.int32)
+    values = np.asarray(values) if is_on_host(values) else values
+    return cast(values.clip(-1 if values.dtype.kind == "i" else 0, top), jnp.int32)
 
 
 def broadcasts(*shapes: Shape) -> bool:
@@ -161,7 +179,7 @@ def _scores(name: str, field: Any) -> Any:
 
 
 def _cast(field: Any, like: Any) -> Any:
-    return jax.tree.map(lambda leaf, model: jnp.asarray(leaf, model.dtype), field, like)
+    return jax.tree.map(lambda leaf, model: cast(leaf, model.dtype), field, like)
 
 
 def _field_shape(name: str, field: Any, like: Any) -> Shape:

@@ -23,6 +23,7 @@ from seqjax.chain.scoring import path_score
 from seqjax.chain.trellis import Trellis, to_trellis
 from seqjax.chain.types import Chain, Path
 from seqjax.chain.wiring import Pattern
+from seqjax.compiling.tiers import Tier, tracing
 from seqjax.semirings import KBest, Log, MaxPlus
 
 
@@ -36,7 +37,7 @@ def viterbi(chain: Chain, *, method: Method = "auto") -> Path:
     ([1, 1], 5.0)
     """
     chains = check_chain(chain)
-    return over_batch(_viterbi, chains, method=chosen(method, chains))
+    return over_batch(_viterbi, chains, time_axis=0, method=chosen(method, chains))
 
 
 def top_k(chain: Chain, k: int) -> Path:
@@ -50,7 +51,9 @@ def top_k(chain: Chain, k: int) -> Path:
     """
     if isinstance(k, jax.core.Tracer):
         raise TypeError("k is traced but sets a shape; name it in jit's static_argnames")
-    return over_batch(_top_k, check_chain(chain), semiring=KBest(operator.index(k), MaxPlus()))
+    chains, semiring = check_chain(chain), KBest(operator.index(k), MaxPlus())
+    chains = chains._replace(cost=chains.cost * semiring.k)
+    return over_batch(_top_k, chains, time_axis=1, semiring=semiring)
 
 
 def sample(
@@ -66,7 +69,8 @@ def sample(
     [1, 1]
     """
     chains = check_chain(chain)
-    return over_batch(_sample, check_keys(key, chains.shape), chains, method=chosen(method, chains))
+    keys = check_keys(key, chains.shape)
+    return over_batch(_sample, keys, chains, time_axis=0, method=chosen(method, chains))
 
 
 @dataclass(frozen=True)
@@ -97,7 +101,7 @@ def _viterbi(chain: Chain, method: str) -> Path:
         messages = parallel.sweep(MaxPlus(), fixed)
         labels = parallel.trace_back(fixed, messages.leaving)
     else:
-        messages = sweep(_UnrolledMaxPlus(), fixed)
+        messages = sweep(MaxPlus() if tracing.value is Tier.CHEAP else _UnrolledMaxPlus(), fixed)
         labels = _trace_back(fixed, messages.leaving)
     return _path(scores, labels, (messages.last + fixed.end).max())
 

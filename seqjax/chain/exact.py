@@ -86,14 +86,25 @@ def both_ways(scores: Trellis) -> tuple[Messages, Float[Array, "time labels"]]:
     return ahead, future(scores, ahead)
 
 
+def with_tangent(
+    scores: Trellis, change: Trellis, emphasis: Emphasis
+) -> tuple[LogPartition, Float[Array, ""]]:
+    """Return `log_partition` and `tangent`, from one forward sweep."""
+    ahead, behind = both_ways(centred(scores)[0])
+    slope = tangent(scores, change, emphasis, lambda _: (ahead, behind))
+    return log_partition(scores, lambda *_: ahead), slope
+
+
 def tangent(
     scores: Trellis, change: Trellis, emphasis: Emphasis, both_ways: Callable = both_ways
 ) -> Float[Array, ""]:
-    """Return the change in log Z for a change in the scores."""
+    """Return the change in log Z for a change in the scores, whose transition may be None."""
     scores, _ = centred(scores)
     ahead, behind = both_ways(scores)
     marginals = softmax(ahead.arriving + behind) * emphasis[:, None]
     marginals = jnp.where(scores.live[:, None], marginals, 0)
+    if change.transition is None:
+        return node_term(marginals, scores, change)
     # No edge leads into a masked position, where `_pairs` could overflow and give inf × 0.
     before = jnp.where(scores.live[1:, None], ahead.leaving[:-1], -jnp.inf)
     steps = before, or_zero(ahead.arriving[1:]), marginals[1:]

@@ -110,10 +110,13 @@ def tangent(
     counted = trusted & weights.live
     share = jnp.where(counted, emphasis / jnp.where(counted, overlap, 1), 0)
     future = behind.leaving * share[:, None]
+    slope = node_term(ahead.arriving * future, weights, change)
+    if change.transition is None:
+        return slope, trusted
     # Rebuilding what leaves each position is cheaper than having the scan store it.
     past = _quotient(ahead.arriving * weights.unary, ahead.scales[:, None])[:-1]
     edge_term = _edge_term(weights.wiring, past, weights.transition * change.transition, future[1:])
-    return node_term(ahead.arriving * future, weights, change) + edge_term, trusted
+    return slope + edge_term, trusted
 
 
 def _edge_term(wiring: Wiring, past: Array, edges: Array, future: Array) -> Float[Array, ""]:

@@ -4,12 +4,9 @@ A gap between two sequences is a position that allows only one extra label. Ever
 through it, so the sequences on its two sides are independent.
 """
 
-from collections.abc import Callable
-
-import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Float, Int, Shaped
+from jaxtyping import Array, Bool, Float, Int
 
 from seqjax.chain.batch import Batch, over_batch
 from seqjax.chain.checks import check_chain
@@ -19,10 +16,6 @@ from seqjax.chain.partition import marginals, partition
 from seqjax.chain.sparse import SparseTransition
 from seqjax.chain.trellis import to_trellis
 from seqjax.chain.types import Chain
-from seqjax.data.batching import Lanes, Lengths, pack, separately
-
-Query = Callable[[Lanes], tuple[Shaped[Array, "lanes time *answer"], Bool[Array, " lanes"]]]
-"""Gives an answer for each place, and whether each lane has a legal path."""
 
 
 def join(lanes: Chain) -> Chain:
@@ -35,7 +28,9 @@ def join(lanes: Chain) -> Chain:
     """
     checked = check_chain(lanes)
     edges = checked.value.transition
-    return Chain(over_batch(_unary, checked), _with_gap(edges, checked.value.unary.shape[-1]))
+    return Chain(
+        over_batch(_unary, checked, time_axis=0), _with_gap(edges, checked.value.unary.shape[-1])
+    )
 
 
 def join_labels(labels: Int[Array, "*batch time"], lanes: Chain) -> Int[Array, "*batch time"]:
@@ -45,45 +40,19 @@ def join_labels(labels: Int[Array, "*batch time"], lanes: Chain) -> Int[Array, "
 
 def weighted_partition(chain: Chain, emphasis: Float[Array, "*batch time"]) -> LogPartition:
     """Return log Z with each position's share of it; `emphasis` weights only the derivatives."""
-    return over_batch(_weighted_partition, check_chain(chain), Batch(emphasis, 1))
+    return over_batch(_weighted_partition, check_chain(chain), Batch(emphasis, 1, timed=True))
 
 
 def best_labels(lanes: Chain) -> tuple[Int[Array, "lanes time"], Bool[Array, " lanes"]]:
-    """Answer a `Query` with the best path of each sequence."""
+    """Return the best path of each sequence, and whether each lane has a legal one."""
     labels, score = viterbi(join(lanes))
     return labels, score > -jnp.inf
 
 
 def posteriors(lanes: Chain) -> tuple[Float[Array, "lanes time labels"], Bool[Array, " lanes"]]:
-    """Answer a `Query` with the marginals."""
+    """Return the marginals, and whether each lane has a legal path."""
     found = marginals(join(lanes))
     return found[..., :-1], found[:, 0].sum(-1) > 0
-
-
-def by_position(query: Query, lengths: Lengths, *, num_lanes: int = 64) -> np.ndarray:
-    """Run a query on packed sequences, and return its answer for each of their joined rows."""
-    answers = _answers(query, pack(lengths, num_lanes=num_lanes), lengths)
-    rows = np.empty((lengths.sum(), *answers[0][1].shape[2:]), answers[0][1].dtype)
-    for lanes, answer in answers:
-        lanes.collect(answer, rows)
-    return rows
-
-
-def by_sequence(query: Query, lengths: Lengths, *, num_lanes: int = 64) -> np.ndarray:
-    """Run a query on packed sequences, and add up its answer over each one, in float64."""
-    totals = np.zeros(len(lengths))
-    for lanes, answer in _answers(query, pack(lengths, num_lanes=num_lanes), lengths):
-        present = lanes.owners[lanes.owners >= 0]
-        totals[present] = lanes.totals(answer, len(lengths))[present]
-    return totals
-
-
-def _answers(query: Query, lanes: Lanes, lengths: Lengths) -> list[tuple[Lanes, np.ndarray]]:
-    """A sequence with no legal path spoils its whole lane, so such lanes are redone apart."""
-    answer, legal = jax.device_get(query(lanes))
-    suspects = np.unique(lanes.owners[~legal])
-    retries = separately(lengths, suspects[suspects >= 0])
-    return [(lanes, answer), *((apart, np.asarray(query(apart)[0])) for apart in retries)]
 
 
 def _with_gap(edges: Array | SparseTransition, gap: int) -> Array | SparseTransition:

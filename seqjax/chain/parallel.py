@@ -41,7 +41,7 @@ def chosen(method: str, chains: Batch, *others: str) -> str:
         raise ValueError(f"method is {method!r}; pass one of {', '.join(map(repr, names))}")
     if method != "auto":
         return method
-    unary, rank = (jax.tree.leaves(tree.unary)[0] for tree in chains)
+    unary, rank = (jax.tree.leaves(tree.unary)[0] for tree in chains[:2])
     *batch, length, size = unary.shape[: unary.ndim - rank + 2]
     narrow = np.prod(batch) * size**3 <= 2**18 and not isinstance(
         chains.value.transition, SparseTransition

@@ -1,10 +1,12 @@
 """log Z and its gradients, in probability space where that is safe and in log space elsewhere."""
 
 import functools
-from typing import Literal
+from typing import Any, Literal
 
 import jax
 import jax.numpy as jnp
+import numpy as np
+from jax.custom_derivatives import SymbolicZero
 from jaxtyping import Array, Float
 
 from seqjax.chain import exact, fast, parallel
@@ -16,6 +18,7 @@ from seqjax.chain.recompute import in_blocks
 from seqjax.chain.recursion import sweep
 from seqjax.chain.trellis import Trellis, to_trellis
 from seqjax.chain.types import Chain
+from seqjax.compiling.tiers import Tier, tracing
 from seqjax.semirings import Log, logspace
 from seqjax.semirings.elements import repeat
 
@@ -44,7 +47,8 @@ def marginals(
     [[0.5, 0.5], [1.0, 0.0]]
     """
     chains = check_chain(chain)
-    return over_batch(_gradient, chains, field="unary", method=chosen(method, chains, "recompute"))
+    resolved = chosen(method, chains, "recompute")
+    return over_batch(_gradient, chains, time_axis=0, field="unary", method=resolved)
 
 
 def pair_marginals(chain: Chain) -> Float[Array, "*batch edges source target"]:
@@ -55,7 +59,7 @@ def pair_marginals(chain: Chain) -> Float[Array, "*batch edges source target"]:
     >>> pair_marginals(Chain(jnp.zeros((2, 2)), jnp.log(jnp.eye(2)))).tolist()
     [[[0.5, 0.0], [0.0, 0.5]]]
     """
-    return over_batch(_pair_marginals, check_chain(chain))
+    return over_batch(_pair_marginals, check_chain(chain), time_axis=0)
 
 
 def transition_counts(chain: Chain) -> Float[Array, "*batch source target"]:
@@ -76,9 +80,10 @@ def _log_partition(chain: Chain, method: str = "sequential") -> Array:
 
 
 def _gradient(chain: Chain, field: str, method: str = "sequential") -> Array:
-    return jax.tree.leaves(getattr(jax.grad(_log_partition, allow_int=True)(chain, method), field))[
-        0
-    ]
+    def log_z(scores: Any) -> Array:
+        return _log_partition(chain._replace(**{field: scores}), method)
+
+    return jax.tree.leaves(jax.grad(log_z)(getattr(chain, field)))[0]
 
 
 def _pair_marginals(chain: Chain) -> Array:
@@ -94,35 +99,64 @@ def _transition_counts(chain: Chain) -> Array:
 
 def partition(scores: Trellis, emphasis: Emphasis | None = None) -> LogPartition:
     """Return log Z of one trellis. `emphasis` weights its derivatives, and leaves it alone."""
-    return _partition(scores, jnp.ones(1, scores.unary.dtype) if emphasis is None else emphasis)
+    emphasis = jnp.ones(1, scores.unary.dtype) if emphasis is None else emphasis
+    return _partition(tracing.value, scores, emphasis)
 
 
-@jax.custom_jvp
-def _partition(scores: Trellis, emphasis: Emphasis) -> LogPartition:
-    return _settle(scores, fast.attempt(scores))
+@functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
+def _partition(tier: Tier, scores: Trellis, emphasis: Emphasis) -> LogPartition:
+    if tier is Tier.CHEAP:
+        return exact.log_partition(scores)
+    attempt = fast.attempt(scores)
+    if tier is Tier.OPTIMISTIC:
+        return _or_nan(attempt.log_partition, attempt.trusted)
+    return _settle(scores, attempt)
+
+
+@functools.partial(_partition.defjvp, symbolic_zeros=True)
+def _(
+    tier: Tier, primals: tuple[Trellis, Emphasis], tangents: tuple[Trellis, Emphasis]
+) -> tuple[LogPartition, LogPartition]:
+    (scores, emphasis), change = primals, _instantiated(tangents[0])
+    if tier is Tier.CHEAP:
+        result, slope = exact.with_tangent(scores, change, emphasis)
+    else:
+        attempt = fast.attempt(scores)
+        slope, trusted = fast.tangent(attempt, change, emphasis)
+        if tier is Tier.OPTIMISTIC:
+            result, slope = _or_nan((attempt.log_partition, slope), trusted)
+        else:
+            result = _settle(scores, attempt)
+            slope += _log_space_tangent(~trusted, scores, change, emphasis)
+    constant = jnp.zeros_like(result.shifts)
+    return result, LogPartition(slope, constant, slope, constant)
 
 
 def _settle(scores: Trellis, attempt: fast.Attempt) -> LogPartition:
     return if_needed(~attempt.trusted, lambda: exact.log_partition(scores), attempt.log_partition)
 
 
-@_partition.defjvp
-def _(
-    primals: tuple[Trellis, Emphasis], tangents: tuple[Trellis, Emphasis]
-) -> tuple[LogPartition, LogPartition]:
-    (scores, emphasis), change = primals, tangents[0]._replace(mask=None)
-    attempt = fast.attempt(scores)
-    quick, trusted = fast.tangent(attempt, change, emphasis)
-
+def _log_space_tangent(
+    needed: Array, scores: Trellis, change: Trellis, emphasis: Emphasis
+) -> Array:
     # Without the checkpoint, the branch not taken would still fill its residuals with zeros.
     @functools.partial(jax.checkpoint, prevent_cse=False)
-    def careful(change: Trellis) -> Array:
-        nothing = jnp.zeros((), quick.dtype)
-        return if_needed(~trusted, lambda: exact.tangent(scores, change, emphasis), nothing)
+    def slope(change: Trellis) -> Array:
+        nothing = jnp.zeros((), scores.unary.dtype)
+        return if_needed(needed, lambda: exact.tangent(scores, change, emphasis), nothing)
 
-    slope, result = quick + careful(change), _settle(scores, attempt)
-    constant = jnp.zeros_like(result.shifts)
-    return result, LogPartition(slope, constant, slope, constant)
+    return slope(change)
+
+
+def _or_nan(results: Any, trusted: Array) -> Any:
+    return jax.tree.map(lambda x: x * jnp.where(trusted, 1, np.nan).astype(x.dtype), results)
+
+
+def _instantiated(change: Trellis) -> Trellis:
+    """Turn symbolic zeros into arrays, except the transition's: its term need not be traced."""
+    arrays = change.map(lambda x: jnp.zeros(x.shape, x.dtype) if type(x) is SymbolicZero else x)
+    constant = type(change.transition) is SymbolicZero
+    return arrays._replace(transition=None if constant else arrays.transition, mask=None)
 
 
 @jax.custom_jvp
@@ -139,8 +173,11 @@ def _(primals: tuple[Trellis], tangents: tuple[Trellis]) -> tuple[Array, Array]:
 
 def log_filter(scores: Trellis) -> Float[Array, "time labels"]:
     """Return log α, less some constant at each position, ignoring `end`."""
+
+    def in_log_space() -> Array:
+        return sweep(Log(), exact.centred(scores)[0]).leaving
+
+    if tracing.value is Tier.CHEAP:
+        return in_log_space()
     attempt = fast.attempt(scores)
-    quick = logspace.log(attempt.messages.leaving)
-    return if_needed(
-        ~attempt.trusted, lambda: sweep(Log(), exact.centred(scores)[0]).leaving, quick
-    )
+    return if_needed(~attempt.trusted, in_log_space, logspace.log(attempt.messages.leaving))

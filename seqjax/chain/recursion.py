@@ -52,6 +52,7 @@ def scan(
     return Messages(arriving, leaving, scales, last)
 
 
+@partial(jax.jit, static_argnames=("semiring", "reverse"), inline=True)  # traced once, and reused
 def sweep(semiring: Semiring, trellis: Trellis, *, reverse: bool = False) -> Messages:
     """Scan a whole sequence, from its start or from its far end."""
     if reverse:

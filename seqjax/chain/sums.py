@@ -54,7 +54,7 @@ def forward(chain: Chain, semiring: Semiring, *, lifted: bool = False) -> Stack:
     >>> forward(Chain(jnp.zeros((3, 2)), jnp.zeros((2, 2))), Count()).tolist()
     [[1.0, 1.0], [2.0, 2.0], [4.0, 4.0]]
     """
-    return _query(_alpha, _checked(chain, semiring, lifted), semiring, lifted)
+    return _query(_alpha, _checked(chain, semiring, lifted), semiring, lifted, time_axis=0)
 
 
 def backward(chain: Chain, semiring: Semiring, *, lifted: bool = False) -> Stack:
@@ -67,7 +67,7 @@ def backward(chain: Chain, semiring: Semiring, *, lifted: bool = False) -> Stack
     >>> backward(Chain(jnp.zeros((3, 2)), jnp.zeros((2, 2))), Count()).tolist()
     [[4.0, 4.0], [2.0, 2.0], [1.0, 1.0]]
     """
-    return _query(_beta, _checked(chain, semiring, lifted), semiring, lifted)
+    return _query(_beta, _checked(chain, semiring, lifted), semiring, lifted, time_axis=0)
 
 
 def total(semiring: Semiring, trellis: Trellis) -> Element:
@@ -102,8 +102,10 @@ def _checked(chain: Chain, semiring: Semiring, lifted: bool) -> Batch:
     return check_chain(chain, elements_of=semiring if lifted else None)
 
 
-def _query(query: Callable[..., Any], chains: Batch, semiring: Semiring, lifted: bool) -> Any:
-    return over_batch(_on_elements, chains, query=query, semiring=semiring, lifted=lifted)
+def _query(
+    query: Callable[..., Any], chains: Batch, semiring: Semiring, lifted: bool, **layout: Any
+) -> Any:
+    return over_batch(_on_elements, chains, query=query, semiring=semiring, lifted=lifted, **layout)
 
 
 def _on_elements(chain: Chain, query: Callable[..., Any], semiring: Semiring, lifted: bool) -> Any:

@@ -11,7 +11,6 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 from jaxtyping import Array, Float, Int
-from scipy import sparse
 
 from seqjax.semirings.base import Semiring
 from seqjax.semirings.elements import Stack, concatenate, float_dtype, repeat, take
@@ -43,6 +42,14 @@ class Table:
     def between(self, edges: Array, when: tuple, sources: Array, targets: Array) -> Array:
         """Return the score of each pair of labels. `when` indexes any leading axes."""
         return edges[*when, sources, targets]
+
+
+class _Rows(NamedTuple):
+    """The edges sorted by target: those into label j lie from `bounds[j]` to `bounds[j + 1]`."""
+
+    bounds: Int[np.ndarray, " labels+1"]
+    sources: Int[np.ndarray, " edges"]
+    numbers: Int[np.ndarray, " edges"]
 
 
 class _Blocks(NamedTuple):
@@ -104,9 +111,11 @@ class Pattern:
     def entering(self, label: Array) -> tuple[Array, Array]:
         """Return the sources of the edges into a label, padded with K, and the edges' numbers."""
         table = _by_target(self)
-        first, last = lax.dynamic_slice(table.indptr, [label], [2])
-        places = first + jnp.arange(np.diff(table.indptr).max())
-        sources, numbers = (jnp.take(x, places, mode="clip") for x in (table.indices, table.data))
+        first, last = lax.dynamic_slice(table.bounds, [label], [2])
+        places = first + jnp.arange(np.diff(table.bounds).max())
+        sources, numbers = (
+            jnp.take(x, places, mode="clip") for x in (table.sources, table.numbers)
+        )
         return jnp.where(places < last, sources, self.num_labels), numbers
 
 
@@ -136,38 +145,36 @@ def _gather(stack: Stack, indices: np.ndarray) -> Stack:
 
 
 @functools.lru_cache(maxsize=32)
-def _by_target(pattern: Pattern) -> sparse.csr_array:
-    numbers, ends = (
-        np.arange(len(pattern.sources), dtype=np.int32),
-        (pattern.targets, pattern.sources),
-    )
-    return sparse.csr_array((numbers, ends), (pattern.num_labels,) * 2)
+def _by_target(pattern: Pattern) -> _Rows:
+    order = np.lexsort((pattern.sources, pattern.targets)).astype(np.int32)
+    bounds = np.searchsorted(pattern.targets[order], np.arange(pattern.num_labels + 1))
+    return _Rows(bounds.astype(np.int32), pattern.sources[order], order)
 
 
 @functools.lru_cache(maxsize=32)
 def _arranged(pattern: Pattern) -> tuple[list[_Blocks], Int[np.ndarray, " labels"]]:
     """Cover the edges with blocks, and find each label's place among their targets."""
     table, size = _by_target(pattern), pattern.num_labels
-    rows = [slice(a, b) for a, b in zip(table.indptr, table.indptr[1:], strict=False)]
+    rows = [slice(a, b) for a, b in zip(table.bounds, table.bounds[1:], strict=False)]
     sharing, alike = defaultdict(list), defaultdict(list)
     for target, row in enumerate(rows):
         if row.start < row.stop:
             shared = row.stop - row.start > 4  # a shallow block would only put labels out of order
-            sharing[table.indices[row].tobytes() if shared else target].append(target)
+            sharing[table.sources[row].tobytes() if shared else target].append(target)
     for targets in sharing.values():  # padding less than doubles each side of a block
-        depth = len(table.indices[rows[targets[0]]])
+        depth = len(table.sources[rows[targets[0]]])
         alike[max(depth - 1, 3).bit_length(), (len(targets) - 1).bit_length()].append(targets)
 
     groups, places, end = [], np.full(size, -1), 0
     for members in alike.values():
-        depth = max(len(table.indices[rows[targets[0]]]) for targets in members)
+        depth = max(len(table.sources[rows[targets[0]]]) for targets in members)
         sources = np.full((len(members), depth), size, np.int32)
         edges = np.zeros((*sources.shape, max(map(len, members))), np.int32)
         for block, targets in enumerate(members):
-            own = table.indices[rows[targets[0]]]
+            own = table.sources[rows[targets[0]]]
             sources[block, : len(own)] = own
             edges[block, : len(own), : len(targets)] = np.transpose(
-                [table.data[rows[j]] for j in targets]
+                [table.numbers[rows[j]] for j in targets]
             )
             places[targets] = end + np.arange(len(targets))
             end += edges.shape[2]

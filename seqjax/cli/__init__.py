@@ -9,6 +9,8 @@ from collections.abc import Sequence
 from importlib import import_module
 from typing import NoReturn
 
+from seqjax.cli import interrupts
+
 __all__ = ["main"]
 
 _COMMANDS = {
@@ -31,8 +33,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     gc.set_threshold(100_000)  # imports, tracing and corpora make millions of objects that all stay
     atexit.register(gc.freeze)
     try:
-        args.run(args)
-        sys.stdout.flush()
+        with interrupts.never_lost():
+            args.run(args)
+            sys.stdout.flush()
     except BrokenPipeError:  # the reader has seen enough, as `head` does
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 141

@@ -3,6 +3,8 @@
 import argparse
 from pathlib import Path
 
+from seqjax.cli.options import add_cache_switch, use_cache
+
 SUMMARY = "Tour the library: decode, fit an HMM, train a CRF, compose semirings, check a gradient."
 EXAMPLE = "seqjax demo"
 
@@ -13,10 +15,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--figures", type=Path, metavar="FOLDER", help="save figures in this folder"
     )
+    add_cache_switch(parser)
 
 
 def run(args: argparse.Namespace) -> None:
     """Run the command."""
     from seqjax.cli.tour import tour
 
+    use_cache(args)
     tour(args.seed, args.figures)

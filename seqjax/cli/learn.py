@@ -3,7 +3,7 @@
 import argparse
 
 from seqjax.cli import neural, scale
-from seqjax.cli.options import number
+from seqjax.cli.options import add_cache_switch, number, use_cache
 
 SUMMARY = "Train a tagger on a column file, CoNLL-U or segmented text, as crf_learn does."
 EXAMPLE = "seqjax learn -f 3 -c 4.0 template train.txt model\n  seqjax learn train.conllu model"
@@ -59,6 +59,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("-p", "--thread", type=count, default=0, metavar="N", help="threads for L-BFGS (all cores)")
     add("-t", "--textmodel", action="store_true", help="also write MODEL.txt, for CRF++")
     add("-H", "--shrinking-size", type=count, help=argparse.SUPPRESS)  # tunes CRF++'s MIRA only
+    add_cache_switch(parser)
 
     add = parser.add_argument_group("input").add_argument
     add("--encoding", default="utf-8", help="of every text file (utf-8)")
@@ -88,6 +89,7 @@ def run(args: argparse.Namespace) -> None:
     """Run the command."""
     if len(args.files) not in (2, 3):
         raise ValueError(f"got {len(args.files)} file name(s); expected [TEMPLATE] TRAIN MODEL")
+    use_cache(args)
     scale.join(args)
     from seqjax.cli.learning import learn
 

@@ -10,6 +10,7 @@ from pathlib import Path
 import optax
 
 from seqjax import crf, losses
+from seqjax.batching import pooling
 from seqjax.cli import neural, scale
 from seqjax.cli.corpora import Example, Layout
 from seqjax.cli.report import Report
@@ -18,7 +19,7 @@ from seqjax.crf.trainers.gradient import annealed
 from seqjax.data.conllu import field_index, is_conllu
 from seqjax.data.lines import numbered_lines
 from seqjax.optimize.checkpoints import require_same
-from seqjax.scale import processes
+from seqjax.optimize.loop import shared_fit
 from seqjax.storage.files import remove_drafts, require_writable
 from seqjax.tagger import parts, training
 from seqjax.tagger.builtin import Builtin
@@ -33,7 +34,7 @@ _ONLY_FOR = {
 }
 
 
-@processes.together()
+@shared_fit()
 def learn(args: argparse.Namespace) -> None:
     """Read, train and write."""
     began, (*_, train_path, model_path) = time.perf_counter(), args.files
@@ -66,14 +67,14 @@ def learn(args: argparse.Namespace) -> None:
     problem = lesson.pose()
     trainer = _trainer(args, problem)
     summary = {
-        "Number of sentences": problem.feed.num_sequences,
+        "Number of sentences": problem.num_sequences,
         "Number of labels": len(start.labels),
         "Number of features": sum(table.size for table in start.model if table is not None),
         "Freq": args.freq,
         "eta": f"{args.eta:g}",
         "C": f"{args.cost:g}",
     }
-    if processes.is_first():
+    if scale.writes():
         print(
             *(f"{name + ':':<21}{value}" for name, value in summary.items()), sep="\n", flush=True
         )
@@ -84,11 +85,11 @@ def learn(args: argparse.Namespace) -> None:
         trainer,
         max_iter=100_000 if args.maxiter is None and batch else args.maxiter,
         tol=args.eta,
-        callback=Report(lesson, held_out) if processes.is_first() else None,
+        callback=Report(lesson, held_out) if scale.writes() else None,
         progress=False,
         checkpoint=scale.checkpoint(args),
     )
-    if not processes.is_first():
+    if not scale.writes():
         return
     if args.textmodel:
         parts.export(f"{model_path}.txt", trained, args.encoding)
@@ -98,7 +99,7 @@ def learn(args: argparse.Namespace) -> None:
 
 def _own_examples(layout: Layout, path: str) -> tuple[Example, Iterator[Example]]:
     """Return the first sentence of this process's file, and those that it is to learn from."""
-    own, count = processes.index(), processes.count()
+    own, count = pooling.own_part(), pooling.num_parts()
     examples = layout.read(path.replace(scale.PROCESS, str(own)))
     first = next(examples)
     share = (0, None, 1) if scale.PROCESS in path else (own, None, count)
@@ -116,7 +117,7 @@ def _check_options(args: argparse.Namespace) -> None:
         raise ValueError("CRF++ cannot decode an MEMM; drop -t")
     if args.checkpoint_every is not None and args.checkpoint is None:
         raise ValueError("--checkpoint-every goes with --checkpoint")
-    if args.algorithm in _NEED_ALL and (args.on_disk is not None or not processes.alone()):
+    if args.algorithm in _NEED_ALL and (args.on_disk is not None or pooling.num_parts() > 1):
         raise ValueError(
             f"-a {args.algorithm} needs the whole corpus in the memory of one process; use "
             "CRF-L2, CRF-L1, SGD, ADAM, MEMM or LOGISTIC"
@@ -124,7 +125,7 @@ def _check_options(args: argparse.Namespace) -> None:
     # `learn TEMPLATE TRAIN`, with the model forgotten, must not overwrite the corpus.
     if len(args.files) == 2 and _is_template(args.files[0], args.encoding):
         raise ValueError(f"{args.files[0]} is a template; expected TEMPLATE TRAIN MODEL")
-    if processes.is_first():
+    if scale.writes():
         _check_outputs(args)
 
 
@@ -215,6 +216,6 @@ def _trainer(args: argparse.Namespace, problem: Problem) -> Trainer:
             "MIRA": crf.MIRA(max_step=args.cost, seed=args.seed),
             "SVM": crf.StructuredSVM(l2=l2, seed=args.seed),
         }.get(name, crf.LBFGS(l2=l2 - l1, l1=l1, loss=loss, threads=args.thread))
-    if problem.feed.partial and not trainer._takes_partial_labels:
+    if problem.partial and not trainer._takes_partial_labels:
         raise ValueError(f"-a {name} needs every label; use CRF-L2, CRF-L1, SGD, ADAM or LOGISTIC")
     return trainer

@@ -82,10 +82,10 @@ def learn(
 ) -> None:
     """Train on the `Example`s that a `Layout` has read, and write the model."""
     from seqjax import nn
-    from seqjax.scale import processes
+    from seqjax.batching import pooling
     from seqjax.tagger.labels import SentenceError
 
-    began, writes = time.perf_counter(), processes.is_first()
+    began, writes = time.perf_counter(), scale.writes()
     sentences, labels = [x.tokens for x in examples], [x.labels for x in examples]
     options = _given(args, [*_TRAINING, "freeze", "learning_rate", "batch_size", "seed"])
     options |= {"max_iter": args.maxiter, "checkpoint": scale.checkpoint(args)}
@@ -93,7 +93,7 @@ def learn(
     options |= {"scheme": "BMES"} if layout.segments else {}
     options |= {"held_out": tuple(zip(*held_out, strict=True))[:2]} if held_out else {}
     encoder = _encoder(args, sentences)
-    count = sum(processes.gather(len(sentences)))
+    count = pooling.total(len(sentences))
     if writes:
         print(f"{'Number of sentences:':<21}{count}", flush=True)
     try:

@@ -1,7 +1,8 @@
-"""What the tagging commands share: numbers, and the notation for uncertain labels."""
+"""What the commands share: numbers, the cache, and the notation for uncertain labels."""
 
 import argparse
 import math
+import os
 from collections.abc import Callable
 
 UNKNOWN = "?"
@@ -22,6 +23,26 @@ def number(kind: type, least: float, most: float = math.inf) -> Callable[[str], 
         return value
 
     return parse
+
+
+def add_cache_switch(parser: argparse.ArgumentParser) -> None:
+    """Declare the switch of a command that compiles."""
+    parser.add_argument(
+        "--no-cache",
+        action="store_true",
+        default=os.environ.get("SEQJAX_NO_CACHE", "") not in ("", "0"),
+        help="keep no compiled programs in your cache folder (or set SEQJAX_NO_CACHE=1)",
+    )
+
+
+def use_cache(args: argparse.Namespace) -> None:
+    """Turn on the cache of compiled programs, unless it is off or JAX already has one."""
+    import jax
+
+    from seqjax.compiling.cache import cache_compilations
+
+    if not args.no_cache and not jax.config.jax_compilation_cache_dir:  # type: ignore[attr-defined]
+        cache_compilations()
 
 
 def uncertain(cell: str) -> str | list[str] | None:

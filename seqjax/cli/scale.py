@@ -43,14 +43,20 @@ def join(args: argparse.Namespace) -> None:
         raise ValueError(f"{PROCESS} stands for a cluster's process; pass --distributed too")
 
 
+def writes() -> bool:
+    """Whether this is the process that prints the log and writes the model."""
+    from seqjax.batching import pooling
+
+    return pooling.own_part() == 0
+
+
 def checkpoint(args: argparse.Namespace) -> Any:
     """Return the `optimize.Checkpoint` that the options ask for, or None."""
     from seqjax.optimize import Checkpoint
-    from seqjax.scale import processes
 
     if args.checkpoint is None:
         return None
-    if processes.is_first() and Path(args.checkpoint).exists():
+    if writes() and Path(args.checkpoint).exists():
         print(f"Resuming from {args.checkpoint}", flush=True)
     every = Checkpoint.every if args.checkpoint_every is None else args.checkpoint_every
     about = {flag: getattr(args, name) for name, flag in _DECISIVE.items()}

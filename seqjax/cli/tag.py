@@ -2,7 +2,7 @@
 
 import argparse
 
-from seqjax.cli.options import number
+from seqjax.cli.options import add_cache_switch, number, use_cache
 
 SUMMARY = "Tag column files, CoNLL-U or raw text with a trained model, as crf_test does."
 EXAMPLE = "seqjax tag -m model -v1 test.txt"
@@ -52,6 +52,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         action="store_true",
         help="write a row for each span: sentence, start, stop, type, probability, text",
     )
+    add_cache_switch(parser)
 
 
 def run(args: argparse.Namespace) -> None:
@@ -60,4 +61,5 @@ def run(args: argparse.Namespace) -> None:
         raise ValueError("--spans has its own layout; drop -n and -v")
     from seqjax.cli.tagging import tag
 
+    use_cache(args)
     tag(args)

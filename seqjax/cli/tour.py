@@ -4,13 +4,15 @@ from importlib import import_module
 from pathlib import Path
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 import optax
+from jaxtyping import ArrayLike
 
 import seqjax as sj
 from seqjax import crf, hmm, testing
 from seqjax import semirings as sr
+from seqjax.batching.padding import split_key
+from seqjax.compiling.programs import Program
 from seqjax.storage.files import atomic
 
 _WEATHER = ("sunny", "rainy")
@@ -29,8 +31,8 @@ def tour(seed: int, folder: Path | None = None) -> None:
     truth = hmm.HMM.from_probs(
         [0.5, 0.5], [[0.9, 0.1], [0.2, 0.8]], [[0.7, 0.2, 0.1], [0.1, 0.3, 0.6]]
     )
-    keys = jax.random.split(jax.random.key(seed), _TRAIN + _TEST)
-    states, symbols = jax.device_get(jax.vmap(lambda key: hmm.sample(key, truth, _LENGTH))(keys))
+    draw = Program(jax.vmap(lambda key: hmm.sample(key, truth, _LENGTH)))
+    states, symbols = jax.device_get(draw(split_key(jax.random.key(seed), (_TRAIN + _TEST,))))
     fit = _recover(truth, symbols[:_TRAIN])
     trained = _compare(truth, fit.model, states, symbols)
     _compose(umbrellas)
@@ -42,9 +44,9 @@ def tour(seed: int, folder: Path | None = None) -> None:
 def _decode(chain: sj.Chain) -> None:
     _heading("1. Decode: an umbrella, an umbrella, then none")
     path = sj.viterbi(chain)
-    _line("likelihood", f"{jnp.exp(sj.log_partition(chain)):.5f}")
-    _line("best path", f"{_named(path.labels)}, with probability {jnp.exp(path.score):.6f}")
-    _line("P(rain) each day", _row(sj.marginals(chain)[:, 1]))
+    _line("likelihood", f"{np.exp(sj.log_partition(chain)):.5f}")
+    _line("best path", f"{_named(path.labels)}, with probability {np.exp(path.score):.6f}")
+    _line("P(rain) each day", _row(np.asarray(sj.marginals(chain))[:, 1]))
 
 
 def _recover(truth: hmm.HMM, symbols: np.ndarray) -> hmm.Fit:
@@ -62,8 +64,8 @@ def _recover(truth: hmm.HMM, symbols: np.ndarray) -> hmm.Fit:
         ("transition", truth.transition, fit.model.transition),
         ("emission", truth.emission.probs, fit.model.emission.probs),
     ):
-        for state in range(truth.num_states):
-            _line(f"{name} row {state}", f"true {_row(true[state])}   found {_row(found[state])}")
+        for state, rows in enumerate(zip(np.asarray(true), np.asarray(found), strict=True)):
+            _line(f"{name} row {state}", "true {}   found {}".format(*map(_row, rows)))
     return fit
 
 
@@ -83,7 +85,8 @@ def _compare(truth: hmm.HMM, learnt: hmm.HMM, states: np.ndarray, symbols: np.nd
         ("HMM, without labels", hmm.to_chain(learnt, unseen)),
         ("CRF, with labels", crf.to_chain(fit.model, crf.Sparse(unseen[..., None]))),
     ):
-        _line(name, f"{(sj.viterbi(chain).labels == states[_TRAIN:]).mean():.1%} of states right")
+        right = np.equal(sj.viterbi(chain).labels, states[_TRAIN:])
+        _line(name, f"{right.mean():.1%} of states right")
     return fit.model
 
 
@@ -91,7 +94,7 @@ def _compose(chain: sj.Chain) -> None:
     _heading("4. Compose semirings: one pass over the umbrella chain")
     count, best = sj.path_sum(chain, sr.Product(sr.Count(), sr.KBest(3, sr.MaxPlus())))
     _line("semiring", "Product(Count(), KBest(3, MaxPlus()))")
-    _line("paths", f"{count:.0f}, of which the best three have probability {_row(jnp.exp(best))}")
+    _line("paths", f"{count:.0f}, of which the best three have probability {_row(np.exp(best))}")
 
 
 def _check_gradient(model: crf.CRF, states: np.ndarray, symbols: np.ndarray) -> None:
@@ -103,7 +106,7 @@ def _check_gradient(model: crf.CRF, states: np.ndarray, symbols: np.ndarray) -> 
     empirical, expected = check.empirical.transition, check.expected.transition
     _line("empirical", _row(empirical, 8))
     _line("expected", _row(expected, 8))
-    _line("difference", _row(empirical - expected, 8))
+    _line("difference", _row(np.subtract(empirical, expected), 8))
     _line("autodiff gradient", _row(check.gradient.transition, 8))
     _line("largest error", f"{check.gradient_error:.1e}, over all weights")
 
@@ -129,7 +132,7 @@ def _line(name: str, text: str) -> None:
     print(f"   {name:<21}{text}", flush=True)
 
 
-def _row(values: jax.Array, width: int = 5) -> str:
+def _row(values: ArrayLike, width: int = 5) -> str:
     return " ".join(f"{value:{width}.3f}" for value in np.ravel(values))
 
 

@@ -9,13 +9,13 @@ import numpy as np
 from jaxtyping import Array, Bool, Float
 
 from seqjax import losses
+from seqjax.batching.lanes import Lanes
 from seqjax.chain import Chain
 from seqjax.chain.packing import join, join_labels
 from seqjax.crf import linear
 from seqjax.crf.checks import check_features, check_shapes
 from seqjax.crf.features import Features, Sparse, as_features
 from seqjax.crf.model import CRF, as_arrays, scores
-from seqjax.data.batching import Lanes
 from seqjax.data.ragged import Ragged
 
 Loss = Callable[[Chain, Any], Array]

@@ -7,15 +7,14 @@ from typing import Any, NamedTuple
 import numpy as np
 from jaxtyping import Float
 
-from seqjax.crf.feed import Feed, questions
+from seqjax.batching.streams import Stream
+from seqjax.crf import blocks, migration
 from seqjax.crf.inference import Question
 from seqjax.crf.model import CRF, as_weights
 from seqjax.crf.trainers.base import Problem, Trainer
 from seqjax.crf.trainers.gradient import LBFGS
 from seqjax.optimize.checkpoints import Saving
-from seqjax.optimize.loop import Callback, Loop, StopReason
-from seqjax.scale import processes
-from seqjax.scale.streams import Stream
+from seqjax.optimize.loop import Callback, Iterate, Loop, StopReason, shared_fit
 
 
 class Fit(NamedTuple):
@@ -26,7 +25,7 @@ class Fit(NamedTuple):
     stop_reason: StopReason
 
 
-@processes.together()
+@shared_fit()
 def fit(
     model: CRF,
     sequences: Iterable[Any] | Callable[[], Iterable[Any]],
@@ -65,11 +64,10 @@ def fit(
     checked: Iterable[tuple[int, Question]]
     if callable(sequences):
         stream = Stream(sequences, labels=labels)
-        feed = Feed.streamed(model, stream)
-        checked = ((group.first, data) for group, data in questions(model, stream))
+        feed, checked = blocks.streamed(model, stream), blocks.questions(model, stream)
     else:
         data = Question.of(model, sequences, labels() if callable(labels) else labels)
-        feed, checked = Feed.whole(data), [(0, data)]
+        feed, checked = blocks.whole(data), [(0, data)]
     tell = {"callback": callback, "progress": progress, "checkpoint": checkpoint}
     result = solve(Problem.of(model, feed), trainer, max_iter=max_iter, tol=tol, **tell)
     for first, data in checked if result.objectives[0] == np.inf else ():
@@ -98,7 +96,7 @@ def solve(
             f"trainer is {trainer!r}; pass one such as crf.LBFGS() or "
             "crf.Minibatch(optax.adam(0.05))"
         )
-    if problem.feed.partial and not trainer._takes_partial_labels:
+    if problem.partial and not trainer._takes_partial_labels:
         raise ValueError(
             f"this {type(trainer).__name__} needs every label; for partly known labels use LBFGS "
             "or Minibatch with the default loss"
@@ -112,7 +110,15 @@ def solve(
     settings = {field.name: getattr(trainer, field.name) for field in dataclasses.fields(trainer)}  # type: ignore[arg-type]
     settings.pop("threads", None)  # they change nothing but the rounding
     start = {"features or labels": vocabulary, "starting weights": problem[:2]}
-    journal = loop.journal(problem.feed.source, trainer=type(trainer).__name__, **settings, **start)
-    iterates = trainer._iterates(problem, journal)
-    models = (each._replace(params=problem.limits.model(each.params)) for each in iterates)
-    return Fit(*loop.run(models, journal))
+    source = problem.feed.source
+    data = (source.features, source.allowed) if isinstance(source, Question) else source
+    earlier = migration.from_first_format(source)
+    journal = loop.journal(
+        data, migration=earlier, trainer=type(trainer).__name__, **settings, **start
+    )
+    like, problem = problem.weights, problem.placed(spare_features=trainer._takes_spare_features)
+
+    def described(iterate: Iterate) -> Iterate:
+        return iterate._replace(params=problem.model(iterate.params, like))
+
+    return Fit(*loop.run(map(described, trainer._iterates(problem, journal)), journal))

@@ -1,19 +1,22 @@
 """Labels and their probabilities for a list of sequences of any lengths."""
 
+import functools
+import math
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple, Self
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
 
 from seqjax import losses
+from seqjax.batching import mapping
+from seqjax.batching.lanes import Lanes, cover
 from seqjax.chain import Chain, packing
-from seqjax.crf.compiling import compiled
-from seqjax.crf.corpus import Corpus, lay_out, read_features, read_targets
-from seqjax.crf.model import CRF, as_weights
-from seqjax.data.batching import Lanes, tile
+from seqjax.compiling import tiers
+from seqjax.compiling.programs import program
+from seqjax.crf.corpus import lay_out, read_features, read_targets
+from seqjax.crf.model import CRF, as_weights, scores
 from seqjax.data.ragged import Ragged
 from seqjax.data.schemes import Constraints
 
@@ -30,7 +33,7 @@ def decode(
     `allowed` restricts the labels, with a `[T, K]` array of booleans for each sequence. `local`
     normalises each step alone, as suits a model trained on `losses.memm`.
 
-    >>> model = CRF(state=jnp.eye(2), transition=3 * jnp.eye(2))
+    >>> model = CRF(state=np.eye(2), transition=3 * np.eye(2))
     >>> [path.tolist() for path in decode(model, [[[0, 2], [1, 0]], [[1, 0]]])]
     [[1, 1], [0]]
     """
@@ -46,14 +49,22 @@ def marginals(
 ) -> list[Float[np.ndarray, "time labels"]]:
     """Return each sequence's P(yₜ = k | x). The options are those of `decode`.
 
-    >>> marginals(CRF(state=jnp.eye(2)), [[[1, 1]]])[0].tolist()
+    >>> marginals(CRF(state=np.eye(2)), [[[1, 1]]])[0].tolist()
     [[0.5, 0.5]]
     """
     return Question.of(model, sequences, allowed, local=local).marginals()
 
 
+def on_host(model: CRF) -> CRF:
+    """Return the weights as NumPy arrays of one type."""
+    return jax.tree.map(np.asarray, as_weights(model))
+
+
 class Question(NamedTuple):
-    """A model, checked sequences, and what their labels are held to."""
+    """A model on the host, checked sequences, and what their labels are held to.
+
+    The scores are made on the host, so what is compiled depends on no feature and no restriction.
+    """
 
     model: CRF
     features: Ragged
@@ -72,7 +83,7 @@ class Question(NamedTuple):
         local: bool = False,
     ) -> Self:
         """Check the sequences against the model."""
-        model = as_weights(model)
+        model = on_host(model)
         features = read_features(model, sequences)
         targets = None if allowed is None else read_targets(allowed, features, model.num_labels)
         return cls(model, features, targets, rules, local)
@@ -89,54 +100,44 @@ class Question(NamedTuple):
     def each(self, query: Callable[[Chain], Any]) -> Iterator[tuple[int, Any]]:
         """Yield each non-empty sequence's number, and a query's answer for its padded chain."""
         lengths = self.features.lengths
-        for lanes in tile(lengths, np.arange(len(lengths)), alone=True):
-            answers, structure = jax.tree.flatten(self._ask(query, lanes))
+        for lanes in cover(lengths, range(len(lengths)), alone=True):
+            answers, structure = jax.tree.flatten(jax.device_get(self._ask(query, lanes)))
             for lane, number in enumerate(lanes.owners[:, 0].tolist()):
                 if number >= 0:
                     yield number, jax.tree.unflatten(structure, [a[lane] for a in answers])
 
     def _by_position(self, query: Any, dtype: Any, row: tuple[int, ...]) -> list[np.ndarray]:
         lengths = self.features.lengths
-        rows, waiting = np.empty((lengths.sum(), *row), dtype), np.arange(len(lengths))
-        # A sequence with no legal path spoils its whole lane, so such lanes are redone apart.
-        for alone in False, True:
-            spoilt = np.zeros(len(lengths), bool)
-            for lanes in tile(lengths, waiting, alone=alone):
-                answer, legal = self._ask(query, lanes)
-                lanes.collect(answer, rows)
-                spoilt[lanes.owners[lanes.mask & ~legal[:, None]]] = True
-            waiting = np.flatnonzero(spoilt)
-        return Ragged(rows, lengths).split()
+        layout = cover(lengths, range(len(lengths)))
+        rows = mapping.by_position(functools.partial(self._ask, query), layout, lengths)
+        return Ragged(np.empty((0, *row), dtype) if rows is None else rows, lengths).split()
 
     def _ask(self, query: Callable[[Chain], Any], lanes: Lanes) -> Any:
         corpus = lay_out(self.model, lanes, self.features.values, self.allowed)
-        answer = compiled(_answer, "brisk", static=2)
-        return jax.device_get(answer(query, self.local, self.model, corpus, self.rules))
+        chain, k = scores(self.model, corpus.features, corpus.mask), self.model.num_labels
+        zeros = np.zeros(k, chain.unary.dtype)
+        work: float = lanes.rows.size * tiers.chain_work(k + 1)
+        chain = Chain(*(zeros if field is None else field for field in chain))
+        if self.local:  # before any restriction, which would change the normalisers
+            unary = np.asarray(_answer(_local_unary, chain, work=work))
+            chain = chain._replace(unary=unary, start=zeros, end=zeros)
+        if corpus.targets is not None:
+            allowed = (
+                corpus.targets if corpus.partial else corpus.targets[..., None] == np.arange(k)
+            )
+            chain = chain._replace(unary=np.where(allowed, chain.unary, -np.inf))
+        if self.rules is not None:
+            rules = self.rules._asdict().items()
+            chain = chain._replace(**{n: np.where(x, getattr(chain, n), -np.inf) for n, x in rules})
+        if query is packing.best_labels and len(lanes.rows) == 1:
+            work = math.inf  # someone waits for each such answer, and tuning it takes little longer
+        return _answer(query, chain, work=work)
 
 
-def _answer(
-    query: Callable[[Chain], Any],
-    local: bool,
-    model: CRF,
-    corpus: Corpus,
-    rules: Constraints | None,
-) -> Any:
-    chain = corpus.chain(model)
-    if local:  # before any restriction, which would change the normalisers
-        unary = losses.locally_normalized(packing.join(chain)).unary[..., :-1]
-        chain = Chain(unary, chain.transition, mask=chain.mask)
-    if corpus.targets is not None:
-        targets = corpus.targets
-        allowed = targets if corpus.partial else jax.nn.one_hot(targets, model.num_labels) > 0
-        chain = chain._replace(unary=_only(allowed, chain.unary))
-    if rules is not None:
-        zeros = jnp.zeros(model.num_labels, chain.unary.dtype)
-        fields = {name: getattr(chain, name) for name in rules._fields}
-        chain = chain._replace(
-            **{n: _only(getattr(rules, n), zeros if f is None else f) for n, f in fields.items()}
-        )
+@program(static=1)
+def _answer(query: Callable[[Chain], Any], chain: Chain) -> Any:
     return query(chain)
 
 
-def _only(allowed: Array, field: Array) -> Array:
-    return jnp.where(jnp.broadcast_to(allowed, field.shape), field, -jnp.inf)
+def _local_unary(lanes: Chain) -> Float[Array, "lanes time labels"]:
+    return losses.locally_normalized(packing.join(lanes)).unary[..., :-1]

@@ -4,11 +4,13 @@ Sparse features go one slot at a time, which on a CPU is several times faster th
 """
 
 import functools
+import math
 from collections.abc import Callable
 from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 from jaxtyping import Array, Float
 
@@ -17,10 +19,22 @@ from seqjax.semirings.logspace import or_zero
 
 Block = Sparse | Float[Array, "*positions features"]
 
+_HOST_CHUNK = 2**18  # numbers gathered at once, which then stay in the processor's cache
+
 
 def apply(weights: Float[Array, "features *row"], block: Block) -> Float[Array, "..."]:
-    """Return `Σ value × weights[feature]` at each position; NaN where an id is out of range."""
+    """Return `Σ value × weights[feature]` at each position; NaN where an id is out of range.
+
+    NumPy weights keep the work on the host, where no shape needs compiling. The ids must then have
+    been checked.
+    """
     table = weights.reshape(len(weights), -1 if len(weights) else 0)
+    if isinstance(table, np.ndarray):
+        positions = (block.ids if isinstance(block, Sparse) else block).shape[:-1]
+        if not len(table):
+            return np.zeros((*positions, *weights.shape[1:]), table.dtype)
+        with np.errstate(all="ignore"):
+            return _on_host(table, block).reshape(*positions, *weights.shape[1:])
     if not isinstance(block, Sparse):
         dot = functools.partial(jnp.dot, precision="highest")
         banned = dot((block != 0).astype(table.dtype), (table == -jnp.inf).astype(table.dtype))
@@ -76,6 +90,29 @@ def accumulate(
         return table.at[slot.ids].add(rows, mode="drop", wrap_negative_indices=False)
 
     return _over_slots(add, table, block, unroll=1).reshape(weights.shape)
+
+
+def _on_host(table: np.ndarray, block: Any) -> Float[np.ndarray, "positions row"]:
+    if not isinstance(block, Sparse):
+        rows, banned = block.reshape(-1, len(table)), table == -np.inf
+        if not banned.any():
+            return rows @ table
+        hits = (rows != 0).astype(table.dtype) @ banned.astype(table.dtype)
+        return np.where(hits > 0, -np.inf, rows @ np.where(banned, 0, table))
+
+    shape = math.prod(block.ids.shape[:-1]), block.ids.shape[-1]
+    ids = block.ids.reshape(shape).T
+    values = None if block.values is None else block.values.reshape(shape).T
+    scores = np.zeros((shape[0], table.shape[1]), table.dtype)
+    step = max(_HOST_CHUNK // max(scores.size, 1), 1)
+    for slots in (np.s_[first : first + step] for first in range(0, shape[1], step)):
+        rows, idle = table.take(ids[slots], axis=0), ids[slots] < 0
+        if values is not None:
+            idle |= values[slots] == 0
+            np.multiply(rows, values[slots, :, None], out=rows, where=rows != -np.inf)
+        rows[idle] = 0
+        scores += rows.sum(0)
+    return scores
 
 
 def _over_slots(

@@ -1,15 +1,19 @@
 """The CRF's weights, and the chain that they give a sequence."""
 
+import functools
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, ArrayLike, Bool
 
 from seqjax import storage
+from seqjax.batching.padding import is_on_host
 from seqjax.chain import Chain
-from seqjax.chain.checks import as_array, as_indices, is_known
+from seqjax.chain.checks import as_array, as_indices, cast, is_known
+from seqjax.compiling.programs import Program, is_eager
 from seqjax.crf import linear
 from seqjax.crf.checks import check_features, check_shapes
 from seqjax.crf.features import Features, Sparse, as_features
@@ -51,14 +55,16 @@ class CRF(NamedTuple):
         >>> CRF.zeros(num_labels=3, num_features=10).state.shape
         (10, 3)
         """
-        return cls(
-            jnp.zeros((num_features, num_labels)),
-            jnp.zeros((num_labels, num_labels)),
-            jnp.zeros(num_labels),
-            jnp.zeros(num_labels),
-            jnp.zeros((num_edges, num_labels, num_labels)) if num_edges else None,
-            jnp.zeros(num_functions) if num_functions else None,
+        zeros = functools.partial((np if is_eager() else jnp).zeros, dtype=jnp.result_type(float))
+        model = cls(
+            zeros((num_features, num_labels)),
+            zeros((num_labels, num_labels)),
+            zeros(num_labels),
+            zeros(num_labels),
+            zeros((num_edges, num_labels, num_labels)) if num_edges else None,
+            zeros(num_functions) if num_functions else None,
         )
+        return jax.device_put(model)
 
     @property
     def num_labels(self) -> int:
@@ -76,11 +82,14 @@ def to_chain(
     [[1.0, 2.0], [0.0, 2.0]]
     """
     model, features = as_weights(model), as_arrays(as_features(features))
-    mask = None if mask is None else as_array(mask).astype(bool)
+    mask = None if mask is None else cast(as_array(mask), bool)
     check_shapes(model, features, mask)
     if is_known(features, mask):
         check_features(model, features, mask)
-    return _clean_scores(model, narrowed(model, features), mask)
+    if not is_on_host(model, features, mask):
+        return _compiled_scores(model, narrowed(model, features), mask)
+    model, features, mask = jax.tree.map(np.asarray, (model, features, mask))
+    return jax.device_put(_clean_scores(model, narrowed(model, features), mask))
 
 
 def from_hmm(model: "HMM") -> CRF:
@@ -102,7 +111,7 @@ def from_hmm(model: "HMM") -> CRF:
         state = jnp.asarray(model.emission.log_probs).T
     else:
         state = jnp.eye(model.num_states)
-    return as_weights(CRF(state, model.log_transition, model.log_initial))
+    return jax.device_put(as_weights(CRF(state, model.log_transition, model.log_initial)))
 
 
 def scores(
@@ -113,7 +122,7 @@ def scores(
     If the model has a transition, its state table may be `linear.widened`.
     """
     num_labels = model.num_labels if model.transition is None else len(model.transition)
-    dtype = model.state.dtype
+    dtype, xp = model.state.dtype, _namespace(model)
     unary = []
     edges = []
     if features.state is not None:
@@ -125,12 +134,12 @@ def scores(
         unary.append(table[..., -1, :])
         edges.append(table[..., :-1, :])
     transition = (
-        jnp.zeros((num_labels,) * 2, dtype) if model.transition is None else model.transition
+        xp.zeros((num_labels,) * 2, dtype) if model.transition is None else model.transition
     )
     for varying in edges:
-        transition = jnp.broadcast_to(transition, varying[..., 1:, :, :].shape)
+        transition = xp.broadcast_to(transition, varying[..., 1:, :, :].shape)
         transition = transition + varying[..., 1:, :, :]
-    total = sum(unary[1:], unary[0]) if unary else jnp.zeros(edges[0].shape[:-1], dtype)
+    total = sum(unary[1:], unary[0]) if unary else xp.zeros(edges[0].shape[:-1], dtype)
     return Chain(total, transition, model.start, model.end, mask)
 
 
@@ -158,11 +167,12 @@ _NONE_INTO_FIRST = [(1, 0), (0, 0), (0, 0)]
 
 
 def as_weights(model: CRF) -> CRF:
-    """Give every table one floating type."""
+    """Give every table one floating type, leaving on the host what is there."""
     if not isinstance(model, CRF):
         raise TypeError(f"got a {type(model).__name__}; pass a CRF, such as CRF.zeros(...)")
     tables = [None if table is None else as_array(table) for table in model]
-    return jax.tree.map(lambda table: jnp.asarray(table, float_dtype(tables)), CRF(*tables))
+    dtype = float_dtype(tables)
+    return jax.tree.map(lambda table: cast(table, dtype), CRF(*tables))
 
 
 def as_arrays(features: Features) -> Features:
@@ -181,24 +191,30 @@ def narrowed(model: CRF, features: Features) -> Features:
 
     def narrow(block: Any, table: Any) -> Any:
         if not isinstance(block, Sparse):
-            return None if block is None else jnp.asarray(block, model.state.dtype)
-        ids = jnp.where(block.ids < -1, len(table), as_indices(block.ids, len(table)))
+            return None if block is None else cast(block, model.state.dtype)
+        ids = _namespace(model).where(block.ids < -1, len(table), as_indices(block.ids, len(table)))
         return Sparse(ids, narrow(block.values, None))
 
     return Features(*map(narrow, features, (model.state, model.edge, model.function)))
 
 
-@jax.jit
 def _clean_scores(model: CRF, features: Features, mask: Array | None) -> Chain:
     """Blank what the chain ignores: a NaN there would still reach the gradient of the weights."""
-    leaf = jax.tree.leaves(features)[0]
+    leaf, xp = jax.tree.leaves(features)[0], _namespace(model)
     shape = leaf.shape[: -3 if leaf is features.function else -1]
-    live = jnp.ones(shape, bool) if mask is None else jnp.broadcast_to(mask, shape)
+    live = xp.ones(shape, bool) if mask is None else xp.broadcast_to(mask, shape)
     entered = live & (live.cumsum(-1) > 1)
 
     def blank(block: Any, keep: Array) -> Any:
         return jax.tree.map(
-            lambda x: jnp.where(jnp.expand_dims(keep, range(keep.ndim, x.ndim)), x, 0), block
+            lambda x: xp.where(keep.reshape(shape + (1,) * (x.ndim - keep.ndim)), x, 0), block
         )
 
     return scores(model, Features(*map(blank, features, (live, entered, live))), mask)
+
+
+_compiled_scores = Program(_clean_scores)
+
+
+def _namespace(model: CRF) -> Any:
+    return np if isinstance(model.state, np.ndarray) else jnp

@@ -1,14 +1,15 @@
 """The fully connected CRF of Krähenbühl and Koltun (2011), for images and volumes."""
 
-import functools
 from collections.abc import Sequence
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 from jaxtyping import Array, ArrayLike, Float
 
-from seqjax.chain.checks import as_array
+from seqjax.chain.checks import as_array, cast
+from seqjax.compiling.programs import program, size_of
 from seqjax.graph.lattice import GaussianKernel, apply
 from seqjax.semirings.elements import float_dtype
 from seqjax.semirings.logspace import softmax
@@ -47,18 +48,19 @@ def dense_crf(
     if weights.shape != (len(kernels),):
         raise ValueError(f"weights has shape {weights.shape}; expected ({len(kernels)},)")
     square = (unary.shape[-1],) * 2
-    table = jnp.eye(square[0]) if compatibility is None else as_array(compatibility)
+    table = np.eye(square[0]) if compatibility is None else as_array(compatibility)
     if table.shape != square:
         raise ValueError(f"compatibility has shape {table.shape}; expected {square}")
     if num_iter < 0:
         raise ValueError(f"num_iter is {num_iter}; pass 0 or more")
-    unary, weights, table = (jnp.asarray(x, float_dtype(unary)) for x in (unary, weights, table))
-    return _dense_crf(unary, tuple(kernels), weights, table, num_iter)
+    unary, weights, table = (cast(x, float_dtype(unary)) for x in (unary, weights, table))
+    work = num_iter * square[0] * size_of(kernels)
+    return _dense_crf(num_iter, unary, tuple(kernels), weights, table, work=work)
 
 
-@functools.partial(jax.jit, static_argnums=4)
+@program(static=1)
 def _dense_crf(
-    unary: Array, kernels: tuple[GaussianKernel, ...], weights: Array, table: Array, num_iter: int
+    num_iter: int, unary: Array, kernels: tuple[GaussianKernel, ...], weights: Array, table: Array
 ) -> Array:
     @jax.checkpoint
     def update(q: Array, _: None) -> tuple[Array, None]:

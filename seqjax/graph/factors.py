@@ -11,7 +11,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float, Int
 
-from seqjax.chain.checks import as_array, as_indices, is_known
+from seqjax.chain.checks import as_array, as_indices, cast, is_known
+from seqjax.compiling.programs import program
 from seqjax.semirings.elements import float_dtype
 
 Scopes = Int[np.ndarray, "factors arity"]
@@ -72,7 +73,7 @@ class FactorGraph:
             blocks.append((np.concatenate(all_scopes), join(all_tables)))
         dtype = float_dtype([tables for _, tables in blocks])
         self._layout = Layout(counts, tuple(scopes for scopes, _ in blocks))
-        self._tables = tuple(jnp.asarray(tables, dtype) for _, tables in blocks)
+        self._tables = tuple(jax.device_put(cast(tables, dtype)) for _, tables in blocks)
 
     @property
     def sizes(self) -> Int[np.ndarray, " variables"]:
@@ -105,6 +106,13 @@ def parts(graph: FactorGraph) -> tuple[Layout, tuple[Tables, ...]]:
     if any(tables.ndim != scopes.shape[1] + 1 for scopes, tables in graph.factors):
         raise ValueError("the graph's tables have batch axes; map over them with jax.vmap")
     return graph._layout, graph._tables
+
+
+def work_of(graph: FactorGraph) -> int:
+    """Return the work of one pass over every factor's table."""
+    layout, tables = parts(graph)
+    sizes = (table.size // len(table) + 12 for table in tables)
+    return sum(len(scopes) * size for scopes, size in zip(layout.scopes, sizes, strict=True))
 
 
 def with_unary(graph: FactorGraph, unary: Float[ArrayLike, "variables labels"]) -> FactorGraph:
@@ -147,17 +155,19 @@ def score(graph: FactorGraph, labels: Int[ArrayLike, "..."]) -> Float[Array, ""]
     """
     layout, tables = parts(graph)
     labels = check_labels(labels, layout)
-    total = _score(layout.scopes, tables, labels)
-    return jnp.where(((labels >= 0) & (labels < layout.sizes)).all(), total, jnp.nan)
+    return _score(layout.sizes, layout.scopes, tables, labels)
 
 
-@jax.jit
-def _score(scopes: tuple[Scopes, ...], tables: tuple[Tables, ...], labels: Array) -> Array:
+@program()
+def _score(
+    sizes: Array, scopes: tuple[Scopes, ...], tables: tuple[Tables, ...], labels: Array
+) -> Array:
     total = jnp.zeros((), float_dtype(tables))
     for scope, table in zip(scopes, tables, strict=True):
         rows = jnp.arange(len(scope)) % len(table)
         total += table[rows, *labels[scope].T].sum()
-    return jnp.where(total == -jnp.inf, -jnp.inf, total)
+    total = jnp.where(total == -jnp.inf, -jnp.inf, total)
+    return jnp.where(((labels >= 0) & (labels < sizes)).all(), total, jnp.nan)
 
 
 def check_labels(labels: Any, layout: Layout, lowest: int = 0) -> Int[Array, " variables"]:
@@ -173,7 +183,7 @@ def check_labels(labels: Any, layout: Layout, lowest: int = 0) -> Int[Array, " v
             raise ValueError(
                 f"label {labels[v]} of variable {v} is out of range; use 0 to {sizes[v] - 1}"
             )
-    return as_indices(labels, layout.width)
+    return jax.device_put(as_indices(labels, layout.width))
 
 
 def _check_sizes(sizes: Any) -> Int[np.ndarray, " variables"]:

@@ -78,6 +78,11 @@ def _(value: Callable[..., Array], primals: tuple, tangents: tuple) -> tuple[Arr
     return stationary(value, params, state), slope
 
 
+def iterations(max_iter: int, tol: float) -> int:
+    """Guess how many iterations will run, which decides how much compiling is worth."""
+    return min(max_iter, 100) if tol else max_iter
+
+
 def check_limits(max_iter: int, tol: float) -> None:
     """Refuse limits that make no sense."""
     if max_iter < 0 or not tol >= 0:

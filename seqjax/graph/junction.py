@@ -12,6 +12,7 @@ from jaxtyping import Array, Float, Int
 
 from seqjax.chain import Path
 from seqjax.chain.sums import lift
+from seqjax.compiling.programs import program
 from seqjax.graph.factors import FactorGraph, parts, score, with_unary
 from seqjax.graph.triangulation import Cliques, Plan, plan
 from seqjax.semirings import Log, MaxPlus
@@ -37,7 +38,7 @@ def junction_tree(graph: FactorGraph, *, max_entries: int = MAX_ENTRIES) -> Exac
     >>> junction_tree(graph).marginals.tolist()
     [[1.0, 0.0], [0.5, 0.5]]
     """
-    return _junction_tree(graph, max_entries)
+    return _junction_tree(max_entries, graph, work=_work(graph, max_entries))
 
 
 def viterbi(graph: FactorGraph, *, max_entries: int = MAX_ENTRIES) -> Path:
@@ -47,7 +48,7 @@ def viterbi(graph: FactorGraph, *, max_entries: int = MAX_ENTRIES) -> Path:
     >>> sorted(labels.tolist()), float(best)
     ([0, 1], 1.0)
     """
-    return _viterbi(graph, max_entries)
+    return _viterbi(max_entries, graph, work=_work(graph, max_entries))
 
 
 def path_sum(graph: FactorGraph, semiring: Semiring, *, max_entries: int = MAX_ENTRIES) -> Element:
@@ -61,26 +62,26 @@ def path_sum(graph: FactorGraph, semiring: Semiring, *, max_entries: int = MAX_E
     6.0
     """
     require_semiring(semiring, "semiring")
-    return _path_sum(graph, semiring, max_entries)
+    return _path_sum(semiring, max_entries, graph, work=_work(graph, max_entries))
 
 
-@functools.partial(jax.jit, static_argnums=(1, 2))
-def _path_sum(graph: FactorGraph, semiring: Semiring, max_entries: int) -> Element:
+@program(static=2)
+def _path_sum(semiring: Semiring, max_entries: int, graph: FactorGraph) -> Element:
     return _collect(graph, semiring, _plan(graph, max_entries))[0]
 
 
-@functools.partial(jax.jit, static_argnums=1)
-def _junction_tree(graph: FactorGraph, max_entries: int) -> Exact:
+@program(static=1)
+def _junction_tree(max_entries: int, graph: FactorGraph) -> Exact:
     layout, tables = parts(graph)
     probe = jnp.zeros((len(layout.sizes), layout.width), float_dtype(tables))
     log_z, marginals = jax.value_and_grad(
-        lambda unary: _path_sum(with_unary(graph, unary), Log(), max_entries)
+        lambda unary: _path_sum(Log(), max_entries, with_unary(graph, unary))
     )(probe)
     return Exact(marginals, log_z)
 
 
-@functools.partial(jax.jit, static_argnums=1)
-def _viterbi(graph: FactorGraph, max_entries: int) -> Path:
+@program(static=1)
+def _viterbi(max_entries: int, graph: FactorGraph) -> Path:
     steps = _plan(graph, max_entries)
     best, store = _collect(lax.stop_gradient(graph), MaxPlus(), steps)
     labels = jnp.zeros(len(graph.sizes), jnp.int32)
@@ -91,6 +92,11 @@ def _viterbi(graph: FactorGraph, max_entries: int) -> Path:
         labels = labels.at[own].set(lax.argmax(store[rows].sum(1), 1, jnp.int32))
     found = best > -jnp.inf
     return Path(jnp.where(found, labels, -1), jnp.where(found, score(graph, labels), best))
+
+
+def _work(graph: FactorGraph, max_entries: int) -> int:
+    rounds = _plan(graph, max_entries).rounds
+    return sum(each.offsets.size * math.prod(each.shape) for group in rounds for each in group)
 
 
 def _plan(graph: FactorGraph, max_entries: int) -> Plan:

@@ -8,13 +8,13 @@ import functools
 from collections.abc import Sequence
 from typing import NamedTuple
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
 from jaxtyping import Array, ArrayLike, Float, Int
 
 from seqjax.chain.checks import is_known
+from seqjax.compiling.programs import program
 
 MAX_FEATURES = 16
 
@@ -80,7 +80,7 @@ def apply(kernel: GaussianKernel, values: Float[Array, "*shape k"]) -> Float[Arr
     return functools.reduce(jnp.add, parts)
 
 
-@jax.jit
+@program()
 def _normalised(kernel: GaussianKernel) -> GaussianKernel:
     totals = apply(kernel, jnp.ones((*kernel.shares.shape[1:], 1), kernel.shares.dtype))
     return kernel._replace(shares=kernel.shares * lax.rsqrt(totals[None, ..., 0]))

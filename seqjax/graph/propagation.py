@@ -1,6 +1,5 @@
 """Loopy belief propagation: every factor sends to all its variables at once, until none changes."""
 
-import functools
 from typing import NamedTuple
 
 import jax
@@ -9,8 +8,9 @@ from jax import lax
 from jaxtyping import Array, Bool, Float, Int
 
 from seqjax.chain.batch import if_needed
-from seqjax.graph.factors import FactorGraph, Tables, parts, score
-from seqjax.graph.fixed_point import Settled, check_limits, solve, stationary
+from seqjax.compiling.programs import program
+from seqjax.graph.factors import FactorGraph, Tables, parts, score, work_of
+from seqjax.graph.fixed_point import Settled, check_limits, iterations, solve, stationary
 from seqjax.graph.junction import viterbi
 from seqjax.graph.local import Block, Field, Local, Rows, contract, is_forest, to_local
 from seqjax.semirings.logspace import logsumexp, or_zero, peak, softmax
@@ -51,7 +51,8 @@ def belief_propagation(
     (0.75, True)
     """
     check_limits(max_iter, tol)
-    return _sum_product(to_local(graph), _damping(graph, damping), max_iter, tol)
+    local, work = to_local(graph), work_of(graph) * iterations(max_iter, tol)
+    return _sum_product(_damping(graph, damping), max_iter, tol, local, work=work)
 
 
 def max_product(
@@ -67,7 +68,8 @@ def max_product(
     """
     check_limits(max_iter, tol)
     loopy, options = not is_forest(parts(graph)[0]), (_damping(graph, damping), max_iter, tol)
-    beliefs, untied_beliefs, settled = _max_product(to_local(graph), loopy, *options)
+    work = work_of(graph) * iterations(max_iter, tol)
+    beliefs, untied_beliefs, settled = _max_product(loopy, *options, to_local(graph), work=work)
     if not loopy:  # tracing back needs no threshold for ties
         return Decoding(*viterbi(graph, max_entries=2**30), beliefs, *settled)
     found = [field.argmax(1).astype(jnp.int32) for field in (beliefs, untied_beliefs)]
@@ -91,16 +93,16 @@ def _damping(graph: FactorGraph, damping: float | None) -> float:
     return float(damping)
 
 
-@functools.partial(jax.jit, static_argnums=(1, 2, 3))
-def _sum_product(local: Local, damping: float, max_iter: int, tol: float) -> Approximation:
+@program(static=3)
+def _sum_product(damping: float, max_iter: int, tol: float, local: Local) -> Approximation:
     messages, *settled = _propagate(local, False, damping, max_iter, tol)
     log_z = stationary(_bethe, local, messages)
     marginals = jnp.where(log_z == -jnp.inf, 0, softmax(local.field(messages)))
     return Approximation(marginals, log_z, *settled)
 
 
-@functools.partial(jax.jit, static_argnums=(1, 2, 3, 4))
-def _max_product(local: Local, loopy: bool, damping: float, max_iter: int, tol: float) -> tuple:
+@program(static=4)
+def _max_product(loopy: bool, damping: float, max_iter: int, tol: float, local: Local) -> tuple:
     def run(local: Local) -> tuple[Field, list[Array]]:
         messages, *settled = _propagate(local, True, damping, max_iter, tol)
         beliefs = local.field(messages) + local.constant

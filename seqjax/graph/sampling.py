@@ -1,6 +1,5 @@
 """Gibbs sampling. Variables that share no factor are drawn together."""
 
-import functools
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -9,8 +8,10 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
+from seqjax.batching.padding import split_key
 from seqjax.chain.checks import check_key
-from seqjax.graph.factors import FactorGraph, parts
+from seqjax.compiling.programs import program
+from seqjax.graph.factors import FactorGraph, parts, work_of
 from seqjax.graph.local import Field, Local, colouring, to_local
 from seqjax.graph.propagation import supported
 from seqjax.semirings.logspace import softmax
@@ -56,7 +57,8 @@ def gibbs(
             "pass at least 1, 4 and 0"
         )
     local, colours = lax.stop_gradient(to_local(graph)), colouring(parts(graph)[0])
-    return _gibbs(jax.random.split(key, num_chains), local, colours, num_sweeps, warmup)
+    work = work_of(graph) * num_chains * (num_sweeps + warmup) * int(colours.max(initial=0) + 1)
+    return _gibbs(num_sweeps, warmup, split_key(key, (num_chains,)), local, colours, work=work)
 
 
 def legal_start(
@@ -102,8 +104,8 @@ def _sweep(
     return lax.fori_loop(0, colours.max(initial=-1) + 1, redraw, (labels, jnp.zeros_like(like)))
 
 
-@functools.partial(jax.jit, static_argnums=(3, 4))
-def _gibbs(keys: PRNGKeyArray, local: Local, colours: Labels, sweeps: int, warmup: int) -> Draws:
+@program(static=2)
+def _gibbs(sweeps: int, warmup: int, keys: PRNGKeyArray, local: Local, colours: Labels) -> Draws:
     shape, dtype, half = local.unary.shape, local.unary.dtype, sweeps // 2
 
     def run(key: PRNGKeyArray) -> tuple[Array, ...]:

@@ -1,15 +1,14 @@
 """Mean field: the best distribution under which the variables are independent."""
 
-import functools
-
 import jax
 import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Bool, Float
 
 from seqjax.chain.batch import if_needed
-from seqjax.graph.factors import FactorGraph, parts
-from seqjax.graph.fixed_point import check_limits, solve, stationary
+from seqjax.compiling.programs import program
+from seqjax.graph.factors import FactorGraph, parts, work_of
+from seqjax.graph.fixed_point import check_limits, iterations, solve, stationary
 from seqjax.graph.local import Field, Local, colouring, contract, to_local
 from seqjax.graph.propagation import Approximation
 from seqjax.graph.sampling import Labels, legal_start
@@ -28,12 +27,14 @@ def mean_field(graph: FactorGraph, *, max_iter: int = 1000, tol: float = 1e-5) -
     """
     check_limits(max_iter, tol)
     colours = colouring(parts(graph)[0])
-    return _mean_field(to_local(graph), colours, int(colours.max(initial=-1)) + 1, max_iter, tol)
+    count = int(colours.max(initial=-1)) + 1
+    work = work_of(graph) * count * iterations(max_iter, tol)
+    return _mean_field(count, max_iter, tol, to_local(graph), colours, work=work)
 
 
-@functools.partial(jax.jit, static_argnums=(2, 3, 4))
+@program(static=3)
 def _mean_field(
-    local: Local, colours: Labels, num_colours: int, max_iter: int, tol: float
+    num_colours: int, max_iter: int, tol: float, local: Local, colours: Labels
 ) -> Approximation:
     fixed = lax.stop_gradient(local)
     banning = jnp.array([(block.tables == -jnp.inf).any() for block in fixed.blocks], bool).any()

@@ -9,18 +9,22 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Float
 
+from seqjax.batching import mapping
+from seqjax.batching.lanes import Lanes, pack
+from seqjax.batching.shapes import Shape
+from seqjax.batching.sums import devices
 from seqjax.chain import Chain, packing
 from seqjax.chain.checks import is_known
 from seqjax.chain.wiring import Pattern
-from seqjax.data.batching import Lanes, pack
+from seqjax.compiling.programs import program, size_of
 from seqjax.data.ragged import Ragged
 from seqjax.hmm import reading
-from seqjax.hmm.compiling import compiled
-from seqjax.hmm.model import HMM, Steps, check_model, scores, with_dtype
+from seqjax.hmm.emissions import missing
+from seqjax.hmm.model import HMM, Steps, check_model, scores, step_work, with_dtype
 from seqjax.hmm.unfolding import Scores, legal_edges, unfolded
-from seqjax.scale.sums import devices
 
 _NUM_LANES = 64
+_PASSES = 8  # a fit runs over its padding many times, so it can afford less
 NOTHING_TO_FIT = "there is nothing to fit: no sequence has an observation and a weight above 0"
 
 
@@ -84,32 +88,43 @@ class Corpus(NamedTuple):
         inputs, labels = (None if x is None else lanes.lay(x) for x in (self.inputs, self.labels))
         return Steps(lanes.lay(self.observations.values), lanes.mask, inputs, labels)
 
-    def packed(self, model: HMM, shape: tuple[int, int] | None = None) -> "Packed":
+    def packed(self, model: HMM, shape: Shape | None = None, restarts: int = 1) -> "Packed":
         """Arrange the sequences that have any weight for training, in `shape` if that is given."""
         kept, rows = self.weights > 0, self.row_weights > 0
-        lanes = pack(self.lengths[kept], num_lanes=_NUM_LANES * len(devices()), shape=shape)
+        cost = _PASSES * restarts * step_work(model)
+        lanes = pack(
+            self.lengths[kept], num_lanes=_NUM_LANES * len(devices()), cost=cost, shape=shape
+        )
         emphasis = np.append(self.weights[kept], 0)[lanes.owners].astype(jnp.result_type(float))
         if not kept.all():
             lanes = lanes._replace(rows=np.append(np.flatnonzero(rows), -1)[lanes.rows])
         shared = shape or np.count_nonzero(self.lengths[kept]) > len(lanes.rows)
-        return Packed(self.lay(lanes), emphasis, Layout(bool(shared), _edges(model)))
+        return Packed(self.lay(lanes), emphasis, self._layout(model, gaps=bool(shared)))
 
     def by_position(self, query: Callable[..., Any], model: HMM, *arguments: Any) -> Any:
         """Return a query's rows for the one sequence, or a list with those of each."""
-        ask = self._asking(query, model, arguments)
-        rows = packing.by_position(ask, self.lengths, num_lanes=_NUM_LANES)
+        rows = mapping.by_position(*self._asking(query, model, arguments), self.lengths)
         return rows if self.single else Ragged(rows, self.lengths).split()
 
     def by_sequence(self, query: Callable[..., Any], model: HMM) -> np.ndarray:
         """Add up a query's answer over each sequence."""
-        ask = self._asking(query, model, ())
-        return packing.by_sequence(ask, self.lengths, num_lanes=_NUM_LANES)
+        return mapping.by_sequence(*self._asking(query, model, ()), self.lengths)
 
-    def _asking(self, query: Callable[..., Any], model: HMM, arguments: tuple) -> packing.Query:
+    def _asking(
+        self, query: Callable[..., Any], model: HMM, arguments: tuple
+    ) -> tuple[mapping.Query, list[Lanes]]:
         model = with_dtype(model, jnp.result_type(float))
-        ask = compiled(_ask, self.lengths.sum() * model.num_states, static=2)
-        edges = _edges(model)
-        return lambda lanes: ask(query, edges, model, self.lay(lanes), *arguments)
+        layout, cost = self._layout(model, gaps=True), step_work(model) * max(size_of(arguments), 1)
+
+        def ask(lanes: Lanes) -> Any:
+            steps, work = self.lay(lanes), lanes.rows.size * cost
+            return _ask(query, layout, model, steps, *arguments, work=work)
+
+        return ask, [pack(self.lengths, num_lanes=_NUM_LANES, cost=cost)]
+
+    def _layout(self, model: HMM, *, gaps: bool) -> "Layout":
+        edges = legal_edges(model.log_transition) if model.log_durations is None else None
+        return Layout(gaps, edges, missing.has_whole_steps(self.observations.values))
 
 
 @jax.tree_util.register_static
@@ -119,6 +134,12 @@ class Layout:
 
     gaps: bool = False  # some row holds two sequences
     edges: Pattern | None = None
+    whole_steps: bool = False  # no step is partly missing
+
+    def scores(self, model: HMM, steps: Steps) -> Scores:
+        """Return the scores of steps that have this layout."""
+        with missing.whole_steps(self.whole_steps):
+            return scores(model, steps)
 
 
 class Packed(NamedTuple):
@@ -128,17 +149,18 @@ class Packed(NamedTuple):
     emphasis: Float[Any, "*batch time"]
     layout: Layout = Layout()
 
+    def scores(self, model: HMM) -> Scores:
+        """Return the scores of these steps."""
+        return self.layout.scores(model, self.steps)
+
     def chain(self, rows: Scores) -> Chain:
         """Return the chain to run for the scores of these steps."""
         chain = unfolded(rows, self.layout.edges)
         return packing.join(chain) if self.layout.gaps else chain
 
 
-def _edges(model: HMM) -> Pattern | None:
-    return legal_edges(model.log_transition) if model.log_durations is None else None
-
-
+@program(static=2)
 def _ask(
-    query: Callable[..., Any], edges: Pattern | None, model: HMM, steps: Steps, *arguments: Any
+    query: Callable[..., Any], layout: Layout, model: HMM, steps: Steps, *arguments: Any
 ) -> Any:
-    return query(unfolded(scores(model, steps), edges), model.num_states, *arguments)
+    return query(unfolded(layout.scores(model, steps), layout.edges), model.num_states, *arguments)

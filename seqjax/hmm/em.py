@@ -1,5 +1,6 @@
 """One step of expectation-maximisation. The expected counts are the gradient of log Z."""
 
+import math
 from typing import Any, NamedTuple
 
 import jax
@@ -7,14 +8,16 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
-from seqjax.chain.checks import as_array, as_indices, check_range, is_known
+from seqjax.batching import padding, shapes
+from seqjax.chain.checks import as_array, as_indices, cast, check_range, is_known
 from seqjax.chain.packing import weighted_partition
+from seqjax.compiling.programs import program
 from seqjax.hmm import simplex
-from seqjax.hmm.corpus import Packed
+from seqjax.hmm.corpus import Layout, Packed
 from seqjax.hmm.emissions import missing
 from seqjax.hmm.emissions.base import Emission, Frozen, Observations, PerState
 from seqjax.hmm.frozen import Freeze, of_emission, resolve, restore
-from seqjax.hmm.model import HMM, check_steps, live_rows, scores
+from seqjax.hmm.model import HMM, Steps, check_steps, leading_shape, live_rows, step_work
 from seqjax.hmm.prior import Prior, check_prior
 from seqjax.hmm.reading import read_weights
 from seqjax.hmm.unfolding import Scores, parts
@@ -70,10 +73,8 @@ def em_step(
     require_fixed_transitions(model)
     model, steps = check_steps(model, observations, mask, None)
     dtype, size = model.log_initial.dtype, model.num_states
-    shape = steps.observations.shape[
-        : steps.observations.ndim - len(model.emission.observation_shape)
-    ]
-    weights = jnp.ones(shape[:-1], dtype) if weights is None else as_array(weights).astype(dtype)
+    shape = leading_shape(model, steps)
+    weights = cast(np.ones(shape[:-1]) if weights is None else as_array(weights), dtype)
     if weights.shape != shape[:-1]:
         raise ValueError(f"weights has shape {weights.shape}; expected {shape[:-1]}")
     if is_known(weights):
@@ -85,14 +86,31 @@ def em_step(
                 f"labels has shape {labels.shape} and type {labels.dtype}; "
                 f"expected integers of shape {shape}"
             )
+        labels = np.asarray(labels) if padding.is_on_host(labels) else labels
         check_range(labels * (labels != -1), size, steps.mask, "label")
-        steps = steps._replace(labels=jnp.where(labels < -1, size, as_indices(labels, size)))
-    packed = Packed(steps, jnp.broadcast_to(weights[..., None], shape))
-    model, report = step(model, packed, check_prior(prior, dtype), resolve(model, frozen))
+        # One that is too low becomes `size`, which gives NaN under `jit`.
+        steps = steps._replace(labels=as_indices(labels, size) + (labels < -1) * np.int32(size + 1))
+    layout, cost = Layout(), step_work(model)
+    if padding.is_on_host(steps, weights) and all(shape):
+        rows = steps.observations.reshape(-1, *model.emission.observation_shape)
+        layout = Layout(whole_steps=missing.has_whole_steps(rows))
+        larger = shapes.bucket_batch(shape, cost)
+        spare = {0: larger[0] - shape[0]} if weights.ndim else {}
+        steps, weights, shape = steps.padded(shape, larger), padding.pad(weights, spare), larger
+    arguments = model, steps, weights, layout, check_prior(prior, dtype), resolve(model, frozen)
+    return _update(*arguments, work=math.prod(shape) * cost)
+
+
+@program(inline=True)
+def _update(
+    model: HMM, steps: Steps, weights: Array, layout: Layout, prior: Prior, frozen: Frozen
+) -> Update:
+    emphasis = jnp.broadcast_to(weights[..., None], leading_shape(model, steps))
+    model, report = step(model, Packed(steps, emphasis, layout), prior, frozen)
     return Update(model, report.terms.sum())
 
 
-@jax.jit
+@program()
 def step(model: HMM, data: Packed, prior: Prior, frozen: Frozen) -> tuple[HMM, Report]:
     """Return the next model, and a report on this one."""
     terms, counts = collect(model, data)
@@ -101,10 +119,11 @@ def step(model: HMM, data: Packed, prior: Prior, frozen: Frozen) -> tuple[HMM, R
 
 def collect(model: HMM, data: Packed) -> tuple[Float[Array, "*batch time"], Counts]:
     """The E-step: return the terms of the log-likelihood, and the expected counts."""
-    terms, expected = expect(scores(model, data.steps), data)
+    terms, expected = expect(data.scores(model), data)
     chain, stays = parts(expected)
     posteriors = chain.unary.reshape(-1, model.num_states)
-    emitted = _emitted(model.emission, live_rows(model, data.steps), posteriors)
+    with missing.whole_steps(data.layout.whole_steps):
+        emitted = _emitted(model.emission, live_rows(model, data.steps), posteriors)
     sizes = data.emphasis.sum(), abs(terms).sum()
     return terms, Counts(chain.start, chain.transition, stays, *emitted, *sizes)
 

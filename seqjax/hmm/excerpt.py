@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
+from seqjax.batching import pooling
+from seqjax.batching.streams import Stream
 from seqjax.data.ragged import Ragged
 from seqjax.hmm import reading
-from seqjax.hmm.feed import joined
-from seqjax.scale import processes
-from seqjax.scale.streams import Stream
+from seqjax.hmm.blocks import joined
 
 _STEPS = 2**16
 
@@ -32,7 +32,7 @@ def of_parts(parts: Iterable[tuple[Ragged, Any, Any]]) -> tuple[Ragged, Any, Any
 
     One more sequence shows each symbol, so that the alphabet is whole and none is impossible.
     """
-    rng, room = np.random.default_rng(0), _STEPS // len(processes.gather(None))
+    rng, room = np.random.default_rng(0), _STEPS // pooling.num_parts()
     kept: list[tuple[float, list, list | None, float]] = []
     symbols: np.ndarray | None = None
     for raw, labels, weights in parts:
@@ -53,7 +53,7 @@ def of_parts(parts: Iterable[tuple[Ragged, Any, Any]]) -> tuple[Ragged, Any, Any
     own = [[_listed(field) for field in item[1:]] for item in kept]
     if symbols is not None:
         own.append([_listed(symbols), None, 1e-3 * min((item[3] for item in kept), default=1)])
-    items = [item for theirs in processes.gather(own) for item in theirs]
+    items = [item for theirs in pooling.each(own) for item in theirs]
     states = [[-1] * len(sequence) if given is None else given for sequence, given, _ in items]
     labelled = any(given is not None for _, given, _ in items)
     return joined([x[0] for x in items], None), states if labelled else None, [x[2] for x in items]

@@ -13,6 +13,7 @@ from seqjax.chain.batch import over_batch
 from seqjax.chain.checks import as_array, check_chain
 from seqjax.chain.partition import log_filter
 from seqjax.chain.trellis import to_trellis
+from seqjax.compiling.programs import program
 from seqjax.data.ragged import Ragged
 from seqjax.hmm import reading
 from seqjax.hmm.corpus import Corpus
@@ -120,11 +121,11 @@ def _filtered(lanes: Chain, size: int) -> tuple[Array, Array]:
     def lane(chain: Chain) -> Array:
         return logspace.softmax(log_filter(to_trellis(chain)))
 
-    probs = over_batch(lane, check_chain(packing.join(lanes)))
+    probs = over_batch(lane, check_chain(packing.join(lanes)), time_axis=0)
     return fold_probs(probs[..., :-1], size), probs[:, -1].sum(-1) > 0
 
 
-@jax.jit
+@program()
 def _advance(belief: Belief, model: HMM, steps: Steps) -> Belief:
     density = unfolded(scores(model, steps)).unary[0]
     edges = model.log_transition if steps.inputs is None else transitions(model, steps.inputs[0])

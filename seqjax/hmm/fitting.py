@@ -1,34 +1,34 @@
 """Fits that need no starting model: from the data alone, or from known states."""
 
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
+from seqjax.batching import pooling
+from seqjax.batching.lanes import pack
+from seqjax.batching.streams import Stream
 from seqjax.chain.checks import check_key
-from seqjax.data.batching import pack
+from seqjax.compiling import tiers
+from seqjax.compiling.programs import Program, program
 from seqjax.data.ragged import Ragged
 from seqjax.hmm import em, excerpt, reading
-from seqjax.hmm.compiling import compiled
-from seqjax.hmm.corpus import Corpus
+from seqjax.hmm.corpus import Corpus, Layout
 from seqjax.hmm.emissions import missing
 from seqjax.hmm.emissions.base import Emission, Family, Observations, PerState, blank
-from seqjax.hmm.feed import Feed
 from seqjax.hmm.frozen import Freeze, resolve
 from seqjax.hmm.guesses import first_transitions, guess, path_counts
-from seqjax.hmm.model import HMM, with_dtype
+from seqjax.hmm.model import HMM, emission_work, with_dtype
 from seqjax.hmm.prior import Prior, check_prior
 from seqjax.hmm.training import Fit, race, unstack
 from seqjax.optimize.checkpoints import Saving
-from seqjax.optimize.loop import Callback, Iterate, Loop, total
-from seqjax.scale import processes
-from seqjax.scale.streams import Stream
+from seqjax.optimize.loop import Callback, Iterate, Loop, require_one_process, shared_fit, total
 
 
-@processes.together()
+@shared_fit()
 def fit(
     key: PRNGKeyArray,
     sequences: Any,
@@ -88,7 +88,7 @@ def fit(
     if callable(sequences):
         source = Stream(sequences, **extras)
         model, corpus = _prepare(False, *excerpt.of_stream(source), *shape)
-    elif processes.alone():
+    elif pooling.num_parts() == 1:
         raw, single = _gather(sequences, family)
         model, corpus = _prepare(single, raw, labels, weights, *shape)
         source = corpus
@@ -114,20 +114,20 @@ def fit(
     states, doubt, _ = guesses = guess(rng, model, corpus, restarts)
 
     dtype = jnp.result_type(float)
-    padded = pack(corpus.lengths.sum(keepdims=True), num_lanes=1)  # like sizes then compile once
     seeds = rng.integers(2**31, size=restarts, dtype=np.int32)
-    emissions = compiled(_first_emissions, states.size * num_states)(
+    rows, tier = _Rows.of(model, corpus, states)
+    emissions = _first_emissions.at(tier)(
         with_dtype(model, dtype).emission,
-        padded.lay(corpus.observations.values)[0],
-        padded.lay(corpus.row_weights.astype(dtype), 0)[0],
+        rows,
         check_prior(prior, dtype),
-        (seeds, padded.lay(states.T)[0].T, doubt.astype(dtype)),
+        seeds,
+        doubt.astype(dtype),
     )
     starts = [model._replace(emission=emission) for emission in unstack(jax.device_get(emissions))]
     if transition is None:
         logs = first_transitions(guesses, corpus, model)
         starts = [s._replace(log_transition=t) for s, t in zip(starts, logs, strict=True)]
-    return race(starts, Feed(starts[0], source, restarts), prior, masks, loop)
+    return race(starts, source, prior, masks, loop, recipe=(model, key, restarts))
 
 
 def fit_supervised(
@@ -148,7 +148,7 @@ def fit_supervised(
     >>> model.transition[0].tolist(), model.emission.alphabet
     ([0.5, 0.5], ('a', 'b'))
     """
-    processes.require_alone("fit_supervised", "use hmm.fit(..., labels=labels), or one process")
+    require_one_process("fit_supervised", "use hmm.fit(..., labels=labels), or one process")
     raw, single = _gather(sequences, family)
     model, corpus = _prepare(single, raw, labels, weights, num_states, family, None, None)
     if corpus.labels is None:
@@ -160,22 +160,22 @@ def fit_supervised(
         )
     dtype = jnp.result_type(float)
     model, prior = with_dtype(model, dtype), check_prior(prior, dtype)
-    rows = corpus.observations.values, corpus.row_weights.astype(dtype)
-    known = np.zeros(1, np.int32), corpus.labels[None], np.zeros(1, dtype)
-    size = len(corpus.labels) * num_states
+    rows, tier = _Rows.of(model, corpus, corpus.labels[None])
 
     def iterates(emission: Emission) -> Iterator[Iterate]:
         # Counting is done at once, but a mixture or a missing dimension needs EM of its own.
         while True:
-            following, terms = compiled(_improved, size)(emission, *rows, corpus.labels, prior)
+            following, terms = _improved.at(tier)(emission, rows, prior)
             yield Iterate(emission, total(terms))
             emission = following
 
-    first = unstack(compiled(_first_emissions, size)(model.emission, *rows, prior, known))[0]
+    certain = np.zeros(1, np.int32), np.zeros(1, dtype)
+    [first] = unstack(
+        jax.device_get(_first_emissions.at(tier)(model.emission, rows, prior, *certain))
+    )
     emission = Loop(max_iter=100, tol=1e-6, maximize=True).run(iterates(first)).params
     starts, pairs = (x.astype(dtype) for x in path_counts(corpus.labels, corpus, num_states))
-    counted = compiled(em.counted, pairs.size)
-    return jax.device_get(counted(model._replace(emission=emission), starts, pairs, prior, {}))
+    return jax.device_get(_counted(model._replace(emission=emission), starts, pairs, prior, {}))
 
 
 def _gather(sequences: Any, family: Family) -> tuple[Ragged, bool]:
@@ -211,28 +211,56 @@ def _require_count(count: Any, name: str) -> None:
         raise ValueError(f"{name} is {count!r}; pass a whole number, 1 or more")
 
 
+class _Rows(NamedTuple):
+    """The steps of all sequences, padded with weights of zero, and some guesses at their states."""
+
+    observations: Observations
+    weights: Float[Array, " rows"]
+    states: Int[Array, "guesses rows"]
+    layout: Layout
+
+    @classmethod
+    def of(cls, model: HMM, corpus: Corpus, states: np.ndarray) -> tuple[Self, tiers.Tier]:
+        """Return the rows, and the tier for a few passes over them."""
+        values, cost = corpus.observations.values, len(states) * emission_work(model)
+        lanes = pack(np.array([len(values)]), num_lanes=1, cost=cost)
+        weights = lanes.lay(corpus.row_weights.astype(jnp.result_type(float)), 0)
+        layout = Layout(whole_steps=missing.has_whole_steps(values))
+        rows = cls(lanes.lay(values)[0], weights[0], lanes.lay(states.T)[0].T, layout)
+        return rows, tiers.for_fit(len(values) * cost, iterations=4)
+
+
+_counted = Program(em.counted, in_fit=True)
+
+
+@program()
 def _first_emissions(
     emission: Emission,
-    observations: Observations,
-    weights: Float[Array, " rows"],
+    rows: _Rows,
     prior: Prior,
-    guesses: tuple[Int[Array, " restarts"], Int[Array, "restarts rows"], Float[Array, " restarts"]],
+    seeds: Int[Array, " guesses"],
+    doubts: Float[Array, " guesses"],
 ) -> Emission:
     def one(guessed: tuple[Array, Array, Array]) -> Emission:
         seed, states, doubt = guessed
-        shares = _shares(emission, states, weights)
-        shares = (1 - doubt) * shares + doubt * weights[:, None] / emission.num_states
-        return em.refit(emission, observations, shares, prior, {}).perturbed(jax.random.key(seed))
+        shares = _shares(emission, states, rows.weights)
+        shares = (1 - doubt) * shares + doubt * rows.weights[:, None] / emission.num_states
+        return em.refit(emission, rows.observations, shares, prior, {}).perturbed(
+            jax.random.key(seed)
+        )
 
-    return jax.lax.map(one, guesses)
+    with missing.whole_steps(rows.layout.whole_steps):
+        return jax.lax.map(one, (seeds, rows.states, doubts))
 
 
-def _improved(
-    emission: Emission, observations: Observations, weights: Array, states: Array, prior: Prior
-) -> tuple[Emission, Array]:
-    densities = missing.log_density(emission, observations)[jnp.arange(len(states)), states]
+@program()
+def _improved(emission: Emission, rows: _Rows, prior: Prior) -> tuple[Emission, Array]:
+    observations, weights, [states], layout = rows
+    with missing.whole_steps(layout.whole_steps):
+        densities = missing.log_density(emission, observations)[jnp.arange(len(states)), states]
+        following = em.refit(emission, observations, _shares(emission, states, weights), prior, {})
     terms = jnp.append(jnp.where(weights > 0, weights * densities, 0), emission.log_prior(prior))
-    return em.refit(emission, observations, _shares(emission, states, weights), prior, {}), terms
+    return following, terms
 
 
 def _shares(emission: Emission, states: Array, weights: Array) -> PerState:

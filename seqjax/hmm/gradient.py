@@ -6,21 +6,22 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import optax
 from jaxtyping import Array, Float
 
+from seqjax.compiling.programs import program
 from seqjax.hmm import em, simplex
 from seqjax.hmm.corpus import Corpus, Packed
 from seqjax.hmm.emissions.base import Frozen
 from seqjax.hmm.frozen import Freeze, of_emission, resolve, restore
-from seqjax.hmm.model import HMM, check_model, scores, with_dtype
+from seqjax.hmm.model import HMM, check_model, step_work, with_dtype
 from seqjax.hmm.prior import Prior, check_prior
 from seqjax.hmm.training import Fit, Log
 from seqjax.hmm.unfolding import Scores, parts
 from seqjax.optimize import descent
 from seqjax.optimize.checkpoints import Saving
-from seqjax.optimize.loop import Callback, Iterate, Loop, Result, total
-from seqjax.scale import processes
+from seqjax.optimize.loop import Callback, Iterate, Loop, Result, require_one_process, total
 from seqjax.semirings.elements import float_dtype
 
 Problem = tuple[HMM, Frozen, Packed, Prior]
@@ -71,7 +72,7 @@ def fit_by_gradient(
     >>> fit_by_gradient(start, [2, 4], optax.lbfgs()).model.emission.rates.round(2).tolist()
     [3.0]
     """
-    processes.require_alone("fit_by_gradient", "use baum_welch, or one process")
+    require_one_process("fit_by_gradient", "use baum_welch, or one process")
     tell: dict[str, Any] = {"callback": callback, "progress": progress, "checkpoint": checkpoint}
     loop = Loop(max_iter=max_iter, tol=tol, patience=5, maximize=True, **tell)
     corpus = Corpus.read(model, sequences, inputs=inputs, labels=labels, weights=weights)
@@ -81,18 +82,19 @@ def fit_by_gradient(
     options = {"starting model": model, "optimizer": optimizer, "prior": prior, "frozen": masks}
     journal = loop.journal(corpus, method="fit_by_gradient", **options)
     problem, log = (with_dtype(model, dtype), masks, data, prior), Log(journal)
-    zeros = jax.tree.map(jnp.zeros_like, problem[0])
+    zeros, work = jax.tree.map(np.zeros_like, problem[0]), data.emphasis.size * step_work(model)
+    work *= 4  # a gradient fit takes more iterations than EM
     highest, count, leader = -math.inf, 1, model
     highest, count, leader = journal.keep("leader", lambda: (highest, count, leader))
 
     def iterates() -> Iterator[Iterate]:
         nonlocal highest, count, leader
         steps = descent.iterates(
-            _loss, zeros, optimizer, lambda _: [problem], lambda *_: 0, journal
+            _loss, zeros, optimizer, lambda _: [problem], lambda *_: 0, journal, work=work
         )
         for each in steps:
             moved, terms, log_prior, departures, slope = jax.device_get(
-                _assess(each.params, problem)
+                _assess(each.params, problem, work=work)
             )
             current = restore(moved, model, masks) if log.likelihoods else model
             log.add([total(terms)], [departures])
@@ -106,7 +108,7 @@ def fit_by_gradient(
     return log.best([Result(leader, values[:count], stop_reason)], mean_weight)
 
 
-@jax.jit
+@program()
 def _moved(model: HMM, step: HMM, frozen: Frozen) -> HMM:
     rows = {
         name: simplex.normalised(old + getattr(step, name), old, frozen.get(name))
@@ -121,19 +123,19 @@ def _moved(model: HMM, step: HMM, frozen: Frozen) -> HMM:
 def _loss(step: HMM, problem: Problem) -> Float[Array, ""]:
     start, frozen, data, prior = problem
     model = _moved(start, step, frozen)
-    slope, terms = em.log_likelihood(scores(model, data.steps), data)
+    slope, terms = em.log_likelihood(data.scores(model), data)
     # The terms hold the weighted value, and `slope` holds its derivative.
     likelihood = terms.sum() + jnp.where(slope > -jnp.inf, slope - jax.lax.stop_gradient(slope), 0)
     return -(likelihood + em.log_prior(model, prior)) / data.emphasis.sum(where=data.steps.mask)
 
 
-@jax.jit
+@program(in_fit=True)
 def _assess(step: HMM, problem: Problem) -> tuple[HMM, Array, Array, Array, Array]:
     start, frozen, data, prior = problem
 
     def build(step: HMM) -> tuple[Scores, Array]:
         model = _moved(start, step, frozen)
-        return (scores(model, data.steps), em.log_prior(model, prior))
+        return (data.scores(model), em.log_prior(model, prior))
 
     model, ((rows, belief), pull_back) = _moved(start, step, frozen), jax.vjp(build, step)
     terms, counts = em.expect(rows, data)

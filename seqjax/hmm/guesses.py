@@ -4,10 +4,8 @@ import warnings
 from typing import NamedTuple
 
 import numpy as np
+import scipy  # its packages load on first use, and these three take half a second
 from jaxtyping import Bool, Float, Int
-from scipy.cluster.vq import kmeans2, vq
-from scipy.ndimage import uniform_filter1d
-from scipy.optimize import linear_sum_assignment
 
 from seqjax.hmm import simplex
 from seqjax.hmm.corpus import Corpus
@@ -41,7 +39,9 @@ def guess(rng: np.random.Generator, model: HMM, corpus: Corpus, restarts: int) -
             window = (
                 round(np.exp(rng.uniform(np.log(3), np.log(widest)))) if lasting[restart] else 1
             )
-            states = _clustered(rng, uniform_filter1d(points, window, axis=0), candidates, size)
+            states = _clustered(
+                rng, scipy.ndimage.uniform_filter1d(points, window, axis=0), candidates, size
+            )
         each.append(states if corpus.labels is None else _agreeing(states, corpus.labels, size))
     # Firm guesses suit states that lie far apart, and soft ones suit states that overlap.
     return Guesses(np.array(each, np.int32), np.resize([0.001, 0.001, 0.3, 0.3], restarts), lasting)
@@ -85,8 +85,10 @@ def _clustered(
     )
     sample = points[chosen] + 1e-4 * rng.standard_normal((len(chosen), points.shape[1]), np.float32)
     with warnings.catch_warnings(action="ignore"):  # an empty cluster does no harm
-        centres = kmeans2(sample, size, minit="++" if size <= 64 else "points", rng=rng)[0]
-    return vq(points, centres, check_finite=False)[0]
+        centres = scipy.cluster.vq.kmeans2(
+            sample, size, minit="++" if size <= 64 else "points", rng=rng
+        )[0]
+    return scipy.cluster.vq.vq(points, centres, check_finite=False)[0]
 
 
 def _in_order(
@@ -102,5 +104,5 @@ def _agreeing(states: np.ndarray, labels: np.ndarray, size: int) -> Int[np.ndarr
     """Renumber the clusters to match the known labels, and then let those overrule them."""
     known = labels >= 0
     overlap = np.bincount(states[known] * size + labels[known], minlength=size * size)
-    names = linear_sum_assignment(overlap.reshape(size, size), maximize=True)[1]
+    names = scipy.optimize.linear_sum_assignment(overlap.reshape(size, size), maximize=True)[1]
     return np.where(known, labels, names[states])

@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray
 
+from seqjax.batching.padding import split_key
 from seqjax.chain import Chain, packing, sample
 from seqjax.chain.checks import check_key
 from seqjax.hmm.corpus import Corpus
@@ -75,7 +76,7 @@ def sample_states(
     [[1, 1], [1, 1]]
     """
     corpus = Corpus.read(model, sequences, inputs=inputs)
-    keys = jax.random.split(check_key(key), 1 if num_samples is None else num_samples)
+    keys = split_key(check_key(key), (1 if num_samples is None else num_samples,))
     draws = corpus.by_position(_drawn_states, model, keys)
     return jax.tree.map(lambda rows: rows[:, 0] if num_samples is None else rows.T, draws)
 

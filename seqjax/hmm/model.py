@@ -1,5 +1,6 @@
 """An HMM's parameters, and the chain that they give a sequence."""
 
+import math
 from typing import Any, NamedTuple, Self
 
 import jax
@@ -8,8 +9,11 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float
 
 from seqjax import storage
+from seqjax.batching import padding
 from seqjax.chain import Chain
-from seqjax.chain.checks import as_array, as_mask, broadcasts, is_known
+from seqjax.chain.checks import as_array, as_mask, broadcasts, cast, is_known
+from seqjax.compiling import tiers
+from seqjax.compiling.programs import program, size_of
 from seqjax.hmm import reading, simplex
 from seqjax.hmm.emissions import missing
 from seqjax.hmm.emissions.base import Emission
@@ -96,6 +100,12 @@ class Steps(NamedTuple):
     inputs: Float[Any, "*batch time inputs"] | None = None
     labels: Any = None  # the state, or -1 where it is not known
 
+    def padded(self, shape: tuple[int, ...], larger: tuple[int, ...]) -> Self:
+        """Add masked steps on the host, so that leading axes of one shape become larger."""
+        extra = dict(enumerate(new - old for old, new in zip(shape, larger, strict=True)))
+        masked = self._replace(mask=np.ones(shape, bool) if self.mask is None else self.mask)
+        return jax.tree.map(lambda leaf: padding.pad(leaf, extra), masked)
+
 
 def to_chain(
     model: HMM,
@@ -115,26 +125,76 @@ def to_chain(
     0.09237
     """
     model, steps = check_steps(model, observations, mask, inputs)
-    return unfolded(scores(model, steps))
+    if not padding.is_on_host(model, steps):
+        return unfolded(scores(model, steps))
+    # No step's scores depend on another's, so data of any shape are one column of them.
+    shape = leading_shape(model, steps)
+    rows = jax.tree.map(lambda x: np.reshape(x, (math.prod(shape), *x.shape[len(shape) :])), steps)
+    run = _whole_step_scores if missing.has_whole_steps(rows.observations) else _step_scores
+    found = padding.map_rows(run, model, rows, cost=emission_work(model))
+    unary, edges = jax.tree.map(lambda x: x.reshape(*shape, *x.shape[1:]), found)
+    return jax.device_put(unfolded(_assembled(model, unary, edges, steps.mask)))
 
 
-@jax.jit
+@program()
 def scores(model: HMM, steps: Steps) -> Scores:
     """Return the scores of steps that have been checked."""
-    rank = len(model.emission.observation_shape)
-    shape = (*steps.observations.shape[: steps.observations.ndim - rank], model.num_states)
+    unary, edges = _step_scores(model, steps)
+    return _assembled(model, unary, edges, steps.mask)
+
+
+def leading_shape(model: HMM, steps: Steps) -> tuple[int, ...]:
+    """Return the axes of the batch and of time."""
+    values = steps.observations
+    return values.shape[: values.ndim - len(model.emission.observation_shape)]
+
+
+def num_chain_states(model: HMM) -> int:
+    """Return how many labels the model's chain has."""
+    return np.size(model.log_initial if model.log_durations is None else model.log_durations)
+
+
+def emission_work(model: HMM) -> int:
+    """Return the work of scoring one step."""
+    return 4 * model.num_states * math.prod(model.emission.observation_shape) + size_of(
+        model.input_weights
+    )
+
+
+def step_work(model: HMM) -> int:
+    """Return the work of inference at one step."""
+    states = num_chain_states(model)
+    edges = None if model.log_durations is None else 2 * (states + model.num_states**2)
+    return tiers.chain_work(states, edges) + emission_work(model)
+
+
+@program()
+def _whole_step_scores(model: HMM, steps: Steps) -> tuple[Array, Array | None]:
+    with missing.whole_steps(True):
+        return _step_scores(model, steps)
+
+
+@program(inline=True)
+def _step_scores(model: HMM, steps: Steps) -> tuple[Array, Array | None]:
+    """Return each step's log densities, and the transition into it if inputs decide that."""
+    shape = (*leading_shape(model, steps), model.num_states)
     unary = missing.log_density(model.emission, live_rows(model, steps)).reshape(shape)
     if steps.labels is not None:
         labels = steps.labels[..., None]
         wrong = (labels >= 0) & (labels != jax.lax.broadcasted_iota(int, shape, len(shape) - 1))
         unary = jnp.where(labels >= model.num_states, np.nan, jnp.where(wrong, -jnp.inf, unary))
     if steps.inputs is None:
-        chain = Chain(unary, model.log_transition, model.log_initial, mask=steps.mask)
-        return chain if model.log_durations is None else SemiMarkov(chain, model.log_durations.T)
+        return unary, None
     inputs = (
         steps.inputs if steps.mask is None else jnp.where(steps.mask[..., None], steps.inputs, 0)
     )
-    return Chain(unary, transitions(model, inputs[..., 1:, :]), model.log_initial, mask=steps.mask)
+    return unary, transitions(model, inputs)
+
+
+def _assembled(model: HMM, unary: Array, edges: Array | None, mask: Any) -> Scores:
+    transition = model.log_transition if edges is None else edges[..., 1:, :, :]
+    chain = Chain(unary, transition, model.log_initial, mask=mask)
+    return chain if model.log_durations is None else SemiMarkov(chain, model.log_durations.T)
 
 
 def transitions(model: HMM, inputs: Float[Array, "*steps inputs"]) -> Float[Array, "*steps k k"]:
@@ -217,7 +277,9 @@ def check_steps(model: HMM, observations: Any, mask: Any, inputs: Any) -> tuple[
             raise ValueError(
                 f"mask has shape {mask.shape}; expected {shape}, like the observations"
             )
-        mask = (np if isinstance(mask, np.ndarray) else jnp).broadcast_to(mask, shape)
+        mask = (
+            np if padding.is_on_host(mask) or isinstance(mask, np.ndarray) else jnp
+        ).broadcast_to(mask, shape)
     dtype = float_dtype(model, values if values.dtype.kind == "f" else None)
     if is_known(values, mask) or values.dtype.kind in "UO":
         values = reading.encode_padded(
@@ -228,5 +290,5 @@ def check_steps(model: HMM, observations: Any, mask: Any, inputs: Any) -> tuple[
         inputs, expected_shape = as_array(inputs), (*shape, np.shape(model.input_weights)[-1])
         if inputs.shape != expected_shape:
             raise ValueError(f"inputs has shape {inputs.shape}; expected {expected_shape}")
-        inputs = inputs.astype(dtype)
+        inputs = cast(inputs, dtype)
     return with_dtype(model, dtype), Steps(values.astype(dtype), mask, inputs)

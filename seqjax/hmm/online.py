@@ -9,22 +9,24 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
+from seqjax.batching import pooling, sums
+from seqjax.batching.streams import Group, Stream
+from seqjax.compiling import tiers
+from seqjax.compiling.programs import program
 from seqjax.hmm import em
+from seqjax.hmm.blocks import read_group
 from seqjax.hmm.corpus import NOTHING_TO_FIT, Packed
 from seqjax.hmm.emissions.base import Frozen
-from seqjax.hmm.feed import read_group
 from seqjax.hmm.frozen import Freeze, resolve, restore
-from seqjax.hmm.model import HMM, check_model, with_dtype
+from seqjax.hmm.model import HMM, check_model, step_work, with_dtype
 from seqjax.hmm.prior import Prior, check_prior
 from seqjax.hmm.training import Fit
 from seqjax.optimize.checkpoints import Saving
 from seqjax.optimize.identity import describe
-from seqjax.optimize.loop import UNLIMITED, Callback, Iterate, Loop
-from seqjax.scale import processes, sums
-from seqjax.scale.streams import Group, Stream
+from seqjax.optimize.loop import UNLIMITED, Callback, Iterate, Loop, shared_fit
 
 
-@processes.together()
+@shared_fit()
 def online_em(
     model: HMM,
     sequences: Iterable[Any],
@@ -92,6 +94,8 @@ def online_em(
     if groups.seen != seen:
         raise journal.refuse("different data")
 
+    tier = tiers.for_fit(batch_steps * step_work(model), iterations=1000)
+
     def iterates() -> Iterator[Iterate]:
         nonlocal current, counts, value, number
         while True:
@@ -100,14 +104,14 @@ def online_em(
             )
             while (batch := groups.next()) is not None:
                 corpus = read_group(model, batch)
-                if any(processes.gather(corpus.has_data)):
+                if any(pooling.each(corpus.has_data)):
                     break
             else:
                 if not number:
                     raise ValueError(NOTHING_TO_FIT)
                 yield Iterate(current, value, verdict="exhausted")
             block = corpus.packed(model, batch.shape)  # type: ignore[union-attr]
-            likelihood, found = sums.total(_collect, current, [block])
+            likelihood, found = sums.total(_collect, current, [block], tier=tier)
             number, value = number + 1, value + float(likelihood)
             # The statistics are held as sums, so that a short batch counts for as little as it is.
             kept = (number**decay - 1) / max(number - 1, 1) ** decay
@@ -129,7 +133,7 @@ class _Position:
     def next(self) -> Group | None:
         """Return the next group; an empty one while only other processes have any; or None."""
         group = next(self._groups)
-        found = processes.gather(group and describe(self._hashing and group.columns))
+        found = pooling.each(group and describe(self._hashing and group.columns))
         if not any(found):
             return None
         self.done, self.seen = self.done + 1, describe([self.seen, found])
@@ -141,7 +145,7 @@ def _collect(model: HMM, data: Packed) -> tuple[Array, em.Counts]:
     return terms.ravel(), counts
 
 
-@jax.jit
+@program(in_fit=True)
 def _learn(
     model: HMM, counts: em.Counts, found: em.Counts, kept: float, prior: Prior, frozen: Frozen
 ) -> tuple[HMM, em.Counts]:

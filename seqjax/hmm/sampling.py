@@ -1,16 +1,19 @@
 """Simulating an HMM."""
 
-import functools
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import lax
 from jaxtyping import Array, Int, PRNGKeyArray, Shaped
 
 from seqjax import chain
+from seqjax.batching import padding, shapes
 from seqjax.chain.checks import as_array, check_key
-from seqjax.hmm.model import HMM, Steps, check_model, check_steps, scores
+from seqjax.compiling.programs import program
+from seqjax.hmm.emissions import missing
+from seqjax.hmm.model import HMM, Steps, check_model, check_steps, scores, step_work
 from seqjax.hmm.unfolding import fold_states, unfolded
 
 
@@ -58,21 +61,44 @@ def sample(
     if past.observations.ndim != 1 + len(step):
         raise ValueError(f"after has shape {past.observations.shape}; pass one sequence")
     unseen = np.full((length, *step), np.nan, fixed.log_initial.dtype)
-    model, steps = check_steps(model, jnp.concatenate([past.observations, unseen]), None, inputs)
+    join: Any = np.concatenate if isinstance(past.observations, np.ndarray) else jnp.concatenate
+    model, steps = check_steps(model, join([past.observations, unseen]), None, inputs)
     given = np.zeros((length, 0)) if given is None else as_array(given)
     given = given[:, None] if given.ndim == 1 else given
     if given.shape != (length, width):
         raise ValueError(f"given has shape {given.shape}; this emission needs ({length}, {width})")
-    return _sample(check_key(key), model, steps, given, len(past.observations))
+    key, seen, cost = check_key(key), len(past.observations), step_work(model)
+    # Some generators' draws depend on how many are asked for, so `jit` asks for as many.
+    spare = shapes.bucket(length, cost, shapes.SHORTEST) - length
+    options = seen > 0, missing.has_whole_steps(past.observations)
+    if not padding.is_on_host(key, model, steps, given):
+        found = _sample(*options, key, model, steps, jnp.pad(given, ((0, spare), (0, 0))), seen)
+        return Sample(*(field[:length] for field in found))
+    total = shapes.bucket(seen + length, cost, shapes.SHORTEST)
+    steps, given = steps.padded((seen + length,), (total,)), padding.pad(given, {0: spare})
+    found = _sample(*options, key, model, steps, given, seen, work=total * cost)
+    return jax.device_put(Sample(*(padding.trim(field, {0: spare}) for field in found)))
 
 
-@functools.partial(jax.jit, static_argnums=4)
-def _sample(key: PRNGKeyArray, model: HMM, steps: Steps, given: Array, seen: int) -> Sample:
+@program(static=2)
+def _sample(
+    continues: bool,
+    whole_steps: bool,
+    key: PRNGKeyArray,
+    model: HMM,
+    steps: Steps,
+    given: Array,
+    seen: int,
+) -> Sample:
+    """Draw a step for each row of `given`. Those beyond the live steps are of no use."""
     walk, emit = jax.random.split(key)
-    states = fold_states(
-        chain.sample(walk, unfolded(scores(model, steps)))[seen:], model.num_states
+    with missing.whole_steps(whole_steps):
+        path = chain.sample(walk, unfolded(scores(model, steps)))
+    path = lax.dynamic_slice(
+        jnp.pad(path, (0, len(given)), constant_values=-1), [seen], [len(given)]
     )
-    previous = steps.observations[seen - 1] if seen else None
-    drawn = model.emission.simulate(emit, states, given, previous)
+    states = fold_states(path, model.num_states)
+    previous = steps.observations[seen - 1] if continues else None
+    drawn = model.emission.simulate(emit, states.clip(0), given, previous)
     nothing = jnp.nan if jnp.issubdtype(drawn.dtype, jnp.floating) else -1
-    return Sample(states, jnp.where((states >= 0).all(), drawn, nothing))
+    return Sample(states, jnp.where(states[0] >= 0, drawn, nothing))

@@ -12,7 +12,7 @@ from seqjax.hmm.fitting import fit
 from seqjax.hmm.inference import likelihoods
 from seqjax.hmm.model import HMM
 from seqjax.hmm.training import Fit
-from seqjax.scale import processes
+from seqjax.optimize.loop import require_one_process
 
 
 class Criteria(NamedTuple):
@@ -83,7 +83,7 @@ def sweep(
     """
     if not isinstance(num_states, Iterable):
         raise TypeError(f"num_states is {num_states!r}; pass the sizes to try, such as range(1, 6)")
-    processes.require_alone("sweep", "call hmm.fit for each size, or use one process")
+    require_one_process("sweep", "call hmm.fit for each size, or use one process")
     if callable(sequences):
         raise TypeError("sweep cannot take a stream; pass a list, or call hmm.fit for each size")
     sequences, held_out = (_reusable(data) for data in (sequences, held_out))

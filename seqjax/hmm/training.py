@@ -1,5 +1,6 @@
 """Baum-Welch: the EM step in a loop, from one start or from several at once."""
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -9,17 +10,18 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Float
 
+from seqjax.batching.streams import Stream
+from seqjax.compiling import tiers
+from seqjax.compiling.programs import program
 from seqjax.hmm import em
-from seqjax.hmm.compiling import compiled
-from seqjax.hmm.corpus import Packed
+from seqjax.hmm.blocks import mean_weight, to_feed
+from seqjax.hmm.corpus import Corpus, Packed
 from seqjax.hmm.emissions.base import Frozen
-from seqjax.hmm.feed import Feed
 from seqjax.hmm.frozen import Freeze, resolve, restore
-from seqjax.hmm.model import HMM, with_dtype
+from seqjax.hmm.model import HMM, check_model, step_work, with_dtype
 from seqjax.hmm.prior import Prior, check_prior
-from seqjax.optimize.checkpoints import Journal, Saving
-from seqjax.optimize.loop import Callback, Iterate, Loop, Result, StopReason, total
-from seqjax.scale import processes, sums
+from seqjax.optimize.checkpoints import Journal, Migration, Saving
+from seqjax.optimize.loop import Callback, Iterate, Loop, Result, StopReason, shared_fit, total
 
 # Several steps share one call, which on a CPU would otherwise spend a third of its time mapping
 # its scratch memory afresh. The size, in steps × states × restarts, keeps a call to about a second.
@@ -73,7 +75,7 @@ class Log:
         return Fit(model, likelihoods, stop_reason, objectives, tuple(unused.tolist()), scores)
 
 
-@processes.together()
+@shared_fit()
 def baum_welch(
     model: HMM,
     sequences: Any,
@@ -114,27 +116,51 @@ def baum_welch(
     tell: dict[str, Any] = {"callback": callback, "progress": progress, "checkpoint": checkpoint}
     loop = Loop(max_iter=max_iter, tol=tol, maximize=True, **tell)
     em.require_fixed_transitions(model)
-    feed = Feed.read(model, sequences, labels=labels, weights=weights)
-    return race([model], feed, prior, resolve(model, frozen), loop)
+    extras = {"labels": labels, "weights": weights}
+    check_model(model)
+    source = (
+        Stream(sequences, **extras)
+        if callable(sequences)
+        else Corpus.read(model, sequences, **extras)
+    )
+    return race([model], source, prior, resolve(model, frozen), loop)
 
 
-def race(starts: Sequence[HMM], feed: Feed, prior: Prior | None, frozen: Frozen, loop: Loop) -> Fit:
-    """Run EM from each start, all under one `vmap`, and return the best fit."""
-    dtype = jnp.result_type(float)
+def race(
+    starts: Sequence[HMM],
+    source: Corpus | Stream,
+    prior: Prior | None,
+    frozen: Frozen,
+    loop: Loop,
+    recipe: Any = None,
+) -> Fit:
+    """Run EM from each start, all under one `vmap`, and return the best fit.
+
+    A checkpoint knows starts that were computed by their `recipe`, as their last bits can vary.
+    """
+    dtype, feed = jnp.result_type(float), to_feed(starts[0], source, len(starts))
     prior = check_prior(prior, dtype)
-    options = {"method": "baum_welch", "starting model": starts, "prior": prior, "frozen": frozen}
-    journal = loop.journal(feed.source, **options)
+    options = {"starting model": recipe or starts, "prior": prior, "frozen": frozen}
+    migration = Migration(incomparable=("starting model",) if recipe else ())
+    journal = loop.journal(source, method="baum_welch", migration=migration, **options)
     stack = jax.tree.map(lambda *x: np.stack(x), *(with_dtype(s, dtype) for s in starts))
+    shapes = [x.shape for x in jax.tree.leaves(stack)]
     stack, log = journal.keep("models", lambda: stack), Log(journal)
+    if [x.shape for x in jax.tree.leaves(stack)] != shapes:
+        raise journal.refuse("a different starting model")
+    places = source.lengths.sum() if isinstance(source, Corpus) else math.inf
+    tier = tiers.for_fit(places * len(starts) * step_work(starts[0]))
+    block = feed.on_one_device
 
     def steps() -> list[tuple[HMM, em.Report]]:
-        if feed.whole is None:
-            likelihoods, counts = sums.total(_collect_each, stack, feed)
+        if block is None:
+            likelihoods, counts = feed.total(_collect_each, stack, tier=tier)
             following, report = jax.device_get(_maximize_each(stack, counts, prior, frozen))
             return [(following, report._replace(terms=likelihoods))]
-        run = compiled(_burst, feed.whole.emphasis.size * stack.log_initial.size)
         left = loop.max_iter + 1 - len(log.likelihoods)
-        count, found = jax.device_get(run(stack, feed.whole, prior, frozen, left, float(loop.tol)))
+        count, found = jax.device_get(
+            _burst.at(tier)(stack, block, prior, frozen, left, float(loop.tol))
+        )
         return unstack(found)[:count]
 
     def rounds() -> Iterator[list[Iterate]]:
@@ -145,15 +171,15 @@ def race(starts: Sequence[HMM], feed: Feed, prior: Prior | None, frozen: Frozen,
                     models = [restore(*x, frozen) for x in zip(unstack(stack), starts, strict=True)]
                 else:
                     models = list(starts)
-                    feed.mean_weight()
+                    mean_weight(feed)
                 log.add([total(terms) for terms in report.terms], report.departures)
                 objectives = (log.likelihoods[-1] + report.log_prior).tolist()
                 yield list(map(Iterate, models, objectives, report.rounding.tolist()))
                 stack = following
 
-    if feed.whole is not None:
-        feed.mean_weight()  # refuses empty data without a wait for the compiler
-    return log.best(loop.race(rounds(), journal), feed.mean_weight())
+    if block is not None:
+        mean_weight(feed)  # refuses empty data without a wait for the compiler
+    return log.best(loop.race(rounds(), journal), mean_weight(feed))
 
 
 def unstack(stack: Any) -> list[Any]:
@@ -162,6 +188,7 @@ def unstack(stack: Any) -> list[Any]:
     return [jax.tree.unflatten(structure, each) for each in zip(*leaves, strict=True)]
 
 
+@program()
 def _burst(
     stack: HMM, data: Packed, prior: Prior, frozen: Frozen, limit: int, tol: float
 ) -> tuple[Array, tuple[HMM, em.Report]]:
@@ -200,7 +227,7 @@ def _collect_each(stack: HMM, data: Packed) -> tuple[Float[Array, "restarts term
     return terms.reshape(len(terms), -1), counts
 
 
-@jax.jit
+@program(in_fit=True)
 def _maximize_each(
     stack: HMM, counts: em.Counts, prior: Prior, frozen: Frozen
 ) -> tuple[HMM, em.Report]:

@@ -1,5 +1,7 @@
 """From an HMM's scores to the chain that is run: over its legal edges, or over its durations."""
 
+from typing import Any
+
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
@@ -28,7 +30,8 @@ def unfolded(scores: Scores, edges: Pattern | None = None) -> Chain:
         one_step = rows._replace(unary=jnp.zeros_like(rows.start)[None], mask=None)
         shared = SemiMarkov(one_step, scores.segment)._reduced(Log())
         # With no `end`, the data may stop in the middle of a stay.
-        return Chain(jnp.tile(rows.unary, longest), shared.transition, shared.start, mask=rows.mask)
+        tile: Any = np.tile if isinstance(rows.unary, np.ndarray) else jnp.tile
+        return Chain(tile(rows.unary, longest), shared.transition, shared.start, mask=rows.mask)
     if edges is None:
         return scores
     listed = scores.transition[..., edges.sources, edges.targets]

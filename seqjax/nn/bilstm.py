@@ -14,7 +14,7 @@ from seqjax.nn.encoder import Encoder, Recipe, Sentences, dropout, linear, liste
 from seqjax.nn.lexicon import Lexicon, Words
 from seqjax.nn.lstm import LSTM
 from seqjax.nn.vectors import Vectors, read_vectors
-from seqjax.scale import processes
+from seqjax.optimize.loop import shared_fit
 
 _CHARACTER_EMBEDDING, _WINDOW = 24, 3
 
@@ -83,7 +83,7 @@ class BiLSTM(Encoder):
         )
 
     @classmethod
-    @processes.together()
+    @shared_fit()
     def for_corpus(
         cls,
         sentences: Sentences,

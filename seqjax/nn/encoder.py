@@ -6,14 +6,22 @@ from typing import Any, ClassVar, NamedTuple, Protocol
 import jax.numpy as jnp
 import numpy as np
 from flax import nnx
-from jaxtyping import Array, Bool, Float
+from jaxtyping import Array, Bool, Float, Int
 
-from seqjax.data.batching import Lanes
-from seqjax.nn.batches import Text, arrange, power_of_two
+from seqjax.batching.lanes import Lanes, arrange, bounds_of
+from seqjax.batching.shapes import round_up
 from seqjax.nn.checks import require_counts
 from seqjax.tagger.labels import SentenceError
 
 Sentences = Iterable[Sequence[Any]]
+
+
+class Text(NamedTuple):
+    """Sentences as an encoder's reader has numbered them."""
+
+    lengths: Int[np.ndarray, " sentences"]  # in words
+    sizes: Int[np.ndarray, " sentences"]  # the room that each takes in a lane; more than its length
+    content: Any
 
 
 class Reader(Protocol):
@@ -67,8 +75,8 @@ class Encoder(nnx.Module):
         length = longest if length is None else length
         require_counts(longest, length=length)
         members = [[number] for number in range(len(text.lengths))]
-        lanes = arrange(members, np.cumsum(text.lengths) - text.lengths, text.lengths, length)
-        room = power_of_two(int(text.sizes.max(initial=1)))
+        lanes = arrange(members, bounds_of(text.lengths), length)
+        room = round_up(int(text.sizes.max(initial=1)))
         return self.reader.lay(text, lanes, room), lanes.mask
 
 

@@ -13,9 +13,9 @@ import numpy as np
 from jaxtyping import Bool, Float, Int, UInt8
 
 from seqjax import storage
-from seqjax.data.batching import Lanes
-from seqjax.nn.batches import Text
-from seqjax.scale import processes
+from seqjax.batching import pooling
+from seqjax.batching.lanes import Lanes
+from seqjax.nn.encoder import Text
 from seqjax.tagger.columns import Column
 from seqjax.tagger.extractor import lengths_of, read_column
 from seqjax.tagger.vocabulary import Vocabulary, from_bytes, to_bytes
@@ -72,7 +72,7 @@ class Lexicon:
         """Collect the strings of a training corpus, from all processes."""
         token = next(itertools.chain.from_iterable(sentences), None)
         width = max(len(token), 1) if isinstance(token, list | tuple | np.ndarray) else 1
-        width = max(processes.gather(0 if token is None else width))
+        width = pooling.largest(0 if token is None else width)
         if not width:
             raise ValueError("there is nothing to train on; give at least one token")
         word, *others = _columns(sentences, width)
@@ -130,7 +130,7 @@ def _columns(sentences: Sequence[Sequence[Any]], count: int) -> list[Column]:
 
 
 def _counted(names: Iterable[str]) -> Counter[str]:
-    return sum(map(Counter, processes.gather(Counter(names))), Counter[str]())
+    return pooling.counts(Counter(names))
 
 
 def _common(counts: Counter[str], least: int) -> list[str]:

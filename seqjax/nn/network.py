@@ -1,19 +1,22 @@
 """An encoder with its head, and the scores that it gives a list of sentences."""
 
 import functools
+import itertools
 from typing import Any, Self
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from flax import nnx
 from jaxtyping import Array, Bool, Float
 
 from seqjax import crf, data
+from seqjax.batching.lanes import tile
 from seqjax.chain import Chain
+from seqjax.compiling import tiers
+from seqjax.compiling.programs import program
+from seqjax.crf.checks import check_features
 from seqjax.data.ragged import Ragged
-from seqjax.nn.batches import Text, batches
-from seqjax.nn.encoder import Encoder, Sentences, linear, listed
+from seqjax.nn.encoder import Encoder, Sentences, Text, linear, listed
 from seqjax.nn.layer import CRF
 from seqjax.tagger.parts import Parts
 
@@ -50,6 +53,11 @@ class Network(nnx.Module):
         return Chain(scores, jnp.zeros((len(self.labels),) * 2, scores.dtype), mask=mask)
 
 
+def token_work(network: Network) -> int:
+    """Guess the work for each token. Matrix products are no slower in a cheap program."""
+    return network.encoder.output_size**2 // 8 + tiers.chain_work(len(network.labels))
+
+
 class Scorer:
     """Stands where a tagger's feature extractor does: a token's features are its labels' scores."""
 
@@ -69,11 +77,24 @@ class Scorer:
         """Run the network on sentences that have been read."""
         encoder, (graph, state) = self.network.encoder, self._split
         rows = np.empty((text.lengths.sum(), len(self.network.labels)), np.float32)
-        order, width = np.arange(len(text.lengths)), encoder._recipe.lane_width
-        for lanes in batches(text, order, width=width, height=_BATCH_PLACES // width, shrink=True):
+        order, width = range(len(text.lengths)), encoder._recipe.lane_width
+        shape = _BATCH_PLACES // width, width
+        for lanes in tile(text.lengths, order, shape, sizes=text.sizes, shrink=True):
             inputs = encoder.reader.lay(text, lanes, lanes.rows.shape[1])
-            lanes.collect(np.asarray(_scores(graph, state, inputs)), rows)
+            work = lanes.rows.size * self._work
+            lanes.collect(np.asarray(_scores(graph, state, inputs, work=work)), rows)
         return Ragged(rows, text.lengths)
+
+    def warm_up(self) -> None:
+        """Run the network on every shape that a sentence of up to four lanes' width can get."""
+        width, token = self.network.encoder._recipe.lane_width, ["a"] * self.num_columns
+        for room, count in itertools.product((width, 2 * width, 4 * width), (1, 2, 4, 8, 16)):
+            if room * count <= _BATCH_PLACES:
+                self.encode([[token] * (3 * room // 4)] * count)
+
+    @functools.cached_property
+    def _work(self) -> int:
+        return token_work(self.network)
 
     @functools.cached_property
     def _split(self) -> tuple[Any, Any]:
@@ -93,7 +114,9 @@ class NeuralParts(Parts):
         return cls(network.labels, features, _decoder(network), **reading)
 
     def inputs(self, encoded: Any) -> Ragged:
-        return encoded._replace(values=crf.Features(encoded.values))
+        features = crf.Features(encoded.values)
+        check_features(self.model, features, locate=encoded.locate)  # a network can overflow
+        return encoded._replace(values=features)
 
 
 def _decoder(network: Network) -> crf.CRF:
@@ -107,7 +130,7 @@ def _decoder(network: Network) -> crf.CRF:
     return crf.CRF(np.eye(k, dtype=np.float32), **{n: np.float32(t) for n, t in tables.items()})
 
 
-@functools.partial(jax.jit, static_argnums=0)
+@program(static=1)
 def _scores(graph: Any, state: Any, inputs: Any) -> Float[Array, "lanes time labels"]:
     network = nnx.merge(graph, state)
     return network.output(network.encoder(inputs))

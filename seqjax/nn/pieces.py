@@ -11,8 +11,9 @@ import numpy as np
 from jaxtyping import Int, UInt8
 
 from seqjax import storage
-from seqjax.data.batching import Lanes
-from seqjax.nn.batches import Text, power_of_two
+from seqjax.batching.lanes import Lanes
+from seqjax.batching.shapes import round_up
+from seqjax.nn.encoder import Text
 from seqjax.tagger.extractor import lengths_of, read_column
 
 
@@ -104,7 +105,7 @@ class Splitter:
                     placed.append((starts[-1], window))
                     used += len(window)
                 first[lane, owners == number] = np.take(starts, sentence.window) + sentence.position
-        height = len(first) * power_of_two(-(-(row + 1) // max(len(first), 1)))
+        height = len(first) * round_up(-(-(row + 1) // max(len(first), 1)))
         fields = np.zeros((3, height * width), np.int32)
         for count, (start, window) in enumerate(placed, 1):
             values = np.broadcast_arrays(window, np.arange(len(window)), count)

@@ -1,6 +1,5 @@
 """One step of AdamW on a network, on one device or shared among many."""
 
-import functools
 from typing import Any, NamedTuple
 
 import jax
@@ -11,11 +10,13 @@ from flax import nnx
 from jaxtyping import Array, Float
 
 from seqjax import crf, losses
+from seqjax.batching import pooling, sums
+from seqjax.batching.lanes import Lanes
+from seqjax.compiling.programs import program
+from seqjax.compiling.tiers import Tier
 from seqjax.crf.corpus import Corpus
-from seqjax.data.batching import Lanes
 from seqjax.nn.encoder import Reader
 from seqjax.nn.supervision import Lesson
-from seqjax.scale import processes, sums
 
 _DIRECTION = optax.chain(optax.clip_by_global_norm(1.0), optax.scale_by_adam())
 
@@ -47,12 +48,15 @@ class Stepper(NamedTuple):
     freeze: bool
     reader: Reader
     lesson: Lesson
+    tier: Tier
 
     def __call__(self, state: State, lanes: Lanes, rates: Rates) -> tuple[State, float]:
         """Learn from a batch in each process. Return their loss before the step."""
         if not sums.is_shared():
             batch = self._batch(lanes)
-            state, loss = update(self.graph, self.freeze, state, self.fixed, batch, rates)
+            state, loss = update.at(self.tier)(
+                self.graph, self.freeze, state, self.fixed, batch, rates
+            )
             return state, float(loss)
         # An encoder's inputs may index one another, so each device's are laid out apart.
         height = -(-len(lanes.rows) // len(sums.devices()))
@@ -61,10 +65,12 @@ class Stepper(NamedTuple):
         count = len(rows) // height
         parts = map(self._batch, map(Lanes, np.split(rows, count), np.split(owners, count)))
         key, noise = jax.random.split(state.key)
-        keys = jax.random.split(jax.random.fold_in(noise, processes.index()), count)
+        keys = jax.random.split(jax.random.fold_in(noise, pooling.own_part()), count)
         block = jax.tree.map(_stacked, *parts), np.asarray(jax.random.key_data(keys))
         shared = state.params, self.fixed, rates.per_token
-        loss, gradient = sums.total(_part, shared, [block], static=(self.graph, self.freeze))
+        loss, gradient = sums.total(
+            _part, shared, [block], tier=self.tier, static=(self.graph, self.freeze)
+        )
         return _moved(state._replace(key=key), gradient, rates), float(loss)
 
     def _batch(self, lanes: Lanes) -> Batch:
@@ -72,13 +78,13 @@ class Stepper(NamedTuple):
         return inputs, Corpus(crf.Features(), lanes.mask, lanes.lay(self.lesson.targets, 0))  # type: ignore[arg-type]
 
 
-@jax.jit
+@program(in_fit=True)
 def begin(params: Any, key: Array) -> State:
     """Return the state before any step, with its own copy of the weights."""
     return State(jax.tree.map(jnp.copy, params), _DIRECTION.init(params), key)
 
 
-@functools.partial(jax.jit, static_argnums=(0, 1), donate_argnums=2)
+@program(static=2, donate=2)
 def update(
     graph: Any, freeze: bool, state: State, fixed: Any, batch: Batch, rates: Rates
 ) -> tuple[State, Float[Array, ""]]:
@@ -105,7 +111,7 @@ def _part(graph: Any, freeze: bool, shared: Any, block: Any) -> tuple[Array, Any
     return loss[None], gradient
 
 
-@functools.partial(jax.jit, donate_argnums=0)
+@program(donate=0, in_fit=True)
 def _moved(state: State, gradient: Any, rates: Rates) -> State:
     def moved(path: tuple[Any, ...], weights: Array, step: Array) -> Array:
         if path[0].key != "encoder":

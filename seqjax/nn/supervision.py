@@ -6,13 +6,12 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from seqjax import crf, data
+from seqjax.batching import pooling
 from seqjax.crf.inference import Question
 from seqjax.data.ragged import Ragged
-from seqjax.nn.batches import Text
-from seqjax.nn.encoder import Reader, Sentences, listed
+from seqjax.nn.encoder import Reader, Sentences, Text, listed
 from seqjax.nn.layer import violation
 from seqjax.nn.network import NeuralParts
-from seqjax.scale import processes
 from seqjax.tagger.labels import Label, SentenceError, in_step, names_in, score_paths, to_targets
 
 Labels = Iterable[Sequence[Label]]
@@ -29,7 +28,7 @@ class Lesson(NamedTuple):
     def of(cls, reader: Reader, sentences: Sentences, labels: Labels, scheme: str | None) -> Self:
         """Read the sentences, and refuse gold labels that the scheme forbids."""
         text, rows = _read(reader, sentences, labels)
-        names = tuple(sorted(set().union(*processes.gather(list(names_in(rows))))))
+        names = tuple(sorted(pooling.union(names_in(rows))))
         if not names:
             raise ValueError("there is nothing to train on; give at least one token with a label")
         targets = to_targets(rows, names, text.lengths)

@@ -1,11 +1,13 @@
 """A tagger whose scores come from a neural encoder."""
 
+from collections.abc import Iterable
 from typing import Any, Self
 
 import numpy as np
 from flax import nnx
 
 from seqjax import storage, tagger
+from seqjax.compiling import tiers
 from seqjax.nn import files
 from seqjax.nn.bert import Bert
 from seqjax.nn.checkpoint import Checkpoint
@@ -14,8 +16,7 @@ from seqjax.nn.network import Network, NeuralParts
 from seqjax.nn.supervision import Exam, Labels, Lesson
 from seqjax.nn.training import Plan, Training
 from seqjax.optimize.checkpoints import Saving
-from seqjax.optimize.loop import Callback, Loop, Step
-from seqjax.scale import processes
+from seqjax.optimize.loop import Callback, Loop, Step, shared_fit
 from seqjax.storage.files import StrPath
 
 
@@ -41,7 +42,7 @@ class Tagger(tagger.Tagger):
         self.held_out_scores = np.zeros(0)
 
     @classmethod
-    @processes.together()
+    @shared_fit()
     def train(  # type: ignore[override]
         cls,
         sentences: Sentences,
@@ -173,6 +174,11 @@ class Tagger(tagger.Tagger):
     @property
     def edge_features(self) -> tuple[str, ...]:
         return ()
+
+    def warm_up(self, *, top_k: Iterable[int] = ()) -> None:
+        super().warm_up(top_k=top_k)
+        with tiers.forced(tiers.Tier.TUNED):
+            self._parts.features.warm_up()
 
     def __repr__(self) -> str:
         network = self._parts.features.network

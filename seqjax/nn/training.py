@@ -13,15 +13,16 @@ from flax import nnx
 from jaxtyping import Array
 from tqdm import tqdm
 
-from seqjax.data.batching import Lanes
-from seqjax.nn.batches import batches
+from seqjax.batching import pooling
+from seqjax.batching.lanes import Lanes, tile
+from seqjax.compiling import tiers
+from seqjax.compiling.programs import program, size_of
 from seqjax.nn.checks import require_below, require_counts
-from seqjax.nn.network import Network, NeuralParts
+from seqjax.nn.network import Network, NeuralParts, token_work
 from seqjax.nn.stepping import Rates, Stepper, begin
 from seqjax.nn.supervision import Exam, Lesson
 from seqjax.optimize.checkpoints import Journal
 from seqjax.optimize.loop import Iterate
-from seqjax.scale import processes
 
 _WARM_UP = 0.05
 
@@ -67,11 +68,13 @@ class Training:
         moving = (lambda path, _: path[0] != "encoder") if plan.freeze else nnx.Param
         graph, *states = nnx.split(network, moving, ...)
         self.best, fixed = states
-        self._step = Stepper(graph, fixed, plan.freeze, network.encoder.reader, lesson)
+        steps = -(-sizes.sum() // (self.height * self.width))
+        tier = tiers.for_fit(sizes.sum() * token_work(network) + steps * size_of(self.best))
+        self._step = Stepper(graph, fixed, plan.freeze, network.encoder.reader, lesson, tier)
 
     def iterates(self, journal: Journal) -> Iterator[Iterate]:
         """Train from the start, or from the batch at which the checkpoint was made."""
-        plan, tokens = self.plan, sum(processes.gather(int(self.lesson.text.lengths.sum())))
+        plan, tokens = self.plan, pooling.total(int(self.lesson.text.lengths.sum()))
         state, rng = begin(self.best, jax.random.key(plan.seed)), np.random.default_rng(plan.seed)
         epoch, done, total, latest = 0, 0, 0.0, 0.0
         state, self.best, scores, epoch, done, total, latest = journal.keep(
@@ -94,7 +97,7 @@ class Training:
                 state, loss = self._step(state, lanes, rates)
                 done, total = done + 1, total + loss
                 if (epoch, done) == (0, 1):
-                    latest = total / sum(processes.gather(int(lanes.mask.sum())))
+                    latest = total / pooling.total(int(lanes.mask.sum()))
                     yield self._judged(self.best, latest)
                 if not math.isfinite(total):
                     break
@@ -106,10 +109,10 @@ class Training:
 
     def _shuffled(self, rng: np.random.Generator) -> list[Lanes]:
         """Return an epoch's batches, and empty ones for as long as another process has more."""
-        order = rng.permutation(len(self.lesson.text.lengths))
-        found = list(batches(self.lesson.text, order, width=self.width, height=self.height))
+        (lengths, sizes, _), shape = self.lesson.text, (self.height, self.width)
+        found = list(tile(lengths, rng.permutation(len(lengths)).tolist(), shape, sizes=sizes))
         empty = Lanes(*np.full((2, self.height, self.width), -1))
-        spare = max(processes.gather(len(found))) - len(found)
+        spare = pooling.largest(len(found)) - len(found)
         return [found[number] for number in rng.permutation(len(found))] + [empty] * spare
 
     def _rates(self, epochs: float, per_token: float) -> Rates:
@@ -126,7 +129,7 @@ class Training:
     def _judged(self, params: Any, loss: float) -> Iterate:
         if self.exam is not None and math.isfinite(loss):
             score = self.exam.score(self.parts(params))
-            self.scores.append(processes.gather(score)[0])  # one verdict for all
+            self.scores.append(pooling.each(score)[0])  # one verdict for all
         if len(self.scores) < 2 or self.scores[-1] == max(self.scores[1:]):
             self.best = params
         return Iterate(params, loss)
@@ -137,11 +140,11 @@ class Training:
         return any(trained) and len(trained) - 1 - np.argmax(trained) >= self.plan.patience  # type: ignore[return-value]
 
 
-@jax.jit
+@program(in_fit=True)
 def _copy(params: Any) -> Any:
     return jax.tree.map(jnp.copy, params)
 
 
-@jax.jit
+@program(in_fit=True)
 def _is_finite(params: Any) -> Array:
     return jnp.isfinite(optax.tree.norm(params))

@@ -25,7 +25,7 @@ from seqjax.storage.files import StrPath, remove_drafts, require_writable
 
 State = TypeVar("State")
 
-_FORMAT = 1  # of the methods' states; raise it when one changes
+_FORMAT = 2  # of the methods' states; raise it when one changes
 
 
 @dataclass(frozen=True)
@@ -55,6 +55,20 @@ class Checkpoint:
 Saving = Checkpoint | StrPath | None
 
 
+class Migration(NamedTuple):
+    """How a fit takes over a checkpoint of format 1.
+
+    Attributes:
+        data: Returns the data in the form that such a file knew them by, if that was another.
+        incomparable: The options that it recorded in a form that cannot be made again.
+        leaf: Converts a saved leaf of a state, given the leaf that it is to replace.
+    """
+
+    data: Callable[[], Any] | None = None
+    incomparable: tuple[str, ...] = ()
+    leaf: Callable[[Any, Any], Any] = lambda saved, like: saved
+
+
 @storage.register("optimize.Checkpoint")
 class _File(NamedTuple):
     header: str  # JSON: the fit's identity, and each state's leaves
@@ -68,12 +82,20 @@ class Journal:
     `data` is this process's own. The options must be the same in every process.
     """
 
-    def __init__(self, checkpoint: Saving = None, data: Any = None, **options: Any) -> None:
+    def __init__(
+        self,
+        checkpoint: Saving = None,
+        data: Any = None,
+        *,
+        migration: Migration | None = None,
+        **options: Any,
+    ) -> None:
         if checkpoint is not None and not isinstance(checkpoint, Checkpoint):
             checkpoint = Checkpoint(checkpoint)
         self._checkpoint, self._last = checkpoint, time.monotonic()
         self._sources: dict[str, Callable[[], list[Any]]] = {}
         self._saved: dict[str, list[Any]] = {}
+        self._migration = Migration()
         self.resumed = False
         if checkpoint is not None:
             options = {**checkpoint.about, **options}
@@ -86,13 +108,17 @@ class Journal:
             parts = processes.gather(describe(data))
             options |= {"data": parts, "number of processes": len(parts), "format": _FORMAT}
             self._identity = {name: describe(value) for name, value in options.items()}
-            self._read(checkpoint.path)
+            self._read(checkpoint.path, migration or Migration())
 
     def keep(self, name: str, current: Callable[[], State]) -> State:
         """Save the pytree `current()` with each checkpoint. Return the saved one, if any."""
         saved = self.keep_leaves(name, lambda: jax.tree.leaves(current()))
-        now = current()
-        return now if saved is None else jax.tree.unflatten(jax.tree.structure(now), saved)
+        if saved is None:
+            return current()
+        leaves, structure = jax.tree.flatten(current())
+        if len(saved) != len(leaves):
+            raise self.refuse("another kind of model")
+        return jax.tree.unflatten(structure, list(map(self._migration.leaf, saved, leaves)))
 
     def keep_leaves(self, name: str, current: Callable[[], list[Any]]) -> list[Any] | None:
         """Do as `keep` for a list of any length, and return None if none was saved."""
@@ -118,7 +144,7 @@ class Journal:
             f"{difference}; run that fit again, remove the file, or name another"
         )
 
-    def _read(self, path: StrPath) -> None:
+    def _read(self, path: StrPath, migration: Migration) -> None:
         """Read in the first process, which tells the others: they need not share its disk."""
         header, arrays = "", list[Any]()
         if processes.is_first():
@@ -129,7 +155,16 @@ class Journal:
         if not header:
             return
         content = json.loads(header)
-        if found := differences(content["identity"], self._identity):
+        before, now = content["identity"], dict(self._identity)
+        if before["format"] == "1":
+            self._migration = migration
+            now |= {
+                name: before.get(name, describe(None))
+                for name in ("format", *migration.incomparable)
+            }
+            if migration.data:
+                now["data"] = describe(processes.gather(describe(migration.data())))
+        if found := differences(before, now):
             raise self.refuse(found)
         if not processes.alone():
             arrays = [processes.gather_bytes(x)[0] for x in arrays or [b""] * count]
@@ -181,5 +216,5 @@ def _leaf(packed: Any, arrays: list[np.ndarray]) -> Any:
     array = arrays[number].view(jnp.dtype(dtype)).reshape(shape)
     if kind == "numpy":
         return array
-    copy = jnp.array(array)
+    copy = jax.device_put(array.copy())
     return copy if kind == "jax" else jax.random.wrap_key_data(copy, impl=kind)

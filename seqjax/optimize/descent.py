@@ -1,18 +1,25 @@
 """Any Optax optimiser, over minibatches."""
 
-import functools
 import itertools
+import math
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import optax
 from jaxtyping import Array, Float
 
+from seqjax.compiling.programs import Program, program
 from seqjax.optimize.checkpoints import Journal, Saving
-from seqjax.optimize.loop import Callback, Iterate, Loop, Result, total
-from seqjax.scale import processes
+from seqjax.optimize.loop import (
+    Callback,
+    Iterate,
+    Loop,
+    Result,
+    as_floats,
+    require_one_process,
+    total,
+)
 
 Tree = Any
 
@@ -35,19 +42,21 @@ def descend(
     the objective of the parameters that it is reported with. To resume from a `checkpoint`,
     `batches(epoch)` must give the same batches each time.
 
-    >>> rows = [jnp.array(1.0), jnp.array(3.0)]
+    >>> rows = [1.0, 3.0]
     >>> result = descend(lambda x, row: (x - row) ** 2, 0.0, optax.sgd(0.02), lambda _: rows)
     >>> round(float(result.params), 1)
     2.0
     """
-    processes.require_alone("optimize.descend", "call it in a program of one process")
+    require_one_process("optimize.descend", "call it in a program of one process")
     tell: dict[str, Any] = {"callback": callback, "progress": progress, "checkpoint": checkpoint}
     loop = Loop(max_iter=max_iter, tol=tol, patience=3, **tell)
     options = {"objective": objective, "start": params, "optimizer": optimizer}
     journal = loop.journal(checkpoint and batches(0), method="descend", **options)
 
     def measure(params: Tree, epoch: int) -> float:
-        return sum(total(_terms(objective, params, batch)) for batch in batches(epoch))
+        return sum(
+            total(_terms(objective, params, batch, work=math.inf)) for batch in batches(epoch)
+        )
 
     return loop.run(iterates(objective, params, optimizer, batches, measure, journal), journal)
 
@@ -61,15 +70,16 @@ def iterates(
     journal: Journal,
     *,
     evaluate: Callable[[Tree, Any], tuple[Any, Tree]] | None = None,
+    work: float = math.inf,
 ) -> Iterator[Iterate]:
     """Yield the start and the end of each epoch, valued by `measure`.
 
     `evaluate`, if given, finds a batch's objective and gradient outside `jit`, as a sum over
-    devices and processes must.
+    devices and processes must. `work` is that of an epoch, if it is known.
     """
     if not isinstance(optimizer, optax.GradientTransformation):
         raise TypeError(f"optimizer is {optimizer!r}; pass one such as optax.adam(0.01)")
-    params = jax.tree.map(lambda x: jnp.asarray(x, jnp.result_type(x, float)), params)
+    params = as_floats(params)
     state, epoch, done = optimizer.init(params), 0, 0
     latest = params, 0.0 if journal.resumed else measure(params, 0)
     params, state, epoch, done, latest = journal.keep(
@@ -81,7 +91,7 @@ def iterates(
             if done:
                 journal.save()
             if evaluate is None:
-                params, state = _update(objective, optimizer, params, state, batch)
+                params, state = _update(objective, optimizer, params, state, batch, work=work)
             else:
                 params, state = _apply(optimizer, None, params, state, *evaluate(params, batch))
             done += 1
@@ -89,12 +99,12 @@ def iterates(
         latest = params, measure(params, epoch)
 
 
-@functools.partial(jax.jit, static_argnums=0)
+@program(static=1, in_fit=True)
 def _terms(objective: Callable[..., Array], params: Tree, batch: Any) -> Array:
     return objective(params, batch)
 
 
-@functools.partial(jax.jit, static_argnums=(0, 1))
+@program(static=2, in_fit=True)
 def _update(
     objective: Callable[..., Array],
     optimizer: optax.GradientTransformation,
@@ -122,7 +132,7 @@ def _step(
     return optax.apply_updates(params, updates), state
 
 
-_apply = jax.jit(_step, static_argnums=(0, 1))
+_apply = Program(_step, static=2, in_fit=True)
 
 
 def _no_search(params: Tree) -> Array:

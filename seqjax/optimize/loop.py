@@ -1,5 +1,6 @@
 """The loop around every fit: its history, stopping rule, progress bar, callback and checkpoints."""
 
+import contextlib
 import itertools
 import math
 from collections.abc import Callable, Iterable, Sequence
@@ -7,6 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Float
 from tqdm import tqdm
@@ -131,6 +133,17 @@ class Loop:
         return any(processes.gather(stop))
 
 
+def shared_fit() -> contextlib.ContextDecorator:
+    """Return the decorator of a fit that all processes run. An error in one is raised in all."""
+    return processes.together()
+
+
+def require_one_process(what: str, remedy: str) -> None:
+    """Refuse a fit that would see only this process's part of the data."""
+    if not processes.alone():
+        raise ValueError(f"{what} cannot be shared among processes; {remedy}")
+
+
 @dataclass
 class _Run:
     """One run's history and its verdict."""
@@ -190,3 +203,13 @@ def total(terms: Any) -> float:
     """Add up an objective's terms in float64, where a float32 sum would hide its last gains."""
     with np.errstate(invalid="ignore"):
         return float(np.asarray(terms).sum(dtype=np.float64))
+
+
+def as_floats(params: Any) -> Any:
+    """Return parameters as JAX arrays of floats."""
+
+    def converted(leaf: Any) -> Any:
+        dtype = jnp.result_type(leaf, float)
+        return jnp.asarray(leaf, dtype) if isinstance(leaf, jax.Array) else np.asarray(leaf, dtype)
+
+    return jax.device_put(jax.tree.map(converted, params))

@@ -1,6 +1,5 @@
 """L-BFGS, and its orthant-wise form for an L1 penalty, with Optax's directions."""
 
-import functools
 import math
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
@@ -10,9 +9,17 @@ import jax.numpy as jnp
 import optax
 from jaxtyping import Array, ArrayLike, Float
 
+from seqjax.compiling.programs import program
 from seqjax.optimize.checkpoints import Journal, Saving
-from seqjax.optimize.loop import Callback, Iterate, Loop, Result, total
-from seqjax.scale import processes
+from seqjax.optimize.loop import (
+    Callback,
+    Iterate,
+    Loop,
+    Result,
+    as_floats,
+    require_one_process,
+    total,
+)
 
 Tree = Any
 ValueAndGrad = Callable[[Tree], tuple[Float[ArrayLike, "..."], Tree]]
@@ -43,15 +50,19 @@ def lbfgs(
     >>> result.params.round(3).tolist(), result.stop_reason
     ([2.5, 0.0], 'converged')
     """
-    processes.require_alone("optimize.lbfgs", "call it in a program of one process")
+    require_one_process("optimize.lbfgs", "call it in a program of one process")
     tell: dict[str, Any] = {"callback": callback, "progress": progress, "checkpoint": checkpoint}
     loop = Loop(max_iter=max_iter, tol=tol, patience=3, **tell)
     journal = loop.journal(args, method="lbfgs", objective=objective, start=params, l1=l1)
-    steps = iterates(lambda x: terms_and_grad(objective, x, *args), params, l1=l1, journal=journal)
+
+    def evaluate(params: Tree) -> tuple[Array, Tree]:
+        return terms_and_grad(objective, params, *args, work=math.inf)  # its data are out of sight
+
+    steps = iterates(evaluate, params, l1=l1, journal=journal)
     return loop.run(steps, journal)
 
 
-@functools.partial(jax.jit, static_argnums=0)
+@program(static=1, in_fit=True)
 def terms_and_grad(objective: Callable[..., Array], params: Tree, *args: Any) -> tuple[Array, Tree]:
     """Return an objective's terms and the gradient of their sum."""
     terms, pull_back = jax.vjp(lambda x: objective(x, *args), params)
@@ -75,7 +86,7 @@ def iterates(
     """Yield the start and each step. `scale` is a guess at the weights' relative step sizes."""
     if not l1 >= 0:
         raise ValueError(f"l1 is {l1!r}; pass 0 or more")
-    params = jax.tree.map(lambda x: jnp.asarray(x, jnp.result_type(x, float)), params)
+    params = as_floats(params)
     scale = jax.tree.map(lambda _: 1.0, params) if scale is None else scale
     penalty = l1 or None
 
@@ -145,12 +156,12 @@ def _search(
     return best
 
 
-@jax.jit
+@program(in_fit=True)
 def _forget(params: Tree) -> optax.ScaleByLBFGSState:
     return optax.scale_by_lbfgs(_MEMORY).init(params)
 
 
-@functools.partial(jax.jit, donate_argnums=0)
+@program(donate=0, in_fit=True)
 def _direction(
     memory: optax.ScaleByLBFGSState,
     params: Tree,
@@ -185,7 +196,7 @@ def _with_l1(params: Tree, gradient: Tree, l1: float | None) -> Tree:
     )
 
 
-@jax.jit
+@program(in_fit=True)
 def _move(params: Tree, direction: Tree, step: float, l1: float | None) -> Tree:
     moved = jax.tree.map(lambda x, d: x + step * d, params, direction)
     if l1 is None:
@@ -193,7 +204,7 @@ def _move(params: Tree, direction: Tree, step: float, l1: float | None) -> Tree:
     return jax.tree.map(lambda x, y: jnp.where(x * y < 0, 0, y), params, moved)  # stop at zero
 
 
-@jax.jit
+@program(in_fit=True)
 def _slopes(origin: Tree, there: _Point, steepest: Tree, l1: float | None) -> tuple[Array, Array]:
     """Return the slope along the whole move, at its start and at its end."""
     move = optax.tree.sub(there.params, origin)
@@ -201,6 +212,6 @@ def _slopes(origin: Tree, there: _Point, steepest: Tree, l1: float | None) -> tu
     return optax.tree.vdot(move, steepest), optax.tree.vdot(move, arriving)
 
 
-@jax.jit
+@program(in_fit=True)
 def _l1_norm(params: Tree) -> Array:
     return optax.tree.norm(params, ord=1)

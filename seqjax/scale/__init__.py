@@ -1,4 +1,4 @@
-"""Sums over data that lie on many devices, in many processes, or in a stream."""
+"""Fits that many processes share."""
 
 from seqjax.scale.processes import join
 

@@ -94,12 +94,6 @@ def is_first() -> bool:
     return jax.process_index() == 0
 
 
-def require_alone(what: str, remedy: str) -> None:
-    """Refuse a fit that would see only this process's part of the data."""
-    if not alone():
-        raise ValueError(f"{what} cannot be shared among processes; {remedy}")
-
-
 def add(tree: Tree) -> Tree:
     """Return the sum of every process's arrays, which have the same shapes in all."""
     if alone():

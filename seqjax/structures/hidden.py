@@ -44,14 +44,16 @@ class HiddenStates(Reducible):
     num_labels: int = field(metadata={"static": True})
 
     def _checked(self) -> Batch:
-        chain, ranks = check_chain(self.chain)
+        chain, ranks, timed, cost = check_chain(self.chain)
         count, size = self.num_labels, chain.unary.shape[-1]
         if not isinstance(count, int | np.integer) or count < 1 or size % count:
             raise ValueError(
                 f"num_labels is {count!r} but unary has {size} states; pass a number that divides "
                 "it, and ban the states that a label does not need"
             )
-        return Batch(HiddenStates(chain, count), HiddenStates(ranks, count))
+        return Batch(
+            HiddenStates(chain, count), HiddenStates(ranks, count), HiddenStates(timed, count), cost
+        )
 
     @property
     def _num_labels(self) -> int:
@@ -88,7 +90,7 @@ class HiddenClass(Structure):
     def _checked(self) -> Batch:
         if isinstance(self.chains, Chain) or not len(self.chains):
             raise TypeError("chains must be a list, with a Chain for each label")
-        values, ranks = zip(*map(check_chain, self.chains), strict=True)
+        values, ranks, timed, costs = zip(*map(check_chain, self.chains), strict=True)
         shapes = [jax.tree.map(jnp.shape, chain) for chain in values]
         for label, shape in enumerate(shapes):
             if str(shape) != str(shapes[0]):
@@ -96,7 +98,7 @@ class HiddenClass(Structure):
                     f"chains[{label}] has shapes {shape} but chains[0] has {shapes[0]}; give them "
                     "one shape, and ban the states that a label does not need"
                 )
-        return Batch(HiddenClass(values), HiddenClass(ranks))
+        return Batch(HiddenClass(values), HiddenClass(ranks), HiddenClass(timed), sum(costs))
 
     def _checked_labels(self, labels: Any) -> Batch:
         shape = (*self._checked().shape, 1, len(self.chains))

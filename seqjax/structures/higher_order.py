@@ -10,7 +10,7 @@ from jaxtyping import Array, Int
 from seqjax import losses
 from seqjax.chain import Chain, Path, SparseTransition
 from seqjax.chain.batch import Batch
-from seqjax.chain.checks import as_array, check_chain
+from seqjax.chain.checks import as_array, cast, check_chain
 from seqjax.chain.sums import lift, lift_chain
 from seqjax.chain.trellis import Trellis
 from seqjax.semirings import Log
@@ -41,10 +41,10 @@ class HigherOrder(Reducible):
     tables: Any
 
     def _checked(self) -> Batch:
-        chain, ranks = check_chain(self.chain, dense=True)
+        chain, ranks, timed, cost = check_chain(self.chain, dense=True)
         if not isinstance(self.tables, list | tuple):
             raise TypeError("tables must be a list; for one table, pass [table]")
-        tables = [jnp.asarray(as_array(table), chain.unary.dtype) for table in self.tables]
+        tables = [cast(as_array(table), chain.unary.dtype) for table in self.tables]
         size = chain.unary.shape[-1]
         for number, table in enumerate(tables):
             if table.ndim < 3 or set(table.shape) != {size}:
@@ -52,7 +52,12 @@ class HigherOrder(Reducible):
                     f"tables[{number}] has shape {table.shape} but unary has {size} labels; "
                     f"expected {(size,) * 3}, or more axes of that size"
                 )
-        return Batch(HigherOrder(chain, tables), HigherOrder(ranks, [t.ndim for t in tables]))
+        return Batch(
+            HigherOrder(chain, tables),
+            HigherOrder(ranks, [table.ndim for table in tables]),
+            HigherOrder(timed, False),
+            cost * max((table.size // size**2 for table in tables), default=1),
+        )
 
     @property
     def _num_labels(self) -> int:

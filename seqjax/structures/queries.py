@@ -13,7 +13,7 @@ from seqjax.chain.batch import Batch, over_batch
 from seqjax.chain.checks import as_mask, check_keys
 from seqjax.semirings.base import Semiring, require_semiring
 from seqjax.semirings.elements import Element
-from seqjax.structures.base import Structure
+from seqjax.structures.base import Reducible, Structure
 from seqjax.structures.hidden import HiddenPath
 from seqjax.structures.semi_markov import SegmentPath, SemiMarkov
 
@@ -42,24 +42,26 @@ def path_sum(structure: Structure, semiring: Semiring) -> Element:
 
 def marginals(structure: Structure) -> Float[Array, "... labels"]:
     """Return the probability of each label: `[..., T, K]`, or `[..., K]` for a `HiddenClass`."""
-    return over_batch(_call, _checked(structure), name="_marginals")
+    time_axis = 0 if isinstance(structure, Reducible) else None
+    return over_batch(_call, _checked(structure), time_axis=time_axis, name="_marginals")
 
 
 def segment_marginals(structure: SemiMarkov) -> Float[Array, "*batch time lengths labels"]:
     """Return P(a segment with label k starts at t and has length l + 1), `[..., T, L, K]`."""
     _require_segments(structure, "segment_marginals")
-    return over_batch(_segment_marginals, structure._checked())
+    return over_batch(_segment_marginals, structure._checked(), time_axis=0)
 
 
 def viterbi(structure: Structure) -> Outcome:
     """Return the best outcome and its score, with labels of -1 if none is legal."""
-    return over_batch(_call, _checked(structure), name="_viterbi")
+    return over_batch(_call, _checked(structure), time_axis=0, name="_viterbi")
 
 
 def sample(key: PRNGKeyArray, structure: Structure) -> Outcome:
     """Return an exact draw, in the form that `viterbi` gives. Keys work as in `seqjax.sample`."""
     structures = _checked(structure)
-    return over_batch(_call, structures, check_keys(key, structures.shape), name="_sample")
+    keys = check_keys(key, structures.shape)
+    return over_batch(_call, structures, keys, time_axis=0, name="_sample")
 
 
 def crf_loss(
@@ -80,7 +82,7 @@ def crf_loss(
     marks = as_mask(starts)
     if marks.shape != known.value.shape:
         raise ValueError(f"starts has shape {marks.shape} but labels has {known.value.shape}")
-    return over_batch(_call, structures, known, Batch(marks, 1), name="_segmented_loss")
+    return over_batch(_call, structures, known, Batch(marks, 1, timed=True), name="_segmented_loss")
 
 
 def _checked(structure: Structure) -> Batch:

@@ -15,9 +15,10 @@ from jaxtyping import Array, Bool, Float, Int
 from seqjax import losses
 from seqjax.chain import Chain, Path, SparseTransition
 from seqjax.chain.batch import Batch
-from seqjax.chain.checks import as_array, check_chain
+from seqjax.chain.checks import as_array, cast, check_chain
 from seqjax.chain.sums import lift, lift_chain
 from seqjax.chain.trellis import Trellis
+from seqjax.compiling.tiers import chain_work
 from seqjax.semirings import Log
 from seqjax.semirings.base import Semiring
 from seqjax.semirings.elements import Stack, concatenate, repeat, take
@@ -54,7 +55,7 @@ class SemiMarkov(Reducible):
     segment: Any
 
     def _checked(self) -> Batch:
-        chain, ranks = check_chain(self.chain, dense=True)
+        chain, ranks, timed, _ = check_chain(self.chain, dense=True)
         segment, (*before, size) = as_array(self.segment), chain.unary.shape
         fits = segment.ndim >= 2 and segment.shape[-2] and segment.shape[-1] == size
         if not fits or list(segment.shape[:-2]) not in ([], before):
@@ -62,8 +63,13 @@ class SemiMarkov(Reducible):
                 f"segment has shape {segment.shape} but unary has shape {chain.unary.shape}; "
                 f"expected (L, {size}) or ({', '.join(map(str, before))}, L, {size})"
             )
-        segment = jnp.asarray(segment, chain.unary.dtype)
-        return Batch(SemiMarkov(chain, segment), SemiMarkov(ranks, min(segment.ndim, 3)))
+        states = segment.shape[-2] * size
+        return Batch(
+            SemiMarkov(chain, cast(segment, chain.unary.dtype)),
+            SemiMarkov(ranks, min(segment.ndim, 3)),
+            SemiMarkov(timed, segment.ndim > 2),
+            chain_work(states, 2 * (states + size**2)),
+        )
 
     @property
     def _num_labels(self) -> int:

@@ -11,8 +11,7 @@ import optax
 from seqjax import crf, data
 from seqjax.crf.trainers.base import Problem, Trainer
 from seqjax.crf.trainers.gradient import annealed
-from seqjax.optimize.loop import Step
-from seqjax.scale import processes
+from seqjax.optimize.loop import Step, require_one_process
 from seqjax.tagger import training
 from seqjax.tagger.dicts import Dicts
 from seqjax.tagger.tagger import Labels, Sentences, Tagger
@@ -59,7 +58,7 @@ class CRF:
         """Train. With `verbose`, each iteration also prints its accuracy on the `dev` data."""
         if (X_dev is None) != (y_dev is None):
             raise ValueError("pass both X_dev and y_dev, or neither")
-        processes.require_alone("the estimator", "use Tagger.train")
+        require_one_process("the estimator", "use Tagger.train")
         held_out = None if X_dev is None else (list(X_dev), list(y_dev))
         lesson = training.prepare(X, y, Dicts(), min_count=math.ceil(self.min_freq or 1))
         problem = lesson.pose()

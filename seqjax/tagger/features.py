@@ -42,12 +42,6 @@ class Encoded(NamedTuple):
         ids, values = _compact(self.ids, self.values)
         return Encoded(self.lengths, ids, values, _compact(self.edge_ids, None)[0])
 
-    def widened(self, step: int) -> "Encoded":
-        """Add empty slots, up to a multiple of `step`."""
-        more = (0, 0), (0, -self.ids.shape[1] % step)
-        values = None if self.values is None else np.pad(self.values, more)
-        return self._replace(ids=np.pad(self.ids, more, constant_values=-1), values=values)
-
 
 class Features(NamedTuple):
     """An extractor, and the state and edge features that a model has weights for.

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from seqjax.scale import processes
+from seqjax.batching import pooling
 from seqjax.storage.files import StrPath
 from seqjax.storage.spool import Spool
 from seqjax.tagger.features import Encoded, Features, concatenate
@@ -67,7 +67,7 @@ def survey(
     features, state_ids, edge_ids = features.survey(
         in_step(sentences, labels, rows), keep, min_count
     )
-    met = set().union(*processes.gather(list(answers.names)))
+    met = pooling.union(answers.names)
     if not met:
         raise ValueError("there is nothing to train on; give at least one token with a label")
     ordered = tuple(sorted(met.union(names)))

@@ -38,6 +38,11 @@ class Parts(NamedTuple):
         edge = None if self.model.edge is None else crf.Sparse(encoded.edge_ids)
         return Ragged(crf.Features(crf.Sparse(encoded.ids, encoded.values), edge), encoded.lengths)
 
+    def blank(self, lengths: np.ndarray) -> Ragged:
+        """Return sentences of these lengths in which no feature fires, as the CRF takes them."""
+        nothing = crf.Sparse(np.zeros((lengths.sum(), 0), np.int32))
+        return Ragged(crf.Features(nothing, None if self.model.edge is None else nothing), lengths)
+
     def pruned(self) -> Self:
         """Drop the features whose weights are all zero."""
         model = jax.device_get(self.model)

@@ -1,8 +1,9 @@
 """A trained tagger: tokens in, labels out."""
 
 import functools
+import itertools
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, Self
 
 import jax
@@ -10,17 +11,17 @@ import numpy as np
 from jaxtyping import Float
 
 from seqjax import crf, data
-from seqjax.crf.inference import Question
-from seqjax.crf.model import as_weights
+from seqjax.batching.lanes import standard_loads
+from seqjax.compiling import tiers
+from seqjax.crf.corpus import read_targets
+from seqjax.crf.inference import Question, on_host
 from seqjax.crf.trainers.base import Trainer
 from seqjax.data.schemes import detect_scheme
 from seqjax.data.segmentation import keep_breaks
 from seqjax.optimize.checkpoints import Saving
-from seqjax.optimize.loop import Callback, Step
-from seqjax.scale import processes
+from seqjax.optimize.loop import Callback, Step, shared_fit
 from seqjax.storage.files import StrPath
 from seqjax.tagger import parts, training
-from seqjax.tagger.dicts import Dicts
 from seqjax.tagger.labels import Label, SentenceError, in_step, to_targets
 from seqjax.tagger.probabilities import Span, Tagging, best_spans, best_taggings
 
@@ -51,7 +52,7 @@ class Tagger:
         self.stop_reason = None if fit is None else fit.stop_reason
 
     @classmethod
-    @processes.together()
+    @shared_fit()
     def train(
         cls,
         sentences: Sentences,
@@ -173,9 +174,8 @@ class Tagger:
         forced: Labels | None = None,
     ) -> list[list[Tagging]]:
         """Return each sentence's `k` most probable taggings, best first; fewer if it has fewer."""
-        if not isinstance(k, int | np.integer) or k < 1:
-            raise ValueError(f"k is {k!r}; pass a whole number, 1 or more")
-        found = best_taggings(self._question(sentences, scheme, forced), self.labels, int(k))
+        count = _checked(k)
+        found = best_taggings(self._question(sentences, scheme, forced), self.labels, count)
         _require_legal(found)
         return found
 
@@ -205,6 +205,26 @@ class Tagger:
         labels = self.tag(characters, scheme="BMES", forced=forced)
         return list(map(data.from_bmes, characters, labels))
 
+    def warm_up(self, *, top_k: Iterable[int] = ()) -> None:
+        """Compile now all that `tag`, `marginals`, `spans` and `segment` will need.
+
+        No request then compiles, whatever its number of sentences, its scheme or its forced labels,
+        unless a sentence has more than 255 tokens. `top_k` lists the values of `k` to prepare too.
+        """
+        queries: list[Callable[[Question], Any]] = [Question.best_paths, Question.marginals]
+        queries += [
+            functools.partial(best_taggings, names=self.labels, k=_checked(k)) for k in top_k
+        ]
+        if detect_scheme(self.labels) is not None:
+            queries.append(functools.partial(best_spans, names=self.labels))
+        with tiers.forced(tiers.Tier.TUNED):
+            for lengths, query in itertools.product(standard_loads(), queries):
+                query(
+                    Question(
+                        self._weights, self._parts.blank(lengths), None, None, self._parts.local
+                    )
+                )
+
     def __repr__(self) -> str:
         count = len(self.state_features) + len(self.edge_features)
         return f"<Tagger with {len(self.labels)} labels and {count:,} features>"
@@ -215,17 +235,24 @@ class Tagger:
 
     @functools.cached_property
     def _weights(self) -> crf.CRF:
-        return as_weights(self.model)
+        return on_host(self.model)
 
     def _question(self, sentences: Sentences, scheme: str | None, forced: Any) -> Question:
         rules = None if scheme is None else data.constraints(self.labels, scheme=scheme)
         features, rows = self._parts.features, list[list[Label]]()
         encoded = features.encode(sentences if forced is None else in_step(sentences, forced, rows))
-        if isinstance(features.extractor, Dicts):
-            encoded = encoded.widened(16)  # each number of slots is a compilation
-        allowed = None if forced is None else to_targets(rows, self.labels, encoded.lengths)
-        inputs = self._parts.inputs(encoded)
-        return Question.of(self._weights, inputs, allowed, rules=rules, local=self._parts.local)
+        inputs, allowed = self._parts.inputs(encoded), None
+        if forced is not None:
+            allowed = read_targets(
+                to_targets(rows, self.labels, encoded.lengths), inputs, len(self.labels)
+            )
+        return Question(self._weights, inputs, allowed, rules, self._parts.local)
+
+
+def _checked(k: Any) -> int:
+    if not isinstance(k, int | np.integer) or k < 1:
+        raise ValueError(f"k is {k!r}; pass a whole number, 1 or more")
+    return int(k)
 
 
 def _require_legal(verdicts: Iterable[object]) -> None:

@@ -10,16 +10,15 @@ import jax.numpy as jnp
 import numpy as np
 
 from seqjax import crf, losses
-from seqjax.crf import fitting
-from seqjax.crf.feed import Feed
+from seqjax.batching import pooling
+from seqjax.batching.streams import Stream
+from seqjax.crf import blocks, fitting
 from seqjax.crf.inference import Question
 from seqjax.crf.model import as_weights
 from seqjax.crf.trainers.base import Problem, Trainer
 from seqjax.data.ragged import Ragged
 from seqjax.optimize.checkpoints import require_same
 from seqjax.optimize.loop import Callback, Step
-from seqjax.scale import processes
-from seqjax.scale.streams import Stream
 from seqjax.storage.files import StrPath
 from seqjax.tagger.builtin import Builtin
 from seqjax.tagger.dicts import Dicts
@@ -52,10 +51,10 @@ class Lesson(NamedTuple):
         model = as_weights(self.start.model)
         if self.folder is not None:
             stream = Stream(self._sentences, labels=self._labels)
-            return Problem.of(model, Feed.streamed(model, stream, self.folder))
+            return Problem.of(model, blocks.streamed(model, stream, self.folder))
         [(encoded, targets)] = self.batches
         data = Question.of(model, self.start.inputs(encoded), Ragged(targets, encoded.lengths))
-        return Problem.of(model, Feed.whole(data))
+        return Problem.of(model, blocks.whole(data))
 
     def solve(
         self, problem: Problem, trainer: Trainer, *, callback: Callback | None, **options: Any
@@ -110,7 +109,7 @@ def choose_extractor(
                 break
         sentences = itertools.chain(seen, rest)
         width = len(token) if isinstance(token, list | tuple | np.ndarray) else 1
-        kinds = processes.gather(token is not None and [isinstance(token, Mapping), width])
+        kinds = pooling.each(token is not None and [isinstance(token, Mapping), width])
         dicts, width = next(filter(None, kinds), (False, 1))  # a process may have no token
         extractor = Dicts() if dicts else Builtin(num_columns=width)
     return with_gazetteers(extractor, gazetteers), sentences
@@ -143,7 +142,7 @@ def prepare(
     """Number the features and the labels, and make room for their weights."""
     if top_features is not None and top_features < 1:
         raise ValueError(f"top_features is {top_features}; pass 1 or more")
-    if top_features is not None and (on_disk is not None or not processes.alone()):
+    if top_features is not None and (on_disk is not None or pooling.num_parts() > 1):
         raise ValueError(
             "information gain needs the whole corpus in the memory of one process; choose "
             "features with -f (min_count) instead"

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from jaxtyping import Int, UInt8
 
-from seqjax.scale import processes
+from seqjax.batching import pooling
 
 
 class Vocabulary:
@@ -64,12 +64,7 @@ class Tally:
 
         Every process gets the same vocabulary, and the final id of each provisional one, or -1.
         """
-        merged, counts, own = self._ids, self._counts, np.arange(len(self._ids))
-        if not processes.alone():
-            merged, theirs = _numbering(()), processes.gather_bytes(to_bytes(list(self._ids)))
-            ids = [np.fromiter(map(merged.__getitem__, from_bytes(x)), np.intp) for x in theirs]
-            each = np.concatenate(processes.gather_bytes(counts)).view(np.int64)
-            counts, own = np.bincount(np.concatenate(ids), each), ids[processes.index()]
+        merged, counts, own = pooling.vocabulary(list(self._ids), self._counts)
         kept = (counts >= max(min_count, 1)) | (np.arange(len(counts)) < self._num_known)
         final = np.where(kept, kept.cumsum() - 1, -1).astype(np.int32)
         return Vocabulary(itertools.compress(merged, kept.tolist())), final[own]

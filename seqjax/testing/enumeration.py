@@ -1,6 +1,5 @@
 """The path sum of a small chain, one path at a time."""
 
-import functools
 import itertools
 import math
 
@@ -12,6 +11,7 @@ from jaxtyping import Int
 
 from seqjax.chain.checks import check_chain, is_known
 from seqjax.chain.types import Chain
+from seqjax.compiling.programs import program
 from seqjax.semirings.base import Semiring, require_semiring
 from seqjax.semirings.elements import Element, Stack, concatenate, float_dtype, repeat, take
 from seqjax.testing.rows import row
@@ -56,16 +56,16 @@ def _one_sequence(chain: Chain, semiring: Semiring, lifted: bool) -> Element:
             f"paths, over the limit of {MAX_PATHS:,}; use a shorter chain or fewer labels"
         )
     paths = np.array(list(itertools.product(range(num_labels), repeat=len(live))))
-    return _sum_over(chain._replace(mask=None), live, paths.T, semiring, lifted)
+    return _sum_over(semiring, lifted, chain._replace(mask=None), live, paths.T)
 
 
-@functools.partial(jax.jit, static_argnames=("semiring", "lifted"))
+@program(static=2)
 def _sum_over(
+    semiring: Semiring,
+    lifted: bool,
     chain: Chain,
     live: Int[np.ndarray, " live"],
     paths: Int[np.ndarray, "live paths"],
-    semiring: Semiring,
-    lifted: bool,
 ) -> Element:
     one, num_paths = _one(semiring, chain), paths.shape[1]
     varying = jax.tree.leaves(chain.transition)[0].ndim > jax.tree.leaves(chain.unary)[0].ndim

@@ -4,7 +4,6 @@ from collections.abc import Callable
 from typing import Any, NamedTuple, TypeAlias
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Int
 
@@ -57,6 +56,7 @@ def check_gradient(
         AssertionError: If a derivative is off by more than the square root of the float type's
             precision (3e-4 in float32), relative to the counts involved.
 
+    >>> import jax.numpy as jnp
     >>> check = check_gradient(lambda w: Chain(jnp.zeros((3, 2)), w), jnp.zeros((2, 2)), [0, 0, 1])
     >>> check.empirical.tolist(), check.expected.tolist()
     ([[1.0, 1.0], [0.0, 0.0]], [[0.5, 0.5], [0.5, 0.5]])
@@ -73,7 +73,11 @@ def check_gradient(
     def objective(weights: Weights) -> Array:
         return log_prob(to_chain(weights), paths.value).sum()
 
-    gradient, hessian_times = _derivatives(objective, weights, hessian)
+    def hessian_times(weights: Weights, direction: Weights) -> Weights:
+        return jax.vjp(jax.grad(objective), weights)[1](direction)[0]  # `custom_vjp` has no `jvp`
+
+    gradient = features.compiled(jax.grad(objective))(weights)
+    curvature_along = features.compiled(hessian_times)
     # Counts may cancel on the way to a weight. Under random signs they show their true size.
     signed = jax.tree.map(
         lambda a, b: (a + b) * rng.standard_normal(a.shape), counts.empirical, counts.expected
@@ -98,23 +102,13 @@ def check_gradient(
         reach = max(1, *(_largest_finite(field) for field in jax.tree.leaves(change)))
         errors.append(
             _compare(
-                hessian_times(direction),
+                curvature_along(weights, direction),
                 _minus(curvature, features.pull(covariance)),
                 jax.tree.map(lambda bound, reach=reach: bound * reach, allowed),
                 "along a random direction, the Hessian is not minus the covariance of the counts",
             )
         )
     return GradientCheck(gradient, empirical, expected, gradient_error, max(errors, default=None))
-
-
-def _derivatives(
-    objective: Callable[[Weights], Array], weights: Weights, hessian: bool
-) -> tuple[Weights, Callable[[Weights], Weights]]:
-    """Return the gradient and a product with the Hessian, in reverse mode to allow `custom_vjp`."""
-    if not hessian:
-        return jax.grad(objective)(weights), lambda direction: None
-    gradient, pullback = jax.vjp(jax.grad(objective), weights)
-    return gradient, lambda direction: pullback(direction)[0]
 
 
 def _compare(found: Weights, wanted: Weights, allowed: Weights, claim: str) -> float:
@@ -148,4 +142,4 @@ def _largest_finite(leaf: ArrayLike) -> float:
 
 
 def _normal(rng: np.random.Generator, like: Weights) -> Weights:
-    return jax.tree.map(lambda leaf: jnp.asarray(rng.standard_normal(leaf.shape), leaf.dtype), like)
+    return jax.tree.map(lambda leaf: np.asarray(rng.standard_normal(leaf.shape), leaf.dtype), like)

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Bool
 
+from seqjax.compiling.programs import Program
 from seqjax.semirings.base import Semiring, UnrankedError, require_semiring
 from seqjax.semirings.elements import Element, Stack, float_dtype, same_structure, take
 
@@ -194,7 +195,7 @@ def _check_rank(trials: _Trials) -> None:
 
 
 def _on_host(method: Callable[..., Any]) -> Callable[..., Any]:
-    compiled = jax.jit(jax.vmap(method))
+    compiled = Program(jax.vmap(method))
     return lambda *stacks: jax.device_get(compiled(*stacks))
 
 

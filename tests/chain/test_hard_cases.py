@@ -10,10 +10,11 @@ import seqjax as sj
 from seqjax import semirings as sr
 from seqjax.chain import fast
 from seqjax.chain.trellis import to_trellis
+from seqjax.compiling.programs import Program
 from tests import oracle
 from tests.chain.examples import ban, normal
 
-pytestmark = pytest.mark.usefixtures("optimised")
+pytestmark = pytest.mark.usefixtures("tier")
 
 T, K = 300, 4
 BAN = -np.inf
@@ -25,7 +26,7 @@ BIO = np.zeros((K, K))
 BIO[[OUTSIDE, B_LOC], I_PER] = BAN
 BIO_START = np.array([0, 0, BAN, 0])
 
-log_z_and_gradient = jax.jit(jax.value_and_grad(sj.log_partition, allow_int=True))
+log_z_and_gradient = Program(jax.value_and_grad(sj.log_partition, allow_int=True))
 
 
 def padded(unary, transition, start=(0,) * K, end=(0,) * K):

@@ -9,12 +9,13 @@ from scipy.special import softmax
 
 import seqjax as sj
 from seqjax import semirings as sr
+from seqjax.compiling.programs import Program
 from tests import oracle
 from tests.chain.examples import normal
 
-pytestmark = pytest.mark.usefixtures("optimised")
+both_tiers = pytest.mark.usefixtures("tier")
 
-log_z_and_gradient = jax.jit(jax.value_and_grad(sj.log_partition))
+log_z_and_gradient = Program(jax.value_and_grad(sj.log_partition))
 
 
 def in_float64(chain):
@@ -50,6 +51,7 @@ def assert_keeps_the_contract(chain, allowance=0.0):
     return wanted
 
 
+@both_tiers
 def test_a_million_steps():
     rng = np.random.default_rng(0)
     transition = normal(rng, 3, 3)
@@ -66,14 +68,16 @@ def far_from_zero(level, rare_edge=0):
 
 @pytest.mark.parametrize("level", [-20, 8])
 @pytest.mark.parametrize("rare_edge", [0, -200], ids=["fast", "log space"])
+@both_tiers
 def test_scores_far_from_zero(level, rare_edge):
     assert_keeps_the_contract(far_from_zero(level, rare_edge))
 
 
+@both_tiers
 def test_semirings_and_entropy_keep_their_digits():
     chain = far_from_zero(-20)
     (log_z, marginals, counts), _ = in_float64(chain)
-    value, gradient = jax.jit(jax.value_and_grad(lambda c: sj.path_sum(c, sr.Log())))(chain)
+    value, gradient = Program(jax.value_and_grad(lambda c: sj.path_sum(c, sr.Log())))(chain)
     assert_allclose(value, log_z, rtol=1e-5)
     assert_allclose(gradient.unary, marginals, rtol=0, atol=1e-4)
     mean = (marginals * chain.unary).sum() + (counts * chain.transition).sum()
@@ -81,6 +85,7 @@ def test_semirings_and_entropy_keep_their_digits():
     assert_allclose(sj.entropy(chain), log_z - mean, rtol=1e-5)
 
 
+@both_tiers
 def test_a_chain_that_never_forgets_and_whose_log_z_cancels():
     unary = normal(np.random.default_rng(2), 200_000, 4) / 10
     unary -= unary.mean(0, dtype=np.float64).astype(np.float32)
@@ -90,6 +95,7 @@ def test_a_chain_that_never_forgets_and_whose_log_z_cancels():
 
 
 @pytest.mark.parametrize("behind", [100, 400])
+@both_tiers
 def test_the_error_of_a_state_that_recovers_grows_with_how_far_behind_it_was(behind):
     drift = np.repeat([-behind, behind], 50) / 50
     unary = normal(np.random.default_rng(4), 100, 2) / 10 + np.float32(drift[:, None] * [0, 1])
@@ -100,6 +106,7 @@ def test_the_error_of_a_state_that_recovers_grows_with_how_far_behind_it_was(beh
     assert_allclose(found, wanted.marginals, rtol=0, atol=6e-8 * behind * len(unary) ** 0.5)
 
 
+@both_tiers
 def test_float64_holds_a_state_that_falls_far_behind(float64):
     drift = np.repeat([-1.1, 1.1], 5000)
     unary = np.random.default_rng(3).normal(size=(10_000, 2)) / 100 + drift[:, None] * [0, 1]
@@ -133,6 +140,7 @@ def test_memory_is_of_order_length_times_labels(name):
 
 
 @pytest.mark.slow
+@both_tiers
 def test_a_constant_in_the_transition_costs_entropy_and_divergence_no_digits():
     flat = sj.Chain(np.zeros((1000, 2), "f"), np.zeros((2, 2), "f"))
     raised = flat._replace(transition=flat.transition + 1e4)
@@ -140,6 +148,7 @@ def test_a_constant_in_the_transition_costs_entropy_and_divergence_no_digits():
     assert sj.kl_divergence(flat, raised) < 1e-3
 
 
+@both_tiers
 def test_transition_counts_of_millions_of_steps():
     unary = 2 * np.random.default_rng(0).standard_normal((3_000_001, 2), np.float32)
     marginals = softmax(np.float64(unary), 1)  # the positions are independent

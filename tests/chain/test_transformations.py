@@ -18,7 +18,7 @@ def nest(tree):
     return jax.tree.map(lambda leaf: leaf.reshape(8, 7, *leaf.shape[1:]), tree)
 
 
-@pytest.mark.parametrize("name", [name for name in sj.__all__ if name.islower()])
+@pytest.mark.parametrize("name", [name for name in sj.chain.__all__ if name.islower()])
 @pytest.mark.slow
 def test_nested_vmap_under_jit_equals_a_batch(name):
     query, chain = getattr(sj, name), batch("per sequence")

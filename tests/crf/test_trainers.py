@@ -204,7 +204,7 @@ def test_bad_settings():
 
 
 def test_threads_take_the_steps_of_one_in_the_callers_precision(monkeypatch, float64):
-    monkeypatch.setattr("seqjax.crf.feed._LEAST_FOR_A_THREAD", 1)
+    monkeypatch.setattr("seqjax.batching.feed._LEAST_FOR_A_THREAD", 1)
     one, two = (
         crf.fit(START, SEQUENCES, LABELS, trainer=crf.LBFGS(threads=n), max_iter=4) for n in (1, 2)
     )

@@ -11,6 +11,7 @@ import pytest
 from scipy import special
 
 from seqjax import hmm
+from seqjax.compiling.tiers import Tier
 from seqjax.hmm import em
 from seqjax.hmm.corpus import Corpus
 from seqjax.hmm.prior import check_prior
@@ -167,7 +168,7 @@ def test_memory_grows_with_steps_times_states():
     emission = hmm.Gaussian(np.zeros((size, 2)), np.tile(np.eye(2), (size, 1, 1)))
     model = hmm.HMM.from_probs(np.full(size, 1 / size), np.full((size, size), 1 / size), emission)
     data = Corpus.read(model, np.zeros((length, 2))).packed(model)
-    compiled = em.step.lower(model, data, check_prior(None, "float32"), {}).compile()
+    compiled = em.step.at(Tier.TUNED).lower(model, data, check_prior(None, "float32"), {}).compile()
     assert compiled.memory_analysis().temp_size_in_bytes < 20 * 4 * length * size
 
 

@@ -9,7 +9,7 @@ from flax import nnx
 from scipy.special import expit
 
 from seqjax import nn
-from seqjax.nn.batches import Text, batches
+from seqjax.batching.lanes import tile
 from seqjax.nn.lstm import LSTM
 from seqjax.nn.vectors import read_vectors
 
@@ -126,7 +126,7 @@ def test_bad_vector_files(tmp_path, text, message):
 def test_batches_hold_each_token_once_in_few_shapes_with_little_padding():
     lengths = np.array([*range(201), 5000] + [20] * 500)
     order = np.random.default_rng(0).permutation(len(lengths))
-    found = list(batches(Text(lengths, lengths + 1, None), order, width=64, height=16))
+    found = list(tile(lengths, order, (16, 64)))
     rows = np.concatenate([lanes.rows[lanes.mask] for lanes in found])
     np.testing.assert_array_equal(np.sort(rows), np.arange(lengths.sum()))
     assert len({lanes.rows.shape for lanes in found}) <= 4

@@ -6,7 +6,6 @@ import pytest
 from flax import nnx
 
 from seqjax import data, nn
-from seqjax.nn import stepping
 from tests.nn import examples
 from tests.nn.examples import LABELS, QUICK, SENTENCES
 
@@ -33,9 +32,11 @@ def same(a, b):
 
 @pytest.mark.parametrize("kind", ["bilstm", "bert"])
 @pytest.mark.slow
-def test_it_learns_repeatably_with_one_compilation_and_leaves_the_encoder_alone(kind, request):
+def test_it_learns_repeatably_with_one_compilation_and_leaves_the_encoder_alone(
+    kind, request, compilations
+):
     encoder = request.getfixturevalue(kind)
-    before, compiled = jax.tree.map(np.array, encoder), stepping.update._cache_size()
+    before = jax.tree.map(np.array, encoder)
     tagger = train(encoder, iter([*LABELS, []]), iter([*SENTENCES, []]), max_iter=60)
     assert tagger.tag(SENTENCES) == LABELS
     assert (len(tagger.objectives), tagger.stop_reason) == (61, "max_iter")
@@ -45,7 +46,7 @@ def test_it_learns_repeatably_with_one_compilation_and_leaves_the_encoder_alone(
     first, again, other = (train(encoder, max_iter=2, seed=seed).encoder for seed in (0, 0, 1))
     assert same(first, again)
     assert not same(first, other)
-    assert stepping.update._cache_size() <= compiled + 1
+    assert compilations.count("jit(update)") <= 1
 
 
 def test_the_encoder_and_the_head_have_their_own_rates(bilstm):

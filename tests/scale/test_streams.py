@@ -5,16 +5,16 @@ import numpy as np
 import pytest
 
 from seqjax import crf, hmm
-from seqjax.data.batching import pack
-from seqjax.scale.streams import Stream
+from seqjax.batching.lanes import pack
+from seqjax.batching.streams import Stream
 from seqjax.tagger import Tagger
 from tests.scale.jobs import ADAM, CRF, FEATURES, HMM, SIGNALS, TAGS, TARGETS, WORDS
 
 
 @pytest.fixture(autouse=True)
 def small_blocks(monkeypatch):
-    monkeypatch.setattr("seqjax.hmm.feed._SCORES", 1)
-    monkeypatch.setattr("seqjax.crf.feed._PLACES", 64)
+    monkeypatch.setattr("seqjax.hmm.blocks._SCORES", 1)
+    monkeypatch.setattr("seqjax.crf.blocks._PLACES", 64)
     monkeypatch.setattr("seqjax.tagger.features._BATCH_TOKENS", 40)
 
 
@@ -26,7 +26,7 @@ def test_every_group_fits_its_shape_and_the_shapes_are_few(seed):
     assert len({group.shape for group in groups}) <= 6 < len(groups)
     for group in groups:
         own = np.array(group.columns["sequences"])
-        lanes = pack(own, num_lanes=1, shape=group.shape)
+        lanes = pack(own, num_lanes=1, cost=1, shape=group.shape)
         assert np.array_equal(np.sort(lanes.rows[lanes.mask]), np.arange(own.sum()))
         assert not lanes.mask[:, -1].any()
 

@@ -70,7 +70,9 @@ def test_a_checkpoint_resumes_to_the_result_of_an_unbroken_fit(path, tmp_path):
 def test_a_checkpoint_of_the_first_format_still_refuses_another_fit(tmp_path):
     saved = shutil.copy(FOLDER / "owlqn-1.checkpoint", tmp_path)
     with pytest.raises(ValueError, match="different data"):
-        crf.fit(CRF, FEATURES, [2 - y for y in TARGETS], trainer=crf.LBFGS(l1=0.1), checkpoint=saved)
+        crf.fit(
+            CRF, FEATURES, [2 - y for y in TARGETS], trainer=crf.LBFGS(l1=0.1), checkpoint=saved
+        )
     with pytest.raises(ValueError, match="different starting model"):
         FITS["restarts"](3, checkpoint=shutil.copy(FOLDER / "restarts-1.checkpoint", tmp_path))
 

@@ -140,3 +140,10 @@ def test_unusable_input_is_refused():
         check_gradient(linear, WEIGHTS, illegal)
     with pytest.raises(TypeError, match=r"weights\['start'\] has type int32"):
         check_gradient(linear, WEIGHTS | {"start": np.arange(3)}, LABELS)
+
+
+def test_a_model_may_branch_on_the_values_of_its_weights():
+    def branching(w):
+        return linear(w if w["start"][0] > -1e9 else WEIGHTS)
+
+    assert check_gradient(branching, WEIGHTS, LABELS, hessian=False).gradient_error < 1e-4

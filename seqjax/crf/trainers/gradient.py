@@ -13,16 +13,18 @@ import optax
 from jaxtyping import Array
 
 from seqjax import losses
+from seqjax.batching import pooling, sums
+from seqjax.batching.feed import Feed
+from seqjax.compiling import tiers
+from seqjax.compiling.programs import program
 from seqjax.crf import linear
 from seqjax.crf.corpus import Corpus, Loss
 from seqjax.crf.features import Sparse
-from seqjax.crf.feed import Feed
 from seqjax.crf.model import CRF
 from seqjax.crf.trainers.base import Problem, Trainer, terms_and_gradient
 from seqjax.optimize import descent, quasi_newton
 from seqjax.optimize.checkpoints import Journal
 from seqjax.optimize.loop import Iterate
-from seqjax.scale import processes, sums
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -41,6 +43,7 @@ class LBFGS(Trainer):
 
     max_iter = 1000
     tol = 1e-5
+    _takes_spare_features = True
 
     @property
     def _takes_partial_labels(self) -> bool:
@@ -48,11 +51,12 @@ class LBFGS(Trainer):
 
     def _iterates(self, problem: Problem, journal: Journal) -> Iterator[Iterate]:
         problem = problem._replace(feed=problem.feed.threaded(self.threads))
+        once = tiers.for_fit(problem.work / 16, iterations=1)
         return quasi_newton.iterates(
             lambda weights: problem.value_and_gradient(self.loss, weights, self.l2),
             problem.weights,
             l1=self.l1,
-            scale=_step_sizes(problem.feed.total(_activity, problem.weights)[1]),
+            scale=_step_sizes(problem.feed.total(_activity, problem.weights, tier=once)[1]),
             journal=journal,
         )
 
@@ -82,11 +86,11 @@ class Minibatch(Trainer):
     def _iterates(self, problem: Problem, journal: Journal) -> Iterator[Iterate]:
         weights, limits, feed = problem
         heights, steps = _plan(feed, self.batch_size)
-        l2, count, shared = self.l2 / steps, feed.num_sequences / steps, sums.is_shared()
+        l2, count, shared = self.l2 / steps, problem.num_sequences / steps, sums.is_shared()
 
         def batches(epoch: int) -> Iterator[Any]:
             rng, left = np.random.default_rng([self.seed, epoch]), steps
-            for block, height in zip(feed.blocks, heights, strict=True):
+            for block, height in zip(feed, heights, strict=True):
                 corpus = block if shared else jax.device_put(block)
                 order = rng.permutation(len(block.mask))
                 for top in range(0, len(order), height):
@@ -105,7 +109,9 @@ class Minibatch(Trainer):
             return value / count, optax.tree.scale(1 / count, gradient)
 
         arguments = _per_sequence(self.loss), weights, self.optimizer, batches, measure, journal
-        return descent.iterates(*arguments, evaluate=evaluate if shared else None)
+        return descent.iterates(
+            *arguments, evaluate=evaluate if shared else None, work=problem.work
+        )
 
 
 def annealed(
@@ -125,11 +131,12 @@ def annealed(
 def _plan(feed: Feed, batch_size: int) -> tuple[list[int], int]:
     """Return each block's lanes in a batch, a power of two; and the steps in an epoch."""
     heights, steps = [], 0
-    for num_lanes, num_sequences in feed.sizes:
+    for counts in feed.block_counts:
+        num_lanes, num_sequences = int(counts["lanes"]), counts["sequences"]
         wanted = max(batch_size * num_lanes / max(num_sequences, 1), 1)
         heights.append(min(1 << round(np.log2(wanted)), num_lanes))
         steps += -(-num_lanes // heights[-1])
-    return heights, max(processes.gather(steps))
+    return heights, pooling.largest(steps)
 
 
 @functools.cache
@@ -164,7 +171,7 @@ def _activity(weights: CRF, corpus: Corpus) -> tuple[Array, CRF]:
     return jnp.zeros(1), CRF(**counts)
 
 
-@jax.jit
+@program(in_fit=True)
 def _step_sizes(activity: CRF) -> CRF:
     """Give frequent features, along which the loss curves sharply, shorter steps."""
     return jax.tree.map(lambda count: (1 + count / 20) ** -0.25, activity)

@@ -3,7 +3,6 @@
 Each update uses one lane of a few sequences, and touches only the features that fire there.
 """
 
-import functools
 from abc import abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -19,6 +18,7 @@ from jaxtyping import Array
 from seqjax import losses
 from seqjax.chain import Chain, score, viterbi
 from seqjax.chain.packing import join, join_labels
+from seqjax.compiling.programs import Program, program
 from seqjax.crf.corpus import Corpus
 from seqjax.crf.features import Sparse
 from seqjax.crf.model import CRF, accumulate, scores
@@ -35,6 +35,14 @@ class _State(NamedTuple):
     anchors: Any  # for each lane, the mix of paths that the update starts from; None for the truth
 
 
+class _StepRule(NamedTuple):
+    """A step is the rival's lead over the update's squared length, within these limits."""
+
+    least: float
+    most: float
+    l2: float = 0.0  # how far an anchor moves with each unit of the step
+
+
 @dataclass(frozen=True, kw_only=True)
 class _Online(Trainer):
     """One update for each lane, in random order. The model is an average over all the steps."""
@@ -43,16 +51,17 @@ class _Online(Trainer):
 
     max_iter = 20
     tol = 1e-5
+    _takes_spare_features = True
     _margin: ClassVar[float] = 1.0  # what the rival is paid for each wrong label
     _power: ClassVar[int] = 1  # steps up to n have a weight of n ** power in the average
 
     @abstractmethod
-    def _step_size(self, violation: Array, squared_norm: Array) -> Array:
-        """Return how far to move along an update, given how much the rival leads by."""
+    def _step_rule(self) -> _StepRule:
+        """Return the limits on how far to move along an update."""
 
     def _begin(self, weights: CRF, corpus: Corpus) -> _State:
         """Return the state before the first update."""
-        zeros = optax.tree.zeros_like(weights)
+        zeros = _zeros_like(weights)
         return _State(weights, zeros, zeros, None)
 
     def _objective(self, problem: Problem, weights: CRF) -> float:
@@ -68,7 +77,17 @@ class _Online(Trainer):
             yield Iterate(average, self._objective(problem, average))
             order = np.random.default_rng([self.seed, epoch]).permutation(num_lanes)
             done, epoch = float(epoch * num_lanes), epoch + 1
-            state, average = _epoch(self, state, problem.limits, corpus, order, done)
+            state, average = _epoch(
+                self._margin,
+                self._power,
+                self._step_rule(),
+                state,
+                problem.limits,
+                corpus,
+                order,
+                done,
+                work=problem.work,
+            )
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -77,8 +96,8 @@ class Perceptron(_Online):
 
     _margin = 0.0
 
-    def _step_size(self, violation: Array, squared_norm: Array) -> Array:
-        return jnp.ones_like(violation)
+    def _step_rule(self) -> _StepRule:
+        return _StepRule(1.0, 1.0)
 
     def _objective(self, problem: Problem, weights: CRF) -> float:
         return problem.objective(_perceptron_loss, weights, 0.0)
@@ -93,8 +112,8 @@ class MIRA(_Online):
 
     max_step: float = 1.0
 
-    def _step_size(self, violation: Array, squared_norm: Array) -> Array:
-        return jnp.clip(violation / squared_norm, 0, self.max_step)
+    def _step_rule(self) -> _StepRule:
+        return _StepRule(0.0, float(self.max_step))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -114,24 +133,34 @@ class StructuredSVM(_Online):
         if not self.l2:
             raise ValueError("l2 is 0, but the structured SVM needs a penalty; pass more than 0")
 
-    def _step_size(self, violation: Array, squared_norm: Array) -> Array:
-        return jnp.clip(violation / squared_norm, 0, 1 / self.l2)
+    def _step_rule(self) -> _StepRule:
+        return _StepRule(0.0, 1 / self.l2, float(self.l2))
 
     def _begin(self, weights: CRF, corpus: Corpus) -> _State:
-        zeros = optax.tree.zeros_like(weights)
+        zeros = _zeros_like(weights)
         return _State(zeros, zeros, zeros, _true_paths(zeros, corpus))
 
     def _objective(self, problem: Problem, weights: CRF) -> float:
         return problem.objective(losses.structured_hinge, weights, self.l2)
 
 
+_zeros_like = Program(optax.tree.zeros_like, in_fit=True)
+
+
 def _perceptron_loss(chain: Chain, labels: Array) -> Array:
     return losses.structured_hinge(chain, labels, cost=0.0)
 
 
-@functools.partial(jax.jit, static_argnums=0)
+@program(static=2, in_fit=True)
 def _epoch(
-    trainer: _Online, state: _State, limits: Limits, corpus: Corpus, order: Array, done: float
+    margin: float,
+    power: int,
+    rule: _StepRule,
+    state: _State,
+    limits: Limits,
+    corpus: Corpus,
+    order: Array,
+    done: float,
 ) -> tuple[_State, CRF]:
     # Bans go into the running weights once: an update never touches them, and -inf + 0 stays.
     def update(state: _State, step: tuple[Array, Array]) -> tuple[_State, None]:
@@ -139,27 +168,29 @@ def _epoch(
         lane, anchor = jax.tree.map(lambda leaf: leaf[index], (corpus, anchors))
         chain = scores(limits.project(weights), lane.features, lane.mask)
         truth = path_indicator(chain, join_labels(lane.targets, chain))
-        costly = chain._replace(unary=chain.unary + trainer._margin * (1 - truth.unary))
+        costly = chain._replace(unary=chain.unary + margin * (1 - truth.unary))
         rival = path_indicator(chain, viterbi(join(costly)).labels)
         change = optax.tree.sub(truth if anchor is None else anchor, rival)
 
         # Features repeat within a lane, so the update's length is read back from a table.
         scratch = accumulate(scratch, lane.features, change)
         squared_norm = _dot(change, scores(limits.project(scratch), lane.features, None))
-        size = trainer._step_size(-_dot(change, costly), jnp.maximum(squared_norm, 1e-12))
+        size = jnp.clip(
+            -_dot(change, costly) / jnp.maximum(squared_norm, 1e-12), rule.least, rule.most
+        )
         change = optax.tree.scale(size, change)
         if anchor is not None:
-            moved = optax.tree.add_scale(anchor, -getattr(trainer, "l2", 0.0), change)
+            moved = optax.tree.add_scale(anchor, -rule.l2, change)
             anchors = jax.tree.map(lambda stack, new: stack.at[index].set(new), anchors, moved)
         weights = accumulate(weights, lane.features, change)
-        lag = accumulate(lag, lane.features, optax.tree.scale(earlier**trainer._power, change))
+        lag = accumulate(lag, lane.features, optax.tree.scale(earlier**power, change))
         return _State(weights, lag, _cleared(scratch, lane), anchors), None
 
     earlier = done + jnp.arange(len(order), dtype=state.weights.state.dtype)
     state = state._replace(weights=limits.model(state.weights))
     state = lax.scan(update, state, (order, earlier))[0]
     state = state._replace(weights=jax.tree.map(or_zero, state.weights))
-    share = 1 / (done + len(order)) ** trainer._power
+    share = 1 / (done + len(order)) ** power
     return state, limits.project(optax.tree.add_scale(state.weights, -share, state.lag))
 
 
@@ -169,7 +200,7 @@ def path_indicator(chain: Chain, path: Array) -> Chain:
     return jax.grad(lambda free: score(join(free._replace(mask=chain.mask)), path).sum())(zeros)
 
 
-@jax.jit
+@program(in_fit=True)
 def _true_paths(weights: CRF, corpus: Corpus) -> Chain:
     def true_path(lane: Corpus) -> Chain:
         chain = scores(weights, lane.features, lane.mask)

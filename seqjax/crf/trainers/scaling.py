@@ -23,6 +23,7 @@ from jaxtyping import Array, Float
 from seqjax import losses
 from seqjax.chain import Chain
 from seqjax.chain.packing import join, join_labels, weighted_partition
+from seqjax.compiling.programs import program
 from seqjax.crf.corpus import Corpus
 from seqjax.crf.features import Sparse
 from seqjax.crf.model import CRF, accumulate, scores
@@ -48,22 +49,22 @@ class IterativeScaling(Trainer):
     def _iterates(self, problem: Problem, journal: Journal) -> Iterator[Iterate]:
         weights, limits, corpus = problem.weights, problem.limits, problem.whole(self)
         values = [b.values if isinstance(b, Sparse) else b for b in corpus.features]
-        if any((leaf < 0).any() for leaf in jax.tree.leaves(values)):
+        if any((np.asarray(leaf) < 0).any() for leaf in jax.tree.leaves(values)):
             raise ValueError("iterative scaling cannot use negative features; use LBFGS")
         owners = corpus.starts.cumsum().reshape(corpus.mask.shape) - 1
         totals = np.bincount(owners.ravel(), np.ravel(_largest_totals(weights, corpus)))
         totals += (weights.start is not None) + (weights.end is not None)
         levels, group = np.unique(np.ceil(np.log2(np.maximum(totals, 1))), return_inverse=True)
         groups = group[owners][None] == np.arange(len(levels))[:, None, None]
-        bounds = jnp.asarray(2**levels, weights.state.dtype)
-        observed = _observed(weights, corpus)
+        bounds = (2**levels).astype(weights.state.dtype)
+        observed, work = _observed(weights, corpus), 8 * len(levels) * problem.work
         weights = journal.keep("weights", lambda: weights)
         while True:
             yield Iterate(weights, problem.objective(losses.crf, weights, self.l2))
-            weights = _step(weights, limits, corpus, observed, groups, bounds, self.l2)
+            weights = _step(weights, limits, corpus, observed, groups, bounds, self.l2, work=work)
 
 
-@jax.jit
+@program(in_fit=True)
 def _largest_totals(weights: CRF, corpus: Corpus) -> Float[Array, "lanes time"]:
     """Return the most that each place adds to a path's total of all features."""
 
@@ -76,7 +77,7 @@ def _largest_totals(weights: CRF, corpus: Corpus) -> Float[Array, "lanes time"]:
     return lax.map(of_chunk, corpus.in_chunks(weights.num_labels)).reshape(corpus.mask.shape)
 
 
-@jax.jit
+@program(in_fit=True)
 def _observed(weights: CRF, corpus: Corpus) -> CRF:
     def add(counts: CRF, chunk: Corpus) -> tuple[CRF, None]:
         chain = scores(weights, chunk.features, chunk.mask)
@@ -86,7 +87,7 @@ def _observed(weights: CRF, corpus: Corpus) -> CRF:
     return lax.scan(add, optax.tree.zeros_like(weights), corpus.in_chunks(weights.num_labels))[0]
 
 
-@jax.jit
+@program(in_fit=True)
 def _step(
     weights: CRF,
     limits: Limits,

@@ -1,14 +1,28 @@
 """Calling a family on data with missing steps, so that no family has to think about them."""
 
+import math
 from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Bool
 
 from seqjax.hmm.emissions.base import Emission, Observations, PerState
 
 _BLOCK = 8192  # steps; more for a family so large that a block's sums would outweigh its data
+
+
+whole_steps = jax.make_user_context(False)
+"""True while tracing for data that `has_whole_steps`: a family can then leave out that case."""
+
+
+def has_whole_steps(rows: Any) -> bool:
+    """Whether each step is known to be either wholly present or wholly missing."""
+    if not isinstance(rows, np.ndarray):
+        return False
+    absent = np.isnan(rows).reshape(len(rows), math.prod(rows.shape[1:]))
+    return not absent.any() or bool((absent == absent[:, :1]).all())
 
 
 def log_density(emission: Emission, observations: Observations) -> PerState:

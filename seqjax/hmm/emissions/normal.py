@@ -19,6 +19,7 @@ from seqjax.chain.batch import if_needed
 from seqjax.hmm.emissions import spread
 from seqjax.hmm.emissions.base import States
 from seqjax.hmm.emissions.factoring import factored
+from seqjax.hmm.emissions.missing import whole_steps
 from seqjax.hmm.prior import Prior
 
 Residuals = Float[Array, "dims time"]
@@ -55,7 +56,7 @@ def log_density(
 
     constants = _log_determinant(factors) + size * np.log(2 * np.pi).item()
     densities = lax.map(whole, (means, whiteners, constants))
-    if size > 1:
+    if size > 1 and not whole_steps.value:
         careful = jax.checkpoint(lambda: lax.map(partial, (means, covariances)))
         densities = if_needed(holes, careful, densities)
     return densities.T
@@ -76,7 +77,7 @@ def moments(
         return filled.T, jnp.tensordot(weights, doubt, 1, precision="highest")
 
     filled, doubt = residuals, jnp.zeros_like(covariance)
-    if size > 1:
+    if size > 1 and not whole_steps.value:
         filled, doubt = if_needed(holes, completed, (filled, doubt))
     both = jnp.concatenate([filled, x])
     products = dot(both * weights[None], both.T)

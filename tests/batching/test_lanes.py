@@ -1,15 +1,15 @@
 import numpy as np
 import pytest
 
-from seqjax.data.batching import pack, separately, tile
+from seqjax.batching.lanes import cover, pack, tile
 
 LENGTHS = np.random.default_rng(0).permutation([*range(201), 255, 256, 257, 5000])
 EVERY = np.arange(len(LENGTHS))
 LAYOUTS = {
-    "pack": lambda: [pack(LENGTHS, num_lanes=64)],
-    "separately": lambda: separately(LENGTHS, EVERY),
-    "shared tiles": lambda: tile(LENGTHS, EVERY, alone=False),
-    "lone tiles": lambda: tile(LENGTHS, EVERY, alone=True),
+    "pack": lambda: [pack(LENGTHS, num_lanes=64, cost=100)],
+    "in order": lambda: tile(LENGTHS, EVERY, (8, 64)),
+    "shared tiles": lambda: cover(LENGTHS, EVERY, alone=False),
+    "lone tiles": lambda: cover(LENGTHS, EVERY, alone=True),
 }
 
 

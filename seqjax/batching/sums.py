@@ -16,6 +16,9 @@ import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from jaxtyping import Array, Float
 
+from seqjax.compiling import forks
+from seqjax.compiling.programs import program
+from seqjax.compiling.tiers import Tier
 from seqjax.scale import processes
 
 Tree = Any
@@ -40,6 +43,7 @@ def is_shared() -> bool:
 
 def place(block: Tree) -> Tree:
     """Deal a block's lanes out to the devices, or to as many of them as it has lanes."""
+    forks.require_usable_jax()
     used = devices()[: min(map(len, jax.tree.leaves(block)))]
     if _mesh_of(block) is not None or len(used) < 2:
         return jax.device_put(block)
@@ -56,33 +60,37 @@ def total(
     shared: Tree,
     blocks: Iterable[Tree],
     *,
+    tier: Tier,
     static: tuple[Hashable, ...] = (),
     threads: int = 1,
-    compiler: Callable[[Any], Any] | None = None,
 ) -> tuple[Float[np.ndarray, "*objectives"], Tree]:
     """Add up `part(*static, shared, lanes)` over the blocks of every process; each has some.
 
     The terms are added in float64, on the host. The sums arrive on the first device. A CPU runs
     `threads` blocks side by side, and few more are read ahead, so a stream takes constant memory.
-    `compiler` stands in for `jit`, with three static arguments.
+    Under the optimistic tier, a block whose terms hold a NaN is run again with the fallback.
     """
     copies: dict[Mesh | None, Tree] = {None: shared}
-    running: collections.deque[tuple[Array, Tree]] = collections.deque()
-    value, sums, run = np.float64(0), None, (compiler or _compiled)(_run)
+    running: collections.deque[tuple[tuple, Array, Tree]] = collections.deque()
+    value, sums = np.float64(0), None
 
     def finish() -> None:
         nonlocal value, sums
-        terms, found = running.popleft()
+        arguments, terms, found = running.popleft()
+        if tier is Tier.OPTIMISTIC and np.isnan(terms).any():
+            terms, found = _run.at(Tier.TUNED)(*arguments)
         with np.errstate(invalid="ignore"):
             value = value + np.asarray(terms).sum((0, -1), np.float64)
+        found = jax.tree.map(_first_copy, found)
         sums = found if sums is None else _added(sums, found)
 
     for number, block in enumerate(map(place, blocks)):
         mesh = _mesh_of(block)
         if mesh not in copies:
             copies[mesh] = jax.device_put(shared, NamedSharding(mesh, PartitionSpec()))  # type: ignore[arg-type]
-        terms, found = _from_thread(number % threads, run, part, static, mesh, copies[mesh], block)
-        running.append((terms, jax.tree.map(_first_copy, found) if mesh else found))
+        arguments = part, static, mesh, copies[mesh], block
+        terms, found = _from_thread(number % threads, _run.at(tier), *arguments)
+        running.append((arguments, terms, found))
         if len(running) >= max(threads, 2):
             finish()
     while running:
@@ -110,11 +118,7 @@ def _thread(number: int) -> ThreadPoolExecutor:
     return ThreadPoolExecutor(1)
 
 
-@functools.cache
-def _compiled(function: Callable[..., Any]) -> Callable[..., Any]:
-    return jax.jit(function, static_argnums=(0, 1, 2))
-
-
+@program(static=3)
 def _run(part: Part, static: tuple, mesh: Mesh | None, shared: Tree, block: Tree) -> Any:
     def on_one_device(shared: Tree, lanes: Tree) -> tuple[Array, Tree]:
         terms, sums = part(*static, shared, lanes)
@@ -129,7 +133,7 @@ def _run(part: Part, static: tuple, mesh: Mesh | None, shared: Tree, block: Tree
     )(shared, block)
 
 
-@functools.partial(jax.jit, donate_argnums=0)
+@program(donate=0, in_fit=True)
 def _added(sums: Tree, more: Tree) -> Tree:
     return jax.tree.map(jnp.add, sums, more)
 
@@ -140,4 +144,4 @@ def _mesh_of(block: Tree) -> Mesh | None:
 
 
 def _first_copy(leaf: Array) -> Array:
-    return leaf.addressable_data(0)
+    return leaf.addressable_data(0) if _mesh_of(leaf) else leaf

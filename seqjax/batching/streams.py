@@ -5,9 +5,8 @@ import itertools
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
-Shape = tuple[int, int]
+from seqjax.batching.shapes import Shape, block_shape
 
-_NARROWEST = 512
 _ENDED = object()
 
 
@@ -86,15 +85,15 @@ class Stream:
                     "sequences, one at a time"
                 ) from None
             most = max(longest, room)
-            lanes, width = _shape(most, places, num_devices)
+            lanes, width = block_shape(most, places, num_devices)
             # Each sequence goes to the emptiest lane, which holds no more than the mean of them.
             if len(items) >= lanes and (size + room - most) / lanes + most > width:
-                yield group(_shape(longest, places, num_devices))
+                yield group(block_shape(longest, places, num_devices))
                 first, items, size, most = first + len(items), [], 0, room
             items.append(item)
             size, longest, steps = size + room, most, steps + room - 1
         self._require_same((first + len(items), steps))
-        yield group(_shape(longest, places, num_devices) if first else None)
+        yield group(block_shape(longest, places, num_devices) if first else None)
 
     def _require_same(self, extent: tuple[int, int]) -> None:
         self._extent = self._extent or extent
@@ -105,12 +104,3 @@ class Stream:
                     *self._extent, *extent
                 )
             )
-
-
-def _shape(room: int, places: int, num_devices: int) -> Shape:
-    """Return lanes four times as wide as the longest sequence, or else one for each device."""
-    width = _NARROWEST
-    while width < min(4 * room, places):
-        width *= 4
-    width = max(min(width, places), 1 << max(room - 1, 0).bit_length())
-    return max(places // width, 1) * num_devices, width

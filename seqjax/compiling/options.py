@@ -1,0 +1,34 @@
+"""XLA's compiler options, less any that this version of it does not know."""
+
+import functools
+from typing import Any
+
+import jax
+import numpy as np
+
+Options = tuple[tuple[str, Any], ...]
+
+UNOPTIMIZED: Options = (
+    ("xla_backend_optimization_level", 0),
+    ("xla_cpu_use_fusion_emitters", False),  # the older code generator is three times as quick
+    ("xla_cpu_parallel_codegen_split_count", 1),  # dividing so little work costs more than it saves
+)
+OPTIMIZED: Options = ()
+
+
+@functools.cache
+def supported(options: Options) -> Options:
+    """Return the options that XLA accepts. They are all for a CPU, so other devices get none."""
+    if not options or jax.default_backend() != "cpu":
+        return ()
+    if _compiles(options):
+        return options
+    return tuple(option for option in options if _compiles((option,)))
+
+
+def _compiles(options: Options) -> bool:
+    try:
+        jax.jit(lambda x: x).lower(np.float32(0)).compile(dict(options))
+    except jax.errors.JaxRuntimeError:
+        return False
+    return True
