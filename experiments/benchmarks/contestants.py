@@ -15,7 +15,7 @@ from experiments.benchmarks.timing import Call
 
 
 class Problem(NamedTuple):
-    """Random normal scores. The transition is normalised, which the HMM libraries need."""
+    """Scores for every library. The transition is normalised, which the HMM libraries need."""
 
     unary: np.ndarray
     transition: np.ndarray
@@ -29,6 +29,13 @@ class Problem(NamedTuple):
         edges = rng.standard_normal((labels + 1, labels), np.float32)
         edges -= np.logaddexp.reduce(edges, 1, keepdims=True)
         return cls(unary, edges[1:], edges[0])
+
+    @classmethod
+    def normalised(cls, unary: np.ndarray, transition: np.ndarray) -> "Problem":
+        """Take a CRF's scores, and move the total of each transition row into the unary."""
+        totals = np.logaddexp.reduce(transition, 1)
+        start = np.full_like(totals, -np.log(len(totals)))
+        return cls(unary + totals, transition - totals[:, None], start)
 
 
 class Gradient(NamedTuple):
@@ -103,6 +110,32 @@ def torch_viterbi(problem: Problem) -> Call:
     layer, unary = _torch(problem)
     mask = torch.ones(unary.shape[:2], dtype=torch.bool)
     return torch.no_grad()(lambda: np.array(layer.decode(unary, mask)))
+
+
+QUERIES = {
+    "gradient": (seqjax_gradient, dynamax_gradient, hmmlearn_gradient, torch_gradient),
+    "Viterbi": (seqjax_viterbi, dynamax_viterbi, hmmlearn_viterbi, torch_viterbi),
+}
+
+
+def require_agreement(problem: Problem, answers: dict, but: str = "") -> None:
+    """Hold each library to hmmlearn's float64 answer. `but` may drift on a long chain."""
+    exact = answers["hmmlearn"]
+    for name, answer in answers.items():
+        slack = 100 if name == but else 1
+        if isinstance(answer, Gradient):
+            np.testing.assert_allclose(answer.value, exact.value, 1e-5 * slack, err_msg=name)
+            for found, expected in zip(answer[1:], exact[1:], strict=True):
+                np.testing.assert_allclose(found, expected, 1e-3 * slack, 1e-4, err_msg=name)
+        else:  # paths may differ where two nearly tie, so compare their scores
+            scores = _score(problem, np.asarray(answer)), _score(problem, exact)
+            np.testing.assert_allclose(*scores, 1e-5 * slack, err_msg=name)
+
+
+def _score(problem: Problem, labels: np.ndarray) -> np.ndarray:
+    nodes = np.take_along_axis(problem.unary, labels[..., None], 2).sum((1, 2), float)
+    edges = problem.transition[labels[:, :-1], labels[:, 1:]].sum(1, float)
+    return problem.start[labels[:, 0]] + nodes + edges
 
 
 def _chain(unary, transition, start, mask) -> sj.Chain:

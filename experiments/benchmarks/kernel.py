@@ -6,16 +6,11 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from experiments.benchmarks import contestants as c
-from experiments.benchmarks.contestants import Problem
+from experiments.benchmarks.contestants import QUERIES, Problem, require_agreement
 from experiments.benchmarks.timing import compare, describe_machine, table
 
 SHAPES = (32, 128, 17), (48, 128, 32), (64, 128, 64), (32, 192, 128), (16, 256, 256)
 LIBRARIES = "seqjax", "Dynamax", "hmmlearn", "pytorch-crf"
-QUERIES = {
-    "gradient": (c.seqjax_gradient, c.dynamax_gradient, c.hmmlearn_gradient, c.torch_gradient),
-    "Viterbi": (c.seqjax_viterbi, c.dynamax_viterbi, c.hmmlearn_viterbi, c.torch_viterbi),
-}
 
 
 def peers() -> None:
@@ -26,7 +21,7 @@ def peers() -> None:
             problem = Problem.random(*shape)
             calls = {name: make(problem) for name, make in zip(LIBRARIES, makers, strict=True)}
             calls["own vmap"] = makers[0](problem, own_vmap=True)
-            results[shape] = compare(calls, functools.partial(_agree, problem))
+            results[shape] = compare(calls, functools.partial(require_agreement, problem))
         times, costs = [], []
         for shape, found in results.items():
             fastest = min(found[name].seconds for name in LIBRARIES[1:])
@@ -82,7 +77,9 @@ def million() -> None:
                 problem = Problem.random(1, 1_000_000, labels)
                 pairs = zip(LIBRARIES[:3], makers[:3], strict=True)
                 calls = {name: make(problem) for name, make in pairs}
-                found = compare(calls, functools.partial(_agree, problem, but="Dynamax"), rounds=3)
+                found = compare(
+                    calls, functools.partial(require_agreement, problem, but="Dynamax"), rounds=3
+                )
                 yield [query, labels, *(1e3 * each.seconds for each in found.values())]
 
     table("A million steps, ms", ["Query", "K", *LIBRARIES[:3]], rows())
@@ -97,26 +94,6 @@ def _with_bio_bans(problem: Problem) -> Problem:
         transition=np.where(banned, -np.inf, problem.transition),
         start=np.where(inside[0], -np.inf, problem.start),
     )
-
-
-def _agree(problem: Problem, answers: dict, but: str = "") -> None:
-    """Hold each library to hmmlearn's float64 answer. `but` may drift on a long chain."""
-    exact = answers["hmmlearn"]
-    for name, answer in answers.items():
-        slack = 100 if name == but else 1
-        if isinstance(answer, c.Gradient):
-            np.testing.assert_allclose(answer.value, exact.value, 1e-5 * slack, err_msg=name)
-            for found, expected in zip(answer[1:], exact[1:], strict=True):
-                np.testing.assert_allclose(found, expected, 1e-3 * slack, 1e-4, err_msg=name)
-        else:  # paths may differ where two nearly tie, so compare their scores
-            scores = _score(problem, np.asarray(answer)), _score(problem, exact)
-            np.testing.assert_allclose(*scores, 1e-5 * slack, err_msg=name)
-
-
-def _score(problem: Problem, labels: np.ndarray) -> np.ndarray:
-    nodes = np.take_along_axis(problem.unary, labels[..., None], 2).sum((1, 2), float)
-    edges = problem.transition[labels[:, :-1], labels[:, 1:]].sum(1, float)
-    return problem.start[labels[:, 0]] + nodes + edges
 
 
 def _finite(answers: dict) -> None:

@@ -3,6 +3,7 @@
 import collections
 import functools
 import os
+import threading
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from operator import itemgetter
 from typing import Any, Generic, Self, TypeVar
@@ -36,6 +37,7 @@ class Feed(Generic[Block]):
         """Take blocks that are a list, or are read again for each pass, and what to `count`."""
         self._blocks, self.source, self._count, self.threads = blocks, source, count, threads
         self._block_counts: list[Mapping[str, float]] | None = None
+        self._fell_back = threading.Event()
 
     @classmethod
     def streamed(
@@ -123,7 +125,12 @@ class Feed(Generic[Block]):
     ) -> tuple[np.ndarray, Any]:
         """Return `sums.total` over the data of every process, or over one batch from each."""
         blocks = self._placed if batch is None else [batch]
-        return sums.total(part, shared, blocks, tier=tier, static=static, threads=self.threads)
+        if tier is Tier.OPTIMISTIC and self._fell_back.is_set():
+            tier = Tier.TUNED  # data that needed the fallback once are likely to again
+        options: dict[str, Any] = {"static": static, "threads": self.threads}
+        return sums.total(
+            part, shared, blocks, tier=tier, on_fallback=self._fell_back.set, **options
+        )
 
     @functools.cached_property
     def _placed(self) -> Iterable[Block]:

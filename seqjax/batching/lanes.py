@@ -19,6 +19,7 @@ from seqjax.batching.shapes import Shape
 Lengths = Int[np.ndarray, " sequences"]
 
 _LOOKAHEAD = 64  # how many waiting sequences are tried for the rest of a lane
+_LONG_LANE = 2**14  # from here, slices are likely to be few, and far quicker than indexing
 
 
 class Lanes(NamedTuple):
@@ -48,7 +49,12 @@ class Lanes(NamedTuple):
     def collect(self, laid: Shaped[np.ndarray, "lanes time *row"], out: np.ndarray) -> None:
         """Undo `lay`: write each place's value to its row of `out`."""
         mask = self.mask
-        out[self.rows[mask]] = laid[mask]
+        if mask.shape[1] < _LONG_LANE:
+            out[self.rows[mask]] = laid[mask]
+            return
+        ends = np.argwhere(np.diff(mask, prepend=False, append=False)).reshape(-1, 4)
+        for lane, start, _, stop in ends.tolist():
+            out[self.rows[lane, start] :][: stop - start] = laid[lane, start:stop]
 
     def totals(self, terms: Float[np.ndarray, "lanes time"], count: int) -> np.ndarray:
         """Add up each of `count` sequences' terms in float64."""
@@ -56,7 +62,7 @@ class Lanes(NamedTuple):
 
 
 def pack(lengths: Lengths, *, num_lanes: int, cost: float, shape: Shape | None = None) -> Lanes:
-    """Fill up to `num_lanes` lanes evenly; fewer if the longest sequence would leave them empty.
+    """Fill up to `num_lanes` lanes evenly; fewer if the sequences would leave much of them empty.
 
     `cost` is the work at each place, which decides how much padding is affordable. A `shape` that
     is known to hold the sequences is filled instead.
@@ -71,6 +77,8 @@ def pack(lengths: Lengths, *, num_lanes: int, cost: float, shape: Shape | None =
         used, emptiest = filled[0]
         members[emptiest].append(number)
         heapq.heapreplace(filled, (used + size, emptiest))
+    if not shape and num_lanes > 32 and max(filled)[0] * num_lanes > 1.125 * sizes.sum():
+        return pack(lengths, num_lanes=num_lanes // 2, cost=cost)
     width = shape[1] if shape else shapes.bucket(max(filled)[0], num_lanes * cost, shapes.SHORTEST)
     return arrange(members, bounds_of(lengths), width)
 

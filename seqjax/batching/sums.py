@@ -63,21 +63,24 @@ def total(
     tier: Tier,
     static: tuple[Hashable, ...] = (),
     threads: int = 1,
+    on_fallback: Callable[[], None] = lambda: None,
 ) -> tuple[Float[np.ndarray, "*objectives"], Tree]:
     """Add up `part(*static, shared, lanes)` over the blocks of every process; each has some.
 
     The terms are added in float64, on the host. The sums arrive on the first device. A CPU runs
     `threads` blocks side by side, and few more are read ahead, so a stream takes constant memory.
-    Under the optimistic tier, a block whose terms hold a NaN is run again with the fallback.
+    Under the optimistic tier, a block whose terms hold a NaN is run again with the fallback, and
+    `on_fallback` is called.
     """
     copies: dict[Mesh | None, Tree] = {None: shared}
     running: collections.deque[tuple[tuple, Array, Tree]] = collections.deque()
-    value, sums = np.float64(0), None
+    value, sums, run = np.float64(0), None, _run.at(tier, quick=tier is Tier.OPTIMISTIC)
 
     def finish() -> None:
         nonlocal value, sums
         arguments, terms, found = running.popleft()
         if tier is Tier.OPTIMISTIC and np.isnan(terms).any():
+            on_fallback()
             terms, found = _run.at(Tier.TUNED)(*arguments)
         with np.errstate(invalid="ignore"):
             value = value + np.asarray(terms).sum((0, -1), np.float64)
@@ -89,7 +92,7 @@ def total(
         if mesh not in copies:
             copies[mesh] = jax.device_put(shared, NamedSharding(mesh, PartitionSpec()))  # type: ignore[arg-type]
         arguments = part, static, mesh, copies[mesh], block
-        terms, found = _from_thread(number % threads, _run.at(tier), *arguments)
+        terms, found = _from_thread(number % threads, run, *arguments)
         running.append((arguments, terms, found))
         if len(running) >= max(threads, 2):
             finish()

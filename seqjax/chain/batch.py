@@ -8,9 +8,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import lax
-from jax.custom_batching import custom_vmap
-from jaxtyping import Array, Bool
+from jaxtyping import Array
 
 from seqjax.batching import padding, shapes
 from seqjax.chain.types import Chain
@@ -125,25 +123,3 @@ def _mapped(
         return jax.vmap(inner, [0 if m else None for m in mapped])(*kept)
 
     return descend(shape, *leaves)
-
-
-def if_needed(needed: Bool[Array, ""], compute: Callable[[], Any], otherwise: Any) -> Any:
-    """Return `compute()` where it is needed, else `otherwise`, skipping it if no row needs it.
-
-    Under `vmap` a plain `lax.cond` would run both branches for the whole batch.
-    """
-
-    def computed() -> Any:
-        return jax.tree.map(functools.partial(jnp.where, needed), compute(), otherwise)
-
-    return lax.cond(_in_any_row(needed), computed, lambda: otherwise)
-
-
-@custom_vmap
-def _in_any_row(flag: Bool[Array, ""]) -> Bool[Array, ""]:
-    return flag
-
-
-@_in_any_row.def_vmap
-def _(axis_size: int, in_batched: list[bool], flags: Array) -> tuple[Array, bool]:
-    return _in_any_row(flags.any()), False

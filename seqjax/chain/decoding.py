@@ -15,16 +15,15 @@ from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 from seqjax.chain import parallel
 from seqjax.chain.batch import over_batch
 from seqjax.chain.checks import check_chain, check_keys
-from seqjax.chain.exact import centred
 from seqjax.chain.parallel import Method, chosen
-from seqjax.chain.partition import log_filter
 from seqjax.chain.recursion import sweep
+from seqjax.chain.routes import log_filter
 from seqjax.chain.scoring import path_score
-from seqjax.chain.trellis import Trellis, to_trellis
+from seqjax.chain.trellis import Trellis, centred, to_trellis
 from seqjax.chain.types import Chain, Path
 from seqjax.chain.wiring import Pattern
 from seqjax.compiling.tiers import Tier, tracing
-from seqjax.semirings import KBest, Log, MaxPlus
+from seqjax.semirings import KBest, MaxPlus
 
 
 def viterbi(chain: Chain, *, method: Method = "auto") -> Path:
@@ -96,20 +95,21 @@ class _UnrolledMaxPlus(MaxPlus):
 
 def _viterbi(chain: Chain, method: str) -> Path:
     scores = to_trellis(chain)
-    fixed, _ = centred(lax.stop_gradient(scores))
+    fixed = centred(lax.stop_gradient(scores))
     if method == "parallel":
-        messages = parallel.sweep(MaxPlus(), fixed)
+        messages = parallel.best_sweep(fixed)
         labels = parallel.trace_back(fixed, messages.leaving)
     else:
-        messages = sweep(MaxPlus() if tracing.value is Tier.CHEAP else _UnrolledMaxPlus(), fixed)
+        tuned = None if tracing.value is Tier.CHEAP else _UnrolledMaxPlus()
+        messages = sweep(tuned or MaxPlus(), fixed, fused=tuned)
         labels = _trace_back(fixed, messages.leaving)
     return _path(scores, labels, (messages.last + fixed.end).max())
 
 
 def _sample(key: PRNGKeyArray, chain: Chain, method: str) -> Array:
     scores = lax.stop_gradient(to_trellis(chain))
-    fixed, in_order = centred(scores)[0], method != "parallel"
-    filtered = log_filter(scores) if in_order else parallel.sweep(Log(), fixed).leaving
+    fixed, in_order = centred(scores), method != "parallel"
+    filtered = log_filter(scores) if in_order else parallel.log_sweep(fixed).leaving.high
     # With Gumbel noise added, each argmax on the way back is a draw from the conditional.
     noisy = filtered + jax.random.gumbel(key, filtered.shape, filtered.dtype)
     labels = (_trace_back if in_order else parallel.trace_back)(fixed, noisy)
@@ -148,7 +148,7 @@ def _trace_edges(scores: Trellis, pattern: Pattern, messages: Array) -> Int[Arra
 
 def _top_k(chain: Chain, semiring: KBest) -> Path:
     scores, k = to_trellis(chain), semiring.k
-    fixed, _ = centred(lax.stop_gradient(scores))
+    fixed = centred(lax.stop_gradient(scores))
     lifted = fixed.map(lambda field: field[..., None])  # one entry each, so `mul` sorts nothing
     messages = sweep(semiring, lifted._replace(start=jax.vmap(semiring.lift)(fixed.start)))
 

@@ -1,10 +1,10 @@
-"""The recursion in probability space, where a step is a matrix product, and its check.
+"""Forward-backward in probability space, where a step is a matrix product, and its checks.
 
-A state whose weight underflows is lost for good. The loss is at most `tiny / scale` for each entry
-of a message, so it cannot matter if every scale, and every mass that arrives at the next position,
-is far above `tiny`. A mass that the bans make exactly zero has lost nothing either.
+No weight may underflow: any that is not a true zero is raised to a floor. Each message is then an
+upper bound, and the checks bound what the floors added. `docs/numerics.md` gives the argument.
 """
 
+import collections
 import functools
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -13,18 +13,26 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
-from seqjax.chain.batch import if_needed
-from seqjax.chain.exact import Emphasis, LogPartition, node_term
+from seqjax.chain import drift
+from seqjax.chain.posterior import Emphasis, LogPartition, Posterior
 from seqjax.chain.recursion import Messages, sweep
 from seqjax.chain.trellis import Trellis
-from seqjax.chain.wiring import Pattern, Wiring
-from seqjax.semirings import Boolean, Probability
-from seqjax.semirings.logspace import peak
+from seqjax.chain.wiring import Pattern
+from seqjax.compiling.programs import traced_once
+from seqjax.semirings import Probability
+from seqjax.semirings.logspace import log, peak, where
 
 
-def _floor(like: Array, power: float = 0.39) -> float:
-    """Return a power of the smallest normal float: by default 1.6e-15 in float32."""
-    return float(jnp.finfo(like.dtype).tiny) ** power
+class _Range(NamedTuple):
+    """How a floating type's exponents are spent. The figures are for float32."""
+
+    floor: float  # 2⁻¹⁰⁰, the least weight, and a label's least share of a message
+    unit: float  # 2⁷⁶, the sum of a message, so that the least share times the floor is normal
+    overlap: float  # 2⁻⁵², the least that is accepted
+
+
+def _range(like: Array) -> _Range:
+    return _Range(*(2.0 ** (n * jnp.finfo(like.dtype).maxexp // 32) for n in (-25, 19, -13)))
 
 
 @jax.custom_jvp
@@ -41,101 +49,173 @@ def _(primals: tuple[Array, Array], tangents: tuple[Array, Array]) -> tuple[Arra
 
 
 @dataclass(frozen=True)
-class _Rescaled(Probability):
-    """`Probability` for weights of at most 1, with each message scaled to sum to 1."""
+class _Floored(Probability):
+    """`Probability` for a message times a weight, in which only a ban gives zero."""
 
     def mul(self, a: Array, b: Array) -> Array:
-        return a * b
+        floor, unit, _ = _range(a)
+        return where(jnp.minimum(a, b) == 0, 0, jnp.maximum(a * b, floor * unit))
 
     def vecmat(self, vector: Array, matrix: Array) -> Array:
-        return jnp.dot(vector, matrix, precision="highest")
+        return _dot(vector, matrix)
 
     def scale(self, message: Array) -> Array:
         # Folding first keeps a short sum inside the step's kernel. An odd middle counts twice.
         while (size := len(message)) > 32:
             message = message[: (size + 1) // 2] + message[size // 2 :]
-        return jnp.maximum(message.sum(), _floor(message))
+        _, unit, least = _range(message)
+        return jnp.maximum(message.sum() * (1 / unit), least)
 
     def divide(self, a: Array, scale: Array) -> Array:
         # No weight is negative. The test stops XLA from giving 1 / scale a kernel of its own: on a
         # CPU, a step of more than eight kernels goes through a scheduler that can double its time.
-        return _quotient(a, jnp.where(a < 0, 1, scale))
+        return _quotient(a, where(a < 0, 1, scale))
 
 
-class Attempt(NamedTuple):
-    """A forward sweep in probability space. It is finite, but right only if `trusted`."""
+@dataclass(frozen=True)
+class _Unrolled(_Floored):
+    """`_Floored` for one narrow chain: the rows are added in pairs, so few wait for others."""
+
+    def vecmat(self, vector: Array, matrix: Array) -> Array:
+        rows = collections.deque(vector[i] * matrix[i] for i in range(len(vector)))
+        while len(rows) > 1:
+            rows.append(rows.popleft() + rows.popleft())
+        return rows[0]
+
+
+class Forward(NamedTuple):
+    """A forward sweep. It is finite; and if `trusted`, it is right whatever the future holds."""
 
     weights: Trellis
     messages: Messages
     log_partition: LogPartition
     trusted: Bool[Array, ""]
 
+    @property
+    def log_filter(self) -> Float[Array, "time labels"]:
+        """The log of each position's α, less some constant."""
+        floor, unit, _ = _range(self.messages.scales)
+        shares, scales = self.messages.leaving * (1 / unit), self.messages.scales[:, None]
+        return log(where(shares * scales <= self.weights.num_labels * floor, 0, shares))
 
-def attempt(scores: Trellis) -> Attempt:
-    """Sweep forward in probability space, and check that underflow lost nothing."""
+
+class Factors(NamedTuple):
+    """The edges' counts as `Σₜ pastₜ ⊗ futureₜ`, times the edges' weights."""
+
+    past: Float[Array, "edges source"]
+    future: Float[Array, "edges target"]
+
+
+@traced_once()
+def forward(scores: Trellis) -> Forward:
+    """Sweep forward, and check that no label that can be reached is faint."""
+    floor, unit, least = _range(scores.unary)
     peaks = scores.map(lambda field: peak(field, -1))
     peaks = peaks._replace(transition=peak(scores.transition, (-2, -1)))
-    weights = scores.map(lambda field, top: jnp.exp(field - top), peaks)
-    messages = sweep(_Rescaled(), weights)
+    weights = scores.map(lambda x, top: _weights(x, top, floor), peaks)
+    weights = weights._replace(start=weights.start * unit, end=weights.end * unit)
+    messages = _sweep(weights)
 
-    floor = _floor(scores.unary)
-    closing = jnp.where(scores.empty, 1, jnp.maximum((messages.last * weights.end).sum(), floor))
-    steps = jnp.log(messages.scales) + jnp.where(scores.entered, peaks.transition[..., 0, 0], 0)
+    closing = ((messages.last * (1 / unit)) * (weights.end * (1 / unit))).sum()
+    closing = where(scores.empty, 1, jnp.maximum(closing, least))
+    steps = jnp.log(messages.scales) + where(scores.entered, peaks.transition[..., 0, 0], 0)
     ends = peaks.start[0] + peaks.end[0] + jnp.log(closing)
-    scaled = (messages.scales > floor).all() & (closing > floor)
-    trusted = scaled & ~_may_have_underflowed(scores, messages.arriving, scaled)
-    return Attempt(weights, messages, LogPartition.of(peaks.unary[:, 0], steps, ends), trusted)
+    faintest = where(messages.arriving == 0, unit, messages.arriving).min(1) * (1 / unit)
+    faintest = where(scores.live, faintest, 1).min(initial=1)
+    trusted = jnp.minimum(faintest, closing) * messages.scales.min(initial=1) > least
+    return Forward(weights, messages, LogPartition.of(peaks.unary[:, 0], steps, ends), trusted)
 
 
-def _may_have_underflowed(scores: Trellis, arriving: Array, matters: Array) -> Bool[Array, ""]:
-    def faint_but_reachable() -> Array:
-        reachable = sweep(Boolean(), scores.map(Boolean().lift)).leaving
-        return ((arriving < _floor(arriving)) & reachable & scores.entered[:, None]).any()
-
-    suspect = ((arriving.min(-1) < _floor(arriving)) & scores.entered).any()
-    return if_needed(suspect & matters, faint_but_reachable, jnp.array(False))
+class _Both(NamedTuple):
+    behind: Messages
+    joint: Float[Array, "time labels"]  # the marginals, times their position's `total`
+    totals: Float[Array, " time"]
+    trusted: Bool[Array, ""]
 
 
-def tangent(
-    forward: Attempt, change: Trellis, emphasis: Emphasis
-) -> tuple[Float[Array, ""], Bool[Array, ""]]:
-    """Return the change in log Z for a change in the scores and True, or else 0 and False."""
-    weights, ahead = forward.weights, forward.messages
-    behind = sweep(_Rescaled(), weights, reverse=True)
-    overlap = (ahead.arriving * behind.leaving).sum(-1)
-    # What the backward sweep loses matters in proportion to tiny / (scale × overlap).
-    sound = jnp.minimum(behind.scales, overlap) > _floor(overlap, 0.31)
-    trusted = forward.trusted & (sound | ~weights.live).all()
+@traced_once()
+def both_ways(ahead: Forward) -> _Both:
+    """Sweep backward, and check that the past and the future overlap at every position."""
+    (_, unit, least), weights = _range(ahead.weights.unary), ahead.weights
+    behind = _sweep(weights, reverse=True)
+    joint = (ahead.messages.arriving * (1 / unit)) * (behind.leaving * (1 / unit))
+    totals = joint.sum(1)
+    trusted = ((totals * behind.scales > 2 * least) | ~weights.live).all()
+    return _Both(behind, joint, totals, trusted)
 
+
+@traced_once("counts", "factored", "must_forget")
+def posterior(
+    scores: Trellis,
+    emphasis: Emphasis,
+    *,
+    counts: bool,
+    factored: bool = False,
+    must_forget: bool = False,
+) -> tuple[Posterior, Bool[Array, ""]]:
+    """Do as `exact.posterior`, and say whether the result is right. If not, the gradient is 0.
+
+    With `factored`, the counts are left as `Factors`. With `must_forget`, the chain is part of
+    a long one, and is refused unless it plainly forgets its past.
+    """
+    (floor, unit, _), ahead = _range(scores.unary), forward(scores)
+    weights, (behind, joint, totals, trusted) = ahead.weights, both_ways(ahead)
+
+    def again(nudged: Trellis) -> Array:
+        return _sweep(nudged).arriving * (1 / unit) * (behind.leaving * (1 / unit))
+
+    if must_forget:
+        trusted &= drift.forgets(weights, behind, joint)
+    else:
+        trusted &= ~drift.may_have_drifted(weights, behind, joint, again, matters=trusted)
     counted = trusted & weights.live
-    share = jnp.where(counted, emphasis / jnp.where(counted, overlap, 1), 0)
-    future = behind.leaving * share[:, None]
-    slope = node_term(ahead.arriving * future, weights, change)
-    if change.transition is None:
-        return slope, trusted
-    # Rebuilding what leaves each position is cheaper than having the scan store it.
-    past = _quotient(ahead.arriving * weights.unary, ahead.scales[:, None])[:-1]
-    edge_term = _edge_term(weights.wiring, past, weights.transition * change.transition, future[1:])
-    return slope + edge_term, trusted
+    shares = where(counted, _quotient(emphasis, where(counted, totals, 1)), 0)[:, None]
+    # What is within the floors' reach is dropped, so that a score of -1e30 has no marginal.
+    kept = joint * behind.scales[:, None] > 2 * scores.num_labels * floor
+    edges = None
+    if counts:
+        # Rebuilding what leaves each position is cheaper than having the scan store it.
+        arriving, scales = ahead.messages.arriving * (1 / unit), ahead.messages.scales[:, None]
+        past = _quotient(arriving * weights.unary, scales)[:-1]
+        factors = Factors(past, where(kept, behind.leaving * (1 / unit) * shares, 0)[1:])
+        edges = factors if factored else _counts(weights, factors)
+    return Posterior(ahead.log_partition, where(kept, joint * shares, 0), edges), trusted
 
 
-def _edge_term(wiring: Wiring, past: Array, edges: Array, future: Array) -> Float[Array, ""]:
-    """Return `Σₜ pastₜ · edges · futureₜ`, in the order whose gradient is quickest."""
-    across = functools.partial(wiring.step, _Rescaled())
-    if edges.ndim == 3:
-        return (jax.vmap(lambda a, edge: across(edge)(a))(past, edges[1:]) * future).sum()
-    if isinstance(wiring, Pattern):
-        return (jax.vmap(across(edges))(past) * future).sum()
-    if len(past) >= 1.5 * len(edges):  # a K×K table for each sequence is small beside its messages
-        return (_outer_sum(past, future) * edges).sum()
-    # Here the gradient for a whole batch is one large matrix product.
-    return (_Rescaled().vecmat(future, edges.T) * past).sum()
+def edge_term(scores: Trellis, factors: Factors, change: Array) -> Float[Array, ""]:
+    """Return `Σ counts × change`. Its gradient for a whole batch is one large matrix product."""
+    edges = jnp.exp(scores.transition - peak(scores.transition)) * change
+    if isinstance(scores.wiring, Pattern):
+        return (_pairs(scores, factors).sum(0) * edges).sum()
+    # The barrier keeps XLA from fusing the gradient's transposition into a loop, which is slow.
+    return (jax.lax.optimization_barrier(_dot(factors.future, edges.T)) * factors.past).sum()
+
+
+def _weights(scores: Array, top: Array, floor: float) -> Array:
+    return where(scores == -jnp.inf, 0, jnp.maximum(jnp.exp(scores - top), floor))
+
+
+def _counts(weights: Trellis, factors: Factors) -> Array:
+    edges = where(weights.transition > _range(weights.unary).floor, weights.transition, 0)
+    if weights.varying:
+        return jnp.concatenate([jnp.zeros_like(edges[:1]), _pairs(weights, factors) * edges[1:]])
+    if isinstance(weights.wiring, Pattern):
+        return _pairs(weights, factors).sum(0) * edges
+    return _outer_sum(*factors) * edges
+
+
+def _pairs(trellis: Trellis, factors: Factors) -> Float[Array, "edges source target"]:
+    return jnp.multiply(*trellis.wiring.at_ends(*factors))
 
 
 def _outer_sum(past: Array, future: Array) -> Float[Array, "source target"]:
     """Return `pastᵀ · future`, by blocks of time: one product over millions loses three digits."""
     if (count := len(past) // 8192) < 2:
-        return _Rescaled().vecmat(past.T, future)
+        return _dot(past.T, future)
     padding = (0, -len(past) % count), (0, 0)
     past, future = (jnp.pad(x, padding).reshape(count, -1, x.shape[1]) for x in (past, future))
     return jnp.einsum("bti,btj->bij", past, future, precision="highest").sum(0)
+
+
+_sweep = functools.partial(sweep, _Floored(), fused=_Unrolled())
+_dot = functools.partial(jnp.dot, precision="highest")

@@ -5,13 +5,13 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float
 
-from seqjax.chain.batch import Batch, if_needed, over_batch
+from seqjax.chain.batch import Batch, over_batch
 from seqjax.chain.checks import broadcasts, check_chain, is_known
-from seqjax.chain.exact import centred
+from seqjax.chain.fallback import if_needed
 from seqjax.chain.partition import partition
 from seqjax.chain.scoring import not_negative
 from seqjax.chain.sums import total
-from seqjax.chain.trellis import Trellis, to_trellis
+from seqjax.chain.trellis import Trellis, centred, to_trellis
 from seqjax.chain.types import Chain
 from seqjax.semirings import MaxPlus
 from seqjax.semirings.elements import float_dtype, same_structure
@@ -87,7 +87,7 @@ def _mean(scores: Trellis, terms: Trellis) -> Array:
 
 def _shifted(scores: Trellis) -> tuple[Trellis, Array]:
     """Return scores and their log Z, both made small by the same shifts, with 0 for `-inf`."""
-    scores, _ = centred(scores)
+    scores = centred(scores)
     log_z = partition(scores)
     shifted = scores._replace(unary=scores.unary - log_z.shifts[:, None])
     return shifted.map(or_zero), or_zero(log_z.rest)

@@ -11,8 +11,8 @@ from jaxtyping import Array, Bool, Float, Int
 from seqjax.chain.batch import Batch, over_batch
 from seqjax.chain.checks import check_chain
 from seqjax.chain.decoding import viterbi
-from seqjax.chain.exact import LogPartition
 from seqjax.chain.partition import marginals, partition
+from seqjax.chain.posterior import LogPartition
 from seqjax.chain.sparse import SparseTransition
 from seqjax.chain.trellis import to_trellis
 from seqjax.chain.types import Chain
@@ -43,16 +43,23 @@ def weighted_partition(chain: Chain, emphasis: Float[Array, "*batch time"]) -> L
     return over_batch(_weighted_partition, check_chain(chain), Batch(emphasis, 1, timed=True))
 
 
-def best_labels(lanes: Chain) -> tuple[Int[Array, "lanes time"], Bool[Array, " lanes"]]:
-    """Return the best path of each sequence, and whether each lane has a legal one."""
-    labels, score = viterbi(join(lanes))
-    return labels, score > -jnp.inf
+def best_labels(
+    lanes: Chain, gaps: bool = True
+) -> tuple[Int[Array, "lanes time"], Bool[Array, " lanes"]]:
+    """Return the best path of each sequence, and whether each lane has a legal one.
+
+    Without `gaps`, each lane holds one sequence, and needs no extra label.
+    """
+    labels = viterbi(join(lanes) if gaps else lanes).labels
+    return labels, labels[:, 0] >= 0
 
 
-def posteriors(lanes: Chain) -> tuple[Float[Array, "lanes time labels"], Bool[Array, " lanes"]]:
-    """Return the marginals, and whether each lane has a legal path."""
-    found = marginals(join(lanes))
-    return found[..., :-1], found[:, 0].sum(-1) > 0
+def posteriors(
+    lanes: Chain, gaps: bool = True
+) -> tuple[Float[Array, "lanes time labels"], Bool[Array, " lanes"]]:
+    """Return the marginals, and whether each lane has a legal path. `gaps` is as above."""
+    found = marginals(join(lanes) if gaps else lanes)
+    return found[..., : lanes.unary.shape[-1]], found[:, 0].sum(-1) > 0
 
 
 def _with_gap(edges: Array | SparseTransition, gap: int) -> Array | SparseTransition:

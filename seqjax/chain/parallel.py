@@ -5,6 +5,8 @@ enter it, and an associative scan multiplies those matrices together.
 """
 
 import functools
+from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 import jax
@@ -13,12 +15,11 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Float, Int
 
-from seqjax.chain import exact, recursion
-from seqjax.chain.batch import Batch, if_needed
+from seqjax.chain.batch import Batch
+from seqjax.chain.compensated import CompensatedLog, Pair, lifted, two_sum
 from seqjax.chain.recursion import Messages, Position, positions, scan
 from seqjax.chain.sparse import SparseTransition
 from seqjax.chain.trellis import Trellis
-from seqjax.semirings import Log
 from seqjax.semirings.base import Semiring
 from seqjax.semirings.elements import (
     Element,
@@ -26,11 +27,12 @@ from seqjax.semirings.elements import (
     concatenate,
     float_dtype,
     fold,
+    length,
     repeat,
     select,
     take,
 )
-from seqjax.semirings.logspace import or_zero, peak
+from seqjax.semirings.logspace import or_zero, where
 
 Method = Literal["auto", "sequential", "parallel"]
 
@@ -60,36 +62,48 @@ class _Span(NamedTuple):
 
 def total(semiring: Semiring, trellis: Trellis) -> Element:
     """Return the path sum of a trellis of elements."""
-    rows, scales = _through_blocks(semiring, trellis, _blocks(trellis, positions(trellis, False)))
-    weights = jax.vmap(jax.vmap(functools.partial(fold, semiring.mul)))(scales)
+    spans = _spans(semiring, trellis, _blocks(trellis, positions(trellis, False)))
     # `start` replaces whatever enters, so any row will do.
-    weight, last = take(fold(functools.partial(_joined, semiring), _Span(weights, rows)), 0)
+    weight, last = take(fold(functools.partial(_joined, semiring), spans), 0)
     closed = semiring.mul(weight, semiring.sum(jax.vmap(semiring.mul)(last, trellis.end)))
     return select(~trellis.empty, closed, semiring.one(float_dtype(trellis.unary)))
 
 
 def sweep(semiring: Semiring, trellis: Trellis, *, reverse: bool = False) -> Messages:
-    """Do as `recursion.sweep`, for a semiring of log scores."""
+    """Do as `recursion.sweep`, for a commutative semiring whose scales are exact."""
     turned, order = (trellis.mirrored(), np.s_[::-1]) if reverse else (trellis, np.s_[:])
     blocks = _blocks(turned, take(positions(turned, reverse), order))
-    entering = _entering(semiring, turned, blocks)
-    found = jax.vmap(functools.partial(scan, semiring, turned))(entering, blocks)
-    joined = (lax.collapse(field, 0, 2)[: trellis.length][order] for field in found[:3])
-
-    # Beside a far better label that is out of reach, a block's matrix can lose its digits.
-    sound = jnp.isclose(found.last[:-1], entering[1:], 1e-5, 1e-5, equal_nan=True).all()
-    in_order = functools.partial(recursion.sweep, semiring, trellis, reverse=reverse)
-    return if_needed(~sound, in_order, Messages._make([*joined, found.last[-1]]))
+    found = jax.vmap(functools.partial(scan, semiring, turned))(
+        _entering(semiring, turned, blocks), blocks
+    )
+    joined = jax.tree.map(lambda x: lax.collapse(x, 0, 2)[: trellis.length][order], found[:3])
+    return Messages._make([*joined, take(found.last, -1)])
 
 
-def both_ways(scores: Trellis) -> tuple[Messages, Float[Array, "time labels"]]:
-    """Do as `exact.both_ways`."""
-    ahead = sweep(Log(), scores)
-    unary = jnp.where(ahead.leaving == -jnp.inf, -jnp.inf, scores.unary)
-    behind = sweep(Log(), scores._replace(unary=unary), reverse=True).leaving
-    # Where the past and the future disagree this much, the labels that count have lost digits.
-    lagging = (or_zero((ahead.arriving + behind).max(1)) < -100).any(where=scores.live)
-    return ahead, if_needed(lagging, lambda: exact.future(scores, ahead), behind)
+@dataclass(frozen=True)
+class _Log(CompensatedLog):
+    """Its scale is the whole of the largest pair, so a block ends just as the next one begins."""
+
+    def scale(self, message: Pair) -> Pair:
+        top = message.high.max()
+        return Pair(or_zero(top), or_zero(where(message.high == top, message.low, -jnp.inf).max()))
+
+
+@dataclass(frozen=True)
+class _MaxPlus(_Log):
+    def sum(self, stack: Pair) -> Pair:
+        top = stack.high.max(0)
+        return two_sum(top, ((stack.high - or_zero(top)[None]) + stack.low).max(0))
+
+
+def log_sweep(scores: Trellis, *, reverse: bool = False) -> Messages:
+    """Do as `exact.sweep`."""
+    return sweep(_Log(), lifted(scores), reverse=reverse)
+
+
+def best_sweep(scores: Trellis) -> Messages:
+    """Sweep under max-plus. Pairs keep their digits beside a far better label out of reach."""
+    return Messages._make(field.high for field in sweep(_MaxPlus(), lifted(scores)))
 
 
 def trace_back(scores: Trellis, messages: Float[Array, "time labels"]) -> Int[Array, " time"]:
@@ -124,15 +138,16 @@ def _blocks(trellis: Trellis, steps: Position) -> Position:
     return jax.tree.map(cut, steps)
 
 
-def _through_blocks(semiring: Semiring, trellis: Trellis, blocks: Position) -> tuple[Stack, Stack]:
-    """Send each label through each block: what leaves, `[N, K, K]`, and its scales, `[N, K, C]`."""
+def _spans(semiring: Semiring, trellis: Trellis, blocks: Position) -> _Span:
+    """Send each label through each block."""
     size, dtype = trellis.num_labels, float_dtype(trellis.unary)
     alone = select(
         jnp.eye(size, dtype=bool), repeat(semiring.one(dtype), size, size), semiring.zero(dtype)
     )
     each_label = jax.vmap(functools.partial(scan, semiring, trellis), (0, None))
     found = jax.vmap(each_label, (None, 0))(alone, blocks)
-    return found.last, found.scales
+    weights = jax.vmap(jax.vmap(functools.partial(fold, semiring.mul)))(found.scales)
+    return _Span(weights, found.last)
 
 
 def _joined(semiring: Semiring, first: _Span, second: _Span) -> _Span:
@@ -147,19 +162,27 @@ def _joined(semiring: Semiring, first: _Span, second: _Span) -> _Span:
     return jax.vmap(extend)(*first)
 
 
-def _entering(
-    semiring: Semiring, trellis: Trellis, blocks: Position
-) -> Float[Array, "blocks labels"]:
+def _entering(semiring: Semiring, trellis: Trellis, blocks: Position) -> Stack:
     """Return the rescaled message that enters each block."""
 
     def relative(span: _Span) -> _Span:  # a factor common to all rows would only cost digits
-        weights = jnp.where(span.rows.max(-1) == -jnp.inf, -jnp.inf, span.weights)
-        return span._replace(weights=weights - peak(weights, -1))
+        common = semiring.scale(
+            jax.vmap(semiring.mul)(span.weights, jax.vmap(semiring.sum)(span.rows))
+        )
+        return span._replace(weights=jax.vmap(semiring.divide, (0, None))(span.weights, common))
 
-    blocks = blocks._replace(unary=blocks.unary - peak(blocks.unary, -1))
-    rows, scales = _through_blocks(semiring, trellis, blocks)
-    spans = relative(_Span((scales - or_zero(scales.max(1, keepdims=True))).sum(-1), rows))
-    join = jax.vmap(functools.partial(_joined, semiring))
-    leaving = lax.associative_scan(lambda a, b: relative(join(a, b)), spans).rows[:-1, 0]
+    join = jax.vmap(lambda a, b: relative(_joined(semiring, a, b)))
+    leaving = take(_running(join, _spans(semiring, trellis, blocks)).rows, np.s_[:-1, 0])
     started = lax.cummax(blocks.first.any(1).astype(jnp.int32))[:-1] > 0
-    return concatenate(jnp.full_like(rows[:1, 0], -jnp.inf), select(started, leaving, -jnp.inf))
+    zero = semiring.zero(float_dtype(trellis.unary))
+    return concatenate(repeat(zero, 1, trellis.num_labels), select(started, leaving, zero))
+
+
+def _running(join: Callable[[Stack, Stack], Stack], stack: Stack) -> Stack:
+    """Return each prefix's product, by doubling. `lax.associative_scan` compiles every level."""
+    places = jnp.arange(length(stack))
+
+    def double(stack: Stack, reach: Array) -> tuple[Stack, None]:
+        return select(places >= reach, join(take(stack, places - reach), stack), stack), None
+
+    return lax.scan(double, stack, 2 ** jnp.arange((len(places) - 1).bit_length()))[0]

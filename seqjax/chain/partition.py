@@ -1,25 +1,23 @@
-"""log Z and its gradients, in probability space where that is safe and in log space elsewhere."""
+"""log Z, and the marginals and expected counts that are its gradients."""
 
 import functools
 from typing import Any, Literal
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax.custom_derivatives import SymbolicZero
 from jaxtyping import Array, Float
 
-from seqjax.chain import exact, fast, parallel
-from seqjax.chain.batch import if_needed, over_batch
+from seqjax.chain import routes
+from seqjax.chain.batch import over_batch
 from seqjax.chain.checks import check_chain
-from seqjax.chain.exact import Emphasis, LogPartition
 from seqjax.chain.parallel import Method, chosen
+from seqjax.chain.posterior import Emphasis, LogPartition
 from seqjax.chain.recompute import in_blocks
-from seqjax.chain.recursion import sweep
+from seqjax.chain.routes import Route
 from seqjax.chain.trellis import Trellis, to_trellis
 from seqjax.chain.types import Chain
-from seqjax.compiling.tiers import Tier, tracing
-from seqjax.semirings import Log, logspace
+from seqjax.compiling.tiers import tracing
 from seqjax.semirings.elements import repeat
 
 
@@ -73,9 +71,9 @@ def transition_counts(chain: Chain) -> Float[Array, "*batch source target"]:
 
 def _log_partition(chain: Chain, method: str = "sequential") -> Array:
     if method == "parallel":
-        return _parallel_log_partition(to_trellis(chain))
+        return _partition("parallel", to_trellis(chain), jnp.ones(1, chain.unary.dtype)).value
     if method == "recompute" and len(chain.unary) > 1:
-        return in_blocks(_log_partition, chain)
+        return in_blocks(chain)
     return partition(to_trellis(chain)).value
 
 
@@ -104,80 +102,15 @@ def partition(scores: Trellis, emphasis: Emphasis | None = None) -> LogPartition
 
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
-def _partition(tier: Tier, scores: Trellis, emphasis: Emphasis) -> LogPartition:
-    if tier is Tier.CHEAP:
-        return exact.log_partition(scores)
-    attempt = fast.attempt(scores)
-    if tier is Tier.OPTIMISTIC:
-        return _or_nan(attempt.log_partition, attempt.trusted)
-    return _settle(scores, attempt)
+def _partition(route: Route, scores: Trellis, emphasis: Emphasis) -> LogPartition:
+    return routes.log_partition(route, scores)
 
 
 @functools.partial(_partition.defjvp, symbolic_zeros=True)
 def _(
-    tier: Tier, primals: tuple[Trellis, Emphasis], tangents: tuple[Trellis, Emphasis]
+    route: Route, primals: tuple[Trellis, Emphasis], tangents: tuple[Trellis, Emphasis]
 ) -> tuple[LogPartition, LogPartition]:
-    (scores, emphasis), change = primals, _instantiated(tangents[0])
-    if tier is Tier.CHEAP:
-        result, slope = exact.with_tangent(scores, change, emphasis)
-    else:
-        attempt = fast.attempt(scores)
-        slope, trusted = fast.tangent(attempt, change, emphasis)
-        if tier is Tier.OPTIMISTIC:
-            result, slope = _or_nan((attempt.log_partition, slope), trusted)
-        else:
-            result = _settle(scores, attempt)
-            slope += _log_space_tangent(~trusted, scores, change, emphasis)
+    change = tangents[0].map(lambda field: None if type(field) is SymbolicZero else field)
+    result, slope = routes.with_slope(route, *primals, change._replace(mask=None))
     constant = jnp.zeros_like(result.shifts)
     return result, LogPartition(slope, constant, slope, constant)
-
-
-def _settle(scores: Trellis, attempt: fast.Attempt) -> LogPartition:
-    return if_needed(~attempt.trusted, lambda: exact.log_partition(scores), attempt.log_partition)
-
-
-def _log_space_tangent(
-    needed: Array, scores: Trellis, change: Trellis, emphasis: Emphasis
-) -> Array:
-    # Without the checkpoint, the branch not taken would still fill its residuals with zeros.
-    @functools.partial(jax.checkpoint, prevent_cse=False)
-    def slope(change: Trellis) -> Array:
-        nothing = jnp.zeros((), scores.unary.dtype)
-        return if_needed(needed, lambda: exact.tangent(scores, change, emphasis), nothing)
-
-    return slope(change)
-
-
-def _or_nan(results: Any, trusted: Array) -> Any:
-    return jax.tree.map(lambda x: x * jnp.where(trusted, 1, np.nan).astype(x.dtype), results)
-
-
-def _instantiated(change: Trellis) -> Trellis:
-    """Turn symbolic zeros into arrays, except the transition's: its term need not be traced."""
-    arrays = change.map(lambda x: jnp.zeros(x.shape, x.dtype) if type(x) is SymbolicZero else x)
-    constant = type(change.transition) is SymbolicZero
-    return arrays._replace(transition=None if constant else arrays.transition, mask=None)
-
-
-@jax.custom_jvp
-def _parallel_log_partition(scores: Trellis) -> Array:
-    return exact.log_partition(scores, parallel.sweep).value
-
-
-@_parallel_log_partition.defjvp
-def _(primals: tuple[Trellis], tangents: tuple[Trellis]) -> tuple[Array, Array]:
-    (scores,), (change,) = primals, tangents
-    slope = exact.tangent(scores, change, jnp.ones(1, scores.unary.dtype), parallel.both_ways)
-    return _parallel_log_partition(scores), slope
-
-
-def log_filter(scores: Trellis) -> Float[Array, "time labels"]:
-    """Return log α, less some constant at each position, ignoring `end`."""
-
-    def in_log_space() -> Array:
-        return sweep(Log(), exact.centred(scores)[0]).leaving
-
-    if tracing.value is Tier.CHEAP:
-        return in_log_space()
-    attempt = fast.attempt(scores)
-    return if_needed(~attempt.trusted, in_log_space, logspace.log(attempt.messages.leaving))

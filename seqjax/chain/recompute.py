@@ -1,8 +1,6 @@
 """log Z whose gradient stores only the messages between √T blocks, and runs each block again."""
 
-import functools
 import math
-from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -10,44 +8,55 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Float, Int
 
-from seqjax.chain.exact import centred
-from seqjax.chain.recursion import sweep
-from seqjax.chain.trellis import to_trellis
+from seqjax.chain import drift, exact, fast
+from seqjax.chain.compensated import CompensatedLog, Pair, plus
+from seqjax.chain.fallback import if_needed
+from seqjax.chain.posterior import Posterior
+from seqjax.chain.trellis import Trellis, to_trellis
 from seqjax.chain.types import Chain
-from seqjax.semirings import Log
-from seqjax.semirings.elements import concatenate, select, take
-from seqjax.semirings.logspace import log, logsumexp, or_zero, softmax
+from seqjax.compiling.tiers import Tier, tracing
+from seqjax.semirings.elements import concatenate, repeat, select, take
+from seqjax.semirings.logspace import log, or_zero, peak, softmax
 
-Boundary = tuple[Float[Array, " labels"], Array]  # log α, normalised, and whether there is any yet
-
-
-@functools.partial(jax.custom_vjp, nondiff_argnums=(0,))
-def in_blocks(log_z: Callable[[Chain], Array], chain: Chain) -> Float[Array, ""]:
-    """Return `log_z(chain)`, by calling it on one block at a time."""
-    return _forward(log_z, chain)[0]
+Boundary = tuple[Pair, Array]  # log α, rescaled, and whether there is any yet
 
 
-def _forward(log_z: Callable[[Chain], Array], chain: Chain) -> tuple[Array, Any]:
+@jax.custom_vjp
+def in_blocks(chain: Chain) -> Float[Array, ""]:
+    """Return log Z, one block at a time."""
+    return _forward(chain)[0]
+
+
+def _forward(chain: Chain) -> tuple[Array, Any]:
     def cross(before: Boundary, times: Array) -> tuple[Boundary, tuple[Array, Boundary]]:
         block = _block(chain, times, before)
-        last = sweep(Log(), centred(to_trellis(block))[0]).last
-        return (last - or_zero(logsumexp(last)), block.mask.any()), (log_z(block), before)
+        ahead = exact.sweep(to_trellis(block))
+        return (ahead.last, block.mask.any()), (ahead.scales.high.sum(), before)
 
-    nothing = jnp.full(chain.unary.shape[1], -jnp.inf, chain.unary.dtype), jnp.array(False)
-    (last, started), (terms, boundaries) = lax.scan(cross, nothing, _times(chain))
-    closing = last if chain.end is None else last + chain.end
-    value = terms.sum() + jnp.where(started, logsumexp(closing), 0)
-    return value, (chain, boundaries, last, select(started, softmax(closing), 0))
+    nothing = repeat(CompensatedLog().zero(chain.unary.dtype), chain.unary.shape[1])
+    (last, started), (terms, boundaries) = lax.scan(cross, (nothing, False), _times(chain))
+    closing = last if chain.end is None else plus(last, chain.end)
+    value = terms.sum() + jnp.where(started, CompensatedLog().sum(closing).high, 0)
+    marginals = softmax((closing.high - peak(closing.high)) + closing.low)
+    return value, (chain, boundaries, last, select(started, marginals, 0))
 
 
-def _backward(log_z: Callable[[Chain], Array], saved: Any, weight: Array) -> tuple[Chain]:
+def _backward(saved: Any, weight: Array) -> tuple[Chain]:
     chain, boundaries, last, closing = saved
 
     def uncross(state: tuple, step: tuple[Array, Boundary]) -> tuple[tuple, None]:
-        (total, after, posterior), (times, before) = state, step
+        (total, after, marginals), (times, before) = state, step
+        block = _block(chain, times, before)
+        scores, pull_back = jax.vjp(
+            lambda free: to_trellis(free._replace(mask=block.mask))._replace(mask=None),
+            block._replace(mask=None),
+        )
         # The marginals at a block's end, over α there, are all that it needs of the future.
-        block = _block(chain, times, before)._replace(end=log(posterior) - or_zero(after))
-        found = jax.grad(log_z, allow_int=True)(block)
+        end = plus(Pair(-or_zero(after.high), -after.low), log(marginals))
+        posterior = _posterior(scores._replace(end=end, mask=block.mask), len(chain.unary))
+        [found] = pull_back(
+            posterior.gradient(scores._replace(mask=block.mask))._replace(mask=None)
+        )
 
         def add(whole: Array, part: Array) -> Array:
             if _varying(chain):  # the edge into position 0 has no count to add
@@ -72,6 +81,20 @@ def _backward(log_z: Callable[[Chain], Array], saved: Any, weight: Array) -> tup
 in_blocks.defvjp(_forward, _backward)
 
 
+def _posterior(block: Trellis, whole_length: int) -> Posterior:
+    """Take the fast route only where the block forgets, so that no error passes through many."""
+    emphasis = jnp.ones(1, block.unary.dtype)
+
+    def in_log_space() -> Posterior:
+        return exact.posterior(block, emphasis, counts=True)
+
+    if tracing.value is Tier.CHEAP:
+        return in_log_space()
+    rounded, strict = block._replace(end=block.end.high), whole_length > drift.HARMLESS
+    found, trusted = fast.posterior(rounded, emphasis, counts=True, must_forget=strict)
+    return if_needed(~trusted, in_log_space, found)
+
+
 def _times(chain: Chain) -> Int[Array, "blocks size"]:
     size = math.isqrt(len(chain.unary)) + 1
     return jnp.arange(size**2, dtype=jnp.int32).reshape(size, size)
@@ -87,7 +110,6 @@ def _block(chain: Chain, times: Int[Array, " size"], before: Boundary) -> Chain:
     if chain.mask is not None:
         live &= chain.mask[times]
     edges = take(chain.transition, times - 1) if _varying(chain) else chain.transition
-    start = None if chain.start is None else jnp.where(started, 0, chain.start)
-    return Chain(
-        concatenate(message[None], chain.unary[times]), edges, start, mask=jnp.append(started, live)
-    )
+    start = jnp.where(started, message.low, 0 if chain.start is None else chain.start)
+    unary = concatenate(message.high[None], chain.unary[times])
+    return Chain(unary, edges, start, mask=jnp.append(started, live))

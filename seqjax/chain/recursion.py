@@ -8,6 +8,8 @@ from jax import lax
 from jaxtyping import Array, Bool
 
 from seqjax.chain.trellis import Trellis
+from seqjax.compiling.loops import as_one_function
+from seqjax.compiling.programs import traced_once
 from seqjax.semirings.base import Semiring, opposite
 from seqjax.semirings.elements import Stack, float_dtype, repeat, select
 
@@ -52,13 +54,21 @@ def scan(
     return Messages(arriving, leaving, scales, last)
 
 
-@partial(jax.jit, static_argnames=("semiring", "reverse"), inline=True)  # traced once, and reused
-def sweep(semiring: Semiring, trellis: Trellis, *, reverse: bool = False) -> Messages:
-    """Scan a whole sequence, from its start or from its far end."""
+@traced_once("semiring", "reverse", "fused")
+def sweep(
+    semiring: Semiring, trellis: Trellis, *, reverse: bool = False, fused: Semiring | None = None
+) -> Messages:
+    """Scan a whole sequence, from its start or from its far end.
+
+    With `fused`, the semiring in a form that suits it, a narrow loop is compiled as one function.
+    """
     if reverse:
-        semiring, trellis = opposite(semiring), trellis.mirrored()
+        semiring, fused, trellis = opposite(semiring), fused and opposite(fused), trellis.mirrored()
     nothing = repeat(semiring.zero(float_dtype(trellis.unary)), trellis.num_labels)
-    return scan(semiring, trellis, nothing, positions(trellis, reverse), reverse)
+    loop = partial(scan, semiring, reverse=reverse)
+    if fused and trellis.is_long_and_narrow:
+        loop = as_one_function(partial(scan, fused, reverse=reverse), otherwise=loop)
+    return loop(trellis, nothing, positions(trellis, reverse))
 
 
 def positions(trellis: Trellis, reverse: bool) -> Position:

@@ -11,7 +11,9 @@ from jaxtyping import Array, Bool, Int
 from seqjax.chain.sparse import SparseTransition, pattern
 from seqjax.chain.types import Chain
 from seqjax.chain.wiring import Table, Wiring
+from seqjax.compiling.programs import traced_once
 from seqjax.semirings.elements import Element, Stack, concatenate, repeat, select, take
+from seqjax.semirings.logspace import or_zero, where
 
 
 class Trellis(NamedTuple):
@@ -37,6 +39,11 @@ class Trellis(NamedTuple):
         """Whether each position has its own transition."""
         return jax.tree.leaves(self.transition)[0].ndim > jax.tree.leaves(self.unary)[0].ndim
 
+    @property
+    def is_long_and_narrow(self) -> bool:
+        """Whether launching the operations of each step would take most of a sweep's time."""
+        return isinstance(self.wiring, Table) and 4 < self.num_labels <= 32 and self.length > 4096
+
     # Without a mask these have closed forms, which spares XLA folding reductions over T constants.
 
     @property
@@ -48,18 +55,19 @@ class Trellis(NamedTuple):
         return jnp.array(self.length == 0) if self.mask is None else ~self.mask.any()
 
     @property
+    def span(self) -> tuple[Int[Array, ""] | int, Int[Array, ""] | int]:
+        """The first and the last live position; arbitrary if there is none."""
+        return (0, self.length - 1) if self.mask is None or not self.length else _span(self.mask)
+
+    @property
     def first(self) -> Bool[Array, " time"]:
         """True at the first live position."""
-        if self.mask is None:
-            return self.times == 0
-        return self.times == self.times.min(where=self.mask, initial=self.length)
+        return self.live & (self.times == self.span[0])
 
     @property
     def last(self) -> Bool[Array, " time"]:
         """True at the last live position."""
-        if self.mask is None:
-            return self.times == self.length - 1
-        return self.times == self.times.max(where=self.mask, initial=-1)
+        return self.live & (self.times == self.span[1])
 
     @property
     def entered(self) -> Bool[Array, " time"]:
@@ -68,7 +76,7 @@ class Trellis(NamedTuple):
 
     @property
     def times(self) -> Int[Array, " time"]:
-        return jnp.arange(self.length, dtype=jnp.int32)
+        return lax.iota(jnp.int32, self.length)
 
     def previous(self, values: Stack) -> Stack:
         """Return the value at the live position before each one; arbitrary where there is none."""
@@ -122,3 +130,24 @@ def to_trellis(chain: Chain, filler: Element = None) -> Trellis:
         edges = select(raw.entered, concatenate(none_into_first, edges), filler)
     unary = select(raw.live, raw.unary, filler)
     return Trellis(unary, edges, boundary(raw.start), boundary(raw.end), raw.mask, raw.wiring)
+
+
+@traced_once()
+def centred(scores: Trellis) -> Trellis:
+    """Move the transition, start and end towards 0. No path's probability changes."""
+
+    def moved(field: Array, axes: tuple[int, ...] = (-1,)) -> Array:
+        # By the point of its range nearest to 0: no score grows in size, so none loses digits.
+        fixed = lax.stop_gradient(field)
+        low = where(fixed > -jnp.inf, fixed, jnp.inf).min(axes, keepdims=True, initial=jnp.inf)
+        high = fixed.max(axes, keepdims=True)
+        return field - or_zero(jnp.minimum(jnp.maximum(low, 0), high))
+
+    edges = moved(scores.transition, (-2, -1))
+    return scores._replace(transition=edges, start=moved(scores.start), end=moved(scores.end))
+
+
+@traced_once()
+def _span(mask: Bool[Array, " time"]) -> tuple[Int[Array, ""], Int[Array, ""]]:
+    times = lax.iota(jnp.int32, len(mask))
+    return where(mask, times, len(mask) - 1).min(), where(mask, times, 0).max()

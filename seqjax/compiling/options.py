@@ -13,6 +13,11 @@ UNOPTIMIZED: Options = (
     ("xla_cpu_use_fusion_emitters", False),  # the older code generator is three times as quick
     ("xla_cpu_parallel_codegen_split_count", 1),  # dividing so little work costs more than it saves
 )
+QUICK: Options = (  # half the time to compile, and up to 1.4 times as long to run
+    ("xla_backend_optimization_level", 2),
+    ("xla_cpu_use_fusion_emitters", False),
+    ("xla_cpu_parallel_codegen_split_count", 2),
+)
 OPTIMIZED: Options = ()
 
 

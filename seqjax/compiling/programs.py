@@ -62,15 +62,20 @@ class Program:
             return self._nested(*arguments)
         work = size_of(arguments[self._static :]) if work is None else work
         if self._in_fit:
-            return self.at(tiers.for_fit(work))(*arguments)
-        return self.at(tiers.usage(self, arguments[: self._static], work).charge(work))(*arguments)
+            return self.at(tiers.for_fit(work), quick=tiers.is_mid_size(work))(*arguments)
+        return self.at(self.charge(*arguments, work=work))(*arguments)
 
-    def at(self, tier: Tier) -> Callable[..., Any]:
-        """Return the function as one tier compiles it."""
+    def charge(self, *arguments: Any, work: float) -> Tier:
+        """Count one more call like this one, and return the tier that it deserves."""
+        return tiers.usage(self, arguments[: self._static], work).charge(work)
+
+    def at(self, tier: Tier, *, quick: bool = False) -> Callable[..., Any]:
+        """Return the function as one tier compiles it; with `quick`, less thoroughly."""
         if not is_eager():  # only the outermost `jit` can have compiler options
             return self._nested
         forks.require_usable_jax()
-        key = tier, options.UNOPTIMIZED if tier is Tier.CHEAP else options.OPTIMIZED
+        tuning = options.QUICK if quick else options.OPTIMIZED
+        key = tier, options.UNOPTIMIZED if tier is Tier.CHEAP else tuning
         if key not in self._compiled:
 
             @functools.wraps(self._function)
@@ -86,3 +91,11 @@ class Program:
 def program(**settings: Any) -> Callable[[Callable[..., Any]], Program]:
     """Return a decorator that makes a `Program` with these settings."""
     return functools.partial(Program, **settings)
+
+
+def traced_once(*static: str) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+    """Return a decorator for a part of programs, whose trace later ones can reuse.
+
+    It is also far quicker for `vmap` and `grad` to transform one trace than each call in it.
+    """
+    return functools.partial(jax.jit, static_argnames=static, inline=True)

@@ -17,6 +17,8 @@ import jax
 BREAK_EVEN = 2**26
 """A cheap program does this much work in the time that it takes to compile a tuned one."""
 
+_ITERATIONS = 50  # of a usual fit
+
 
 class Tier(enum.Enum):
     """A way to trace and compile a function.
@@ -68,16 +70,20 @@ def usage(*job: Hashable) -> Usage:
     return Usage()
 
 
-def for_fit(work: float, *, iterations: int = 50, optimistic: bool = False) -> Tier:
+def for_fit(work: float, *, iterations: int = _ITERATIONS, optimistic: bool = False) -> Tier:
     """Return the tier for a fit with this much work in each of about so many iterations.
 
     Earlier calls do not count, so the same fit always has the same rounding. A caller that can
     act on a NaN passes `optimistic`.
     """
-    whole = work * iterations
-    if optimistic and BREAK_EVEN <= whole < 32 * BREAK_EVEN:  # beyond, compiling is a small share
+    if optimistic and is_mid_size(work, iterations):
         return _forced.get() or Tier.OPTIMISTIC
-    return _forced.get() or (Tier.CHEAP if whole < BREAK_EVEN else Tier.TUNED)
+    return _forced.get() or (Tier.CHEAP if work * iterations < BREAK_EVEN else Tier.TUNED)
+
+
+def is_mid_size(work: float, iterations: int = _ITERATIONS) -> bool:
+    """Whether a fit deserves tuning, but would still spend much of its time compiling."""
+    return BREAK_EVEN <= work * iterations < 32 * BREAK_EVEN
 
 
 def chain_work(num_labels: int, num_edges: int | None = None) -> int:

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Bool, Float, Int
 
-from seqjax.chain.batch import if_needed
+from seqjax.chain.fallback import if_needed
 from seqjax.compiling.programs import program
 from seqjax.graph.factors import FactorGraph, Tables, parts, score, work_of
 from seqjax.graph.fixed_point import Settled, check_limits, iterations, solve, stationary

@@ -17,6 +17,7 @@ from seqjax.chain import Chain, packing
 from seqjax.chain.checks import is_known
 from seqjax.chain.wiring import Pattern
 from seqjax.compiling.programs import program, size_of
+from seqjax.compiling.tiers import Tier
 from seqjax.data.ragged import Ragged
 from seqjax.hmm import reading
 from seqjax.hmm.emissions import missing
@@ -114,11 +115,17 @@ class Corpus(NamedTuple):
         self, query: Callable[..., Any], model: HMM, arguments: tuple
     ) -> tuple[mapping.Query, list[Lanes]]:
         model = with_dtype(model, jnp.result_type(float))
-        layout, cost = self._layout(model, gaps=True), step_work(model) * max(size_of(arguments), 1)
+        layout = self._layout(model, gaps=len(self.lengths) > 1)
+        cost = step_work(model) * max(size_of(arguments), 1)
 
         def ask(lanes: Lanes) -> Any:
-            steps, work = self.lay(lanes), lanes.rows.size * cost
-            return _ask(query, layout, model, steps, *arguments, work=work)
+            inputs = query, layout, model, self.lay(lanes), *arguments
+            tier = _ask.charge(*inputs, work=lanes.rows.size * cost)
+            if tier is Tier.TUNED:  # the fallback takes time to compile, and memory, even unused
+                answer, legal = _ask.at(Tier.OPTIMISTIC)(*inputs)
+                if np.all(legal):
+                    return answer, legal
+            return _ask.at(tier)(*inputs)
 
         return ask, [pack(self.lengths, num_lanes=_NUM_LANES, cost=cost)]
 
@@ -163,4 +170,5 @@ class Packed(NamedTuple):
 def _ask(
     query: Callable[..., Any], layout: Layout, model: HMM, steps: Steps, *arguments: Any
 ) -> Any:
-    return query(unfolded(layout.scores(model, steps), layout.edges), model.num_states, *arguments)
+    lanes = unfolded(layout.scores(model, steps), layout.edges)
+    return query(lanes, model.num_states, layout.gaps, *arguments)

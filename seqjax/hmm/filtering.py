@@ -11,7 +11,7 @@ from seqjax import storage
 from seqjax.chain import Chain, forward, packing
 from seqjax.chain.batch import over_batch
 from seqjax.chain.checks import as_array, check_chain
-from seqjax.chain.partition import log_filter
+from seqjax.chain.routes import log_filter
 from seqjax.chain.trellis import to_trellis
 from seqjax.compiling.programs import program
 from seqjax.data.ragged import Ragged
@@ -117,7 +117,7 @@ def forecast(model: HMM, sequences: Any, horizon: int, *, inputs: Any = None) ->
     return jax.tree.map(describe, whole.by_position(_filtered, model))
 
 
-def _filtered(lanes: Chain, size: int) -> tuple[Array, Array]:
+def _filtered(lanes: Chain, size: int, gaps: bool) -> tuple[Array, Array]:
     def lane(chain: Chain) -> Array:
         return logspace.softmax(log_filter(to_trellis(chain)))
 

@@ -86,26 +86,27 @@ def likelihoods(model: HMM, corpus: Corpus) -> Float[np.ndarray, " sequences"]:
     return corpus.by_sequence(_terms, model)
 
 
-def _terms(lanes: Chain, size: int) -> tuple[Array, Array]:
-    found = packing.weighted_partition(packing.join(lanes), jnp.ones(lanes.unary.shape[:-1]))
+def _terms(lanes: Chain, size: int, gaps: bool) -> tuple[Array, Array]:
+    chain = packing.join(lanes) if gaps else lanes
+    found = packing.weighted_partition(chain, jnp.ones(lanes.unary.shape[:-1]))
     return found.terms, found.value > -jnp.inf
 
 
-def _posteriors(lanes: Chain, size: int) -> tuple[Array, Array]:
-    posteriors, legal = packing.posteriors(lanes)
+def _posteriors(lanes: Chain, size: int, gaps: bool) -> tuple[Array, Array]:
+    posteriors, legal = packing.posteriors(lanes, gaps)
     return fold_probs(posteriors, size), legal
 
 
-def _best_states(lanes: Chain, size: int) -> tuple[Array, Array]:
-    states, legal = packing.best_labels(lanes)
+def _best_states(lanes: Chain, size: int, gaps: bool) -> tuple[Array, Array]:
+    states, legal = packing.best_labels(lanes, gaps)
     return fold_states(states, size), legal
 
 
-def _likeliest_states(lanes: Chain, size: int) -> tuple[Array, Array]:
-    posteriors, legal = _posteriors(lanes, size)
+def _likeliest_states(lanes: Chain, size: int, gaps: bool) -> tuple[Array, Array]:
+    posteriors, legal = _posteriors(lanes, size, gaps)
     return jnp.where(legal[:, None], posteriors.argmax(-1), -1), legal
 
 
-def _drawn_states(lanes: Chain, size: int, keys: PRNGKeyArray) -> tuple[Array, Array]:
+def _drawn_states(lanes: Chain, size: int, gaps: bool, keys: PRNGKeyArray) -> tuple[Array, Array]:
     draws = jax.vmap(sample, (0, None), -1)(keys, packing.join(lanes))
     return fold_states(draws, size), (draws[:, 0] >= 0).all(-1)

@@ -149,10 +149,11 @@ def race(
     if [x.shape for x in jax.tree.leaves(stack)] != shapes:
         raise journal.refuse("a different starting model")
     places = source.lengths.sum() if isinstance(source, Corpus) else math.inf
-    tier = tiers.for_fit(places * len(starts) * step_work(starts[0]))
+    tier = tiers.for_fit(places * len(starts) * step_work(starts[0]), optimistic=True)
     block = feed.on_one_device
 
     def steps() -> list[tuple[HMM, em.Report]]:
+        nonlocal tier
         if block is None:
             likelihoods, counts = feed.total(_collect_each, stack, tier=tier)
             following, report = jax.device_get(_maximize_each(stack, counts, prior, frozen))
@@ -161,6 +162,9 @@ def race(
         count, found = jax.device_get(
             _burst.at(tier)(stack, block, prior, frozen, left, float(loop.tol))
         )
+        if tier is tiers.Tier.OPTIMISTIC and np.isnan(found[1].terms).any():
+            tier = tiers.Tier.TUNED
+            return steps()
         return unstack(found)[:count]
 
     def rounds() -> Iterator[list[Iterate]]:

@@ -5,7 +5,10 @@ from typing import Any, TypeAlias
 
 import jax
 import jax.numpy as jnp
+from jax import lax
 from jaxtyping import Array, ArrayLike
+
+from seqjax.semirings.logspace import where
 
 Element: TypeAlias = Any
 """One element: a pytree of arrays."""
@@ -43,11 +46,10 @@ def concatenate(*stacks: Stack) -> Stack:
 def select(condition: ArrayLike, a: Stack, b: Stack) -> Stack:
     """Choose `a` where `condition` holds, else `b`. The condition spans leading axes of `a`."""
 
-    def where(x: Array, y: Array) -> Array:
-        trailing = tuple(range(jnp.ndim(condition), jnp.ndim(x)))
-        return jnp.where(jnp.expand_dims(condition, trailing), x, jnp.broadcast_to(y, jnp.shape(x)))
+    def chosen(x: Array, y: Array) -> Array:
+        return where(lax.expand_dims(condition, range(jnp.ndim(condition), jnp.ndim(x))), x, y)
 
-    return jax.tree.map(where, a, b)
+    return jax.tree.map(chosen, a, b)
 
 
 def fold(operation: Callable[[Element, Element], Element], stack: Stack) -> Element:

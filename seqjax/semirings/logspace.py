@@ -1,15 +1,25 @@
 """Log-space arithmetic whose derivatives of every order stay finite at a true `-inf`."""
 
+from typing import Any
+
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 from jaxtyping import Array, Float
 
 Axis = int | tuple[int, ...] | None
 
 
+def where(condition: Array, a: Any, b: Any) -> Array:
+    """Do as `jnp.where`, which is a nested `jit`, and so several times as slow to transform."""
+    dtype, shape = jnp.result_type(a, b), np.broadcast_shapes(*map(np.shape, (condition, a, b)))
+    pairs = (condition, jnp.bool_), (a, dtype), (b, dtype)
+    return lax.select(*(jnp.broadcast_to(lax.convert_element_type(*x), shape) for x in pairs))
+
+
 def or_zero(x: Float[Array, "*shape"]) -> Float[Array, "*shape"]:
     """Replace `-inf` by 0 and keep everything else, NaN included."""
-    return jnp.where(x == -jnp.inf, 0, x)
+    return where(x == -jnp.inf, 0, x)
 
 
 def peak(x: Float[Array, "..."], axis: Axis = None) -> Float[Array, "..."]:
@@ -19,8 +29,8 @@ def peak(x: Float[Array, "..."], axis: Axis = None) -> Float[Array, "..."]:
 
 def log(p: Float[Array, "*shape"]) -> Float[Array, "*shape"]:
     """Return `log p`, with zero gradient at 0."""
-    safe = jnp.where(p == 0, 1, p)  # log(0) would poison the gradient even when masked later
-    return jnp.where(p == 0, -jnp.inf, jnp.log(safe))
+    safe = where(p == 0, 1, p)  # log(0) would poison the gradient even when masked later
+    return where(p == 0, -jnp.inf, jnp.log(safe))
 
 
 def logsumexp(x: Float[Array, "..."], axis: int = -1) -> Float[Array, "..."]:
@@ -33,4 +43,4 @@ def softmax(x: Float[Array, "*shape"], axis: int = -1) -> Float[Array, "*shape"]
     """Return `exp x / Σ exp x`, or zeros where all of `x` is `-inf`."""
     weights = jnp.exp(x - peak(x, axis))
     total = weights.sum(axis, keepdims=True)
-    return weights / jnp.where(total == 0, 1, total)
+    return weights / where(total == 0, 1, total)

@@ -54,7 +54,7 @@ def assert_matches_float64(chain):
 @jax.jit
 def takes_the_fast_path(chain):
     scores = to_trellis(chain)
-    return fast.tangent(fast.attempt(scores), scores, jnp.ones(1))[1]
+    return fast.posterior(scores, jnp.ones(1), counts=False)[1]
 
 
 @pytest.mark.parametrize("transition", [LEFT_TO_RIGHT, RING], ids=["left to right", "ring"])

@@ -88,19 +88,6 @@ def test_hard_chains_keep_the_contract(chain, method):
         assert oracle.viterbi(chain)[1] - oracle.score(chain, labels) < 1e-4
 
 
-def test_an_ordinary_chain_needs_no_sequential_pass(monkeypatch):
-    monkeypatch.setattr(
-        parallel,
-        "if_needed",
-        lambda needed, compute, found: jax.tree.map(
-            lambda field: jax.numpy.where(needed, np.nan, field), found
-        ),
-    )
-    chain = hard_chains(2000)[0]
-    found = sj.marginals(chain, method="parallel")
-    assert_allclose(found, oracle.forward_backward(chain).marginals, atol=1e-4)
-
-
 @pytest.mark.parametrize(("method", "tables"), [("parallel", 30), ("recompute", 0.1)])
 @pytest.mark.slow
 def test_memory_for_a_million_steps(method, tables):

@@ -1,20 +1,33 @@
 """Families whose dimensions are independent given the state, so that each may be missing alone."""
 
+import math
 from collections.abc import Callable
 
+import jax
 import jax.numpy as jnp
+from jax import lax
 from jaxtyping import Array, Float
 
 from seqjax.hmm.emissions.base import Observations, PerState
+from seqjax.semirings.logspace import where
 
 Table = Float[Array, "states *step"]
 
 
 def summed(density: Callable[..., Array], observations: Observations, *tables: Table) -> PerState:
     """Add up `density(value, *parameters)` over the dimensions that are present."""
-    values = observations[:, None]
-    terms = density(jnp.nan_to_num(values), *(jnp.asarray(table)[None] for table in tables))
-    return jnp.where(jnp.isnan(values), 0, terms).sum(tuple(range(2, terms.ndim)))
+    size = math.prod(observations.shape[1:])
+    columns = [jnp.reshape(x, (len(x), size)).T for x in (observations, *tables)]
+
+    def term(values: Array, *parameters: Array) -> Float[Array, "states time"]:
+        absent, each = jnp.isnan(values)[None], (own[:, None] for own in parameters)
+        return where(absent, 0, density(where(absent, 0, values[None]), *each))
+
+    if size == 1 or jax.default_backend() != "cpu":
+        return jax.vmap(term)(*columns).sum(0).T
+    # A CPU would store every term before adding them, and is quickest with time as the last axis.
+    zeros = jnp.zeros((len(tables[0]), len(observations)), jnp.result_type(*columns))
+    return lax.scan(lambda total, column: (total + term(*column), None), zeros, columns)[0].T
 
 
 def totals(values: Observations, weights: PerState) -> Table:

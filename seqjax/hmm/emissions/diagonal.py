@@ -21,6 +21,7 @@ from seqjax.hmm.emissions.base import (
     require_shapes,
 )
 from seqjax.hmm.prior import Prior
+from seqjax.semirings.logspace import where
 
 Statistics = tuple[Float[Array, "3 states dims"], spread.Scale]
 """The count, sum and sum of squares of the residuals from the current means."""
@@ -49,14 +50,14 @@ class DiagonalGaussian(Emission):
         return columns.summed(density, observations, self.means, self.variances)
 
     def statistics(self, observations: Observations, weights: PerState) -> Statistics:
-        present = (~jnp.isnan(observations)).astype(weights.dtype)
+        values, scale = observations.T, spread.Scale.of(observations, weights)
 
-        def moments(state: tuple[Array, Array]) -> tuple[Array, Array]:
-            residuals, weight = observations - state[0][None], state[1]
-            return columns.totals(residuals, weight), columns.totals(residuals**2, weight)
+        def moments(state: tuple[Array, Array]) -> list[Array]:
+            mean, weight = state
+            residuals = where(jnp.isnan(values), 0, values - mean[:, None])
+            return [jnp.dot(x, weight, precision="highest") for x in (residuals, residuals**2)]
 
-        sums = columns.totals(present, weights), *lax.map(moments, (self.means, weights.T))
-        return jnp.stack(sums), spread.Scale.of(observations, weights)
+        return jnp.stack([scale.moments[0], *lax.map(moments, (self.means, weights.T))]), scale
 
     def maximize(self, statistics: Statistics, prior: Prior, frozen: Frozen) -> Self:
         (count, first, second), scale = statistics

@@ -1,5 +1,6 @@
 """Estimating variances and covariances: the prior, and the floor that keeps them usable."""
 
+import functools
 from typing import Any, NamedTuple, Self
 
 import jax.numpy as jnp
@@ -8,6 +9,7 @@ from jaxtyping import Array, Float
 
 from seqjax.hmm.emissions.base import PerState, as_numbers
 from seqjax.hmm.prior import Prior
+from seqjax.semirings.logspace import where
 
 Vector = Float[Array, "*states dims"]
 Matrix = Float[Array, "*states dims dims"]
@@ -23,11 +25,11 @@ class Scale(NamedTuple):
     def of(cls, values: Float[Array, "time dims"], weights: PerState) -> Self:
         """Collect the sums over the values that are present."""
         present = ~jnp.isnan(values)
-        values = jnp.where(present, values, 0)
-        logs = jnp.log(jnp.where(values == 0, 1, abs(values)))
-        terms = jnp.concatenate([present, values, values**2, values != 0, logs], axis=1)
-        sums = jnp.dot(terms.T, weights, precision="highest").reshape(5, values.shape[1], -1)
-        return cls(sums[:3].mT, sums[3:].sum(-1))
+        values, dot = where(present, values, 0), functools.partial(jnp.dot, precision="highest")
+        logs, total = jnp.log(where(values == 0, 1, abs(values))), weights.sum(1)
+        moments = [dot(weights.T, x) for x in (present.astype(values.dtype), values, values**2)]
+        sums = [dot(total, x) for x in ((values != 0).astype(values.dtype), logs)]
+        return cls(jnp.stack(moments), jnp.stack(sums))
 
     @property
     def floor(self) -> Float[Array, "states dims"]:

@@ -1,0 +1,64 @@
+"""Slow computations that run only where they are needed, under `vmap` too."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+from jax.custom_batching import custom_vmap
+from jaxtyping import Array, Bool
+
+from seqjax.compiling.variants import with_variants
+from seqjax.semirings.elements import repeat, select
+
+
+def if_needed(needed: Bool[Array, ""], compute: Callable[[], Any], otherwise: Any) -> Any:
+    """Return `compute()` where it is needed, else `otherwise`, skipping it if no row needs it.
+
+    Under `vmap` a plain `lax.cond` would run both branches for the whole batch.
+    """
+    return lax.cond(
+        _in_any_row(needed), lambda: select(needed, compute(), otherwise), lambda: otherwise
+    )
+
+
+def redo_rows(
+    needed: Bool[Array, ""], compute: Callable[..., Any], arguments: Any, otherwise: Any, rows: int
+) -> Any:
+    """Do as `if_needed` for `compute(*arguments)`, but run only the rows of a batch that need it.
+
+    They go so many `rows` at a time. A derivative still takes the whole batch.
+    """
+    leaves, structure = jax.tree.flatten(arguments)
+
+    def run(*leaves: Array) -> Any:
+        return compute(*jax.tree.unflatten(structure, leaves))
+
+    def plain(needed: Array, leaves: list[Array], otherwise: Any) -> Any:
+        return if_needed(needed, lambda: run(*leaves), otherwise)
+
+    def batched(size: int, has_rows: Any, needed: Array, leaves: list[Array], found: Any) -> Any:
+        def redo(state: tuple[Array, Any]) -> tuple[Array, Any]:
+            [chosen] = jnp.nonzero(state[0], size=min(rows, size), fill_value=state[0].argmax())
+            picked = [x[chosen] if has else x for x, has in zip(leaves, has_rows[1], strict=True)]
+            axes = [0 if has else None for has in has_rows[1]]
+            redone = jax.vmap(run, axes, axis_size=len(chosen))(*picked)
+            return jax.tree.map(lambda x, new: x.at[chosen].set(new), state, (False, redone))
+
+        state = jax.tree.map(
+            lambda x, has: x if has else repeat(x, size), (needed, found), tuple(has_rows[::2])
+        )
+        return lax.while_loop(lambda state: state[0].any(), redo, state)[1] if size else state[1]
+
+    return with_variants(plain, batched=batched)(needed, leaves, otherwise)
+
+
+@custom_vmap
+def _in_any_row(flag: Bool[Array, ""]) -> Bool[Array, ""]:
+    return flag
+
+
+@_in_any_row.def_vmap
+def _(axis_size: int, in_batched: list[bool], flags: Array) -> tuple[Array, bool]:
+    return _in_any_row(flags.any()), False

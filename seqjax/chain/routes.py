@@ -1,0 +1,113 @@
+"""The choice between the fast route and the exact one, by the tier and by the fast one's checks."""
+
+import functools
+from collections.abc import Callable
+from typing import Any, Literal
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float
+
+from seqjax.chain import exact, fast, parallel
+from seqjax.chain.fallback import if_needed, redo_rows
+from seqjax.chain.posterior import Emphasis, LogPartition, Posterior
+from seqjax.chain.trellis import Trellis
+from seqjax.compiling.programs import traced_once
+from seqjax.compiling.tiers import Tier, tracing
+from seqjax.semirings.logspace import where
+
+Route = Tier | Literal["parallel"]
+
+_EXACT = {Tier.CHEAP: exact.sweep, "parallel": parallel.log_sweep}
+
+
+@traced_once("route")
+def log_partition(route: Route, scores: Trellis) -> LogPartition:
+    """Return log Z. Only a chain with faint labels needs a sweep backward."""
+    if route in _EXACT:
+        return exact.log_partition(scores, sweep=_EXACT[route])
+    ahead = fast.forward(scores)
+    trusted = if_needed(~ahead.trusted, lambda: fast.both_ways(ahead).trusted, jnp.array(True))
+    if route is Tier.OPTIMISTIC:
+        return _or_nan(ahead.log_partition, trusted)
+    return _redone(~trusted, exact.log_partition, ahead.log_partition, scores)
+
+
+@traced_once("route")
+def with_slope(
+    route: Route, scores: Trellis, emphasis: Emphasis, change: Trellis
+) -> tuple[LogPartition, Float[Array, ""]]:
+    """Return log Z, and its change for a change in the scores, whose fields may be None."""
+    counts = change.transition is not None
+    if route in _EXACT:
+        found = exact.posterior(scores, emphasis, counts=counts, sweep=_EXACT[route])
+        return found.log_partition, _slope(found, scores, change)
+
+    # For a wide chain, one matrix product for the batch is quicker than a table for each sequence.
+    wide = scores.num_labels >= 128 and scores.length <= 8192
+    factored = (
+        counts and not scores.varying and (wide or scores.transition.size > scores.unary.size)
+    )
+    found, trusted = fast.posterior(scores, emphasis, counts=counts, factored=factored)
+    slope = jnp.zeros((), scores.unary.dtype)
+    if factored:
+        slope = fast.edge_term(scores, found.counts, change.transition)
+        found = found._replace(counts=None)
+    if route is Tier.OPTIMISTIC:
+        return _or_nan((found.log_partition, slope + _slope(found, scores, change)), trusted)
+    if factored:
+        slope += _exact_edge_term(~trusted, scores, emphasis, change.transition)
+    again = functools.partial(exact.posterior, counts=found.counts is not None)
+    found = _redone(~trusted, again, found, scores, emphasis)
+    return found.log_partition, slope + _slope(found, scores, change)
+
+
+def log_filter(scores: Trellis) -> Float[Array, "time labels"]:
+    """Return log α, less some constant at each position, ignoring `end`."""
+    if tracing.value is Tier.CHEAP:
+        return _exact_filter(scores)
+    ahead = fast.forward(scores)
+    return _redone(~ahead.trusted, _exact_filter, ahead.log_filter, scores)
+
+
+def _slope(found: Posterior, scores: Trellis, change: Trellis) -> Float[Array, ""]:
+    pairs = zip(found.gradient(scores)[:4], change[:4], strict=True)
+    terms = (
+        (share * step).sum() for share, step in pairs if share is not None and step is not None
+    )
+    return sum(terms, jnp.zeros((), scores.unary.dtype))
+
+
+def _redone(
+    needed: Array, compute: Callable[..., Any], otherwise: Any, scores: Trellis, *others: Any
+) -> Any:
+    # As many rows go together as take about the time of one.
+    edges = 2**9 if jax.default_backend() == "cpu" else 2**22
+    rows = max(edges // max(np.prod(scores.transition.shape[-2:]), 1), 1)
+    return redo_rows(needed, compute, (scores, *others), otherwise, rows)
+
+
+def _exact_edge_term(needed: Array, scores: Trellis, emphasis: Emphasis, change: Array) -> Array:
+    # Without the checkpoint, the branch not taken would still fill its residuals with zeros.
+    @functools.partial(jax.checkpoint, prevent_cse=False)
+    def slope(change: Array) -> Array:
+        def compute() -> Array:
+            nothing = jnp.zeros_like(scores.transition)
+            return (_redone(needed, _exact_counts, nothing, scores, emphasis) * change).sum()
+
+        return if_needed(needed, compute, jnp.zeros((), change.dtype))
+
+    return slope(change)
+
+
+def _exact_counts(scores: Trellis, emphasis: Emphasis) -> Array:
+    return exact.posterior(scores, emphasis, counts=True).counts
+
+
+def _exact_filter(scores: Trellis) -> Float[Array, "time labels"]:
+    return exact.sweep(scores).leaving.high
+
+
+def _or_nan(results: Any, trusted: Array) -> Any:
+    return jax.tree.map(lambda x: x * where(trusted, 1, np.nan).astype(x.dtype), results)

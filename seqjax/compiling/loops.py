@@ -1,0 +1,53 @@
+"""Compiling a whole loop as one function, on a CPU.
+
+XLA otherwise launches each operation of each step apart, which takes longer than a narrow step's
+arithmetic. The request is an internal of XLA, so it is probed, and kept from other platforms.
+"""
+
+import functools
+from typing import Any
+
+import jax
+import numpy as np
+from jax import lax
+from jax.experimental.xla_metadata import set_xla_metadata
+
+from seqjax.compiling.variants import Function, with_variants
+
+MARK = "xla_cpu_small_call"
+
+
+def as_one_function(loop: Function, *, otherwise: Function) -> Function:
+    """Return `loop` compiled whole. Its equal, `otherwise`, serves for `vmap` and derivatives.
+
+    The loop must hold no product of two matrices and no sum of more than 32 terms, and must need
+    every argument that it reads: XLA ends the process on any of these.
+    """
+    if not is_available():
+        return otherwise
+    cpu = functools.partial(_marked, loop)
+    alone = functools.partial(lax.platform_dependent, cpu=cpu, default=otherwise)
+    return with_variants(otherwise, alone=alone)
+
+
+@functools.cache
+def is_available() -> bool:
+    """Whether XLA honours the request, and gains by it, which it does not after JAX 0.10."""
+    one_cpu = jax.default_backend() == "cpu" and jax.device_count() == 1  # so nothing is sharded
+    if not one_cpu or jax.__version_info__ >= (0, 11):
+        return False
+    probe = jax.jit(functools.partial(_marked, lambda x: x * x))
+    try:
+        with jax.core.eval_context():
+            return MARK in (probe.lower(np.float32(1)).compile().as_text() or "")
+    except jax.errors.JaxRuntimeError:
+        return False
+
+
+def _marked(loop: Function, *arguments: Any) -> Any:
+    def inside() -> Any:  # as a closure, it takes only the arguments that the loop reads
+        with set_xla_metadata(**{MARK: "false"}, inlineable="true"):
+            return loop(*arguments)
+
+    with set_xla_metadata(**{MARK: "true"}, inlineable="false"):
+        return jax.jit(inside)()

@@ -1,0 +1,36 @@
+"""Functions that take another form under `vmap`, or outside it, and stay differentiable."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+from jax.custom_batching import custom_vmap
+
+Function = Callable[..., Any]
+
+
+def with_variants(
+    plain: Function, *, alone: Function | None = None, batched: Function | None = None
+) -> Function:
+    """Return a function that gives what `plain` does, and has its derivatives.
+
+    Args:
+        plain: A function of pytrees of arrays, which closes over no traced value.
+        alone: What runs outside `vmap`.
+        batched: What runs under it. It is first given the batch's size and, laid out like the
+            arguments, whether each leaf has that axis. All its results must have it.
+    """
+    special = custom_vmap(alone or plain)
+
+    @special.def_vmap
+    def _(size: int, has_rows: Any, *arguments: Any) -> tuple[Any, Any]:
+        if batched:
+            found = batched(size, has_rows, *arguments)
+        else:
+            axes = jax.tree.map(lambda has: 0 if has else None, tuple(has_rows))
+            found = jax.vmap(plain, axes, axis_size=size)(*arguments)
+        return found, jax.tree.map(lambda _: True, found)
+
+    function = jax.custom_jvp(lambda *arguments: special(*arguments))
+    function.defjvp(lambda primals, tangents: jax.jvp(plain, primals, tangents))
+    return function
