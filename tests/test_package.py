@@ -67,10 +67,10 @@ def test_only_the_batching_layer_and_the_loop_know_of_processes():
 
 
 def test_compiling_is_the_only_caller_of_jit():
-    # The recursion's only saves tracing, and the sum over processes needs a sharding.
+    # The sum over processes needs a sharding.
     calls = r"(?m)^(?! *>>>).*(jax\.jit[(,]|@jax\.jit|^ +jax\.jit,)"
     others = {name for name in users_of(calls) if not name.startswith("compiling/")}
-    assert others == {"chain/recursion.py", "scale/processes.py"}
+    assert others == {"scale/processes.py"}
 
 
 def test_importing_has_no_side_effects():

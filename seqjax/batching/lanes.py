@@ -62,7 +62,7 @@ class Lanes(NamedTuple):
 
 
 def pack(lengths: Lengths, *, num_lanes: int, cost: float, shape: Shape | None = None) -> Lanes:
-    """Fill up to `num_lanes` lanes evenly; fewer if the sequences would leave much of them empty.
+    """Fill up to `num_lanes` lanes evenly; fewer if the longest sequence would leave them empty.
 
     `cost` is the work at each place, which decides how much padding is affordable. A `shape` that
     is known to hold the sequences is filled instead.
@@ -77,8 +77,6 @@ def pack(lengths: Lengths, *, num_lanes: int, cost: float, shape: Shape | None =
         used, emptiest = filled[0]
         members[emptiest].append(number)
         heapq.heapreplace(filled, (used + size, emptiest))
-    if not shape and num_lanes > 32 and max(filled)[0] * num_lanes > 1.125 * sizes.sum():
-        return pack(lengths, num_lanes=num_lanes // 2, cost=cost)
     width = shape[1] if shape else shapes.bucket(max(filled)[0], num_lanes * cost, shapes.SHORTEST)
     return arrange(members, bounds_of(lengths), width)
 

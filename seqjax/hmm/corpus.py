@@ -96,6 +96,8 @@ class Corpus(NamedTuple):
         lanes = pack(
             self.lengths[kept], num_lanes=_NUM_LANES * len(devices()), cost=cost, shape=shape
         )
+        if not shape and len(lanes.rows) >= _NUM_LANES and lanes.mask.mean() < 0.85:
+            lanes = pack(self.lengths[kept], num_lanes=len(lanes.rows) // 2, cost=cost)
         emphasis = np.append(self.weights[kept], 0)[lanes.owners].astype(jnp.result_type(float))
         if not kept.all():
             lanes = lanes._replace(rows=np.append(np.flatnonzero(rows), -1)[lanes.rows])

@@ -9,6 +9,7 @@ from scipy.special import softmax
 
 import seqjax as sj
 from seqjax import semirings as sr
+from seqjax.compiling import tiers
 from seqjax.compiling.programs import Program
 from tests import oracle
 from tests.chain.examples import normal
@@ -37,18 +38,15 @@ def in_float64(chain):
     return oracle.Posterior(np.logaddexp.reduce(alpha[-1]), marginals, pairs.sum(0)), best
 
 
-def assert_keeps_the_contract(chain, allowance=0.0):
+def assert_keeps_the_contract(chain):
     wanted, best = in_float64(chain)
     log_z, gradient = log_z_and_gradient(chain)
-    assert_allclose(log_z, wanted.log_z, rtol=1e-5, atol=allowance)
-    assert_allclose(gradient.unary, wanted.marginals, rtol=0, atol=1e-4 + allowance)
-    assert_allclose(
-        gradient.transition, wanted.transition_counts, atol=(1e-4 + allowance) * len(chain.unary)
-    )
+    assert_allclose(log_z, wanted.log_z, rtol=1e-5)
+    assert_allclose(gradient.unary, wanted.marginals, rtol=0, atol=1e-4)
+    assert_allclose(gradient.transition, wanted.transition_counts, atol=1e-4 * len(chain.unary))
     labels, score = jax.device_get(sj.viterbi(chain))
-    assert best - oracle.score(chain, labels) < 1e-4 + allowance
-    assert_allclose(score, best, rtol=1e-5, atol=allowance)
-    return wanted
+    assert best - oracle.score(chain, labels) < 1e-4
+    assert_allclose(score, best, rtol=1e-5)
 
 
 @both_tiers
@@ -85,25 +83,58 @@ def test_semirings_and_entropy_keep_their_digits():
     assert_allclose(sj.entropy(chain), log_z - mean, rtol=1e-5)
 
 
+def never_mixing(kind, length):
+    """Return a chain of blocks that no edge joins, and whose totals end up about level."""
+    unary, blocks = normal(np.random.default_rng(2), length, 4) / 10 - 1, np.eye(4)
+    if kind == "far behind":  # by up to 50,000 nats
+        unary[:, 1] += np.repeat([-1e5, 1e5], length // 2) / length
+    elif kind == "constant":
+        unary = np.repeat(
+            np.float32([[-1, -1.3, -0.9, -1.1], [-1.2, -0.9, -1.3, -1.1]]), length // 2, 0
+        )
+    elif kind == "blocks":
+        blocks = np.kron(np.eye(2), [[0.9, 0.1], [0.3, 0.7]])
+        unary[:, 2:] = np.roll(unary[:, :2], length // 3, 0)
+    totals = unary.sum(0, np.float64)
+    unary[:1000] -= np.float32((totals - totals.mean()) / 1000)
+    with np.errstate(divide="ignore"):
+        return sj.Chain(unary, np.float32(np.log(blocks)))
+
+
+@pytest.mark.parametrize("kind", ["close", "far behind", "constant", "blocks"])
 @both_tiers
-def test_a_chain_that_never_forgets_and_whose_log_z_cancels():
+def test_a_chain_that_never_mixes_does_not_drift(kind):
+    chain = never_mixing(kind, 1_000_000 if kind in ("close", "far behind") else 200_000)
+    wanted = in_float64(chain)[0]
+    log_z, gradient = log_z_and_gradient(chain)
+    assert wanted.marginals.mean(0).min() > 0.01
+    assert_allclose(log_z, wanted.log_z, rtol=1e-5)
+    assert_allclose(gradient.unary, wanted.marginals, rtol=0, atol=1e-4)
+
+
+@pytest.mark.parametrize("method", ["parallel", "recompute"])
+@pytest.mark.parametrize("kind", ["close", "far behind", "blocks"])
+def test_the_other_methods_do_not_drift(kind, method, optimised):
+    chain = never_mixing(kind, 200_000)
+    with tiers.forced(tiers.Tier.TUNED):
+        found = sj.marginals(chain, method=method)
+    assert_allclose(found, in_float64(chain)[0].marginals, rtol=0, atol=1e-4)
+
+
+@both_tiers
+def test_a_log_z_that_cancels_keeps_an_absolute_bound():
     unary = normal(np.random.default_rng(2), 200_000, 4) / 10
     unary -= unary.mean(0, dtype=np.float64).astype(np.float32)
     chain = sj.Chain(unary, np.where(np.eye(4), np.float32(0), -np.inf))
-    wanted = assert_keeps_the_contract(chain, allowance=1e-4 + 3e-8 * len(unary))
-    assert wanted.marginals.min() > 0.2
+    assert_allclose(log_z_and_gradient(chain)[0], np.log(4), atol=1e-4 + 3e-8 * len(unary))
 
 
-@pytest.mark.parametrize("behind", [100, 400])
-@both_tiers
-def test_the_error_of_a_state_that_recovers_grows_with_how_far_behind_it_was(behind):
-    drift = np.repeat([-behind, behind], 50) / 50
-    unary = normal(np.random.default_rng(4), 100, 2) / 10 + np.float32(drift[:, None] * [0, 1])
-    chain = sj.Chain(unary, np.where(np.eye(2), np.float32(0), -np.inf))
-    wanted = oracle.forward_backward(chain)
-    assert wanted.marginals.min() > 0.01
-    found = log_z_and_gradient(chain)[1].unary
-    assert_allclose(found, wanted.marginals, rtol=0, atol=6e-8 * behind * len(unary) ** 0.5)
+@pytest.mark.parametrize(("kind", "method"), [("close", "sequential"), ("far behind", "parallel")])
+def test_the_best_path_of_a_chain_that_never_mixes(kind, method):
+    chain = never_mixing(kind, 200_000)
+    chain.unary[-1, 1] += 0.01
+    labels = np.asarray(sj.viterbi(chain, method=method).labels)
+    assert in_float64(chain)[1] - oracle.score(chain, labels) < 1e-4
 
 
 @both_tiers

@@ -1,0 +1,66 @@
+"""Whole-loop compilation: where it is used, where it must not be, and whether it still pays."""
+
+import jax
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+import seqjax as sj
+from seqjax.compiling import loops, tiers
+from seqjax.compiling.programs import Program
+from tests import oracle
+
+pytestmark = pytest.mark.usefixtures("optimised")
+needed = pytest.mark.skipif(not loops.is_available(), reason="this XLA has no use for it")
+
+T = 5000
+
+
+def chain(size, *, varying=False, masked=False, dtype=np.float32):
+    rng = np.random.default_rng(size)
+    edges = rng.standard_normal((T - 1,) * varying + (size, size), dtype)
+    mask = rng.random(T) < 0.9 if masked else None
+    return sj.Chain(rng.standard_normal((T, size), dtype), edges, mask=mask)
+
+
+def whole_loops(query, *arguments):
+    text = Program(query).at(tiers.Tier.OPTIMISTIC).lower(*arguments).compile().as_text()
+    return sum(" call(" in line and f'{loops.MARK}="true"' in line for line in text.splitlines())
+
+
+@needed
+def test_xla_still_needs_the_request_and_still_honours_it(monkeypatch):
+    asked = whole_loops(sj.log_partition, chain(16))
+    monkeypatch.setattr(loops, "is_available", lambda: False)
+    alone = whole_loops(sj.log_partition, chain(17))
+    assert asked == 2, "XLA no longer honours the request; remove compiling/loops.py"
+    assert alone == 0, "XLA now does this unasked; remove compiling/loops.py"
+
+
+def test_other_platforms_and_batches_get_a_plain_loop():
+    exported = jax.jit(sj.marginals).trace(chain(8)).lower(lowering_platforms=("cuda",))
+    assert loops.MARK not in exported.as_text()
+    batch = chain(8)._replace(unary=np.zeros((2, T, 8), np.float32))
+    assert loops.MARK not in jax.jit(sj.marginals).lower(batch).as_text()
+
+
+@needed
+@pytest.mark.parametrize(
+    ("size", "options"),
+    [(5, {"masked": True}), (32, {}), (9, {"varying": True, "masked": True}), (12, {"dtype": "d"})],
+)
+def test_a_whole_loop_is_right_inside_the_callers_control_flow(size, options):
+    scores = chain(size, **options)
+
+    def answers(scores):
+        return *jax.value_and_grad(sj.log_partition, allow_int=True)(scores), sj.viterbi(scores)
+
+    def nested(scores):
+        return jax.lax.map(jax.checkpoint(lambda _: answers(scores)), np.arange(2))
+
+    with jax.enable_x64("dtype" in options), tiers.forced(tiers.Tier.TUNED):
+        log_z, gradient, path = jax.device_get(Program(nested)(scores))
+    wanted = oracle.forward_backward(scores)
+    assert_allclose(log_z, wanted.log_z, 1e-5)
+    assert_allclose(gradient.unary[1], wanted.marginals, atol=1e-4)
+    assert_allclose(oracle.score(scores, path.labels[1]), oracle.viterbi(scores)[1], 1e-7)
