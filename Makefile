@@ -33,6 +33,8 @@ accelerator: $(VENV)/.dev $(VENV)/.bench
 
 bench: $(VENV)/.bench
 	$(BIN)/python -m experiments.benchmarks.kernel
+	$(BIN)/python -m experiments.benchmarks.fitted
+	$(BIN)/python -m experiments.benchmarks.startup
 	$(BIN)/python -m experiments.benchmarks.baum_welch
 	$(BIN)/python -m experiments.benchmarks.methods
 	$(BIN)/python -m experiments.benchmarks.graphs

@@ -7,7 +7,7 @@ from datetime import date
 from experiments.plotting import OUTPUT
 
 NAME = "import jax; d = jax.devices(); print(len(d), '×', d[0].device_kind, 'JAX', jax.__version__)"
-BENCHMARKS = "kernel", "methods", "baum_welch", "layer", "graphs"
+BENCHMARKS = "kernel", "fitted", "methods", "baum_welch", "layer", "graphs"
 
 
 def run(*arguments: str) -> subprocess.CompletedProcess:

@@ -35,6 +35,11 @@ def _range(like: Array) -> _Range:
     return _Range(*(2.0 ** (n * jnp.finfo(like.dtype).maxexp // 32) for n in (-25, 19, -13)))
 
 
+def _unscaled(message: Array) -> Array:
+    """Divide by the unit. The test keeps XLA from merging two such factors, which would give 0."""
+    return where(message < 0, 0, message * (1 / _range(message).unit))
+
+
 @jax.custom_jvp
 def _quotient(a: Array, scale: Array) -> Array:
     """Return `a / scale`. JAX's own second derivative takes `scale ** -3`, which overflows."""
@@ -94,8 +99,8 @@ class Forward(NamedTuple):
     @property
     def log_filter(self) -> Float[Array, "time labels"]:
         """The log of each position's α, less some constant."""
-        floor, unit, _ = _range(self.messages.scales)
-        shares, scales = self.messages.leaving * (1 / unit), self.messages.scales[:, None]
+        floor = _range(self.messages.scales).floor
+        shares, scales = _unscaled(self.messages.leaving), self.messages.scales[:, None]
         return log(where(shares * scales <= self.weights.num_labels * floor, 0, shares))
 
 
@@ -116,11 +121,11 @@ def forward(scores: Trellis) -> Forward:
     weights = weights._replace(start=weights.start * unit, end=weights.end * unit)
     messages = _sweep(weights)
 
-    closing = ((messages.last * (1 / unit)) * (weights.end * (1 / unit))).sum()
+    closing = (_unscaled(messages.last) * _unscaled(weights.end)).sum()
     closing = where(scores.empty, 1, jnp.maximum(closing, least))
     steps = jnp.log(messages.scales) + where(scores.entered, peaks.transition[..., 0, 0], 0)
     ends = peaks.start[0] + peaks.end[0] + jnp.log(closing)
-    faintest = where(messages.arriving == 0, unit, messages.arriving).min(1) * (1 / unit)
+    faintest = _unscaled(where(messages.arriving == 0, unit, messages.arriving).min(1))
     faintest = where(scores.live, faintest, 1).min(initial=1)
     trusted = jnp.minimum(faintest, closing) * messages.scales.min(initial=1) > least
     return Forward(weights, messages, LogPartition.of(peaks.unary[:, 0], steps, ends), trusted)
@@ -136,9 +141,9 @@ class _Both(NamedTuple):
 @traced_once()
 def both_ways(ahead: Forward) -> _Both:
     """Sweep backward, and check that the past and the future overlap at every position."""
-    (_, unit, least), weights = _range(ahead.weights.unary), ahead.weights
+    least, weights = _range(ahead.weights.unary).overlap, ahead.weights
     behind = _sweep(weights, reverse=True)
-    joint = (ahead.messages.arriving * (1 / unit)) * (behind.leaving * (1 / unit))
+    joint = _unscaled(ahead.messages.arriving) * _unscaled(behind.leaving)
     totals = joint.sum(1)
     trusted = ((totals * behind.scales > 2 * least) | ~weights.live).all()
     return _Both(behind, joint, totals, trusted)
@@ -158,11 +163,11 @@ def posterior(
     With `factored`, the counts are left as `Factors`. With `must_forget`, the chain is part of
     a long one, and is refused unless it plainly forgets its past.
     """
-    (floor, unit, _), ahead = _range(scores.unary), forward(scores)
+    floor, ahead = _range(scores.unary).floor, forward(scores)
     weights, (behind, joint, totals, trusted) = ahead.weights, both_ways(ahead)
 
     def again(nudged: Trellis) -> Array:
-        return _sweep(nudged).arriving * (1 / unit) * (behind.leaving * (1 / unit))
+        return _unscaled(_sweep(nudged).arriving) * _unscaled(behind.leaving)
 
     if must_forget:
         trusted &= drift.forgets(weights, behind, joint)
@@ -175,9 +180,9 @@ def posterior(
     edges = None
     if counts:
         # Rebuilding what leaves each position is cheaper than having the scan store it.
-        arriving, scales = ahead.messages.arriving * (1 / unit), ahead.messages.scales[:, None]
+        arriving, scales = _unscaled(ahead.messages.arriving), ahead.messages.scales[:, None]
         past = _quotient(arriving * weights.unary, scales)[:-1]
-        factors = Factors(past, where(kept, behind.leaving * (1 / unit) * shares, 0)[1:])
+        factors = Factors(past, where(kept, _unscaled(behind.leaving) * shares, 0)[1:])
         edges = factors if factored else _counts(weights, factors)
     return Posterior(ahead.log_partition, where(kept, joint * shares, 0), edges), trusted
 

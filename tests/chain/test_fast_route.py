@@ -127,6 +127,24 @@ def test_a_label_that_bans_put_out_of_reach_has_a_marginal_of_exactly_zero(tier)
     assert not np.asarray(sj.marginals(chains))[in_float64((*flat, chains.mask))[1] == 0].any()
 
 
+@pytest.mark.parametrize(
+    "second", [jax.hessian, lambda f: jax.jacrev(jax.grad(f))], ids=["forward", "reverse"]
+)
+@pytest.mark.parametrize(("length", "size"), [(6, 2), (2, 5)])
+def test_a_whole_hessian_with_no_mask_is_a_covariance(second, length, size):
+    # With no mask to stand between them, XLA is free to merge the route's constant factors.
+    def to_chain(weights):
+        return sj.Chain(*(x.reshape(-1, size) for x in (weights[size**2 :], weights[: size**2])))
+
+    weights = np.random.default_rng(0).standard_normal(size * (size + length), np.float32)
+    paths = np.array(list(np.ndindex((size,) * length)))
+    counts = np.transpose([oracle.score(to_chain(unit), paths) for unit in np.eye(len(weights))])
+    wanted = np.cov(counts.T, aweights=np.exp(counts @ weights), bias=True)
+    with tiers.forced(tiers.Tier.TUNED):
+        found = Program(second(lambda w: sj.log_partition(to_chain(w))))(weights)
+    assert_allclose(found, wanted, atol=1e-5)
+
+
 def in_phases(rng, size, count):
     stays = rng.integers(5, 16, (count, size))
     means = 1.5 * rng.normal(size=(size, 13))

@@ -19,7 +19,6 @@ def nest(tree):
 
 
 @pytest.mark.parametrize("name", [name for name in sj.chain.__all__ if name.islower()])
-@pytest.mark.slow
 def test_nested_vmap_under_jit_equals_a_batch(name):
     query, chain = getattr(sj, name), batch("per sequence")
     arguments = (chain,)
@@ -113,7 +112,6 @@ SMOOTH = {
 @pytest.mark.parametrize(
     ("name", "layout"), [*((name, "per sequence") for name in SMOOTH), ("log_prob", "per position")]
 )
-@pytest.mark.slow
 def test_two_derivatives_match_finite_differences_of_enumeration(name, layout):
     query, reference = SMOOTH[name]
     chain, labels = batch(layout), best_labels(layout)

@@ -34,7 +34,6 @@ def test_permuting_the_states_permutes_the_densities(emission):
     np.testing.assert_allclose(density(swapped, values), density(emission, values)[:, ::-1], 1e-6)
 
 
-@pytest.mark.slow
 def test_statistics_add_across_batches(emission):
     _, values = simulate(emission, 40, holes=0.1)
     weights = np.random.default_rng(0).random((40, 2))
@@ -43,7 +42,6 @@ def test_statistics_add_across_batches(emission):
     chex.assert_trees_all_close(jax.tree.map(jnp.add, *halves), whole, rtol=1e-4, atol=1e-3)
 
 
-@pytest.mark.slow
 def test_maximising_climbs_to_where_the_gradient_vanishes(emission, float64):
     """With missing values and a prior, and with the first entry of the first field frozen."""
     states, values = simulate(emission, 300, holes=0.1)

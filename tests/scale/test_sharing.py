@@ -24,7 +24,6 @@ def last_line(process):
     return json.loads(finish(process).splitlines()[-1])
 
 
-@pytest.mark.slow
 def test_four_devices_take_the_steps_of_one():
     names = "hmm,hmm of two,crf,crf of two,adam,bilstm"
     for name, found in last_line(start("-m", "tests.scale.jobs", names, devices=4)).items():

@@ -216,7 +216,6 @@ def test_the_loss_of_every_segmentation_legal_or_not(longest):
 
 
 @pytest.mark.parametrize("kind", ["third order", "segments", "hidden class"])
-@pytest.mark.slow
 def test_the_gradient_of_the_loss_matches_finite_differences(kind, float64):
     structure, rng = example(kind)[0], np.random.default_rng(0)
     best = structures.viterbi(structure)
