@@ -1,4 +1,4 @@
-"""Time fitted models and real data beside hmmlearn, and a trained chunker beside Dynamax.
+"""Time fitted models and real data beside hmmlearn, and a trained chunker beside Dynamax too.
 
 Unlike random scores, these have labels that are all but impossible at most positions.
 """
@@ -16,7 +16,7 @@ from experiments.benchmarks import contestants
 from experiments.benchmarks.timing import Call, compare, describe_machine, table
 from experiments.datasets import genome
 from experiments.peers import hmmlearn_history, to_hmmlearn
-from seqjax import hmm, tagger
+from seqjax import crf, hmm, tagger
 
 DIMS, ITERATIONS = 13, 10
 Rows = Iterator[list[object]]
@@ -74,12 +74,17 @@ def chains() -> Rows:
 def chunker() -> Rows:
     """Time a trained chunker's scores for the test set, cut into 64 chains of 128 tokens."""
     train, test = (corpora.columns(f"conll2000/{name}.txt") for name in ("train", "test"))
-    trained = tagger.Tagger.train(*train, tagger.Templates.read(corpora.WINDOW), min_count=3)
-    scores = [trained.to_chain(sentence) for sentence in test.sentences[:500]]
-    unary = np.concatenate([chain.unary for chain in scores])[: 64 * 128].reshape(64, 128, -1)
-    problem = contestants.Problem.normalised(unary, scores[0].transition)
-    for query, (ours, theirs, *_) in contestants.QUERIES.items():
-        calls = {"seqjax": ours(problem), "Dynamax": theirs(problem)}
+    trainer = crf.LBFGS(l2=1 / 4)
+    trained = tagger.Tagger.train(*train, template=corpora.WINDOW, min_count=3, trainer=trainer)
+    scores = crf.to_chain(trained.model, trained._question(test.sentences, None, None).features[0])
+    unary = np.asarray(scores.unary)[: 64 * 128].reshape(64, 128, -1)
+    problem = contestants.Problem.normalised(unary, np.asarray(scores.transition))
+    for query, (ours, dynamax, hmmlearn, _) in contestants.QUERIES.items():
+        calls = {
+            "seqjax": ours(problem),
+            "Dynamax": dynamax(problem),
+            "hmmlearn": hmmlearn(problem),
+        }
         check = functools.partial(contestants.require_agreement, problem)
         yield _row(f"CoNLL-2000 chunker: {query}", calls, check)
 
@@ -114,7 +119,8 @@ def _require(agree: Callable[..., bool], answers: dict[str, Any]) -> None:
 
 
 def _row(name: str, calls: dict[str, Call], check: Callable[..., None]) -> list[object]:
-    ours, peer = compare(calls, check).values()
+    ours, *peers = compare(calls, check).values()
+    peer = min(peers)
     ratio = f"{peer.seconds / ours.seconds:.2f}×"
     return [name, 1e3 * ours.seconds, 1e3 * peer.seconds, ratio, ours.first]
 
@@ -126,5 +132,5 @@ if __name__ == "__main__":
     only = parser.parse_args().only
     describe_machine("dynamax", "hmmlearn")
     for name in [only] if only else parts:
-        header = "Work", "seqjax, ms", "Peer", "Speed-up", "First call, s"
+        header = "Work", "seqjax, ms", "Fastest peer", "Speed-up", "First call, s"
         table(parts[name].__doc__ or name, header, parts[name]())

@@ -73,7 +73,7 @@ def _nudged(weights: Trellis) -> Trellis:
     labels = np.arange(weights.num_labels)
     bias = 1 + 2.0**-_BITS * (labels * 0.618 % 1 + labels / len(labels)) / 2
     coarse = weights.map(lambda field: lax.reduce_precision(field, 8, _BITS))
-    return coarse._replace(unary=coarse.unary * np.float32(bias)[None])
+    return coarse._replace(unary=coarse.unary * bias.astype(np.float32)[None])
 
 
 def _normalised(joint: Joint) -> Joint:

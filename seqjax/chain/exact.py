@@ -47,7 +47,7 @@ def posterior(
 
 def _closed(scores: Trellis, ahead: Messages) -> LogPartition:
     closing = CompensatedLog().sum(plus(ahead.last, scores.end)).high
-    return LogPartition.of(*ahead.scales, where(scores.empty, 0, closing))
+    return LogPartition.of(ahead.scales.high, ahead.scales.low, where(scores.empty, 0, closing))
 
 
 def _edge_counts(scores: Trellis, ahead: Messages, marginals: Array) -> Array:
@@ -66,11 +66,10 @@ def _edge_counts(scores: Trellis, ahead: Messages, marginals: Array) -> Array:
     @jax.checkpoint
     def add(counts: Array, first: Array) -> tuple[Array, None]:
         times = jnp.minimum(first, scores.length - size) + jnp.arange(size, dtype=first.dtype)
-        *messages, shares = take(steps, times)
+        before, arriving, shares = take(steps, times)
         shares = where((times >= first)[:, None], shares, 0)
-        return counts + _pairs(scores.wiring, scores.transition[None], *messages, shares).sum(
-            0
-        ), None
+        pairs = _pairs(scores.wiring, scores.transition[None], before, arriving, shares)
+        return counts + pairs.sum(0), None
 
     return lax.scan(add, jnp.zeros_like(scores.transition), scores.times[::size])[0]
 

@@ -34,7 +34,8 @@ def _forward(chain: Chain) -> tuple[Array, Any]:
         return (ahead.last, block.mask.any()), (ahead.scales.high.sum(), before)
 
     nothing = repeat(CompensatedLog().zero(chain.unary.dtype), chain.unary.shape[1])
-    (last, started), (terms, boundaries) = lax.scan(cross, (nothing, False), _times(chain))
+    first = nothing, jnp.array(False)
+    (last, started), (terms, boundaries) = lax.scan(cross, first, _times(chain))
     closing = last if chain.end is None else plus(last, chain.end)
     value = terms.sum() + jnp.where(started, CompensatedLog().sum(closing).high, 0)
     marginals = softmax((closing.high - peak(closing.high)) + closing.low)

@@ -1,5 +1,6 @@
 """The one recursion. Every query is this scan under some semiring."""
 
+from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
@@ -65,7 +66,7 @@ def sweep(
     if reverse:
         semiring, fused, trellis = opposite(semiring), fused and opposite(fused), trellis.mirrored()
     nothing = repeat(semiring.zero(float_dtype(trellis.unary)), trellis.num_labels)
-    loop = partial(scan, semiring, reverse=reverse)
+    loop: Callable[..., Messages] = partial(scan, semiring, reverse=reverse)
     if fused and trellis.is_long_and_narrow:
         loop = as_one_function(partial(scan, fused, reverse=reverse), otherwise=loop)
     return loop(trellis, nothing, positions(trellis, reverse))
