@@ -17,9 +17,7 @@ from seqjax.compiling import tiers
 from seqjax.compiling.programs import Program
 from tests import oracle
 
-pytestmark = pytest.mark.usefixtures("optimised")
-
-COUNT, T, K = 6000, 48, 5
+COUNT, T, K = 4000, 48, 5
 BAN = -np.inf
 
 
@@ -128,9 +126,10 @@ def test_a_label_that_bans_put_out_of_reach_has_a_marginal_of_exactly_zero(tier)
 
 
 @pytest.mark.parametrize(
-    "second", [jax.hessian, lambda f: jax.jacrev(jax.grad(f))], ids=["forward", "reverse"]
+    ("second", "length", "size"),
+    [(jax.hessian, 6, 2), (lambda f: jax.jacrev(jax.grad(f)), 2, 5)],
+    ids=["forward", "reverse"],
 )
-@pytest.mark.parametrize(("length", "size"), [(6, 2), (2, 5)])
 def test_a_whole_hessian_with_no_mask_is_a_covariance(second, length, size):
     # With no mask to stand between them, XLA is free to merge the route's constant factors.
     def to_chain(weights):

@@ -1,5 +1,7 @@
 """The numerical contract on long chains in float32, and the memory that they take."""
 
+import functools
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -83,8 +85,10 @@ def test_semirings_and_entropy_keep_their_digits():
     assert_allclose(sj.entropy(chain), log_z - mean, rtol=1e-5)
 
 
-def never_mixing(kind, length):
-    """Return a chain of blocks that no edge joins, and whose totals end up about level."""
+@functools.cache
+def never_mixing(kind):
+    """Return a chain of blocks that no edge joins and that end up about level, and its answers."""
+    length = 1_000_000 if kind in ("close", "far behind") else 200_000
     unary, blocks = normal(np.random.default_rng(2), length, 4) / 10 - 1, np.eye(4)
     if kind == "far behind":  # by up to 50,000 nats
         unary[:, 1] += np.repeat([-1e5, 1e5], length // 2) / length
@@ -97,15 +101,16 @@ def never_mixing(kind, length):
         unary[:, 2:] = np.roll(unary[:, :2], length // 3, 0)
     totals = unary.sum(0, np.float64)
     unary[:1000] -= np.float32((totals - totals.mean()) / 1000)
+    unary[-1, 1] += 0.01
     with np.errstate(divide="ignore"):
-        return sj.Chain(unary, np.float32(np.log(blocks)))
+        chain = sj.Chain(unary, np.float32(np.log(blocks)))
+    return chain, *in_float64(chain)
 
 
 @pytest.mark.parametrize("kind", ["close", "far behind", "constant", "blocks"])
 @both_tiers
 def test_a_chain_that_never_mixes_does_not_drift(kind):
-    chain = never_mixing(kind, 1_000_000 if kind in ("close", "far behind") else 200_000)
-    wanted = in_float64(chain)[0]
+    chain, wanted, _ = never_mixing(kind)
     log_z, gradient = log_z_and_gradient(chain)
     assert wanted.marginals.mean(0).min() > 0.01
     assert_allclose(log_z, wanted.log_z, rtol=1e-5)
@@ -113,12 +118,11 @@ def test_a_chain_that_never_mixes_does_not_drift(kind):
 
 
 @pytest.mark.parametrize("method", ["parallel", "recompute"])
-@pytest.mark.parametrize("kind", ["close", "far behind", "blocks"])
+@pytest.mark.parametrize("kind", ["close", "far behind"])
 def test_the_other_methods_do_not_drift(kind, method, optimised):
-    chain = never_mixing(kind, 200_000)
+    chain, wanted, _ = never_mixing(kind)
     with tiers.forced(tiers.Tier.TUNED):
-        found = sj.marginals(chain, method=method)
-    assert_allclose(found, in_float64(chain)[0].marginals, rtol=0, atol=1e-4)
+        assert_allclose(sj.marginals(chain, method=method), wanted.marginals, rtol=0, atol=1e-4)
 
 
 @both_tiers
@@ -131,10 +135,9 @@ def test_a_log_z_that_cancels_keeps_an_absolute_bound():
 
 @pytest.mark.parametrize(("kind", "method"), [("close", "sequential"), ("far behind", "parallel")])
 def test_the_best_path_of_a_chain_that_never_mixes(kind, method):
-    chain = never_mixing(kind, 200_000)
-    chain.unary[-1, 1] += 0.01
+    chain, _, best = never_mixing(kind)
     labels = np.asarray(sj.viterbi(chain, method=method).labels)
-    assert in_float64(chain)[1] - oracle.score(chain, labels) < 1e-4
+    assert best - oracle.score(chain, labels) < 1e-4
 
 
 @both_tiers

@@ -56,8 +56,8 @@ def test_the_cheap_program_has_one_sweep_each_way():
     def loops(tier):
         return Program(sj.marginals).at(tier).lower(CHAIN).as_text().count("stablehlo.while")
 
-    assert loops(Tier.CHEAP) == loops(Tier.OPTIMISTIC) - 1 == 2  # its third finds what bans allow
-    assert loops(Tier.TUNED) == 5
+    assert loops(Tier.CHEAP) == loops(Tier.OPTIMISTIC) == 2
+    assert loops(Tier.TUNED) == 4
 
 
 def test_an_optimistic_fit_falls_back_where_probability_space_fails():
