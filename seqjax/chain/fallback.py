@@ -39,17 +39,27 @@ def redo_rows(
         return if_needed(needed, lambda: run(*leaves), otherwise)
 
     def batched(size: int, has_rows: Any, needed: Array, leaves: list[Array], found: Any) -> Any:
-        def redo(state: tuple[Array, Any]) -> tuple[Array, Any]:
-            [chosen] = jnp.nonzero(state[0], size=min(rows, size), fill_value=state[0].argmax())
-            picked = [x[chosen] if has else x for x, has in zip(leaves, has_rows[1], strict=True)]
-            axes = [0 if has else None for has in has_rows[1]]
-            redone = jax.vmap(run, axes, axis_size=len(chosen))(*picked)
-            return jax.tree.map(lambda x, new: x.at[chosen].set(new), state, (False, redone))
+        flag_has_rows, leaves_have_rows, found_has_rows = has_rows
+        axes = [0 if has else None for has in leaves_have_rows]
 
-        state = jax.tree.map(
-            lambda x, has: x if has else repeat(x, size), (needed, found), tuple(has_rows[::2])
+        def redo(state: tuple[Array, Any]) -> tuple[Array, Any]:
+            waiting, found = state
+            [chosen] = jnp.nonzero(waiting, size=min(rows, size), fill_value=waiting.argmax())
+            picked = [
+                x if axis is None else x[chosen] for x, axis in zip(leaves, axes, strict=True)
+            ]
+            redone = jax.vmap(run, axes, axis_size=len(chosen))(*picked)
+            found = jax.tree.map(lambda old, new: old.at[chosen].set(new), found, redone)
+            return waiting.at[chosen].set(False), found
+
+        needed, found = jax.tree.map(
+            lambda x, has: x if has else repeat(x, size),
+            (needed, found),
+            (flag_has_rows, found_has_rows),
         )
-        return lax.while_loop(lambda state: state[0].any(), redo, state)[1] if size else state[1]
+        if not size:
+            return found
+        return lax.while_loop(lambda state: state[0].any(), redo, (needed, found))[1]
 
     return with_variants(plain, batched=batched)(needed, leaves, otherwise)
 

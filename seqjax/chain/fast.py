@@ -189,7 +189,7 @@ def posterior(
 
 def edge_term(scores: Trellis, factors: Factors, change: Array) -> Float[Array, ""]:
     """Return `Σ counts × change`. Its gradient for a whole batch is one large matrix product."""
-    edges = jnp.exp(scores.transition - peak(scores.transition)) * change
+    edges = _above_floor(jnp.exp(scores.transition - peak(scores.transition))) * change
     if isinstance(scores.wiring, Pattern):
         return (_pairs(scores, factors).sum(0) * edges).sum()
     # The barrier keeps XLA from fusing the gradient's transposition into a loop, which is slow.
@@ -200,8 +200,12 @@ def _weights(scores: Array, top: Array, floor: float) -> Array:
     return where(scores == -jnp.inf, 0, jnp.maximum(jnp.exp(scores - top), floor))
 
 
+def _above_floor(weights: Array) -> Array:
+    return where(weights > _range(weights).floor, weights, 0)
+
+
 def _counts(weights: Trellis, factors: Factors) -> Array:
-    edges = where(weights.transition > _range(weights.unary).floor, weights.transition, 0)
+    edges = _above_floor(weights.transition)
     if weights.varying:
         return jnp.concatenate([jnp.zeros_like(edges[:1]), _pairs(weights, factors) * edges[1:]])
     if isinstance(weights.wiring, Pattern):

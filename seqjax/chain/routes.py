@@ -83,8 +83,8 @@ def _redone(
     needed: Array, compute: Callable[..., Any], otherwise: Any, scores: Trellis, *others: Any
 ) -> Any:
     # As many rows go together as take about the time of one.
-    edges = 2**9 if jax.default_backend() == "cpu" else 2**22
-    rows = max(edges // max(np.prod(scores.transition.shape[-2:]), 1), 1)
+    edges_at_once = 2**9 if jax.default_backend() == "cpu" else 2**22
+    rows = max(edges_at_once // max(np.prod(scores.transition.shape[-2:]), 1), 1)
     return redo_rows(needed, compute, (scores, *others), otherwise, rows)
 
 

@@ -45,7 +45,11 @@ def is_available() -> bool:
 
 
 def _marked(loop: Function, *arguments: Any) -> Any:
-    def inside() -> Any:  # as a closure, it takes only the arguments that the loop reads
+    # No parameter of the call may be unused. The barrier keeps XLA from moving a constant inside,
+    # and a closure takes only the arguments that the loop reads.
+    arguments = lax.optimization_barrier(arguments)
+
+    def inside() -> Any:
         with set_xla_metadata(**{MARK: "false"}, inlineable="true"):
             return loop(*arguments)
 

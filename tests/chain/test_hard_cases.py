@@ -191,3 +191,19 @@ def test_every_query_has_its_shape_on_degenerate_chains(shape):
 
     for found, own in jax.eval_shape(lambda: [(x, np.zeros(axes)) for x, axes in answers()]):
         assert found.shape == (*batch, *own.shape)
+
+
+@pytest.mark.parametrize("soft", [-1e30, np.finfo(np.float32).min])
+def test_a_soft_ban_gives_entropy_the_gradient_of_a_true_one(soft):
+    rng = np.random.default_rng(0)
+    unary, edges = 5 * normal(rng, 64, 8, 12), normal(rng, 12, 12)
+    banned = rng.random((12, 12)) < 0.3
+    found, wanted = (
+        entropy_gradient(unary, np.where(banned, np.float32(x), edges)) for x in (soft, BAN)
+    )
+    assert_allclose(found, wanted, atol=1e-4, equal_nan=False)
+
+
+@Program
+def entropy_gradient(unary, edges):
+    return jax.grad(lambda edges: sj.entropy(sj.Chain(unary, edges)).sum())(edges)

@@ -9,6 +9,7 @@ import seqjax as sj
 from seqjax.compiling import loops, tiers
 from seqjax.compiling.programs import Program
 from tests import oracle
+from tests.scale.jobs import finish, start
 
 pytestmark = pytest.mark.usefixtures("optimised")
 needed = pytest.mark.skipif(not loops.is_available(), reason="this XLA has no use for it")
@@ -64,3 +65,20 @@ def test_a_whole_loop_is_right_inside_the_callers_control_flow(size, options):
     assert_allclose(log_z, wanted.log_z, 1e-5)
     assert_allclose(gradient.unary[1], wanted.marginals, atol=1e-4)
     assert_allclose(oracle.score(scores, path.labels[1]), oracle.viterbi(scores)[1], 1e-7)
+
+
+@needed
+def test_scores_that_are_constants_of_the_callers_jit():
+    script = f"""
+import jax, seqjax as sj
+from tests.compiling.test_loops import chain
+scores = chain(6)
+def answers(edges):
+    whole = scores._replace(transition=edges)
+    return sj.log_partition(whole), sj.marginals(scores)[{T // 2}, 0], sj.viterbi(whole).score
+print(*jax.jit(answers)(scores.transition))
+"""
+    wanted = oracle.forward_backward(chain(6))
+    expected = wanted.log_z, wanted.marginals[T // 2, 0], oracle.viterbi(chain(6))[1]
+    found = finish(start("-c", script))  # apart, since XLA would end the process
+    assert_allclose(np.float64(found.split()[-3:]), expected, 1e-5)
