@@ -68,6 +68,11 @@ def forgets(weights: Trellis, behind: Messages, joint: Joint) -> Bool[Array, ""]
     return (found >= 0.5 * lives / size).all()
 
 
+def always_forgets(scores: Trellis) -> Bool[Array, ""]:
+    """Whether the edges are all so alike that no unary can give the chain a long memory."""
+    return isinstance(scores.wiring, Table) & (jnp.ptp(scores.transition) < np.log(HARMLESS).item())
+
+
 def _nudged(weights: Trellis) -> Trellis:
     """Round the weights coarsely, and bias each label's, as rounding that never varies would."""
     labels = np.arange(weights.num_labels)

@@ -58,8 +58,9 @@ class _Floored(Probability):
     """`Probability` for a message times a weight, in which only a ban gives zero."""
 
     def mul(self, a: Array, b: Array) -> Array:
-        floor, unit, _ = _range(a)
-        return where(jnp.minimum(a, b) == 0, 0, jnp.maximum(a * b, floor * unit))
+        # A banned weight is -0. Telling it by the product's sign reads `b` once, saving a kernel.
+        (floor, unit, _), product = _range(a), a * b
+        return where((a == 0) | jnp.signbit(product), 0, jnp.maximum(product, floor * unit))
 
     def vecmat(self, vector: Array, matrix: Array) -> Array:
         return _dot(vector, matrix)
@@ -181,7 +182,7 @@ def posterior(
     if counts:
         # Rebuilding what leaves each position is cheaper than having the scan store it.
         arriving, scales = _unscaled(ahead.messages.arriving), ahead.messages.scales[:, None]
-        past = _quotient(arriving * weights.unary, scales)[:-1]
+        past = _quotient(abs(arriving * weights.unary), scales)[:-1]
         factors = Factors(past, where(kept, _unscaled(behind.leaving) * shares, 0)[1:])
         edges = factors if factored else _counts(weights, factors)
     return Posterior(ahead.log_partition, where(kept, joint * shares, 0), edges), trusted
@@ -197,7 +198,7 @@ def edge_term(scores: Trellis, factors: Factors, change: Array) -> Float[Array, 
 
 
 def _weights(scores: Array, top: Array, floor: float) -> Array:
-    return where(scores == -jnp.inf, 0, jnp.maximum(jnp.exp(scores - top), floor))
+    return where(scores == -jnp.inf, -0.0, jnp.maximum(jnp.exp(scores - top), floor))
 
 
 def _above_floor(weights: Array) -> Array:

@@ -16,7 +16,7 @@ from seqjax.chain.trellis import Trellis, to_trellis
 from seqjax.chain.types import Chain
 from seqjax.compiling.tiers import Tier, tracing
 from seqjax.semirings.elements import concatenate, repeat, select, take
-from seqjax.semirings.logspace import log, or_zero, peak, softmax
+from seqjax.semirings.logspace import log, logsumexp, or_zero, peak, softmax
 
 Boundary = tuple[Pair, Array]  # log α, rescaled, and whether there is any yet
 
@@ -30,8 +30,8 @@ def in_blocks(chain: Chain) -> Float[Array, ""]:
 def _forward(chain: Chain) -> tuple[Array, Any]:
     def cross(before: Boundary, times: Array) -> tuple[Boundary, tuple[Array, Boundary]]:
         block = _block(chain, times, before)
-        ahead = exact.sweep(to_trellis(block))
-        return (ahead.last, block.mask.any()), (ahead.scales.high.sum(), before)
+        last, term = _crossed(to_trellis(block))
+        return (last, block.mask.any()), (term, before)
 
     nothing = repeat(CompensatedLog().zero(chain.unary.dtype), chain.unary.shape[1])
     first = nothing, jnp.array(False)
@@ -80,6 +80,22 @@ def _backward(saved: Any, weight: Array) -> tuple[Chain]:
 
 
 in_blocks.defvjp(_forward, _backward)
+
+
+def _crossed(block: Trellis) -> tuple[Pair, Array]:
+    """Return the message that leaves a block, and the log of the scale taken out of it."""
+
+    def in_log_space() -> tuple[Pair, Array]:
+        ahead = exact.sweep(block)
+        return ahead.last, ahead.scales.high.sum()
+
+    if tracing.value is Tier.CHEAP:
+        return in_log_space()
+    ahead = fast.forward(block)
+    last = ahead.log_filter[-1] - logsumexp(ahead.log_filter[-1])
+    trusted = ahead.trusted & drift.always_forgets(block) & (last.min() > -30)  # far from a floor
+    found = Pair(last, jnp.zeros_like(last)), ahead.log_partition.value
+    return if_needed(~trusted, in_log_space, found)
 
 
 def _posterior(block: Trellis, whole_length: int) -> Posterior:

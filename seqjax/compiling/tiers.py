@@ -1,6 +1,6 @@
 """How much compiling a job deserves.
 
-A job's size is its *work*, in units of about 15 ns in a cheap program. Sizes, and never a clock,
+A job's size is its *work*, in units of 15 to 60 ns in a cheap program. Sizes, and never a clock,
 decide the tier, so a script gives the same results every time it is run.
 """
 
@@ -46,7 +46,7 @@ class Usage:
     """The calls so far of one function on one shape.
 
     Attributes:
-        work: Their total.
+        work: Their total, in which each but the first counts four times.
         only_shape: The shape before padding that they all had, if they had just one.
     """
 
@@ -60,7 +60,8 @@ class Usage:
         elif self.work < BREAK_EVEN and shape != self.only_shape:
             self.only_shape = None
         forced = _forced.get()
-        self.work += math.inf if forced is Tier.TUNED else work
+        expected = 4 * work if self.work else work  # a call that has come again will come more
+        self.work += math.inf if forced is Tier.TUNED else expected
         return forced or (Tier.CHEAP if self.work < BREAK_EVEN else Tier.TUNED)
 
 

@@ -144,6 +144,17 @@ def test_a_whole_hessian_with_no_mask_is_a_covariance(second, length, size):
     assert_allclose(found, wanted, atol=1e-5)
 
 
+def test_a_label_that_is_banned_gets_no_floor_in_either_sweep(optimised):
+    unary = np.float32([[0, 0], [0, BAN], [BAN, 0], [0, 0]])
+
+    def messages(chain):
+        ahead = fast.forward(to_trellis(chain))
+        return ahead.messages.leaving, fast.both_ways(ahead).behind.leaving
+
+    for found in Program(messages).at(tiers.Tier.TUNED)(sj.Chain(unary, np.zeros((2, 2), "f"))):
+        assert ((found == 0) == (unary == BAN)).all()
+
+
 def in_phases(rng, size, count):
     stays = rng.integers(5, 16, (count, size))
     means = 1.5 * rng.normal(size=(size, 13))

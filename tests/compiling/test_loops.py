@@ -1,4 +1,6 @@
-"""Whole-loop compilation: where it is used, where it must not be, and whether it still pays."""
+"""How the sweeps compile on a CPU: where a loop is made whole, and whether that still pays."""
+
+import re
 
 import jax
 import numpy as np
@@ -36,6 +38,16 @@ def test_xla_still_needs_the_request_and_still_honours_it(monkeypatch):
     alone = whole_loops(sj.log_partition, chain(17))
     assert asked == 2, "XLA no longer honours the request; remove compiling/loops.py"
     assert alone == 0, "XLA now does this unasked; remove compiling/loops.py"
+
+
+@pytest.mark.skipif(jax.default_backend() != "cpu", reason="it is a CPU's scheduler that is slow")
+def test_a_step_of_a_batch_has_at_most_eight_kernels():
+    batch = chain(17)._replace(unary=np.zeros((32, 128, 17), np.float32))
+    text = Program(sj.marginals).at(tiers.Tier.OPTIMISTIC).lower(batch).compile().as_text()
+    bodies = [text.split(f"\n%{name} ")[1] for name in re.findall(r"body=%([\w.]+)", text)]
+    kernels = [len(re.findall(r" (fusion|copy|dot)\(", body.split("\n}")[0])) for body in bodies]
+    assert len(kernels) == 2
+    assert max(kernels) <= 8
 
 
 def test_other_platforms_and_batches_get_a_plain_loop():
