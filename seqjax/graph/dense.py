@@ -9,7 +9,7 @@ from jax import lax
 from jaxtyping import Array, ArrayLike, Float
 
 from seqjax.chain.checks import as_array, cast
-from seqjax.compiling.programs import program, size_of
+from seqjax.compiling.programs import program
 from seqjax.graph.lattice import GaussianKernel, apply
 from seqjax.semirings.elements import float_dtype
 from seqjax.semirings.logspace import softmax
@@ -54,7 +54,7 @@ def dense_crf(
     if num_iter < 0:
         raise ValueError(f"num_iter is {num_iter}; pass 0 or more")
     unary, weights, table = (cast(x, float_dtype(unary)) for x in (unary, weights, table))
-    work = num_iter * square[0] * size_of(kernels)
+    work = np.inf  # a cheap program would compile no sooner
     return _dense_crf(num_iter, unary, tuple(kernels), weights, table, work=work)
 
 

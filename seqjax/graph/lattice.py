@@ -59,9 +59,8 @@ def gaussian_kernel(
     if not (np.abs(features) < 1e9).all():
         raise ValueError("the image holds NaN, inf, or values over 1e9 widths; replace them")
     corners, shares, neighbours = _lattice(features)
-    return _normalised(
-        GaussianKernel(corners.reshape(-1, *shape), shares.reshape(-1, *shape), neighbours)
-    )
+    kernel = GaussianKernel(corners.reshape(-1, *shape), shares.reshape(-1, *shape), neighbours)
+    return _normalised(kernel, work=np.inf)  # a cheap program would compile no sooner
 
 
 def apply(kernel: GaussianKernel, values: Float[Array, "*shape k"]) -> Float[Array, "*shape k"]:

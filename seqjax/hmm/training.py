@@ -151,6 +151,8 @@ def race(
     places = source.lengths.sum() if isinstance(source, Corpus) else math.inf
     tier = tiers.for_fit(places * len(starts) * step_work(starts[0]), optimistic=True)
     block = feed.on_one_device
+    if block is not None and tier is tiers.Tier.TUNED:  # an unused fallback still takes memory
+        tier = tiers.Tier.OPTIMISTIC
 
     def steps() -> list[tuple[HMM, em.Report]]:
         nonlocal tier

@@ -27,7 +27,7 @@ def reporter(**settings):
 
 def test_a_call_is_tuned_once_it_or_its_repeats_have_paid_for_that():
     program = reporter()
-    found = [tier_of(program, work=BREAK_EVEN / 3.5) for _ in range(5)]
+    found = [tier_of(program, work=BREAK_EVEN / 10) for _ in range(5)]
     assert found == [Tier.CHEAP] * 3 + [Tier.TUNED] * 2
     assert (tier_of(program, work=1), tier_of(program, work=BREAK_EVEN)) == (Tier.CHEAP, Tier.TUNED)
 
