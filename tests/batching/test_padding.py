@@ -58,7 +58,7 @@ def test_results_are_jax_arrays_of_the_unpadded_shape():
 
 
 def test_only_a_shape_that_comes_alone_is_tuned_without_padding(compilations, monkeypatch):
-    monkeypatch.setattr(tiers, "BREAK_EVEN", 10_000)
+    monkeypatch.setattr(tiers, "BREAK_EVEN", 30_000)
 
     def counts(*lengths):
         for length in lengths:
