@@ -10,12 +10,15 @@ from pathlib import Path
 
 import jax
 import numpy as np
+import optax
 import pytest
 
-from seqjax import crf, hmm, optimize
+from seqjax import crf, hmm, nn, optimize
 from seqjax.optimize import checkpoints
 from seqjax.tagger import CRF as Estimator
 from seqjax.tagger import Tagger
+from tests.hmm.reference import EMISSIONS, model_of
+from tests.nn import examples
 from tests.scale.jobs import CRF, FEATURES, HMM, SIGNALS, TAGS, TARGETS, WORDS, bilstm
 
 FOLDER = Path(__file__).parents[1] / "fixtures/state"
@@ -24,6 +27,29 @@ SAVED_AT, END = 2, 5
 
 def distance(x):
     return (x - np.arange(3.0)) ** 4
+
+
+def momentum(gradient, velocity, params=None):
+    velocity = optax.tree.add_scale(gradient, 0.5, velocity)
+    return optax.tree.scale(-0.05, velocity), velocity
+
+
+# A checkpoint knows an optimiser by its closures, and Optax's own differ between its versions.
+SGD = optax.GradientTransformation(lambda params: optax.tree.zeros_like(params), momentum)
+
+
+def online(max_iter, callback=lambda step: None, **options):
+    def until(step):
+        return callback(step) or step.iteration == max_iter
+
+    return hmm.online_em(HMM, SIGNALS * 25, batch_steps=512, callback=until, **options)
+
+
+def neural(max_iter, callback=lambda step: None, **options):
+    def until(step):
+        return callback(step) or step.iteration == max_iter
+
+    return bilstm(max_iter=9, batch_size=8, held_out=(WORDS, TAGS), callback=until, **options)
 
 
 def by(trainer, features=FEATURES):
@@ -36,6 +62,14 @@ FITS = {
         jax.random.key(0), SIGNALS, size, hmm.Gaussian, restarts=2, tol=0, **options
     ),
     "lbfgs": functools.partial(optimize.lbfgs, distance, np.zeros(3)),
+    "by_gradient": functools.partial(hmm.fit_by_gradient, HMM, SIGNALS, SGD),
+    "online_em": online,
+    "descend": functools.partial(
+        optimize.descend, lambda x, row: (x - row) ** 2, 0.0, SGD, lambda _: np.arange(3.0)
+    ),
+    "minibatch": by(crf.Minibatch(SGD, batch_size=8)),
+    "perceptron": by(crf.Perceptron()),
+    "bilstm": neural,
     "owlqn": by(crf.LBFGS(l1=0.1)),
     "stream": by(crf.LBFGS(), lambda: FEATURES),
     "svm": by(crf.StructuredSVM()),
@@ -50,6 +84,29 @@ MODELS = {
         lambda: Estimator().fit(DICTS[:-1], TAGS[:-1]),
         lambda model: [list(token.values()) for token in model.predict_marginals_single(DICTS[0])],
     ),
+    "builtin": (
+        lambda: Tagger.train(WORDS[:2], TAGS[:2], gazetteers={"w": ["w1"]}, min_count=4),
+        lambda model: model.marginals(WORDS[:1])[0],
+    ),
+    "bert": (
+        lambda: nn.Tagger.load(examples.MODELS["bert"]),
+        lambda model: model.marginals(examples.SENTENCES[:1])[0],
+    ),
+    "families": (
+        lambda: [model_of(emission) for emission in EMISSIONS.values()],
+        lambda models: [model.emission.num_parameters for model in models],
+    ),
+    "results": (
+        lambda: (
+            hmm.sweep(jax.random.key(0), SIGNALS, [2], hmm.Poisson, restarts=1),
+            hmm.criteria(HMM, SIGNALS),
+            jax.device_get([hmm.em_step(HMM, SIGNALS[0]), hmm.Belief.start(HMM)]),
+            jax.device_get([hmm.forecast(HMM, SIGNALS[0], 2), hmm.sample(jax.random.key(0), HMM, 2)]),
+            jax.device_get([FITS["owlqn"](), FITS["lbfgs"]()]),
+            (hmm.Prior.smoothing(1), crf.LBFGS(), crf.MIRA(), crf.IterativeScaling()),
+        ),
+        lambda results: [hmm.log_likelihood(results[0][0].fit.model, SIGNALS[0]), results[1].aic],
+    ),
     "hmm": (lambda: FITS["restarts"]().model, lambda model: hmm.smooth(model, SIGNALS[0])),
 }
 
@@ -63,7 +120,7 @@ def test_a_checkpoint_resumes_to_the_result_of_an_unbroken_fit(path, tmp_path):
     fit, steps = functools.partial(FITS[kind(path)], max_iter=END), []
     resumed = fit(checkpoint=shutil.copy(path, tmp_path), callback=steps.append)
     assert [step.iteration for step in steps] == list(range(SAVED_AT, END + 1))
-    ours, theirs = (f.values if kind(path) == "lbfgs" else f.objectives for f in (resumed, fit()))
+    ours, theirs = (f.values if hasattr(f, "values") else f.objectives for f in (resumed, fit()))
     np.testing.assert_allclose(ours, theirs, rtol=1e-4)
 
 
