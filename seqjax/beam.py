@@ -1,6 +1,5 @@
 """Beam search, for label sets too large for a K×K transition."""
 
-import operator
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -9,10 +8,12 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
+from seqjax.arrays import as_array
 from seqjax.chain import Chain, Path
 from seqjax.chain.batch import Batch, over_batch
-from seqjax.chain.checks import as_array, cast
+from seqjax.chain.checks import check_chain
 from seqjax.chain.trellis import to_trellis
+from seqjax.checks import require_counts
 from seqjax.compiling.tiers import chain_work
 from seqjax.semirings.elements import float_dtype
 
@@ -65,11 +66,8 @@ def search(
     >>> [search([[1.0, 0.0], [0.0, 3.0]], stay, width=w).labels.tolist() for w in (1, 2)]
     [[0, 1], [1, 1]]
     """
-    if isinstance(width, jax.core.Tracer):
-        raise TypeError("width is traced but sets a shape; name it in jit's static_argnames")
-    if operator.index(width) < 1:
-        raise ValueError(f"width is {width}; pass 1 or more")
-    chains = _check_scores(Chain(unary, None, start, end, mask))
+    require_counts(1, width=width)
+    chains = check_chain(Chain(unary, None, start, end, mask), edges=False)
     *batch, length, num_labels = chains.value.unary.shape
     leading = (*batch, length)
     context = jax.tree.map(as_array, context)
@@ -143,26 +141,6 @@ def _search(chain: Chain, step: Step, context: Any, width: int) -> Path:
 def _rescaled(scores: Float[Array, " n"]) -> Float[Array, " n"]:
     peak = scores.max()
     return scores - jnp.where(jnp.isfinite(peak), peak, 0)
-
-
-def _check_scores(chain: Chain) -> Batch:
-    given = {name: as_array(field) for name, field in chain._asdict().items() if field is not None}
-    shape = given["unary"].shape
-    if len(shape) < 2 or not shape[-1]:
-        raise ValueError(f"unary has shape {shape}; expected (..., T, K) with at least one label")
-    cores = {"unary": shape[-2:], "start": shape[-1:], "end": shape[-1:], "mask": shape[-2:-1]}
-    dtype = float_dtype([field for name, field in given.items() if name != "mask"])
-    values, ranks = dict.fromkeys(Chain._fields), dict.fromkeys(Chain._fields)
-    for name, field in given.items():
-        forms = dict.fromkeys([cores[name], shape[:-2] + cores[name]])
-        if field.shape not in forms:
-            raise ValueError(
-                f"{name} has shape {field.shape} but unary has shape {shape}; "
-                f"expected {' or '.join(map(str, forms))}"
-            )
-        values[name] = cast(field, bool if name == "mask" else dtype)
-        ranks[name] = len(cores[name])
-    return Batch(Chain(**values), Chain(**ranks), Chain(True, False, False, False, True))
 
 
 def _check_transition(transition: Any, num_labels: int) -> Any:

@@ -8,12 +8,14 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
+from seqjax.arrays import as_array
 from seqjax.chain import Chain, log_prob, viterbi
 from seqjax.chain.batch import Batch, over_batch
-from seqjax.chain.checks import as_array, broadcasts, check_chain, check_labels
+from seqjax.chain.checks import check_chain, check_labels
 from seqjax.chain.partition import partition
 from seqjax.chain.scoring import not_negative, path_score
 from seqjax.chain.trellis import Trellis, to_trellis
+from seqjax.checks import broadcasts
 from seqjax.semirings.logspace import logsumexp, or_zero, peak
 
 __all__ = ["crf", "locally_normalized", "memm", "partial", "structured_hinge"]

@@ -14,6 +14,8 @@ import seqjax
 
 ROOT = Path(seqjax.__file__).parent
 LAYERS = [
+    ("arrays", "pytrees"),
+    ("checks",),
     ("storage", "semirings", "scale", "data", "compiling"),
     ("batching",),
     ("optimize",),

@@ -11,6 +11,7 @@ from typing import Any, Generic, Self, TypeVar
 import jax
 import numpy as np
 
+from seqjax.arrays import devices, platform
 from seqjax.batching import pooling, shapes, sums
 from seqjax.batching.streams import Group, Stream
 from seqjax.compiling.tiers import Tier
@@ -99,7 +100,7 @@ class Feed(Generic[Block]):
 
         XLA gives a scan or a scatter one core, so separate blocks run side by side.
         """
-        if jax.default_backend() != "cpu" or len(sums.devices()) > 1:
+        if platform() != "cpu" or len(devices()) > 1:
             return self
         cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
         threads, blocks = threads or min(cores or 1, 8), self._blocks
@@ -139,7 +140,7 @@ class Feed(Generic[Block]):
 
 def groups(stream: Stream, length_of: Callable[[Any], int], places: int) -> Iterator[Group]:
     """Make one pass over a stream, in groups that give each device about `places` positions."""
-    return stream.groups(length_of, places=places, num_devices=len(sums.devices()))
+    return stream.groups(length_of, places=places, num_devices=len(devices()))
 
 
 class _Passes:

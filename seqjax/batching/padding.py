@@ -5,29 +5,21 @@ from collections.abc import Mapping
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jaxtyping import PRNGKeyArray
 
+from seqjax.arrays import is_key, is_on_host
 from seqjax.batching import shapes
-from seqjax.compiling.programs import Program, is_eager, program
+from seqjax.compiling.programs import Program, program
 
 Tree = Any
-
-
-def is_on_host(*trees: Tree) -> bool:
-    """Whether NumPy can stand in for JAX on these arrays, with no transfer and no other result.
-
-    An array that was put on a certain device, or on several, is left to JAX.
-    """
-    return is_eager() and all(map(_is_on_host, jax.tree.leaves(trees)))
 
 
 def pad(array: Any, extra: Mapping[int, int]) -> Any:
     """Add so many zeros to the end of each axis."""
     if not any(extra.values()):
         return array
-    if _is_key(array):
+    if is_key(array):
         padded = pad(jax.random.key_data(array), extra)
         return jax.random.wrap_key_data(jax.device_put(padded), impl=jax.random.key_impl(array))
     padded = np.zeros([n + extra.get(axis, 0) for axis, n in enumerate(array.shape)], array.dtype)
@@ -64,18 +56,3 @@ def split_key(key: PRNGKeyArray, shape: tuple[int, ...]) -> PRNGKeyArray:
 @program(static=1)
 def _split(count: int, key: PRNGKeyArray) -> jax.Array:
     return jax.random.key_data(jax.random.split(key, count))
-
-
-def _is_key(array: Any) -> bool:
-    return isinstance(array, jax.Array) and jnp.issubdtype(array.dtype, jax.dtypes.prng_key)
-
-
-def _is_on_host(leaf: Any) -> bool:
-    if not isinstance(leaf, jax.Array):
-        return True
-    if _is_key(leaf):
-        # Only with JAX's default generator does a longer draw begin with the shorter one.
-        default = str(jax.random.key_impl(leaf)) == "threefry2x32"
-        stable = default and jax.config.jax_threefry_partitionable  # type: ignore[attr-defined]
-        return stable and not leaf.committed
-    return not leaf.committed and next(iter(leaf.devices())).platform == "cpu"

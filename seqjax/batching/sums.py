@@ -16,6 +16,7 @@ import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from jaxtyping import Array, Float
 
+from seqjax.arrays import devices
 from seqjax.compiling import forks
 from seqjax.compiling.programs import program
 from seqjax.compiling.tiers import Tier
@@ -26,14 +27,6 @@ Part = Callable[..., tuple[Float[Array, "*objectives terms"], Tree]]
 """Given some lanes, returns the terms of an objective, and sums such as its gradient."""
 
 _LANES = "lanes"
-
-
-def devices() -> list[Any]:
-    """Return the devices that this process fits on: all its own, unless JAX was told of one."""
-    chosen = jax.config.jax_default_device  # type: ignore[attr-defined]
-    if chosen is None or isinstance(chosen, str):
-        return jax.local_devices(backend=chosen)
-    return [chosen]
 
 
 def is_shared() -> bool:

@@ -10,10 +10,11 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
+from seqjax.arrays import is_eager, is_on_host
 from seqjax.batching import padding, shapes
 from seqjax.chain.types import Chain
 from seqjax.compiling import tiers
-from seqjax.compiling.programs import is_eager, program
+from seqjax.compiling.programs import program
 
 
 class Batch(NamedTuple):
@@ -57,7 +58,7 @@ def over_batch(
 
     length = max(leaf.shape[axis] for leaf, axis, _ in _axes(batch, shape) if axis is not None)
     own = *shape, length
-    pads = all(own) and padding.is_on_host(values)
+    pads = all(own) and is_on_host(values)
     larger = shapes.bucket_batch(own, batch.cost) if pads else own
     usage = tiers.usage(*static, own_ranks, larger, batch.cost)
     tier = usage.charge(math.prod(larger) * batch.cost, own)

@@ -2,7 +2,6 @@
 
 import functools
 import operator
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,13 +14,13 @@ from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 from seqjax.chain import parallel
 from seqjax.chain.batch import over_batch
 from seqjax.chain.checks import check_chain, check_keys
-from seqjax.chain.parallel import Method, chosen
+from seqjax.chain.parallel import Method, resolve_method
 from seqjax.chain.recursion import sweep
 from seqjax.chain.routes import log_filter
 from seqjax.chain.scoring import path_score
 from seqjax.chain.trellis import Trellis, centred, to_trellis
 from seqjax.chain.types import Chain, Path
-from seqjax.chain.wiring import Pattern
+from seqjax.checks import require_counts
 from seqjax.compiling.tiers import Tier, tracing
 from seqjax.semirings import KBest, MaxPlus
 
@@ -36,7 +35,7 @@ def viterbi(chain: Chain, *, method: Method = "auto") -> Path:
     ([1, 1], 5.0)
     """
     chains = check_chain(chain)
-    return over_batch(_viterbi, chains, time_axis=0, method=chosen(method, chains))
+    return over_batch(_viterbi, chains, time_axis=0, method=resolve_method(method, chains))
 
 
 def top_k(chain: Chain, k: int) -> Path:
@@ -48,8 +47,7 @@ def top_k(chain: Chain, k: int) -> Path:
     >>> labels.tolist(), scores.tolist()
     ([[1], [0], [-1]], [2.0, 1.0, -inf])
     """
-    if isinstance(k, jax.core.Tracer):
-        raise TypeError("k is traced but sets a shape; name it in jit's static_argnames")
+    require_counts(1, k=k)
     chains, semiring = check_chain(chain), KBest(operator.index(k), MaxPlus())
     chains = chains._replace(cost=chains.cost * semiring.k)
     return over_batch(_top_k, chains, time_axis=1, semiring=semiring)
@@ -69,7 +67,7 @@ def sample(
     """
     chains = check_chain(chain)
     keys = check_keys(key, chains.shape)
-    return over_batch(_sample, keys, chains, time_axis=0, method=chosen(method, chains))
+    return over_batch(_sample, keys, chains, time_axis=0, method=resolve_method(method, chains))
 
 
 @dataclass(frozen=True)
@@ -119,31 +117,17 @@ def _sample(key: PRNGKeyArray, chain: Chain, method: str) -> Array:
 
 def _trace_back(scores: Trellis, messages: Float[Array, "time labels"]) -> Int[Array, " time"]:
     """Choose each label given the next. Redoing one column is quicker than storing pointers."""
-    if isinstance(scores.wiring, Pattern) and scores.length:
-        return _trace_edges(scores, scores.wiring, messages)
+    layout = scores.edge_layout
 
-    def step(onward: Array, position: tuple[Array, Array]) -> tuple[Array, Array]:
-        message, t = position
-        label = lax.argmax(message + onward, 0, jnp.int32)
-        return jnp.where(scores.live[t], _edges_into(scores, t, label), onward), label
+    def step(choices: Any, t: Array) -> tuple[Any, Array]:
+        label = layout.best(choices, messages, t)
+        earlier = layout.choices(scores.transition, (t,) * scores.varying, label)
+        return jax.tree.map(functools.partial(jnp.where, scores.live[t]), earlier, choices), label
 
-    return _walk_back(step, scores.end, messages)
-
-
-def _trace_edges(scores: Trellis, pattern: Pattern, messages: Array) -> Int[Array, " time"]:
-    """Do as `_trace_back`, but look only at the labels that have an edge to the next."""
-
-    def step(choices: tuple[Array, Array], position: tuple[Array, Array]) -> tuple[tuple, Array]:
-        (sources, onward), (_, t) = choices, position
-        totals = messages.at[t, sources].get(mode="fill", fill_value=-np.inf) + onward
-        label = jnp.minimum(sources[totals.argmax()], scores.num_labels - 1)
-        earlier, numbers = pattern.entering(label)
-        moved = earlier, scores.transition[(t, 0, numbers) if scores.varying else (0, numbers)]
-        return jax.tree.map(functools.partial(jnp.where, scores.live[t]), moved, choices), label
-
-    last = lax.argmax(messages[-1] + scores.end, 0, jnp.int32)
-    only = jnp.full_like(pattern.entering(last)[0], last)
-    return _walk_back(step, (only, jnp.zeros(only.shape, messages.dtype)), messages)
+    if not scores.length:
+        return scores.times
+    last = layout.last_choices(messages, scores.end)
+    return lax.scan(step, last, scores.times, reverse=True)[1]
 
 
 def _top_k(chain: Chain, semiring: KBest) -> Path:
@@ -156,29 +140,21 @@ def _top_k(chain: Chain, semiring: KBest) -> Path:
         (onward, place), (message, t) = state, position
         chosen = lax.top_k((message + onward[:, None]).ravel(), k)[1][place]
         label, earlier = jnp.divmod(chosen, k)
-        moved = _edges_into(fixed, t, label), earlier
+        edges = fixed.transition[t] if fixed.varying else fixed.transition
+        moved = fixed.edge_layout.into(edges, label), earlier
         return jax.tree.map(functools.partial(jnp.where, fixed.live[t]), moved, state), label
 
     def trace(place: Array, best: Array) -> Path:
-        labels = _walk_back(step, (fixed.end, place), messages.leaving)
+        labels = fixed.times
+        if fixed.length:  # even an empty scan traces its step, which would index an empty array
+            positions = messages.leaving, fixed.times
+            labels = lax.scan(step, (fixed.end, place), positions, reverse=True)[1]
         return _path(scores, labels, best, place == 0)
 
     best = semiring.sum(messages.last + fixed.end[:, None])
     paths = jax.vmap(trace)(jnp.arange(k, dtype=jnp.int32), best)
     order = jnp.argsort(-paths.score)  # rescoring can swap two paths that differ by rounding
     return Path(paths.labels[order], paths.score[order])
-
-
-def _walk_back(step: Callable[..., Any], state: Any, messages: Array) -> Int[Array, " time"]:
-    """Collect the label that `step(state, (message, t))` picks at each position, last first."""
-    times = jnp.arange(len(messages), dtype=jnp.int32)
-    if not len(times):  # even an empty scan traces its step, which would index an empty array
-        return times
-    return lax.scan(step, state, (messages, times), reverse=True)[1]
-
-
-def _edges_into(scores: Trellis, t: Array, label: Array) -> Float[Array, " source"]:
-    return scores.wiring.into(scores.transition[t] if scores.varying else scores.transition, label)
 
 
 def _path(scores: Trellis, labels: Array, weight: Array, leading: Array | bool = True) -> Path:

@@ -11,10 +11,10 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Bool, Float
 
+from seqjax.chain.edges import DenseEdges
 from seqjax.chain.fallback import if_needed
 from seqjax.chain.recursion import Messages
 from seqjax.chain.trellis import Trellis
-from seqjax.chain.wiring import Table
 
 Joint = Float[Array, "time labels"]
 """The marginals, times any factor at each position."""
@@ -52,7 +52,7 @@ def forgets(weights: Trellis, behind: Messages, joint: Joint) -> Bool[Array, ""]
     """
     at = np.s_[_STRIDE - 1 :: _STRIDE]
     chances = (joint[at].max(1) > _CERTAIN * joint[at].sum(1)).astype(joint.dtype)
-    if isinstance(weights.wiring, Table) and not weights.varying:
+    if isinstance(weights.edge_layout, DenseEdges) and not weights.varying:
         common = (behind.leaving[at] * weights.transition.min(0)[None]).sum(1)
         sources = behind.arriving[_STRIDE - 2 : weights.length - 1 : _STRIDE].max(1)
         follows = weights.live[_STRIDE - 2 : weights.length - 1 : _STRIDE] & (sources > 0)
@@ -70,7 +70,9 @@ def forgets(weights: Trellis, behind: Messages, joint: Joint) -> Bool[Array, ""]
 
 def always_forgets(scores: Trellis) -> Bool[Array, ""]:
     """Whether the edges are all so alike that no unary can give the chain a long memory."""
-    return isinstance(scores.wiring, Table) & (jnp.ptp(scores.transition) < np.log(HARMLESS).item())
+    return isinstance(scores.edge_layout, DenseEdges) & (
+        jnp.ptp(scores.transition) < np.log(HARMLESS).item()
+    )
 
 
 def _nudged(weights: Trellis) -> Trellis:

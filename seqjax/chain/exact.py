@@ -9,10 +9,10 @@ from jaxtyping import Array, Float
 
 from seqjax.chain import recursion
 from seqjax.chain.compensated import CompensatedLog, Pair, lifted, plus
-from seqjax.chain.posterior import Emphasis, LogPartition, Posterior
+from seqjax.chain.edges import EdgeLayout
+from seqjax.chain.posterior import GradientWeights, LogPartition, Posterior
 from seqjax.chain.recursion import Messages
 from seqjax.chain.trellis import Trellis
-from seqjax.chain.wiring import Wiring
 from seqjax.compiling.programs import traced_once
 from seqjax.semirings.elements import take
 from seqjax.semirings.logspace import or_zero, peak, softmax, where
@@ -33,14 +33,16 @@ def log_partition(scores: Trellis, *, sweep: Sweep = sweep) -> LogPartition:
 
 @traced_once("counts", "sweep")
 def posterior(
-    scores: Trellis, emphasis: Emphasis, *, counts: bool, sweep: Sweep = sweep
+    scores: Trellis, gradient_weights: GradientWeights, *, counts: bool, sweep: Sweep = sweep
 ) -> Posterior:
     """Return log Z and the marginals; and with `counts`, the expected count of each edge."""
     ahead = sweep(scores)
     # Otherwise the scales could follow a label that is out of reach, and cost the others digits.
     reached = scores._replace(unary=where(ahead.leaving.high == -jnp.inf, -jnp.inf, scores.unary))
     high, low = plus(ahead.arriving, sweep(reached, reverse=True).leaving)
-    marginals = softmax((high - peak(high, 1)) + low) * where(scores.live, emphasis, 0)[:, None]
+    marginals = (
+        softmax((high - peak(high, 1)) + low) * where(scores.live, gradient_weights, 0)[:, None]
+    )
     edges = _edge_counts(scores, ahead, marginals) if counts else None
     return Posterior(_closed(scores, ahead), marginals, edges)
 
@@ -56,9 +58,9 @@ def _edge_counts(scores: Trellis, ahead: Messages, marginals: Array) -> Array:
     before = Pair(where(scores.entered[:, None], high, -jnp.inf), low)
     steps = before, ahead.arriving._replace(high=or_zero(ahead.arriving.high)), marginals
     if scores.varying:
-        return _pairs(scores.wiring, scores.transition, *steps)
+        return _pairs(scores.edge_layout, scores.transition, *steps)
     if scores.length * scores.transition.size <= 2**20:
-        return _pairs(scores.wiring, scores.transition[None], *steps).sum(0)
+        return _pairs(scores.edge_layout, scores.transition[None], *steps).sum(0)
 
     # In K blocks, only T×K numbers exist at once. The last block may overlap the one before it.
     size = -(-scores.length // scores.num_labels)
@@ -68,22 +70,24 @@ def _edge_counts(scores: Trellis, ahead: Messages, marginals: Array) -> Array:
         times = jnp.minimum(first, scores.length - size) + jnp.arange(size, dtype=first.dtype)
         before, arriving, shares = take(steps, times)
         shares = where((times >= first)[:, None], shares, 0)
-        pairs = _pairs(scores.wiring, scores.transition[None], before, arriving, shares)
+        pairs = _pairs(scores.edge_layout, scores.transition[None], before, arriving, shares)
         return counts + pairs.sum(0), None
 
     return lax.scan(add, jnp.zeros_like(scores.transition), scores.times[::size])[0]
 
 
 def _pairs(
-    wiring: Wiring,
+    edge_layout: EdgeLayout,
     transition: Float[Array, "#time source target"],
     before: Pair,
     arriving: Pair,
     marginals: Float[Array, "time target"],
 ) -> Float[Array, "time source target"]:
     """Return P(previous = i | current = j) P(current = j)."""
-    sources, targets = map(Pair._make, zip(*map(wiring.at_ends, before, arriving), strict=True))
+    sources, targets = map(
+        Pair._make, zip(*map(edge_layout.at_ends, before, arriving), strict=True)
+    )
     high, low = plus(sources, transition)
     # Beside a score as low as -1e30 even a pair is rounded by many nats, and could overflow.
     ratios = jnp.exp(jnp.minimum((high - targets.high) + (low - targets.low), 1))
-    return ratios * wiring.at_ends(marginals, marginals)[1]
+    return ratios * edge_layout.at_ends(marginals, marginals)[1]

@@ -14,10 +14,10 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
 from seqjax.chain import drift
-from seqjax.chain.posterior import Emphasis, LogPartition, Posterior
+from seqjax.chain.edges import SparseEdges
+from seqjax.chain.posterior import GradientWeights, LogPartition, Posterior
 from seqjax.chain.recursion import Messages, sweep
 from seqjax.chain.trellis import Trellis
-from seqjax.chain.wiring import Pattern
 from seqjax.compiling.programs import traced_once
 from seqjax.semirings import Probability
 from seqjax.semirings.logspace import log, peak, where
@@ -153,7 +153,7 @@ def both_ways(ahead: Forward) -> _Both:
 @traced_once("counts", "factored", "must_forget")
 def posterior(
     scores: Trellis,
-    emphasis: Emphasis,
+    gradient_weights: GradientWeights,
     *,
     counts: bool,
     factored: bool = False,
@@ -175,7 +175,7 @@ def posterior(
     else:
         trusted &= ~drift.may_have_drifted(weights, behind, joint, again, matters=trusted)
     counted = trusted & weights.live
-    shares = where(counted, _quotient(emphasis, where(counted, totals, 1)), 0)[:, None]
+    shares = where(counted, _quotient(gradient_weights, where(counted, totals, 1)), 0)[:, None]
     # What is within the floors' reach is dropped, so that a score of -1e30 has no marginal.
     kept = joint * behind.scales[:, None] > 2 * scores.num_labels * floor
     edges = None
@@ -191,7 +191,7 @@ def posterior(
 def edge_term(scores: Trellis, factors: Factors, change: Array) -> Float[Array, ""]:
     """Return `Σ counts × change`. Its gradient for a whole batch is one large matrix product."""
     edges = _above_floor(jnp.exp(scores.transition - peak(scores.transition))) * change
-    if isinstance(scores.wiring, Pattern):
+    if isinstance(scores.edge_layout, SparseEdges):
         return (_pairs(scores, factors).sum(0) * edges).sum()
     # The barrier keeps XLA from fusing the gradient's transposition into a loop, which is slow.
     return (jax.lax.optimization_barrier(_dot(factors.future, edges.T)) * factors.past).sum()
@@ -209,13 +209,13 @@ def _counts(weights: Trellis, factors: Factors) -> Array:
     edges = _above_floor(weights.transition)
     if weights.varying:
         return jnp.concatenate([jnp.zeros_like(edges[:1]), _pairs(weights, factors) * edges[1:]])
-    if isinstance(weights.wiring, Pattern):
+    if isinstance(weights.edge_layout, SparseEdges):
         return _pairs(weights, factors).sum(0) * edges
     return _outer_sum(*factors) * edges
 
 
 def _pairs(trellis: Trellis, factors: Factors) -> Float[Array, "edges source target"]:
-    return jnp.multiply(*trellis.wiring.at_ends(*factors))
+    return jnp.multiply(*trellis.edge_layout.at_ends(*factors))
 
 
 def _outer_sum(past: Array, future: Array) -> Float[Array, "source target"]:

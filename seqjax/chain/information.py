@@ -5,14 +5,16 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float
 
+from seqjax.arrays import is_known
 from seqjax.chain.batch import Batch, over_batch
-from seqjax.chain.checks import broadcasts, check_chain, is_known
+from seqjax.chain.checks import check_chain
 from seqjax.chain.fallback import if_needed
 from seqjax.chain.partition import partition
 from seqjax.chain.scoring import not_negative
 from seqjax.chain.sums import total
 from seqjax.chain.trellis import Trellis, centred, to_trellis
 from seqjax.chain.types import Chain
+from seqjax.checks import broadcasts
 from seqjax.semirings import MaxPlus
 from seqjax.semirings.elements import float_dtype, same_structure
 from seqjax.semirings.logspace import or_zero

@@ -38,9 +38,11 @@ def join_labels(labels: Int[Array, "*batch time"], lanes: Chain) -> Int[Array, "
     return jnp.where(lanes.mask, labels, lanes.unary.shape[-1])
 
 
-def weighted_partition(chain: Chain, emphasis: Float[Array, "*batch time"]) -> LogPartition:
-    """Return log Z with each position's share of it; `emphasis` weights only the derivatives."""
-    return over_batch(_weighted_partition, check_chain(chain), Batch(emphasis, 1, timed=True))
+def weighted_partition(chain: Chain, gradient_weights: Float[Array, "*batch time"]) -> LogPartition:
+    """Return log Z with each position's share of it. The weights scale only its derivatives."""
+    return over_batch(
+        _weighted_partition, check_chain(chain), Batch(gradient_weights, 1, timed=True)
+    )
 
 
 def best_labels(
@@ -86,5 +88,5 @@ def _unary(lane: Chain) -> Array:
     return jnp.concatenate([jnp.where(live, unary, -jnp.inf), gap], axis=1)
 
 
-def _weighted_partition(chain: Chain, emphasis: Array) -> LogPartition:
-    return partition(to_trellis(chain), emphasis.astype(chain.unary.dtype))
+def _weighted_partition(chain: Chain, gradient_weights: Array) -> LogPartition:
+    return partition(to_trellis(chain), gradient_weights.astype(chain.unary.dtype))

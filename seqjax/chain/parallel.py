@@ -15,6 +15,7 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Float, Int
 
+from seqjax.arrays import platform
 from seqjax.chain.batch import Batch
 from seqjax.chain.compensated import CompensatedLog, Pair, lifted, two_sum
 from seqjax.chain.recursion import Messages, Position, positions, scan
@@ -37,7 +38,7 @@ from seqjax.semirings.logspace import or_zero, where
 Method = Literal["auto", "sequential", "parallel"]
 
 
-def chosen(method: str, chains: Batch, *others: str) -> str:
+def resolve_method(method: str, chains: Batch, *others: str) -> str:
     """Resolve "auto": parallel only on an accelerator that one step would leave mostly idle."""
     if method not in (names := ("auto", "sequential", "parallel", *others)):
         raise ValueError(f"method is {method!r}; pass one of {', '.join(map(repr, names))}")
@@ -49,7 +50,7 @@ def chosen(method: str, chains: Batch, *others: str) -> str:
         chains.value.transition, SparseTransition
     )
     return (
-        "parallel" if narrow and length >= 256 and jax.default_backend() != "cpu" else "sequential"
+        "parallel" if narrow and length >= 256 and platform(chains.value) != "cpu" else "sequential"
     )
 
 
@@ -113,7 +114,7 @@ def trace_back(scores: Trellis, messages: Float[Array, "time labels"]) -> Int[Ar
     def choose(position: tuple[Array, ...]) -> Array:
         message, onward, live, last = position
         edges = scores.transition[onward] if scores.varying else scores.transition
-        into = jax.vmap(scores.wiring.into, (None, 0))(edges, labels)
+        into = jax.vmap(scores.edge_layout.into, (None, 0))(edges, labels)
         best = lax.argmax(message[None] + jnp.where(last, scores.end[None], into), 1, jnp.int32)
         return jnp.where(live, best, labels)
 

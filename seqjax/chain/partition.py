@@ -11,8 +11,8 @@ from jaxtyping import Array, Float
 from seqjax.chain import routes
 from seqjax.chain.batch import over_batch
 from seqjax.chain.checks import check_chain
-from seqjax.chain.parallel import Method, chosen
-from seqjax.chain.posterior import Emphasis, LogPartition
+from seqjax.chain.parallel import Method, resolve_method
+from seqjax.chain.posterior import GradientWeights, LogPartition
 from seqjax.chain.recompute import in_blocks
 from seqjax.chain.routes import Route
 from seqjax.chain.trellis import Trellis, to_trellis
@@ -33,7 +33,7 @@ def log_partition(
     2.0794
     """
     chains = check_chain(chain)
-    return over_batch(_log_partition, chains, method=chosen(method, chains, "recompute"))
+    return over_batch(_log_partition, chains, method=resolve_method(method, chains, "recompute"))
 
 
 def marginals(
@@ -45,7 +45,7 @@ def marginals(
     [[0.5, 0.5], [1.0, 0.0]]
     """
     chains = check_chain(chain)
-    resolved = chosen(method, chains, "recompute")
+    resolved = resolve_method(method, chains, "recompute")
     return over_batch(_gradient, chains, time_axis=0, field="unary", method=resolved)
 
 
@@ -95,20 +95,23 @@ def _transition_counts(chain: Chain) -> Array:
     return counts.sum(0) if to_trellis(chain).varying else counts
 
 
-def partition(scores: Trellis, emphasis: Emphasis | None = None) -> LogPartition:
-    """Return log Z of one trellis. `emphasis` weights its derivatives, and leaves it alone."""
-    emphasis = jnp.ones(1, scores.unary.dtype) if emphasis is None else emphasis
-    return _partition(tracing.value, scores, emphasis)
+def partition(scores: Trellis, gradient_weights: GradientWeights | None = None) -> LogPartition:
+    """Return log Z of one trellis. The weights scale only its derivatives."""
+    if gradient_weights is None:
+        gradient_weights = jnp.ones(1, scores.unary.dtype)
+    return _partition(tracing.value, scores, gradient_weights)
 
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
-def _partition(route: Route, scores: Trellis, emphasis: Emphasis) -> LogPartition:
+def _partition(route: Route, scores: Trellis, gradient_weights: GradientWeights) -> LogPartition:
     return routes.log_partition(route, scores)
 
 
 @functools.partial(_partition.defjvp, symbolic_zeros=True)
 def _(
-    route: Route, primals: tuple[Trellis, Emphasis], tangents: tuple[Trellis, Emphasis]
+    route: Route,
+    primals: tuple[Trellis, GradientWeights],
+    tangents: tuple[Trellis, GradientWeights],
 ) -> tuple[LogPartition, LogPartition]:
     change = tangents[0].map(lambda field: None if type(field) is SymbolicZero else field)
     result, slope = routes.with_slope(route, *primals, change._replace(mask=None))

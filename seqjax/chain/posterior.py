@@ -7,7 +7,7 @@ from jaxtyping import Array, Float
 
 from seqjax.chain.trellis import Trellis
 
-Emphasis = Float[Array, " #time"]
+GradientWeights = Float[Array, " #time"]
 """A weight on each position's gradient. It must be constant within each packed sequence."""
 
 
@@ -33,7 +33,7 @@ class LogPartition(NamedTuple):
 
 
 class Posterior(NamedTuple):
-    """log Z and its gradient, weighted by the emphasis.
+    """log Z and its gradient, times the `GradientWeights`.
 
     Attributes:
         log_partition: log Z.

@@ -100,15 +100,15 @@ def _crossed(block: Trellis) -> tuple[Pair, Array]:
 
 def _posterior(block: Trellis, whole_length: int) -> Posterior:
     """Take the fast route only where the block forgets, so that no error passes through many."""
-    emphasis = jnp.ones(1, block.unary.dtype)
+    gradient_weights = jnp.ones(1, block.unary.dtype)
 
     def in_log_space() -> Posterior:
-        return exact.posterior(block, emphasis, counts=True)
+        return exact.posterior(block, gradient_weights, counts=True)
 
     if tracing.value is Tier.CHEAP:
         return in_log_space()
     rounded, strict = block._replace(end=block.end.high), whole_length > drift.HARMLESS
-    found, trusted = fast.posterior(rounded, emphasis, counts=True, must_forget=strict)
+    found, trusted = fast.posterior(rounded, gradient_weights, counts=True, must_forget=strict)
     return if_needed(~trusted, in_log_space, found)
 
 

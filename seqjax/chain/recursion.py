@@ -38,7 +38,10 @@ def scan(
 ) -> Messages:
     """Run αₜ = (αₜ₋₁ · transition) ⊗ unaryₜ over some positions, from the message before them."""
     times, divide = jax.vmap(semiring.mul), jax.vmap(semiring.divide, (0, None))
-    one, across = semiring.one(float_dtype(trellis.unary)), partial(trellis.wiring.step, semiring)
+    one, across = (
+        semiring.one(float_dtype(trellis.unary)),
+        partial(trellis.edge_layout.step, semiring),
+    )
     shared = None if trellis.varying else across(trellis.transition)
 
     @jax.checkpoint  # a gradient then stores K numbers for each step, not K×K

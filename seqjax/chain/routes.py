@@ -9,9 +9,10 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
+from seqjax.arrays import platform
 from seqjax.chain import exact, fast, parallel
 from seqjax.chain.fallback import if_needed, redo_rows
-from seqjax.chain.posterior import Emphasis, LogPartition, Posterior
+from seqjax.chain.posterior import GradientWeights, LogPartition, Posterior
 from seqjax.chain.trellis import Trellis
 from seqjax.compiling.programs import traced_once
 from seqjax.compiling.tiers import Tier, tracing
@@ -36,12 +37,12 @@ def log_partition(route: Route, scores: Trellis) -> LogPartition:
 
 @traced_once("route")
 def with_slope(
-    route: Route, scores: Trellis, emphasis: Emphasis, change: Trellis
+    route: Route, scores: Trellis, gradient_weights: GradientWeights, change: Trellis
 ) -> tuple[LogPartition, Float[Array, ""]]:
     """Return log Z, and its change for a change in the scores, whose fields may be None."""
     counts = change.transition is not None
     if route in _EXACT:
-        found = exact.posterior(scores, emphasis, counts=counts, sweep=_EXACT[route])
+        found = exact.posterior(scores, gradient_weights, counts=counts, sweep=_EXACT[route])
         return found.log_partition, _slope(found, scores, change)
 
     # For a wide chain, one matrix product for the batch is quicker than a table for each sequence.
@@ -49,7 +50,7 @@ def with_slope(
     factored = (
         counts and not scores.varying and (wide or scores.transition.size > scores.unary.size)
     )
-    found, trusted = fast.posterior(scores, emphasis, counts=counts, factored=factored)
+    found, trusted = fast.posterior(scores, gradient_weights, counts=counts, factored=factored)
     slope = jnp.zeros((), scores.unary.dtype)
     if factored:
         slope = fast.edge_term(scores, found.counts, change.transition)
@@ -57,9 +58,9 @@ def with_slope(
     if route is Tier.OPTIMISTIC:
         return _or_nan((found.log_partition, slope + _slope(found, scores, change)), trusted)
     if factored:
-        slope += _exact_edge_term(~trusted, scores, emphasis, change.transition)
+        slope += _exact_edge_term(~trusted, scores, gradient_weights, change.transition)
     again = functools.partial(exact.posterior, counts=found.counts is not None)
-    found = _redone(~trusted, again, found, scores, emphasis)
+    found = _redone(~trusted, again, found, scores, gradient_weights)
     return found.log_partition, slope + _slope(found, scores, change)
 
 
@@ -83,26 +84,30 @@ def _redone(
     needed: Array, compute: Callable[..., Any], otherwise: Any, scores: Trellis, *others: Any
 ) -> Any:
     # As many rows go together as take about the time of one.
-    edges_at_once = 2**9 if jax.default_backend() == "cpu" else 2**22
+    edges_at_once = 2**9 if platform() == "cpu" else 2**22
     rows = max(edges_at_once // max(np.prod(scores.transition.shape[-2:]), 1), 1)
     return redo_rows(needed, compute, (scores, *others), otherwise, rows)
 
 
-def _exact_edge_term(needed: Array, scores: Trellis, emphasis: Emphasis, change: Array) -> Array:
+def _exact_edge_term(
+    needed: Array, scores: Trellis, gradient_weights: GradientWeights, change: Array
+) -> Array:
     # Without the checkpoint, the branch not taken would still fill its residuals with zeros.
     @functools.partial(jax.checkpoint, prevent_cse=False)
     def slope(change: Array) -> Array:
         def compute() -> Array:
             nothing = jnp.zeros_like(scores.transition)
-            return (_redone(needed, _exact_counts, nothing, scores, emphasis) * change).sum()
+            return (
+                _redone(needed, _exact_counts, nothing, scores, gradient_weights) * change
+            ).sum()
 
         return if_needed(needed, compute, jnp.zeros((), change.dtype))
 
     return slope(change)
 
 
-def _exact_counts(scores: Trellis, emphasis: Emphasis) -> Array:
-    return exact.posterior(scores, emphasis, counts=True).counts
+def _exact_counts(scores: Trellis, gradient_weights: GradientWeights) -> Array:
+    return exact.posterior(scores, gradient_weights, counts=True).counts
 
 
 def _exact_filter(scores: Trellis) -> Float[Array, "time labels"]:

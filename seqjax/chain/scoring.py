@@ -41,7 +41,7 @@ def path_score(scores: Trellis, labels: Int[Array, " time"], shifts: ArrayLike =
     known = (labels >= 0) & (labels < scores.num_labels)
     labels = jnp.where(known, labels, 0)
     when = (scores.times,) * scores.varying
-    edges = scores.wiring.between(scores.transition, when, scores.previous(labels), labels)
+    edges = scores.edge_layout.between(scores.transition, when, scores.previous(labels), labels)
     terms = (
         (scores.unary[scores.times, labels] - shifts)
         + jnp.where(scores.entered, edges, 0)

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import ArrayLike, Int
 
-from seqjax.chain.wiring import Pattern
+from seqjax.chain.edges import SparseEdges
 
 
 @jax.tree_util.register_pytree_node_class
@@ -88,7 +88,7 @@ def with_scores(transition: SparseTransition, scores: Any) -> SparseTransition:
     return SparseTransition.tree_unflatten(transition._ends, (scores,))
 
 
-def pattern(transition: SparseTransition, num_labels: int) -> Pattern:
+def pattern(transition: SparseTransition, num_labels: int) -> SparseEdges:
     """Return the edges alone, as the recursion reads them."""
     highest = max(transition.sources.max(), transition.targets.max())
     if highest >= num_labels:
@@ -96,7 +96,7 @@ def pattern(transition: SparseTransition, num_labels: int) -> Pattern:
             f"transition has an edge at label {highest} but unary has {num_labels} labels; "
             f"use 0 to {num_labels - 1}"
         )
-    return Pattern(*transition._ends, num_labels)
+    return SparseEdges(*transition._ends, num_labels)
 
 
 def to_table(transition: SparseTransition, num_labels: int, zero: Any) -> Any:

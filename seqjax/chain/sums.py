@@ -41,7 +41,7 @@ def path_sum(
     8.0
     """
     chains = _checked(chain, semiring, lifted)
-    query = parallel.total if parallel.chosen(method, chains) == "parallel" else total
+    query = parallel.total if parallel.resolve_method(method, chains) == "parallel" else total
     return _query(query, chains, semiring, lifted)
 
 

@@ -8,9 +8,9 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Bool, Int
 
+from seqjax.chain.edges import DenseEdges, EdgeLayout
 from seqjax.chain.sparse import SparseTransition, pattern
 from seqjax.chain.types import Chain
-from seqjax.chain.wiring import Table, Wiring
 from seqjax.compiling.programs import traced_once
 from seqjax.semirings.elements import Element, Stack, concatenate, repeat, select, take
 from seqjax.semirings.logspace import or_zero, where
@@ -24,7 +24,7 @@ class Trellis(NamedTuple):
     start: Stack  # [K]
     end: Stack  # [K]
     mask: Bool[Array, " time"] | None
-    wiring: Wiring = Table()
+    edge_layout: EdgeLayout = DenseEdges()
 
     @property
     def length(self) -> int:
@@ -42,7 +42,11 @@ class Trellis(NamedTuple):
     @property
     def is_long_and_narrow(self) -> bool:
         """Whether launching the operations of each step would take most of a sweep's time."""
-        return isinstance(self.wiring, Table) and 4 < self.num_labels <= 32 and self.length > 4096
+        return (
+            isinstance(self.edge_layout, DenseEdges)
+            and 4 < self.num_labels <= 32
+            and self.length > 4096
+        )
 
     # Without a mask these have closed forms, which spares XLA folding reductions over T constants.
 
@@ -100,8 +104,10 @@ class Trellis(NamedTuple):
     def mirrored(self) -> Self:
         """Turn every edge round and swap the two ends. Positions keep their order."""
         edges = self.following(self.transition) if self.varying else self.transition
-        wiring, edges = self.wiring.reversed(edges, int(self.varying))
-        return self._replace(transition=edges, start=self.end, end=self.start, wiring=wiring)
+        edge_layout, edges = self.edge_layout.reversed(edges, int(self.varying))
+        return self._replace(
+            transition=edges, start=self.end, end=self.start, edge_layout=edge_layout
+        )
 
 
 def to_trellis(chain: Chain, filler: Element = None) -> Trellis:
@@ -110,13 +116,14 @@ def to_trellis(chain: Chain, filler: Element = None) -> Trellis:
         filler = jnp.zeros((), chain.unary.dtype)
     raw = Trellis(*chain)
     if isinstance(chain.transition, SparseTransition):
-        wiring = pattern(chain.transition, raw.num_labels)
+        edge_layout = pattern(chain.transition, raw.num_labels)
 
         def as_row(leaf: Array, element: Array) -> Array:
             return jnp.expand_dims(leaf, -2 - jnp.ndim(element))
 
         raw = raw._replace(
-            transition=jax.tree.map(as_row, chain.transition.scores, filler), wiring=wiring
+            transition=jax.tree.map(as_row, chain.transition.scores, filler),
+            edge_layout=edge_layout,
         )
 
     def boundary(field: Stack) -> Stack:
@@ -129,7 +136,7 @@ def to_trellis(chain: Chain, filler: Element = None) -> Trellis:
         none_into_first = repeat(filler, min(raw.length, 1), *jax.tree.leaves(edges)[0].shape[1:3])
         edges = select(raw.entered, concatenate(none_into_first, edges), filler)
     unary = select(raw.live, raw.unary, filler)
-    return Trellis(unary, edges, boundary(raw.start), boundary(raw.end), raw.mask, raw.wiring)
+    return Trellis(unary, edges, boundary(raw.start), boundary(raw.end), raw.mask, raw.edge_layout)
 
 
 @traced_once()

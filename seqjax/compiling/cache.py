@@ -10,6 +10,8 @@ import jax
 import platformdirs
 from jax.experimental.compilation_cache import compilation_cache
 
+from seqjax.checks import require_counts
+
 
 def cache_compilations(
     folder: str | os.PathLike[str] | None = None, *, max_bytes: int = 2**28
@@ -27,8 +29,7 @@ def cache_compilations(
     Returns:
         The subfolder; or None, with no setting changed, if it cannot be made and kept private.
     """
-    if not isinstance(max_bytes, int) or max_bytes < 1:
-        raise ValueError(f"max_bytes is {max_bytes!r}; pass a whole number, 1 or more")
+    require_counts(1, max_bytes=max_bytes)
     try:
         root = platformdirs.user_cache_path("seqjax") if folder is None else Path(folder)
         own = root.expanduser().absolute() / f"compiled-{_cpu_fingerprint()}"

@@ -1,4 +1,4 @@
-"""XLA's compiler options, less any that this version of it does not know."""
+"""XLA's compiler options for a CPU, less any that this version of it does not know."""
 
 import functools
 from typing import Any
@@ -23,10 +23,8 @@ OPTIMIZED: Options = ()
 
 @functools.cache
 def supported(options: Options) -> Options:
-    """Return the options that XLA accepts. They are all for a CPU, so other devices get none."""
-    if not options or jax.default_backend() != "cpu":
-        return ()
-    if _compiles(options):
+    """Return the options that XLA accepts."""
+    if not options or _compiles(options):
         return options
     return tuple(option for option in options if _compiles((option,)))
 

@@ -5,18 +5,10 @@ from collections.abc import Callable
 from typing import Any
 
 import jax
-from jax.extend.core import find_top_trace
 
+from seqjax.arrays import is_eager, platform
 from seqjax.compiling import forks, options, tiers
 from seqjax.compiling.tiers import Tier
-
-with jax.core.eval_context():
-    _NO_TRANSFORMATION = find_top_trace(())
-
-
-def is_eager() -> bool:
-    """Whether this call is outside every `jit`, `vmap` and `grad`."""
-    return find_top_trace(()) is _NO_TRANSFORMATION
 
 
 def size_of(*trees: Any) -> int:
@@ -75,7 +67,8 @@ class Program:
             return self._nested
         forks.require_usable_jax()
         tuning = options.QUICK if quick else options.OPTIMIZED
-        key = tier, options.UNOPTIMIZED if tier is Tier.CHEAP else tuning
+        wanted = options.UNOPTIMIZED if tier is Tier.CHEAP else tuning
+        key = tier, wanted if platform() == "cpu" else ()
         if key not in self._compiled:
 
             @functools.wraps(self._function)

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from seqjax.chain.checks import broadcasts
+from seqjax.checks import broadcasts
 from seqjax.crf.features import Features, Sparse
 
 

@@ -63,9 +63,10 @@ def apply_by_lane(weights: Float[Array, "features *row"], block: Block) -> Float
     In a loop of its own, XLA on a CPU makes one kernel of all the slots, and runs it once. Left in
     the open, each slot is gathered to memory, and the sum is redone by each of its users.
     """
-    if not isinstance(block, Sparse) or jax.default_backend() != "cpu":
-        return apply(weights, block)
-    return lax.map(functools.partial(apply, weights), block)
+    whole = functools.partial(apply, weights)
+    if not isinstance(block, Sparse):
+        return whole(block)
+    return lax.platform_dependent(block, cpu=functools.partial(lax.map, whole), default=whole)
 
 
 def widened(table: Float[Array, "features labels"]) -> Float[Array, "features more"]:

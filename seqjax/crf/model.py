@@ -10,10 +10,10 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Bool
 
 from seqjax import storage
-from seqjax.batching.padding import is_on_host
+from seqjax.arrays import as_array, as_indices, cast, is_eager, is_known, is_on_host
 from seqjax.chain import Chain
-from seqjax.chain.checks import as_array, as_indices, cast, is_known
-from seqjax.compiling.programs import Program, is_eager
+from seqjax.checks import as_mask
+from seqjax.compiling.programs import Program
 from seqjax.crf import linear
 from seqjax.crf.checks import check_features, check_shapes
 from seqjax.crf.features import Features, Sparse, as_features
@@ -82,7 +82,7 @@ def to_chain(
     [[1.0, 2.0], [0.0, 2.0]]
     """
     model, features = as_weights(model), as_arrays(as_features(features))
-    mask = None if mask is None else cast(as_array(mask), bool)
+    mask = None if mask is None else as_mask(mask)
     check_shapes(model, features, mask)
     if is_known(features, mask):
         check_features(model, features, mask)

@@ -8,7 +8,8 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, ArrayLike, Float
 
-from seqjax.chain.checks import as_array, cast
+from seqjax.arrays import as_array, cast
+from seqjax.checks import require_counts
 from seqjax.compiling.programs import program
 from seqjax.graph.lattice import GaussianKernel, apply
 from seqjax.semirings.elements import float_dtype
@@ -51,8 +52,7 @@ def dense_crf(
     table = np.eye(square[0]) if compatibility is None else as_array(compatibility)
     if table.shape != square:
         raise ValueError(f"compatibility has shape {table.shape}; expected {square}")
-    if num_iter < 0:
-        raise ValueError(f"num_iter is {num_iter}; pass 0 or more")
+    require_counts(0, num_iter=num_iter)
     unary, weights, table = (cast(x, float_dtype(unary)) for x in (unary, weights, table))
     work = np.inf  # a cheap program would compile no sooner
     return _dense_crf(num_iter, unary, tuple(kernels), weights, table, work=work)

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float, Int
 
-from seqjax.chain.checks import as_array, as_indices, cast, is_known
+from seqjax.arrays import as_array, as_indices, cast, is_known
 from seqjax.compiling.programs import program
 from seqjax.semirings.elements import float_dtype
 

@@ -13,7 +13,7 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, ArrayLike, Float, Int
 
-from seqjax.chain.checks import is_known
+from seqjax.arrays import is_known
 from seqjax.compiling.programs import program
 
 MAX_FEATURES = 16

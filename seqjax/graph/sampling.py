@@ -9,7 +9,7 @@ from jax import lax
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from seqjax.batching.padding import split_key
-from seqjax.chain.checks import check_key
+from seqjax.checks import check_key
 from seqjax.compiling.programs import program
 from seqjax.graph.factors import FactorGraph, parts, work_of
 from seqjax.graph.local import Field, Local, colouring, to_local

@@ -51,6 +51,6 @@ def joined(sequences: list[Any], model: HMM | None) -> Ragged:
 
 def _count(block: Packed) -> dict[str, float]:
     observations, mask = block.steps[:2]
-    weights = block.emphasis[np.diff(np.asarray(mask, np.int8), prepend=0) > 0]
+    weights = block.gradient_weights[np.diff(np.asarray(mask, np.int8), prepend=0) > 0]
     observed = not np.isnan(observations[mask]).all()
     return {"sequences": len(weights), "weight": float(weights.sum()), "observed": observed}

@@ -9,13 +9,12 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Float
 
+from seqjax.arrays import devices, is_known
 from seqjax.batching import mapping
 from seqjax.batching.lanes import Lanes, pack
 from seqjax.batching.shapes import Shape
-from seqjax.batching.sums import devices
 from seqjax.chain import Chain, packing
-from seqjax.chain.checks import is_known
-from seqjax.chain.wiring import Pattern
+from seqjax.chain.edges import SparseEdges
 from seqjax.compiling.programs import program, size_of
 from seqjax.compiling.tiers import Tier
 from seqjax.data.ragged import Ragged
@@ -98,11 +97,13 @@ class Corpus(NamedTuple):
         )
         if not shape and len(lanes.rows) >= _NUM_LANES and lanes.mask.mean() < 0.85:
             lanes = pack(self.lengths[kept], num_lanes=len(lanes.rows) // 2, cost=cost)
-        emphasis = np.append(self.weights[kept], 0)[lanes.owners].astype(jnp.result_type(float))
+        gradient_weights = np.append(self.weights[kept], 0)[lanes.owners].astype(
+            jnp.result_type(float)
+        )
         if not kept.all():
             lanes = lanes._replace(rows=np.append(np.flatnonzero(rows), -1)[lanes.rows])
         shared = shape or np.count_nonzero(self.lengths[kept]) > len(lanes.rows)
-        return Packed(self.lay(lanes), emphasis, self._layout(model, gaps=bool(shared)))
+        return Packed(self.lay(lanes), gradient_weights, self._layout(model, gaps=bool(shared)))
 
     def by_position(self, query: Callable[..., Any], model: HMM, *arguments: Any) -> Any:
         """Return a query's rows for the one sequence, or a list with those of each."""
@@ -142,7 +143,7 @@ class Layout:
     """How to run packed steps."""
 
     gaps: bool = False  # some row holds two sequences
-    edges: Pattern | None = None
+    edges: SparseEdges | None = None
     whole_steps: bool = False  # no step is partly missing
 
     def scores(self, model: HMM, steps: Steps) -> Scores:
@@ -155,7 +156,7 @@ class Packed(NamedTuple):
     """Steps to train on, and the weight of each."""
 
     steps: Steps
-    emphasis: Float[Any, "*batch time"]
+    gradient_weights: Float[Any, "*batch time"]
     layout: Layout = Layout()
 
     def scores(self, model: HMM) -> Scores:

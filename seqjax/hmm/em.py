@@ -8,9 +8,10 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
+from seqjax.arrays import as_array, as_indices, cast, is_known, is_on_host
 from seqjax.batching import padding, shapes
-from seqjax.chain.checks import as_array, as_indices, cast, check_range, is_known
 from seqjax.chain.packing import weighted_partition
+from seqjax.checks import check_range
 from seqjax.compiling.programs import program
 from seqjax.hmm import simplex
 from seqjax.hmm.corpus import Layout, Packed
@@ -86,12 +87,12 @@ def em_step(
                 f"labels has shape {labels.shape} and type {labels.dtype}; "
                 f"expected integers of shape {shape}"
             )
-        labels = np.asarray(labels) if padding.is_on_host(labels) else labels
+        labels = np.asarray(labels) if is_on_host(labels) else labels
         check_range(labels * (labels != -1), size, steps.mask, "label")
         # One that is too low becomes `size`, which gives NaN under `jit`.
         steps = steps._replace(labels=as_indices(labels, size) + (labels < -1) * np.int32(size + 1))
     layout, cost = Layout(), step_work(model)
-    if padding.is_on_host(steps, weights) and all(shape):
+    if is_on_host(steps, weights) and all(shape):
         rows = steps.observations.reshape(-1, *model.emission.observation_shape)
         layout = Layout(whole_steps=missing.has_whole_steps(rows))
         larger = shapes.bucket_batch(shape, cost)
@@ -105,8 +106,8 @@ def em_step(
 def _update(
     model: HMM, steps: Steps, weights: Array, layout: Layout, prior: Prior, frozen: Frozen
 ) -> Update:
-    emphasis = jnp.broadcast_to(weights[..., None], leading_shape(model, steps))
-    model, report = step(model, Packed(steps, emphasis, layout), prior, frozen)
+    gradient_weights = jnp.broadcast_to(weights[..., None], leading_shape(model, steps))
+    model, report = step(model, Packed(steps, gradient_weights, layout), prior, frozen)
     return Update(model, report.terms.sum())
 
 
@@ -124,7 +125,7 @@ def collect(model: HMM, data: Packed) -> tuple[Float[Array, "*batch time"], Coun
     posteriors = chain.unary.reshape(-1, model.num_states)
     with missing.whole_steps(data.layout.whole_steps):
         emitted = _emitted(model.emission, live_rows(model, data.steps), posteriors)
-    sizes = data.emphasis.sum(), abs(terms).sum()
+    sizes = data.gradient_weights.sum(), abs(terms).sum()
     return terms, Counts(chain.start, chain.transition, stays, *emitted, *sizes)
 
 
@@ -154,8 +155,10 @@ def expect(rows: Scores, data: Packed) -> tuple[Float[Array, "*batch time"], Sco
 
 def log_likelihood(rows: Scores, data: Packed) -> tuple[Float[Array, ""], Array]:
     """Return a value whose gradient is the weighted log-likelihood's, and that sum's terms."""
-    found = weighted_partition(data.chain(rows), data.emphasis)
-    return found.value.sum(), jnp.where(data.emphasis == 0, 0, found.terms * data.emphasis)
+    found = weighted_partition(data.chain(rows), data.gradient_weights)
+    return found.value.sum(), jnp.where(
+        data.gradient_weights == 0, 0, found.terms * data.gradient_weights
+    )
 
 
 def counted(model: HMM, starts: Array, pairs: Array, prior: Prior, frozen: Frozen) -> HMM:

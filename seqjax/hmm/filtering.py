@@ -8,11 +8,13 @@ import numpy as np
 from jaxtyping import Array, Bool, Float
 
 from seqjax import storage
+from seqjax.arrays import as_array
 from seqjax.chain import Chain, forward, packing
 from seqjax.chain.batch import over_batch
-from seqjax.chain.checks import as_array, check_chain
+from seqjax.chain.checks import check_chain
 from seqjax.chain.routes import log_filter
 from seqjax.chain.trellis import to_trellis
+from seqjax.checks import require_counts
 from seqjax.compiling.programs import program
 from seqjax.data.ragged import Ragged
 from seqjax.hmm import reading
@@ -102,8 +104,7 @@ def forecast(model: HMM, sequences: Any, horizon: int, *, inputs: Any = None) ->
     >>> forecast(model, [1], 2).observations.round(4).tolist()
     [5.0, 1.0]
     """
-    if not isinstance(horizon, int | np.integer) or horizon < 1:
-        raise ValueError(f"horizon is {horizon!r}; pass a whole number of steps, 1 or more")
+    require_counts(1, horizon=horizon)
     seen = Corpus.read(model._replace(input_weights=None), sequences)
     ends = np.repeat(np.cumsum(seen.lengths), horizon)
     unseen = np.insert(seen.observations.values, ends, np.nan, axis=0)  # the future is missing data

@@ -11,7 +11,7 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray
 from seqjax.batching import pooling
 from seqjax.batching.lanes import pack
 from seqjax.batching.streams import Stream
-from seqjax.chain.checks import check_key
+from seqjax.checks import check_key
 from seqjax.compiling import tiers
 from seqjax.compiling.programs import Program, program
 from seqjax.data.ragged import Ragged

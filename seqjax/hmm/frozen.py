@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from seqjax.chain.checks import as_array, is_known
+from seqjax.arrays import as_array, is_known
 from seqjax.hmm.emissions.base import Frozen
 from seqjax.hmm.model import HMM
 

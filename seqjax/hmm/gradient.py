@@ -82,7 +82,10 @@ def fit_by_gradient(
     options = {"starting model": model, "optimizer": optimizer, "prior": prior, "frozen": masks}
     journal = loop.journal(corpus, method="fit_by_gradient", **options)
     problem, log = (with_dtype(model, dtype), masks, data, prior), Log(journal)
-    zeros, work = jax.tree.map(np.zeros_like, problem[0]), data.emphasis.size * step_work(model)
+    zeros, work = (
+        jax.tree.map(np.zeros_like, problem[0]),
+        data.gradient_weights.size * step_work(model),
+    )
     work *= 4  # a gradient fit takes more iterations than EM
     highest, count, leader = -math.inf, 1, model
     highest, count, leader = journal.keep("leader", lambda: (highest, count, leader))
@@ -126,7 +129,9 @@ def _loss(step: HMM, problem: Problem) -> Float[Array, ""]:
     slope, terms = em.log_likelihood(data.scores(model), data)
     # The terms hold the weighted value, and `slope` holds its derivative.
     likelihood = terms.sum() + jnp.where(slope > -jnp.inf, slope - jax.lax.stop_gradient(slope), 0)
-    return -(likelihood + em.log_prior(model, prior)) / data.emphasis.sum(where=data.steps.mask)
+    return -(likelihood + em.log_prior(model, prior)) / data.gradient_weights.sum(
+        where=data.steps.mask
+    )
 
 
 @program(in_fit=True)
@@ -141,4 +146,10 @@ def _assess(step: HMM, problem: Problem) -> tuple[HMM, Array, Array, Array, Arra
     terms, counts = em.expect(rows, data)
     slope = optax.tree.norm(pull_back((counts, jnp.ones_like(belief))), "inf")
     departures = parts(counts)[0].transition.sum(-1).reshape(-1, model.num_states).sum(0)
-    return model, terms, belief, departures, slope / data.emphasis.sum(where=data.steps.mask)
+    return (
+        model,
+        terms,
+        belief,
+        departures,
+        slope / data.gradient_weights.sum(where=data.steps.mask),
+    )

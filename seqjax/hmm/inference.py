@@ -9,7 +9,7 @@ from jaxtyping import Array, Float, PRNGKeyArray
 
 from seqjax.batching.padding import split_key
 from seqjax.chain import Chain, packing, sample
-from seqjax.chain.checks import check_key
+from seqjax.checks import check_key
 from seqjax.hmm.corpus import Corpus
 from seqjax.hmm.model import HMM
 from seqjax.hmm.unfolding import fold_probs, fold_states

@@ -9,9 +9,10 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float
 
 from seqjax import storage
+from seqjax.arrays import as_array, cast, is_known, is_on_host
 from seqjax.batching import padding
 from seqjax.chain import Chain
-from seqjax.chain.checks import as_array, as_mask, broadcasts, cast, is_known
+from seqjax.checks import as_mask, broadcasts
 from seqjax.compiling import tiers
 from seqjax.compiling.programs import program, size_of
 from seqjax.hmm import reading, simplex
@@ -125,7 +126,7 @@ def to_chain(
     0.09237
     """
     model, steps = check_steps(model, observations, mask, inputs)
-    if not padding.is_on_host(model, steps):
+    if not is_on_host(model, steps):
         return unfolded(scores(model, steps))
     # No step's scores depend on another's, so data of any shape are one column of them.
     shape = leading_shape(model, steps)
@@ -277,9 +278,9 @@ def check_steps(model: HMM, observations: Any, mask: Any, inputs: Any) -> tuple[
             raise ValueError(
                 f"mask has shape {mask.shape}; expected {shape}, like the observations"
             )
-        mask = (
-            np if padding.is_on_host(mask) or isinstance(mask, np.ndarray) else jnp
-        ).broadcast_to(mask, shape)
+        mask = (np if is_on_host(mask) or isinstance(mask, np.ndarray) else jnp).broadcast_to(
+            mask, shape
+        )
     dtype = float_dtype(model, values if values.dtype.kind == "f" else None)
     if is_known(values, mask) or values.dtype.kind in "UO":
         values = reading.encode_padded(

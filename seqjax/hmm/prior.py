@@ -3,13 +3,13 @@
 from dataclasses import dataclass, fields
 from typing import Any, Self
 
-import jax
 import numpy as np
 
-from seqjax.chain.checks import as_array, is_known
+from seqjax import pytrees
+from seqjax.arrays import as_array, is_known
 
 
-@jax.tree_util.register_dataclass
+@pytrees.register
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Prior:
     """A prior for maximum a posteriori fits. The defaults give plain maximum likelihood.

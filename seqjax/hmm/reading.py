@@ -8,7 +8,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from seqjax.chain.checks import as_array, is_known
+from seqjax.arrays import as_array, is_known
 from seqjax.data.ragged import Ragged
 from seqjax.hmm.emissions.base import Emission, as_numbers
 

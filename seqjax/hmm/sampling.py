@@ -9,8 +9,9 @@ from jax import lax
 from jaxtyping import Array, Int, PRNGKeyArray, Shaped
 
 from seqjax import chain
+from seqjax.arrays import as_array, is_on_host
 from seqjax.batching import padding, shapes
-from seqjax.chain.checks import as_array, check_key
+from seqjax.checks import check_key, require_counts
 from seqjax.compiling.programs import program
 from seqjax.hmm.emissions import missing
 from seqjax.hmm.model import HMM, Steps, check_model, check_steps, scores, step_work
@@ -49,8 +50,7 @@ def sample(
     [0, 1, 0]
     """
     check_model(model)
-    if not isinstance(length, int | np.integer) or length < 0:
-        raise ValueError(f"length is {length!r}; pass a whole number, static under jit")
+    require_counts(0, length=length)
     step, width = model.emission.observation_shape, model.emission.num_given
     fixed, past = check_steps(
         model._replace(input_weights=None),
@@ -71,7 +71,7 @@ def sample(
     # Some generators' draws depend on how many are asked for, so `jit` asks for as many.
     spare = shapes.bucket(length, cost, shapes.SHORTEST) - length
     options = seen > 0, missing.has_whole_steps(past.observations)
-    if not padding.is_on_host(key, model, steps, given):
+    if not is_on_host(key, model, steps, given):
         found = _sample(*options, key, model, steps, jnp.pad(given, ((0, spare), (0, 0))), seen)
         return Sample(*(field[:length] for field in found))
     total = shapes.bucket(seen + length, cost, shapes.SHORTEST)

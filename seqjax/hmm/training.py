@@ -22,6 +22,7 @@ from seqjax.hmm.model import HMM, check_model, step_work, with_dtype
 from seqjax.hmm.prior import Prior, check_prior
 from seqjax.optimize.checkpoints import Journal, Migration, Saving
 from seqjax.optimize.loop import Callback, Iterate, Loop, Result, StopReason, shared_fit, total
+from seqjax.pytrees import unstack
 
 # Several steps share one call, which on a CPU would otherwise spend a third of its time mapping
 # its scratch memory afresh. The size, in steps × states × restarts, keeps a call to about a second.
@@ -188,12 +189,6 @@ def race(
     return log.best(loop.race(rounds(), journal), mean_weight(feed))
 
 
-def unstack(stack: Any) -> list[Any]:
-    """Split a pytree along the first axis of its leaves."""
-    leaves, structure = jax.tree.flatten(stack)
-    return [jax.tree.unflatten(structure, each) for each in zip(*leaves, strict=True)]
-
-
 @program()
 def _burst(
     stack: HMM, data: Packed, prior: Prior, frozen: Frozen, limit: int, tol: float
@@ -214,7 +209,9 @@ def _burst(
         )
 
     like = jax.eval_shape(_step_each, stack, data, prior, frozen)
-    size = data.emphasis.size * stack.log_initial.size + sum(x.size for x in jax.tree.leaves(like))
+    size = data.gradient_weights.size * stack.log_initial.size + sum(
+        x.size for x in jax.tree.leaves(like)
+    )
     room = min(max(_BURST_SIZE // size, 1), _BURST)
     kept = jax.tree.map(lambda leaf: jnp.zeros((room, *leaf.shape), leaf.dtype), like)
     start = jnp.int32(0), stack, jnp.full_like(like[1].log_prior, -jnp.inf), True, kept

@@ -7,23 +7,23 @@ import numpy as np
 from jaxtyping import Array, Float, Int
 
 from seqjax.chain import Chain, SparseTransition
-from seqjax.chain.wiring import Pattern
+from seqjax.chain.edges import SparseEdges
 from seqjax.semirings import Log
 from seqjax.structures import SemiMarkov
 
 Scores = Chain | SemiMarkov
 
 
-def legal_edges(log_transition: Float[np.ndarray, "source target"]) -> Pattern | None:
+def legal_edges(log_transition: Float[np.ndarray, "source target"]) -> SparseEdges | None:
     """Return the edges of a transition that is sparse enough to gain from listing them."""
     ends = np.nonzero(np.asarray(log_transition) > -np.inf)
     size = len(log_transition)
     if size < 64 or 16 * len(ends[0]) > size**2:
         return None
-    return Pattern(ends[0].astype(np.int32).tobytes(), ends[1].astype(np.int32).tobytes(), size)
+    return SparseEdges(ends[0].astype(np.int32).tobytes(), ends[1].astype(np.int32).tobytes(), size)
 
 
-def unfolded(scores: Scores, edges: Pattern | None = None) -> Chain:
+def unfolded(scores: Scores, edges: SparseEdges | None = None) -> Chain:
     """Return the chain to run. Its state s is the model's state `s % K`."""
     if isinstance(scores, SemiMarkov):
         rows, longest = scores.chain, len(scores.segment)

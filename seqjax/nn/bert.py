@@ -8,7 +8,8 @@ import numpy as np
 from flax import nnx
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
-from seqjax.chain.checks import as_array, as_indices, check_range
+from seqjax.arrays import as_array, as_indices
+from seqjax.checks import as_mask, check_range
 from seqjax.nn.checkpoint import Checkpoint
 from seqjax.nn.encoder import Encoder, Recipe, dropout, fill
 from seqjax.nn.pieces import Pieces, Splitter
@@ -84,7 +85,7 @@ class Bert(Encoder):
         Masked pieces are skipped, and their states mean nothing.
         """
         ids = as_array(ids)
-        live = np.ones(ids.shape, bool) if mask is None else as_array(mask).astype(bool)
+        live = np.ones(ids.shape, bool) if mask is None else as_mask(mask)
         most = self.settings.max_position_embeddings - self.settings.first_position
         if ids.ndim != 2 or ids.shape[1] > most or live.shape != ids.shape:
             raise ValueError(

@@ -9,7 +9,7 @@ from flax import nnx
 from jaxtyping import Array, Float
 
 from seqjax import storage
-from seqjax.nn.checks import require_below, require_counts
+from seqjax.checks import require_counts, require_numbers
 from seqjax.nn.encoder import Encoder, Recipe, Sentences, dropout, linear, listed
 from seqjax.nn.lexicon import Lexicon, Words
 from seqjax.nn.lstm import LSTM
@@ -35,7 +35,7 @@ class Settings:
         sizes = {name: value for name, value in vars(self).items() if name != "dropout"}
         require_counts(0, character_size=sizes.pop("character_size"))
         require_counts(1, **sizes)
-        require_below(1, dropout=self.dropout)
+        require_numbers(1, dropout=self.dropout)
 
 
 class BiLSTM(Encoder):

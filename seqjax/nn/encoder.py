@@ -10,7 +10,7 @@ from jaxtyping import Array, Bool, Float, Int
 
 from seqjax.batching.lanes import Lanes, arrange, bounds_of
 from seqjax.batching.shapes import round_up
-from seqjax.nn.checks import require_counts
+from seqjax.checks import require_counts
 from seqjax.tagger.labels import SentenceError
 
 Sentences = Iterable[Sequence[Any]]

@@ -7,10 +7,11 @@ import numpy as np
 from flax import nnx
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
+from seqjax.arrays import as_array
 from seqjax.chain import Chain
-from seqjax.chain.checks import as_array, check_chain, check_labels
+from seqjax.chain.checks import check_chain, check_labels
+from seqjax.checks import as_mask, require_counts
 from seqjax.data import schemes
-from seqjax.nn.checks import require_counts
 
 
 class CRF(nnx.Module):
@@ -90,7 +91,7 @@ class CRF(nnx.Module):
         ValueError: sentence 1 has I-LOC after O at position 1, which the constraints forbid
         """
         gold, k = np.atleast_1d(labels), self.num_labels
-        live = np.ones(gold.shape, bool) if mask is None else np.asarray(mask, bool)
+        live = np.ones(gold.shape, bool) if mask is None else np.asarray(as_mask(mask))
         if live.shape != gold.shape:
             raise ValueError(f"mask has shape {live.shape} but labels has {gold.shape}; match it")
         check_labels(gold, check_chain(self(np.zeros((*gold.shape, k), np.float32), live)))

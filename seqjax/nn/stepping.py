@@ -10,6 +10,7 @@ from flax import nnx
 from jaxtyping import Array, Float
 
 from seqjax import crf, losses
+from seqjax.arrays import devices
 from seqjax.batching import pooling, sums
 from seqjax.batching.lanes import Lanes
 from seqjax.compiling.programs import program
@@ -59,7 +60,7 @@ class Stepper(NamedTuple):
             )
             return state, float(loss)
         # An encoder's inputs may index one another, so each device's are laid out apart.
-        height = -(-len(lanes.rows) // len(sums.devices()))
+        height = -(-len(lanes.rows) // len(devices()))
         spare = (0, -len(lanes.rows) % height), (0, 0)
         rows, owners = (np.pad(field, spare, constant_values=-1) for field in lanes)
         count = len(rows) // height

@@ -15,9 +15,9 @@ from tqdm import tqdm
 
 from seqjax.batching import pooling
 from seqjax.batching.lanes import Lanes, tile
+from seqjax.checks import require_counts, require_numbers
 from seqjax.compiling import tiers
 from seqjax.compiling.programs import program, size_of
-from seqjax.nn.checks import require_below, require_counts
 from seqjax.nn.network import Network, NeuralParts, token_work
 from seqjax.nn.stepping import Rates, Stepper, begin
 from seqjax.nn.supervision import Exam, Lesson
@@ -45,7 +45,7 @@ class Plan:
         require_counts(0, max_iter=self.max_iter, seed=self.seed)
         require_counts(1, batch_size=self.batch_size, patience=self.patience)
         rates = "learning_rate", "crf_learning_rate", "weight_decay"
-        require_below(math.inf, **{name: getattr(self, name) for name in rates})
+        require_numbers(math.inf, **{name: getattr(self, name) for name in rates})
 
 
 class Training:

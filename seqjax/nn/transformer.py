@@ -9,7 +9,7 @@ from flax import nnx
 from jaxtyping import Array, Bool, Float, Int
 
 from seqjax import storage
-from seqjax.nn.checks import require_below, require_counts
+from seqjax.checks import require_counts, require_numbers
 from seqjax.nn.encoder import dropout, linear
 
 ACTIVATIONS = {
@@ -42,7 +42,7 @@ class Settings:
     def __post_init__(self) -> None:
         values = dict(vars(self))
         require_counts(0, first_position=values.pop("first_position"))
-        require_below(1, **{n: values.pop(n) for n in vars(self) if n.endswith(("prob", "eps"))})
+        require_numbers(1, **{n: values.pop(n) for n in vars(self) if n.endswith(("prob", "eps"))})
         if (activation := values.pop("hidden_act")) not in ACTIVATIONS:
             known = ", ".join(ACTIVATIONS)
             raise ValueError(f"the activation {activation!r} is not supported, only {known}")

@@ -1,6 +1,5 @@
 """The combinator that keeps the k best elements of a ranked semiring."""
 
-import operator
 from dataclasses import dataclass
 
 import jax
@@ -10,6 +9,7 @@ from jax import lax
 from jax.typing import DTypeLike
 from jaxtyping import Array, Float
 
+from seqjax.checks import require_counts
 from seqjax.semirings.base import Semiring, require_semiring
 from seqjax.semirings.elements import Element, Stack, concatenate, float_dtype, length, repeat, take
 
@@ -29,8 +29,7 @@ class KBest(Semiring):
     base: Semiring
 
     def __post_init__(self) -> None:
-        if operator.index(self.k) < 1:
-            raise ValueError(f"k is {self.k}; ask for at least 1")
+        require_counts(1, k=self.k)
         require_semiring(self.base, "base")
 
     def zero(self, dtype: DTypeLike) -> Stack:

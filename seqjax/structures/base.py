@@ -1,7 +1,5 @@
 """What the structures share: each answers its queries through a chain over states of its own."""
 
-import dataclasses
-import functools
 from abc import ABC, abstractmethod
 from typing import Any
 
@@ -10,25 +8,13 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from seqjax import chain as chains
-from seqjax import losses
+from seqjax import losses, pytrees
 from seqjax.chain import Chain, Path
 from seqjax.chain.batch import Batch
 from seqjax.chain.checks import check_labels
 from seqjax.semirings import Log
 from seqjax.semirings.base import Semiring
 from seqjax.semirings.elements import Element
-
-
-def _flatten(structure: Any) -> tuple[list[Any], tuple[Any, ...]]:
-    fields = [
-        (f.metadata.get("static"), getattr(structure, f.name))
-        for f in dataclasses.fields(structure)
-    ]
-    return [x for static, x in fields if not static], tuple(x for static, x in fields if static)
-
-
-def _unflatten(cls: type, options: tuple[Any, ...], children: list[Any]) -> Any:
-    return cls(*children, *options)
 
 
 class Structure(ABC):
@@ -44,7 +30,7 @@ class Structure(ABC):
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
-        jax.tree_util.register_pytree_node(cls, _flatten, functools.partial(_unflatten, cls))
+        pytrees.register(cls)
 
 
 class Reducible(Structure):

@@ -10,9 +10,10 @@ import numpy as np
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from seqjax import chain as chains
+from seqjax.arrays import as_array
 from seqjax.chain import Chain, Path
 from seqjax.chain.batch import Batch
-from seqjax.chain.checks import as_array, check_chain, check_labels
+from seqjax.chain.checks import check_chain, check_labels
 from seqjax.semirings.base import Semiring
 from seqjax.semirings.elements import Element, Stack, take
 from seqjax.semirings.logspace import logsumexp, peak, softmax

@@ -8,9 +8,10 @@ import numpy as np
 from jaxtyping import Array, Int
 
 from seqjax import losses
+from seqjax.arrays import as_array, cast
 from seqjax.chain import Chain, Path, SparseTransition
 from seqjax.chain.batch import Batch
-from seqjax.chain.checks import as_array, cast, check_chain
+from seqjax.chain.checks import check_chain
 from seqjax.chain.sums import lift, lift_chain
 from seqjax.chain.trellis import Trellis
 from seqjax.semirings import Log

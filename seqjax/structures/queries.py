@@ -10,7 +10,8 @@ from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray
 
 from seqjax.chain import Path
 from seqjax.chain.batch import Batch, over_batch
-from seqjax.chain.checks import as_mask, check_keys
+from seqjax.chain.checks import check_keys
+from seqjax.checks import as_mask
 from seqjax.semirings.base import Semiring, require_semiring
 from seqjax.semirings.elements import Element
 from seqjax.structures.base import Reducible, Structure

@@ -13,9 +13,10 @@ from jax import lax
 from jaxtyping import Array, Bool, Float, Int
 
 from seqjax import losses
+from seqjax.arrays import as_array, cast
 from seqjax.chain import Chain, Path, SparseTransition
 from seqjax.chain.batch import Batch
-from seqjax.chain.checks import as_array, cast, check_chain
+from seqjax.chain.checks import check_chain
 from seqjax.chain.sums import lift, lift_chain
 from seqjax.chain.trellis import Trellis
 from seqjax.compiling.tiers import chain_work

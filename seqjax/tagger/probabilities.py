@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from seqjax.chain import Chain, log_partition, marginals, pair_marginals, top_k, viterbi
+from seqjax.checks import require_counts
 from seqjax.crf.inference import Question
 from seqjax.data import schemes
 
@@ -30,9 +31,10 @@ class Span(NamedTuple):
 
 def best_taggings(question: Question, names: Sequence[str], k: int) -> list[list[Tagging]]:
     """Return each sentence's `k` best taggings, or as many as are legal."""
+    require_counts(1, k=k)
     lengths = question.features.lengths
     found = [[Tagging([], 1.0)] for _ in lengths]
-    for number, (paths, probabilities) in question.each(_ranking(k)):
+    for number, (paths, probabilities) in question.each(_ranking(int(k))):
         pairs = zip(paths[:, : lengths[number]].tolist(), probabilities.tolist(), strict=True)
         found[number] = [Tagging([names[y] for y in path], p) for path, p in pairs if path[0] >= 0]
     return found

@@ -174,8 +174,7 @@ class Tagger:
         forced: Labels | None = None,
     ) -> list[list[Tagging]]:
         """Return each sentence's `k` most probable taggings, best first; fewer if it has fewer."""
-        count = _checked(k)
-        found = best_taggings(self._question(sentences, scheme, forced), self.labels, count)
+        found = best_taggings(self._question(sentences, scheme, forced), self.labels, k)
         _require_legal(found)
         return found
 
@@ -212,9 +211,7 @@ class Tagger:
         unless a sentence has more than 255 tokens. `top_k` lists the values of `k` to prepare too.
         """
         queries: list[Callable[[Question], Any]] = [Question.best_paths, Question.marginals]
-        queries += [
-            functools.partial(best_taggings, names=self.labels, k=_checked(k)) for k in top_k
-        ]
+        queries += [functools.partial(best_taggings, names=self.labels, k=k) for k in top_k]
         if detect_scheme(self.labels) is not None:
             queries.append(functools.partial(best_spans, names=self.labels))
         with tiers.forced(tiers.Tier.TUNED):
@@ -247,12 +244,6 @@ class Tagger:
                 to_targets(rows, self.labels, encoded.lengths), inputs, len(self.labels)
             )
         return Question(self._weights, inputs, allowed, rules, self._parts.local)
-
-
-def _checked(k: Any) -> int:
-    if not isinstance(k, int | np.integer) or k < 1:
-        raise ValueError(f"k is {k!r}; pass a whole number, 1 or more")
-    return int(k)
 
 
 def _require_legal(verdicts: Iterable[object]) -> None:

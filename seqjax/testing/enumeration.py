@@ -9,7 +9,8 @@ import numpy as np
 from jax import lax
 from jaxtyping import Int
 
-from seqjax.chain.checks import check_chain, is_known
+from seqjax.arrays import is_known
+from seqjax.chain.checks import check_chain
 from seqjax.chain.types import Chain
 from seqjax.compiling.programs import program
 from seqjax.semirings.base import Semiring, require_semiring

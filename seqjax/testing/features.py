@@ -9,7 +9,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Float
 
-from seqjax.chain.checks import as_array, check_chain
+from seqjax.arrays import as_array
+from seqjax.chain.checks import check_chain
 from seqjax.chain.types import Chain
 from seqjax.compiling.programs import Program
 

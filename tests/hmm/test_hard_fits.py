@@ -175,7 +175,7 @@ def test_memory_grows_with_steps_times_states():
 def test_uneven_lengths_are_not_padded_to_the_longest():
     sequences = [np.zeros(100_000), *np.zeros((1000, 3))]
     model = model_of(EMISSIONS["poisson"])
-    assert Corpus.read(model, sequences).packed(model).emphasis.size < 110_000
+    assert Corpus.read(model, sequences).packed(model).gradient_weights.size < 110_000
 
 
 def test_a_second_fit_compiles_nothing_and_a_key_fixes_the_result(caplog):

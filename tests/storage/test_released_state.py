@@ -101,7 +101,9 @@ MODELS = {
             hmm.sweep(jax.random.key(0), SIGNALS, [2], hmm.Poisson, restarts=1),
             hmm.criteria(HMM, SIGNALS),
             jax.device_get([hmm.em_step(HMM, SIGNALS[0]), hmm.Belief.start(HMM)]),
-            jax.device_get([hmm.forecast(HMM, SIGNALS[0], 2), hmm.sample(jax.random.key(0), HMM, 2)]),
+            jax.device_get(
+                [hmm.forecast(HMM, SIGNALS[0], 2), hmm.sample(jax.random.key(0), HMM, 2)]
+            ),
             jax.device_get([FITS["owlqn"](), FITS["lbfgs"]()]),
             (hmm.Prior.smoothing(1), crf.LBFGS(), crf.MIRA(), crf.IterativeScaling()),
         ),

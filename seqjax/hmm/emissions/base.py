@@ -1,6 +1,5 @@
 """The interface of an emission family."""
 
-import dataclasses
 import functools
 import inspect
 from abc import ABC, abstractmethod
@@ -12,7 +11,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, Shaped
 
-from seqjax.chain.checks import as_array
+from seqjax import pytrees
+from seqjax.arrays import as_array
 from seqjax.hmm.prior import Prior
 
 Observations = Float[Array, "time *step"]
@@ -146,32 +146,13 @@ class Emission(ABC):
         return self.sample(key, states)
 
     def __post_init__(self) -> None:
-        for name in _names(type(self), static=False):
+        for name in pytrees.fields(type(self), False):
             if isinstance(value := getattr(self, name), list | tuple):
                 object.__setattr__(self, name, as_array(value) * 1.0)
 
     def __init_subclass__(cls, **options: Any) -> None:
-        # Under `jax.tree_util.register_dataclass` two classes with as many fields have equal
-        # structures (JAX 0.10), and `jit` now and then runs one family's code for the other.
         super().__init_subclass__(**options)
-        jax.tree_util.register_pytree_with_keys(cls, _flatten, functools.partial(_unflatten, cls))
-
-
-def _names(cls: type, *, static: bool) -> list[str]:
-    return [f.name for f in dataclasses.fields(cls) if f.metadata.get("static", False) == static]
-
-
-def _flatten(emission: Emission) -> tuple[list[Any], tuple[Any, ...]]:
-    arrays, options = (_names(type(emission), static=static) for static in (False, True))
-    children = [(jax.tree_util.GetAttrKey(name), getattr(emission, name)) for name in arrays]
-    return children, tuple(getattr(emission, name) for name in options)
-
-
-def _unflatten(cls: type, options: Any, children: Any) -> Any:
-    emission: Any = object.__new__(cls)  # JAX may pass leaves that `__init__` would not take
-    names = _names(cls, static=False) + _names(cls, static=True)
-    vars(emission).update(zip(names, (*children, *options), strict=True))
-    return emission
+        pytrees.register(cls)
 
 
 def blank(family: Family, num_states: int, observations: np.ndarray) -> Emission:

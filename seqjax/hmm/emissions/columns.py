@@ -23,11 +23,15 @@ def summed(density: Callable[..., Array], observations: Observations, *tables: T
         absent, each = jnp.isnan(values)[None], (own[:, None] for own in parameters)
         return where(absent, 0, density(where(absent, 0, values[None]), *each))
 
-    if size == 1 or jax.default_backend() != "cpu":
-        return jax.vmap(term)(*columns).sum(0).T
+    def at_once() -> Array:
+        return jax.vmap(term)(*columns).sum(0)
+
+    def in_turn() -> Array:
+        zeros = jnp.zeros((len(tables[0]), len(observations)), jnp.result_type(*columns))
+        return lax.scan(lambda total, column: (total + term(*column), None), zeros, columns)[0]
+
     # A CPU would store every term before adding them, and is quickest with time as the last axis.
-    zeros = jnp.zeros((len(tables[0]), len(observations)), jnp.result_type(*columns))
-    return lax.scan(lambda total, column: (total + term(*column), None), zeros, columns)[0].T
+    return (at_once() if size == 1 else lax.platform_dependent(cpu=in_turn, default=at_once)).T
 
 
 def totals(values: Observations, weights: PerState) -> Table:

@@ -16,9 +16,13 @@ Matrices = Float[Array, "*states dims dims"]
 @jax.custom_jvp
 def factored(covariances: Matrices) -> tuple[Matrices, Matrices]:
     """Return each lower Cholesky factor L, and the whitener L⁻¹."""
-    tiny = covariances.shape[-1] <= 3  # too little work to be spread
-    one = _factored if tiny or jax.default_backend() != "cpu" else sequential_vmap(_factored)
-    return jnp.vectorize(one, signature="(d,d)->(d,d),(d,d)")(covariances)
+    at_once, in_turn = (
+        jnp.vectorize(one, signature="(d,d)->(d,d),(d,d)")
+        for one in (_factored, sequential_vmap(_factored))
+    )
+    if covariances.shape[-1] <= 3:  # too little work to be spread
+        return at_once(covariances)
+    return jax.lax.platform_dependent(covariances, cpu=in_turn, default=at_once)
 
 
 @factored.defjvp

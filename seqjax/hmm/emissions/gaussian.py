@@ -10,7 +10,7 @@ from jax import lax
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from seqjax import storage
-from seqjax.chain.checks import is_known
+from seqjax.arrays import is_known
 from seqjax.hmm.emissions import normal, spread
 from seqjax.hmm.emissions.base import (
     Emission,

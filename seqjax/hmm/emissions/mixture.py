@@ -9,7 +9,8 @@ import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from seqjax import storage
-from seqjax.chain.checks import is_known
+from seqjax.arrays import is_known
+from seqjax.checks import require_counts
 from seqjax.hmm import simplex
 from seqjax.hmm.emissions import normal
 from seqjax.hmm.emissions.base import (
@@ -56,8 +57,7 @@ class GaussianMixture(Emission):
         diagonal: bool = False,
     ) -> Self:
         """Each state has `num_components` Gaussians, with full or `diagonal` covariances."""
-        if num_components < 1:
-            raise ValueError(f"num_components is {num_components}; pass 1 or more")
+        require_counts(1, num_components=num_components)
         family = DiagonalGaussian if diagonal else Gaussian
         weights = np.full((num_states, num_components), 1 / num_components)
         return cls._grouping(weights, family.blank(weights.size, observations))

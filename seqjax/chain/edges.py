@@ -4,7 +4,7 @@ import functools
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -20,14 +20,14 @@ Step = Callable[[Stack], Stack]
 
 @jax.tree_util.register_static
 @dataclass(frozen=True)
-class Table:
+class DenseEdges:
     """Entry `[i, j]` of the edges leads from label i to label j."""
 
     def step(self, semiring: Semiring, edges: Stack) -> Step:
         """Return the function from a message to `⊕ᵢ message[i] ⊗ edge(i, j)`, for each j."""
         return lambda message: semiring.vecmat(message, edges)
 
-    def reversed(self, edges: Stack, axis: int) -> tuple["Wiring", Stack]:
+    def reversed(self, edges: Stack, axis: int) -> tuple["EdgeLayout", Stack]:
         """Turn every edge round. `axis` is the first of the table's two."""
         return self, jax.tree.map(lambda leaf: leaf.swapaxes(axis, axis + 1), edges)
 
@@ -42,6 +42,21 @@ class Table:
     def between(self, edges: Array, when: tuple, sources: Array, targets: Array) -> Array:
         """Return the score of each pair of labels. `when` indexes any leading axes."""
         return edges[*when, sources, targets]
+
+    # A traceback carries `choices`: the labels that may come at a position, and what follows each.
+
+    def last_choices(self, messages: Array, end: Array) -> Any:
+        """Return the choices at the last position."""
+        return end
+
+    def choices(self, edges: Array, when: tuple, label: Array) -> Any:
+        """Return the choices at the position before this label."""
+        return self.into(edges[when], label)
+
+    def best(self, choices: Any, messages: Float[Array, "time labels"], t: Array) -> Array:
+        """Return the best of the choices at position t."""
+        row = lax.dynamic_index_in_dim(messages, t, keepdims=False, allow_negative_indices=False)
+        return lax.argmax(row + choices, 0, jnp.int32)
 
 
 class _Rows(NamedTuple):
@@ -61,8 +76,8 @@ class _Blocks(NamedTuple):
 
 @jax.tree_util.register_static
 @dataclass(frozen=True)
-class Pattern:
-    """Entry `[0, e]` of the edges joins `sources[e]` to `targets[e]`. Methods as in `Table`."""
+class SparseEdges:
+    """Entry `[0, e]` of the edges joins `sources[e]` to `targets[e]`. See `DenseEdges`."""
 
     packed_sources: bytes  # bytes hash by value, and only once
     packed_targets: bytes
@@ -91,24 +106,38 @@ class Pattern:
 
         return advance
 
-    def reversed(self, edges: Stack, axis: int) -> tuple["Wiring", Stack]:
-        return Pattern(self.packed_targets, self.packed_sources, self.num_labels), edges
+    def reversed(self, edges: Stack, axis: int) -> tuple["EdgeLayout", Stack]:
+        return SparseEdges(self.packed_targets, self.packed_sources, self.num_labels), edges
 
     def at_ends(self, sources: Array, targets: Array) -> tuple[Array, Array]:
         return sources[..., self.sources[None]], targets[..., self.targets[None]]
 
     def into(self, edges: Array, label: Array) -> Float[Array, " source"]:
-        sources, numbers = self.entering(label)
+        sources, numbers = self._entering(label)
         absent = jnp.full(self.num_labels, -jnp.inf, edges.dtype)
         return absent.at[sources].set(edges[0, numbers], mode="drop")
 
     def between(self, edges: Array, when: tuple, sources: Array, targets: Array) -> Array:
-        candidates, numbers = jax.vmap(self.entering)(targets)
+        candidates, numbers = jax.vmap(self._entering)(targets)
         matches = candidates == sources[:, None]
         found = edges[*when, 0, jnp.where(matches, numbers, 0).sum(1)]
         return jnp.where(matches.any(1), found, -jnp.inf)
 
-    def entering(self, label: Array) -> tuple[Array, Array]:
+    def last_choices(self, messages: Array, end: Array) -> Any:
+        last = lax.argmax(messages[-1] + end, 0, jnp.int32)
+        only = jnp.full_like(self._entering(last)[0], last)
+        return only, jnp.zeros(only.shape, messages.dtype)
+
+    def choices(self, edges: Array, when: tuple, label: Array) -> Any:
+        sources, numbers = self._entering(label)
+        return sources, edges[*when, 0, numbers]
+
+    def best(self, choices: Any, messages: Float[Array, "time labels"], t: Array) -> Array:
+        sources, onward = choices
+        totals = messages.at[t, sources].get(mode="fill", fill_value=-np.inf) + onward
+        return jnp.minimum(sources[totals.argmax()], self.num_labels - 1)
+
+    def _entering(self, label: Array) -> tuple[Array, Array]:
         """Return the sources of the edges into a label, padded with K, and the edges' numbers."""
         table = _by_target(self)
         first, last = lax.dynamic_slice(table.bounds, [label], [2])
@@ -119,7 +148,7 @@ class Pattern:
         return jnp.where(places < last, sources, self.num_labels), numbers
 
 
-Wiring = Table | Pattern
+EdgeLayout = DenseEdges | SparseEdges
 
 
 def _through(semiring: Semiring, message: Stack, blocks: _Blocks, tables: Stack) -> Stack:
@@ -145,14 +174,14 @@ def _gather(stack: Stack, indices: np.ndarray) -> Stack:
 
 
 @functools.lru_cache(maxsize=32)
-def _by_target(pattern: Pattern) -> _Rows:
+def _by_target(pattern: SparseEdges) -> _Rows:
     order = np.lexsort((pattern.sources, pattern.targets)).astype(np.int32)
     bounds = np.searchsorted(pattern.targets[order], np.arange(pattern.num_labels + 1))
     return _Rows(bounds.astype(np.int32), pattern.sources[order], order)
 
 
 @functools.lru_cache(maxsize=32)
-def _arranged(pattern: Pattern) -> tuple[list[_Blocks], Int[np.ndarray, " labels"]]:
+def _arranged(pattern: SparseEdges) -> tuple[list[_Blocks], Int[np.ndarray, " labels"]]:
     """Cover the edges with blocks, and find each label's place among their targets."""
     table, size = _by_target(pattern), pattern.num_labels
     rows = [slice(a, b) for a, b in zip(table.bounds, table.bounds[1:], strict=False)]

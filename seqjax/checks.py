@@ -1,0 +1,73 @@
+"""The checks on options, masks and keys that every package shares. An error names the remedy."""
+
+import math
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import PRNGKeyArray
+
+from seqjax.arrays import as_array, cast, is_known
+
+
+def require_counts(least: int, **options: Any) -> None:
+    """Refuse an option that is not a whole number of at least `least`."""
+    for name, value in options.items():
+        if not is_known(value):
+            raise TypeError(f"{name} is traced but sets a shape; name it in jit's static_argnames")
+        if np.ndim(value) or np.asarray(value).dtype.kind not in "biu" or value < least:
+            raise ValueError(f"{name} is {value!r}; pass a whole number, {least} or more")
+
+
+def require_numbers(below: float = math.inf, **options: Any) -> None:
+    """Refuse an option that is not a number from 0 up to, but not including, `below`."""
+    for name, value in options.items():
+        if np.ndim(value) or np.asarray(value).dtype.kind not in "biuf" or not 0 <= value < below:
+            bound = f" and less than {below:g}" if below < math.inf else ""
+            raise ValueError(f"{name} is {value!r}; pass a finite number, 0 or more{bound}")
+
+
+def as_mask(mask: Any) -> Any:
+    """Return booleans. An additive mask, 0 where live, would otherwise be read inside out."""
+    values = as_array(mask)
+    if values.dtype != bool and is_known(values) and not (np.asarray(values) >= 0).all():
+        raise ValueError("mask has a negative or NaN entry; pass True where a position is live")
+    return values.astype(bool) if isinstance(values, np.ndarray) else cast(values, bool)
+
+
+def check_key(key: Any) -> PRNGKeyArray:
+    """Return a random key, or an array of them, in its typed form."""
+    dtype = getattr(key, "dtype", None)
+    if dtype is not None and jnp.issubdtype(dtype, jax.dtypes.prng_key):
+        return key
+    if dtype != np.uint32:
+        raise TypeError(
+            f"the first argument has type {type(key).__name__} but must be a random key, such as "
+            "jax.random.key(0)"
+        )
+    return jax.random.wrap_key_data(key)
+
+
+def check_range(indices: Any, size: int, mask: Any, name: str) -> None:
+    """Refuse a known index outside `range(size)` at a live position."""
+    if not is_known(indices, mask):
+        return
+    indices, live = np.broadcast_arrays(indices, True if mask is None else np.asarray(mask, bool))
+    outside = np.argwhere(live & ((indices < 0) | (indices >= size)))
+    if len(outside):
+        *row, position = outside[0].tolist()
+        where = f"position {position}" + (f" of sequence {', '.join(map(str, row))}" if row else "")
+        raise ValueError(
+            f"{name} {indices[*outside[0]]} at {where} is out of range; "
+            f"use 0 to {size - 1}, or mask that position"
+        )
+
+
+def broadcasts(*shapes: tuple[int, ...]) -> bool:
+    """Whether the shapes broadcast together."""
+    try:
+        np.broadcast_shapes(*shapes)
+    except ValueError:
+        return False
+    return True
