@@ -7,20 +7,20 @@ import time
 from typing import NamedTuple
 
 import numpy as np
-import optax
 
 from experiments.corpora import WINDOW, Corpus, columns
 from experiments.plotting import figure
-from seqjax import crf, data, losses
-from seqjax.crf.trainers.base import Problem, Trainer
-from seqjax.crf.trainers.gradient import annealed
+from seqjax import crf, data
+from seqjax.crf.fitting import make_loop
 from seqjax.optimize import Step
+from seqjax.registry import TRAINERS
 from seqjax.tagger import Tagger, training
 from seqjax.tagger.templates import Templates
 
 COST = 4.0
 PATIENCE = 120  # seconds for each trainer
 LIKELIHOOD = "CRF-L2", "SGD", "ADAM", "IIS"  # these share one objective
+NAMES = *LIKELIHOOD, "PERCEPTRON", "MIRA", "SVM", "MEMM"
 
 
 class Point(NamedTuple):
@@ -31,22 +31,7 @@ class Point(NamedTuple):
     f1: float
 
 
-def trainers(problem: Problem) -> dict[str, Trainer]:
-    """Return what each name of `seqjax learn -a` stands for."""
-    l2 = 1 / COST
-    return {
-        "CRF-L2": crf.LBFGS(l2=l2),
-        "SGD": annealed(optax.sgd, problem, epochs=None, l2=l2),
-        "ADAM": annealed(optax.adam, problem, epochs=None, rate=0.02, l2=l2),
-        "IIS": crf.IterativeScaling(l2=l2),
-        "PERCEPTRON": crf.Perceptron(),
-        "MIRA": crf.MIRA(max_step=COST),
-        "SVM": crf.StructuredSVM(l2=l2),
-        "MEMM": crf.LBFGS(l2=l2, loss=losses.memm),
-    }
-
-
-def trace(lesson: training.Lesson, problem: Problem, trainer: Trainer, test: Corpus) -> list[Point]:
+def trace(training_set: training.TrainingSet, trainer: crf.Trainer, test: Corpus) -> list[Point]:
     """Train until the default rule stops it, or the time is up."""
     points: list[Point] = []
     origin = time.perf_counter()
@@ -59,7 +44,7 @@ def trace(lesson: training.Lesson, problem: Problem, trainer: Trainer, test: Cor
         origin = time.perf_counter() - seconds
         return seconds > PATIENCE
 
-    lesson.solve(problem, trainer, max_iter=None, tol=1e-4, callback=record)
+    training_set.train(trainer, make_loop(trainer, None, 1e-4, record))
     return points
 
 
@@ -80,15 +65,17 @@ def plot(traces: dict[str, list[Point]]) -> None:
 def main() -> None:
     """Print a row for each trainer, and plot."""
     train, test = columns("conll2000/train.txt"), columns("conll2000/test.txt")
-    lesson = training.prepare(*train, Templates.read(WINDOW), min_count=3)
-    problem, traces = lesson.pose(), {}
+    training_set = training.prepare(*train, Templates.read(WINDOW), min_count=3)
+    traces = {}
+    print(f"{training_set.feed.counts['sequences']:,} sentences\n")
     print(
         "| `-a` | Iterations | Seconds | Objective | F1 | Seconds to F1 93.5 |\n"
         + "| --- " * 6
         + "|"
     )
-    for name, trainer in trainers(problem).items():
-        points = traces[name] = trace(lesson, problem, trainer, test)
+    for name in NAMES:
+        trainer = TRAINERS[name].make(l2=1 / COST, max_step=COST)
+        points = traces[name] = trace(training_set, trainer, test)
         seconds, objective, f1 = points[-1]
         good = next((f"{point.seconds:.0f}" for point in points if point.f1 >= 93.5), "")
         cells = (

@@ -107,8 +107,8 @@ def _search(chain: Chain, step: Step, context: Any, width: int) -> Path:
         parents = jnp.where(live, lax.argmax(extended[:, kept], 0, jnp.int32), slots)
         beam = jnp.where(live, kept, labels), jnp.where(live, _rescaled(best), weights)
         # A wide `max` may drop a NaN on the CPU, so the rows are searched for one too.
-        spoilt = jnp.isnan(totals).any() | (~first & jnp.isnan(rows).any())
-        return beam, (beam[0], parents, live & spoilt)
+        has_nan = jnp.isnan(totals).any() | (~first & jnp.isnan(rows).any())
+        return beam, (beam[0], parents, live & has_nan)
 
     def retreat(slot: Array, position: tuple[Array, Array]) -> tuple[Array, Array]:
         kept, parents = position
@@ -117,7 +117,7 @@ def _search(chain: Chain, step: Step, context: Any, width: int) -> Path:
     fixed, slots = lax.stop_gradient(scores), jnp.arange(width, dtype=jnp.int32)
     positions = fixed.unary, context, fixed.live, fixed.first, fixed.last
     opening = slots, jnp.zeros(width, dtype)
-    (_, weights), (kept, parents, spoilt) = lax.scan(advance, opening, positions)
+    (_, weights), (kept, parents, has_nan) = lax.scan(advance, opening, positions)
     labels = lax.scan(retreat, slots[0], (kept, parents), reverse=True)[1]
 
     @jax.checkpoint
@@ -133,8 +133,8 @@ def _search(chain: Chain, step: Step, context: Any, width: int) -> Path:
         + jnp.where(scores.first, scores.start[labels], 0)
         + jnp.where(scores.last, scores.end[labels], 0)
     ).sum()
-    found = (weights[0] > -jnp.inf) & ~spoilt.any()
-    score = jnp.where(found, score, jnp.where(spoilt.any(), jnp.nan, -jnp.inf))
+    found = (weights[0] > -jnp.inf) & ~has_nan.any()
+    score = jnp.where(found, score, jnp.where(has_nan.any(), jnp.nan, -jnp.inf))
     return Path(jnp.where(scores.live & found, labels, -1), score)
 
 

@@ -1,6 +1,8 @@
 """Losses on a chain, one value for each sequence. An illegal target costs +inf, with gradient 0."""
 
-from typing import Any
+import functools
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -18,19 +20,59 @@ from seqjax.chain.trellis import Trellis, to_trellis
 from seqjax.checks import broadcasts
 from seqjax.semirings.logspace import logsumexp, or_zero, peak
 
-__all__ = ["crf", "locally_normalized", "memm", "partial", "structured_hinge"]
+__all__ = ["crf", "declare", "locally_normalized", "memm", "partial", "structured_hinge"]
 
 Labels = Int[ArrayLike, "*batch time"]
 Loss = Float[Array, "*batch"]
 
 
-def crf(chain: Chain, labels: Labels) -> Loss:
-    """Return the negative log-likelihood, `log Z - score(labels)`.
+Function = TypeVar("Function", bound=Callable[..., Any])
 
-    >>> round(float(crf(Chain(jnp.zeros((2, 2)), jnp.zeros((2, 2))), [0, 1])), 4)  # log 4
-    1.3863
+
+class Properties(NamedTuple):
+    """What trainers and taggers must know of a loss."""
+
+    local: bool | None = None  # None if it has not said
+    partial: Callable[..., Any] | None = None
+    built_in: bool = False  # so it adds up over packed sequences, and hides no NaN
+
+
+def declare(
+    *, local: bool, partial: Callable[..., Any] | None = None
+) -> Callable[[Function], Function]:
+    """Return a decorator with which a loss of your own states its properties.
+
+    Args:
+        local: Whether it normalises each step alone, so that a tagger must decode as for `memm`.
+        partial: Its form `partial(chain, allowed)` for partly known labels, if it has one.
+
+    >>> @declare(local=False)
+    ... def mixed(chain, labels):
+    ...     return crf(chain, labels) + 0.1 * memm(chain, labels)
     """
-    return 0 - log_prob(chain, labels)
+    return functools.partial(_with_properties, Properties(bool(local), partial))
+
+
+def built_in(**declared: Any) -> Callable[[Function], Function]:
+    """Do as `declare` for one of the library's losses, which training need not test."""
+    return functools.partial(_with_properties, Properties(**declared, built_in=True))
+
+
+def properties_of(loss: Callable[..., Any]) -> Properties:
+    """Return what a loss, or the one inside a `functools.partial`, has declared."""
+    if hasattr(loss, "seqjax_properties"):
+        owner, properties = loss.seqjax_properties
+        # `functools.wraps` copies attributes to a wrapper, which may be another loss altogether.
+        return properties if owner is loss else Properties()
+    if isinstance(loss, functools.partial):
+        inner = properties_of(loss.func)
+        return Properties(inner.local) if loss.args or loss.keywords else inner
+    return Properties()
+
+
+def _with_properties(properties: Properties, loss: Function) -> Function:
+    vars(loss)["seqjax_properties"] = loss, properties
+    return loss
 
 
 def partial(chain: Chain, allowed: Bool[ArrayLike, "*batch time labels"]) -> Loss:
@@ -46,6 +88,17 @@ def partial(chain: Chain, allowed: Bool[ArrayLike, "*batch time labels"]) -> Los
     return over_batch(_partial, chains, _like_unary(allowed, chains, "allowed"))
 
 
+@built_in(local=False, partial=partial)
+def crf(chain: Chain, labels: Labels) -> Loss:
+    """Return the negative log-likelihood, `log Z - score(labels)`.
+
+    >>> round(float(crf(Chain(jnp.zeros((2, 2)), jnp.zeros((2, 2))), [0, 1])), 4)  # log 4
+    1.3863
+    """
+    return 0 - log_prob(chain, labels)
+
+
+@built_in(local=True)
 def memm(chain: Chain, labels: Labels) -> Loss:
     """Return `-Σₜ log P(yₜ | yₜ₋₁)`, with each step normalised alone.
 
@@ -73,6 +126,7 @@ def locally_normalized(chain: Chain) -> Chain:
     return jax.device_put(check_chain(chain).value._replace(unary=unary))
 
 
+@built_in(local=False)
 def structured_hinge(
     chain: Chain, labels: Labels, *, cost: Float[ArrayLike, "*batch time labels"] | None = None
 ) -> Loss:

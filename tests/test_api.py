@@ -8,10 +8,10 @@ from pathlib import Path
 from flax import nnx
 
 import seqjax
-from seqjax import cli, hmm, nn, semirings, tagger
+from seqjax import cli, crf, hmm, nn, semirings, tagger
 
 SNAPSHOT = Path(__file__).parent / "fixtures/api.txt"
-MADE_BY_METHODS = tagger.Tagger, nn.Tagger, nn.BiLSTM, nn.Bert  # their constructors are private
+MADE_BY_METHODS = tagger.Tagger, nn.Tagger, nn.BiLSTM, nn.Bert, crf.Problem  # made by the library
 
 
 def parameters(name, function):

@@ -2,6 +2,7 @@
 
 import functools
 import re
+import types
 
 import jax
 import jax.numpy as jnp
@@ -13,7 +14,10 @@ from flax import nnx
 import seqjax as sj
 from seqjax import beam, crf, graph, hmm, losses, nn, structures
 from seqjax import semirings as sr
-from seqjax.crf.corpus import Corpus
+from seqjax.arrays import platform
+from seqjax.crf import linear
+from seqjax.crf.packed import PackedBatch
+from seqjax.hmm.emissions.factoring import factored
 from seqjax.nn import stepping
 from seqjax.nn.network import Network
 from tests.hmm.reference import EMISSIONS, model_of
@@ -26,12 +30,23 @@ SEMIRINGS = functools.reduce(
 )
 
 
-def assert_lowers(function, *arguments):
+@pytest.fixture(autouse=True)
+def on_an_accelerator(monkeypatch):
+    """Make the choices that are made while tracing as a GPU would."""
+    for module in ("parallel", "routes"):
+        monkeypatch.setattr(f"seqjax.chain.{module}.platform", lambda *_: "gpu")
+
+
+def lowered(function, *arguments, platforms):
     def flat(*leaves):
         return jax.tree.leaves(function(*jax.tree.unflatten(layout, leaves)))
 
     leaves, layout = jax.tree.flatten(arguments)
-    text = jax.export.export(jax.jit(flat), platforms=["cuda", "tpu"])(*leaves).mlir_module()
+    return jax.export.export(jax.jit(flat), platforms=platforms)(*leaves).mlir_module()
+
+
+def assert_lowers(function, *arguments):
+    text = lowered(function, *arguments, platforms=["cuda", "tpu"])
     assert not re.findall(r"custom_call @\w*callback|stablehlo\.(?:send|recv|infeed|outfeed)", text)
     assert not re.findall(r"[<x]f64>", text)
     products = re.findall(r"stablehlo\.dot_general.*", text)
@@ -109,10 +124,10 @@ def test_the_neural_taggers(kind):
     network = Network(examples.encoder(kind), ("O", "B-LOC", "I-LOC"), "crf", "BIO")
     definition, params, rest = nnx.split(network, nnx.Param, ...)
     inputs, mask = network.encoder.prepare(examples.SENTENCES[:2], length=6)
-    batch, rates = (inputs, Corpus(crf.Features(), mask, LABELS)), stepping.Rates(*[0.1] * 4)
+    batch, rates = (inputs, PackedBatch(crf.Features(), mask, LABELS)), stepping.Rates(*[0.1] * 5)
 
     def run(params, batch):
-        return stepping.update(definition, False, stepping.begin(params, KEY), rest, batch, rates)
+        return stepping.update(definition, False, stepping.init(params, KEY), rest, batch, rates)
 
     assert_lowers(run, params, batch)
 
@@ -150,6 +165,29 @@ def test_graphs():
 def test_the_dense_crf():
     kernel = graph.gaussian_kernel(CHAIN.unary, position=1, color=1)
     assert_lowers(step(lambda unary: graph.dense_crf(unary, [kernel], [1.0])), CHAIN.unary)
+
+
+@pytest.mark.parametrize(
+    ("function", "arguments"),
+    [
+        (factored, [np.zeros((2, 4, 4))]),
+        (hmm.DiagonalGaussian(np.eye(2), np.ones((2, 2))).log_density, [np.zeros((6, 2))]),
+        (linear.apply_by_lane, [np.eye(3), crf.Sparse(LABELS[..., None])]),
+    ],
+    ids=["Cholesky factors", "diagonal densities", "sparse features"],
+)
+def test_only_a_cpu_gets_its_extra_loop(function, arguments):
+    cpu, gpu = (lowered(function, *arguments, platforms=[name]) for name in ("cpu", "cuda"))
+    assert cpu.count("stablehlo.while") == gpu.count("stablehlo.while") + 1
+
+
+def test_the_platform_is_that_of_the_default_device_or_of_the_arrays(monkeypatch):
+    [cpu, *_] = jax.devices("cpu")
+    placed, gpu = jax.device_put(0.0, cpu), types.SimpleNamespace(platform="gpu")
+    monkeypatch.setattr(jax, "local_devices", lambda backend=None: [gpu])
+    assert (platform(), platform(placed)) == ("gpu", "cpu")
+    with jax.default_device(cpu):
+        assert platform() == "cpu"
 
 
 def test_the_check_sees_a_product_without_precision_and_a_callback():

@@ -24,6 +24,7 @@ LAYERS = [
     ("structures",),
     ("hmm",),
     ("crf",),
+    ("registry",),
     ("tagger",),
     ("nn",),
     ("testing", "plot"),
@@ -66,6 +67,23 @@ def test_only_the_batching_layer_and_the_loop_know_of_processes():
         "batching",
         "optimize",
     }
+
+
+def test_only_the_dynamics_tell_the_kinds_of_hmm_apart():
+    assert users_of(r"(input_weights|log_durations) is (not )?None") == {
+        "hmm/dynamics.py",
+        "hmm/model.py",
+    }
+
+
+def test_the_neural_tagger_uses_only_the_tagger_and_its_model():
+    used = {
+        name[2]
+        for path in (ROOT / "nn").glob("*.py")
+        for name in imports(path)
+        if name[1:2] == ["tagger"] and name[2:]
+    }
+    assert used == {"model"}
 
 
 def test_compiling_is_the_only_caller_of_jit():

@@ -101,7 +101,7 @@ class Task(NamedTuple):
         counts = {"state": uses} | (counts or {})
         scale = dict.fromkeys(start, 0.2) | {k: (1 + n / 20) ** -0.25 for k, n in counts.items()}
         loop = Loop(max_iter=max_iter, tol=3e-4, patience=3, progress=True)
-        result = loop.run(quasi_newton.iterates(evaluate, start, scale=scale))
+        [result], _ = loop.run(quasi_newton.algorithm(evaluate, start, scale=scale))
         print(f"  objective {result.values[-1]:.1f} after {len(result.values) - 1} iterations")
         return result.params
 

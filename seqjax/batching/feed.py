@@ -28,7 +28,7 @@ class Feed(Generic[Block]):
     """This process's sequences. A block is a pytree of `[lanes, T, ...]` arrays.
 
     Attributes:
-        source: What a checkpoint knows the data by.
+        source: What a checkpoint hashes to identify the data.
         threads: How many blocks are under way at once.
     """
 

@@ -31,7 +31,7 @@ class Lanes(NamedTuple):
     """
 
     rows: Int[np.ndarray, "lanes time"]  # which row of the joined sequences is here; -1 in a gap
-    owners: Int[np.ndarray, "lanes time"]  # whose place this is; a gap goes with what it follows
+    owners: Int[np.ndarray, "lanes time"]  # which sequence is here; in a gap, the one before it
 
     @property
     def mask(self) -> Bool[np.ndarray, "lanes time"]:

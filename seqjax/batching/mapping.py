@@ -1,4 +1,4 @@
-"""Asking a question of many sequences at once, and handing each its own answer."""
+"""Running a query on many sequences at once, and splitting its result among them."""
 
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
@@ -8,45 +8,45 @@ from jaxtyping import Array, Bool, Float, Shaped
 
 from seqjax.batching.lanes import Lanes, Lengths, cover
 
-Query = Callable[[Lanes], tuple[Shaped[Array, "lanes time *answer"], Bool[Array, " lanes"]]]
-"""Gives an answer for each place, and whether each lane has a legal path."""
+Query = Callable[[Lanes], tuple[Shaped[Array, "lanes time *result"], Bool[Array, " lanes"]]]
+"""Gives a result for each place, and whether each lane has a legal path."""
 
 
 def map_sequences(
     query: Query, layout: Iterable[Lanes], lengths: Lengths
 ) -> Iterator[tuple[Lanes, np.ndarray]]:
-    """Yield rectangles with their answers. Where a sequence comes twice, the later answer holds.
+    """Yield rectangles with their results. Where a sequence comes twice, the later result holds.
 
-    A sequence with no legal path spoils its whole lane, so such lanes are redone apart.
+    A sequence with no legal path makes its whole lane illegal, so those are redone one by one.
     """
-    spoilt: set[int] = set()
-    for lanes, (answer, legal) in _one_ahead(query, layout):
-        yield lanes, np.asarray(answer)
+    illegal: set[int] = set()
+    for lanes, (result, legal) in _one_ahead(query, layout):
+        yield lanes, np.asarray(result)
         if not (legal := np.asarray(legal)).all():
-            spoilt.update(lanes.owners[lanes.mask & ~legal[:, None]].tolist())
-    if spoilt:
-        for lanes, (answer, _) in _one_ahead(query, cover(lengths, sorted(spoilt), alone=True)):
-            yield lanes, np.asarray(answer)
+            illegal.update(lanes.owners[lanes.mask & ~legal[:, None]].tolist())
+    if illegal:
+        for lanes, (result, _) in _one_ahead(query, cover(lengths, sorted(illegal), alone=True)):
+            yield lanes, np.asarray(result)
 
 
 def by_position(query: Query, layout: Iterable[Lanes], lengths: Lengths) -> np.ndarray | None:
-    """Return the answer for each row of the joined sequences; None if the layout is empty."""
+    """Return the result for each row of the joined sequences; None if the layout is empty."""
     rows = None
-    for lanes, answer in map_sequences(query, layout, lengths):
+    for lanes, result in map_sequences(query, layout, lengths):
         if rows is None:
-            rows = np.empty((lengths.sum(), *answer.shape[2:]), answer.dtype)
-        lanes.collect(answer, rows)
+            rows = np.empty((lengths.sum(), *result.shape[2:]), result.dtype)
+        lanes.collect(result, rows)
     return rows
 
 
 def by_sequence(
     query: Query, layout: Iterable[Lanes], lengths: Lengths
 ) -> Float[np.ndarray, " sequences"]:
-    """Add up the answer over each sequence, in float64."""
+    """Add up the result over each sequence, in float64."""
     totals = np.zeros(len(lengths))
-    for lanes, answer in map_sequences(query, layout, lengths):
+    for lanes, result in map_sequences(query, layout, lengths):
         present = lanes.owners[lanes.owners >= 0]
-        totals[present] = lanes.totals(answer, len(lengths))[present]
+        totals[present] = lanes.totals(result, len(lengths))[present]
     return totals
 
 

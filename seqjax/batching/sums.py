@@ -35,7 +35,7 @@ def is_shared() -> bool:
 
 
 def place(block: Tree) -> Tree:
-    """Deal a block's lanes out to the devices, or to as many of them as it has lanes."""
+    """Divide a block's lanes among the devices, or to as many of them as it has lanes."""
     forks.require_usable_jax()
     used = devices()[: min(map(len, jax.tree.leaves(block)))]
     if _mesh_of(block) is not None or len(used) < 2:
@@ -123,7 +123,7 @@ def _run(part: Part, static: tuple, mesh: Mesh | None, shared: Tree, block: Tree
     if mesh is None:
         return on_one_device(shared, block)
     whole, split = PartitionSpec(), PartitionSpec(_LANES)
-    # With the check on, a gradient taken inside would be summed already, and once for each use.
+    # With `check_vma`, JAX would add up a gradient over the devices at each use of a parameter.
     return jax.shard_map(
         on_one_device, mesh=mesh, in_specs=(whole, split), out_specs=(split, whole), check_vma=False
     )(shared, block)

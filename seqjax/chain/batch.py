@@ -62,7 +62,7 @@ def over_batch(
     larger = shapes.bucket_batch(own, batch.cost) if pads else own
     usage = tiers.usage(*static, own_ranks, larger, batch.cost)
     tier = usage.charge(math.prod(larger) * batch.cost, own)
-    # A shape that has paid for its own tuning is spared the padding.
+    # A shape that is repeated alone until it is tuned gets an unpadded program.
     if not pads or (tier is tiers.Tier.TUNED and usage.only_shape == own):
         return _mapped.at(tier)(*static, own_ranks, shape, values)
 

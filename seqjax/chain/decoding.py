@@ -159,9 +159,9 @@ def _top_k(chain: Chain, semiring: KBest) -> Path:
 
 def _path(scores: Trellis, labels: Array, weight: Array, leading: Array | bool = True) -> Path:
     """Score traced labels, or blank them if their `weight` shows that there was no such path."""
-    spoilt = _has_nan(scores)
-    found = jnp.where(scores.empty, leading, weight > -jnp.inf) & ~spoilt
-    score = jnp.where(found, path_score(scores, labels), jnp.where(spoilt, np.nan, -np.inf))
+    has_nan = _has_nan(scores)
+    found = jnp.where(scores.empty, leading, weight > -jnp.inf) & ~has_nan
+    score = jnp.where(found, path_score(scores, labels), jnp.where(has_nan, np.nan, -np.inf))
     return Path(jnp.where(scores.live & found, labels, -1), score)
 
 

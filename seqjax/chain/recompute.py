@@ -52,7 +52,7 @@ def _backward(saved: Any, weight: Array) -> tuple[Chain]:
             lambda free: to_trellis(free._replace(mask=block.mask))._replace(mask=None),
             block._replace(mask=None),
         )
-        # The marginals at a block's end, over α there, are all that it needs of the future.
+        # β at a block's end is the marginals there, divided by α.
         end = plus(Pair(-or_zero(after.high), -after.low), log(marginals))
         posterior = _posterior(scores._replace(end=end, mask=block.mask), len(chain.unary))
         [found] = pull_back(

@@ -83,7 +83,7 @@ def _slope(found: Posterior, scores: Trellis, change: Trellis) -> Float[Array, "
 def _redone(
     needed: Array, compute: Callable[..., Any], otherwise: Any, scores: Trellis, *others: Any
 ) -> Any:
-    # As many rows go together as take about the time of one.
+    # Redo as many rows at once as take about the time of one.
     edges_at_once = 2**9 if platform() == "cpu" else 2**22
     rows = max(edges_at_once // max(np.prod(scores.transition.shape[-2:]), 1), 1)
     return redo_rows(needed, compute, (scores, *others), otherwise, rows)

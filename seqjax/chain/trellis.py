@@ -144,7 +144,7 @@ def centred(scores: Trellis) -> Trellis:
     """Move the transition, start and end towards 0. No path's probability changes."""
 
     def moved(field: Array, axes: tuple[int, ...] = (-1,)) -> Array:
-        # By the point of its range nearest to 0: no score grows in size, so none loses digits.
+        # Subtract the point of its range nearest to 0. No score grows, so none loses digits.
         fixed = lax.stop_gradient(field)
         low = where(fixed > -jnp.inf, fixed, jnp.inf).min(axes, keepdims=True, initial=jnp.inf)
         high = fixed.max(axes, keepdims=True)

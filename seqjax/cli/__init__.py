@@ -1,4 +1,4 @@
-"""The command line. Its modules import JAX only when a command runs, so that help is instant."""
+"""The command line. A command's module is imported only when it runs, so that help is instant."""
 
 import argparse
 import atexit
@@ -10,16 +10,9 @@ from importlib import import_module
 from typing import NoReturn
 
 from seqjax.cli import interrupts
+from seqjax.cli.arguments import COMMANDS
 
 __all__ = ["main"]
-
-_COMMANDS = {
-    "demo": "seqjax.cli.demo",
-    "learn": "seqjax.cli.learn",
-    "tag": "seqjax.cli.tag",
-    "eval": "seqjax.cli.evaluate",
-    "inspect": "seqjax.cli.inspect",
-}
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -34,9 +27,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     atexit.register(gc.freeze)
     try:
         with interrupts.never_lost():
-            args.run(args)
+            import_module(f"seqjax.cli.{COMMANDS[args.command].module}").run(args)
             sys.stdout.flush()
-    except BrokenPipeError:  # the reader has seen enough, as `head` does
+    except BrokenPipeError:  # the reader closed the pipe, as `head` does
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 141
     except OSError as error:
@@ -62,17 +55,16 @@ def _parser() -> argparse.ArgumentParser:
         epilog="Run `seqjax COMMAND --help` for a command's options and an example.",
     )
     commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
-    for name, path in _COMMANDS.items():
-        module = import_module(path)
-        command = commands.add_parser(
-            name,
-            help=module.SUMMARY,
-            description=module.SUMMARY,
-            epilog=f"example:\n  {module.EXAMPLE}",
-            formatter_class=argparse.RawDescriptionHelpFormatter,
+    for name, (_, add_arguments, summary, example) in COMMANDS.items():
+        add_arguments(
+            commands.add_parser(
+                name,
+                help=summary,
+                description=summary,
+                epilog=f"example:\n  {example}",
+                formatter_class=argparse.RawDescriptionHelpFormatter,
+            )
         )
-        module.add_arguments(command)
-        command.set_defaults(run=module.run)
     return parser
 
 

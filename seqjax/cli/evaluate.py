@@ -6,8 +6,10 @@ import sys
 from collections.abc import Iterator
 from typing import NamedTuple
 
-SUMMARY = "Score tagged output as conlleval does: the last two columns are gold and predicted."
-EXAMPLE = "seqjax tag -m model test.txt | seqjax eval"
+from seqjax import data
+from seqjax.data import evaluate, read_columns
+from seqjax.data.conllu import is_conllu
+from seqjax.data.lines import name_of
 
 _BOUNDARY = "-X-"  # conlleval's own sentence separator
 
@@ -18,29 +20,8 @@ class _Labelled(NamedTuple):
     labels: list[str]
 
 
-def add_arguments(parser: argparse.ArgumentParser) -> None:
-    """Declare the command's arguments."""
-    add = parser.add_argument
-    add("file", metavar="FILE", nargs="?", default="-", help="the output (default: standard input)")
-    add("--strict", action="store_true", help="count only well-formed spans")
-    add(
-        "--scheme",
-        type=str.upper,
-        choices=["BIO", "BIOES", "BMES", "PLAIN"],
-        help="the tag scheme; PLAIN gives accuracy alone (default: judged from the labels)",
-    )
-    add("--encoding", default="utf-8", help="the encoding of the input (default utf-8)")
-    group = parser.add_argument_group("gold labels in a file of their own")
-    group.add_argument("--gold", metavar="GOLD", help="the same tokens with their true labels")
-    group.add_argument("--conllu", action="store_true", help="read CoNLL-U whatever the suffix")
-    group.add_argument("--column", default="UPOS", help="the CoNLL-U field to score (default UPOS)")
-    group.add_argument("--segment", action="store_true", help="score FILE as segmented text")
-
-
 def run(args: argparse.Namespace) -> None:
     """Run the command."""
-    from seqjax.data import evaluate
-
     pairs = list(_from_one_file(args) if args.gold is None else _from_two_files(args))
     gold, predicted = [pair[0] for pair in pairs], [pair[1] for pair in pairs]
     scheme = "BMES" if args.segment else args.scheme
@@ -49,9 +30,6 @@ def run(args: argparse.Namespace) -> None:
 
 
 def _from_one_file(args: argparse.Namespace) -> Iterator[tuple[list[str], list[str]]]:
-    from seqjax.data import read_columns
-    from seqjax.data.conllu import is_conllu
-
     if args.conllu or args.segment or is_conllu(args.file):
         raise ValueError("this format has no room for gold labels; name their file with --gold")
     for sentence in read_columns(args.file, encoding=args.encoding):
@@ -67,8 +45,6 @@ def _from_one_file(args: argparse.Namespace) -> Iterator[tuple[list[str], list[s
 
 
 def _from_two_files(args: argparse.Namespace) -> Iterator[tuple[list[str], list[str]]]:
-    from seqjax.data.conllu import is_conllu
-
     if args.gold == args.file == "-":
         raise ValueError("GOLD and FILE cannot both be standard input")
     conllu = args.conllu or is_conllu(args.gold)
@@ -83,9 +59,6 @@ def _from_two_files(args: argparse.Namespace) -> Iterator[tuple[list[str], list[
 
 
 def _read(path: str, args: argparse.Namespace, *, conllu: bool) -> Iterator[_Labelled]:
-    from seqjax import data
-    from seqjax.data.lines import name_of
-
     name = name_of(path)
     if conllu:
         for block in data.read_conllu(path, encoding=args.encoding):

@@ -43,7 +43,7 @@ def never_lost() -> Iterator[None]:
     sys.unraisablehook = on_dropped
     try:
         yield
-        if timers:  # one is still on its way
+        if timers:  # an interrupt is still pending
             raise KeyboardInterrupt
     finally:
         for timer in timers:

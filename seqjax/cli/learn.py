@@ -1,88 +1,34 @@
-"""`seqjax learn`: train a tagger, with the flags of `crf_learn`."""
+"""`seqjax learn`: train a tagger, as `crf_learn` does."""
 
 import argparse
+import dataclasses
+import itertools
+import os
+import time
+from collections.abc import Callable, Iterator
+from pathlib import Path
 
-from seqjax.cli import neural, scale
-from seqjax.cli.options import add_cache_switch, number, use_cache
+from seqjax import losses
+from seqjax.batching import pooling
+from seqjax.cli import learn_neural, learn_scale
+from seqjax.cli.corpora import Example, Layout
+from seqjax.cli.learn_arguments import PROCESS, entry, flag
+from seqjax.cli.learn_log import Report
+from seqjax.cli.options import use_cache
+from seqjax.crf.fitting import make_loop
+from seqjax.data.conllu import field_index, is_conllu
+from seqjax.data.lines import numbered_lines
+from seqjax.optimize.checkpoints import require_same
+from seqjax.optimize.loop import shared_fit
+from seqjax.registry import TRAINERS, Entry
+from seqjax.storage.files import remove_drafts, require_writable
+from seqjax.tagger import files, training
+from seqjax.tagger.builtin import Builtin
+from seqjax.tagger.extractor import Extractor
+from seqjax.tagger.model import TaggerModel
+from seqjax.tagger.templates import Templates
 
-SUMMARY = "Train a tagger on a column file, CoNLL-U or segmented text, as crf_learn does."
-EXAMPLE = "seqjax learn -f 3 -c 4.0 template train.txt model\n  seqjax learn train.conllu model"
-
-ALGORITHMS = (
-    *("CRF", "CRF-L2", "CRF-L1", "SGD", "ADAM", "IIS"),
-    *("PERCEPTRON", "MIRA", "SVM", "MEMM", "LOGISTIC"),
-)
-
-
-def add_arguments(parser: argparse.ArgumentParser) -> None:
-    """Declare the command's arguments."""
-    parser.usage = "%(prog)s [options] [TEMPLATE] TRAIN MODEL"
-    count, positive = number(int, 0), number(float, 1e-30)
-    add = parser.add_argument
-    add(
-        "files",
-        nargs="+",
-        metavar="[TEMPLATE] TRAIN MODEL",
-        help="CRF++ templates (default: built-in features), the labelled file, the model to write",
-    )
-    add("-f", "--freq", type=count, default=1, metavar="N", help="keep features seen N times (1)")
-    add(
-        "-c",
-        "--cost",
-        type=positive,
-        metavar="C",
-        help="the inverse of the penalty (1; with built-in features, 4)",
-    )
-    add(
-        "-e",
-        "--eta",
-        type=number(float, 0),
-        default=1e-4,
-        help="stop after three relative changes in a row below this (0.0001)",
-    )
-    add(
-        "-m",
-        "--maxiter",
-        type=count,
-        metavar="N",
-        help="the most iterations (100000; from 20 to 50 epochs for the online trainers)",
-    )
-    add(
-        "-a",
-        "--algorithm",
-        type=str.upper,
-        choices=ALGORITHMS,
-        default="CRF-L2",
-        metavar="NAME",
-        help=f"one of {', '.join(ALGORITHMS[1:])} (CRF-L2)",
-    )
-    add("-p", "--thread", type=count, default=0, metavar="N", help="threads for L-BFGS (all cores)")
-    add("-t", "--textmodel", action="store_true", help="also write MODEL.txt, for CRF++")
-    add("-H", "--shrinking-size", type=count, help=argparse.SUPPRESS)  # tunes CRF++'s MIRA only
-    add_cache_switch(parser)
-
-    add = parser.add_argument_group("input").add_argument
-    add("--encoding", default="utf-8", help="of every text file (utf-8)")
-    add("--conllu", action="store_true", help="read CoNLL-U whatever the suffix")
-    add("--column", type=str.upper, metavar="FIELD", help="the CoNLL-U field to predict (UPOS)")
-    add("--inputs", type=str.upper, metavar="FIELD,...", help="the CoNLL-U fields to read (FORM)")
-    add("--segment", action="store_true", help="learn to split text into words")
-    add("--partial", action="store_true", help="read the label ? as any, and A|B as either")
-
-    add = parser.add_argument_group("features").add_argument
-    add("--gazetteer", action="append", metavar="FILE", help="names, one to a line; may repeat")
-    add("--top-features", type=number(int, 1), metavar="N", help="keep N by information gain")
-    add("--max-weights", type=count, metavar="N", help="refuse a larger table (50000000)")
-
-    add = parser.add_argument_group("training").add_argument
-    add("--warm-start", metavar="MODEL", help="start from this model; add new features and labels")
-    add("--held-out", metavar="FILE", help="score this labelled file at each iteration")
-    add("--l1-ratio", type=number(float, 0, 1), metavar="R", help="CRF-L1's share of L1 (1)")
-    add("--learning-rate", type=positive, metavar="RATE", help="for SGD (1) and ADAM (0.02)")
-    add("--batch-size", type=number(int, 1), metavar="N", help="for SGD and ADAM (32 sentences)")
-    add("--seed", type=count, default=0, help="for the order of the sentences (0)")
-    neural.add_arguments(parser)
-    scale.add_arguments(parser)
+_TRAINER_OPTIONS = "l1_ratio", "learning_rate", "batch_size"  # which only some trainers take
 
 
 def run(args: argparse.Namespace) -> None:
@@ -90,7 +36,185 @@ def run(args: argparse.Namespace) -> None:
     if len(args.files) not in (2, 3):
         raise ValueError(f"got {len(args.files)} file name(s); expected [TEMPLATE] TRAIN MODEL")
     use_cache(args)
-    scale.join(args)
-    from seqjax.cli.learning import learn
+    learn_scale.join(args)
+    _learn(args)
 
-    learn(args)
+
+@shared_fit()
+def _learn(args: argparse.Namespace) -> None:
+    began, (*_, train_path, model_path) = time.perf_counter(), args.files
+    _check_options(args)
+    start = None if args.warm_start is None else files.read(args.warm_start, args.encoding)
+    layout = _layout(args, start)
+    first, examples = _own_examples(layout, train_path)
+    extractor = _extractor(args, start, first)
+    held_out = [] if args.held_out is None else list(layout.read(args.held_out))
+    for example in held_out[:1]:
+        _check_width(example, len(first.tokens[0]))
+    if learn_neural.is_chosen(args):
+        learn_neural.learn(args, layout, list(examples), held_out)
+        return
+
+    args.cost = args.cost or training.default_cost(extractor)
+    trainer = entry(args).make(
+        l2=1 / args.cost,
+        max_step=args.cost,
+        epochs=args.maxiter,
+        threads=args.thread,
+        **{name: getattr(args, name) for name in ("seed", *_TRAINER_OPTIONS)},
+    )
+    left, right = itertools.tee(examples)
+    training_set = training.prepare(
+        (example.tokens for example in left),
+        (example.labels for example in right),
+        extractor,
+        start=start,
+        transitions=entry(args).transitions,
+        min_count=args.freq,
+        top_features=args.top_features,
+        max_weights=args.max_weights or training.MAX_WEIGHTS,
+        on_disk=args.on_disk,
+    )
+    start = training_set.start._replace(fields=layout.fields, segments=layout.segments)
+    training_set = dataclasses.replace(training_set, start=start)
+    if training_set.feed.counts["partial"] and not trainer._takes_partial_labels:
+        others = _names(lambda other: other.make()._takes_partial_labels)
+        raise ValueError(f"-a {args.algorithm} needs every label; use {others}")
+    summary = {
+        "Number of sentences": training_set.feed.counts["sequences"],
+        "Number of labels": len(start.labels),
+        "Number of features": sum(table.size for table in start.weights if table is not None),
+        "Freq": args.freq,
+        "eta": f"{args.eta:g}",
+        "C": f"{args.cost:g}",
+    }
+    if learn_scale.writes():
+        print(
+            *(f"{name + ':':<21}{value}" for name, value in summary.items()), sep="\n", flush=True
+        )
+
+    max_iter = entry(args).max_iter if args.maxiter is None else args.maxiter
+    log = Report(training_set, held_out) if learn_scale.writes() else None
+    loop = make_loop(trainer, max_iter, args.eta, log, False, learn_scale.checkpoint(args))
+    trained, fit = training_set.train(trainer, loop)
+    if not learn_scale.writes():
+        return
+    if args.textmodel:
+        files.export(f"{model_path}.txt", trained, args.encoding)
+    files.write(model_path, trained)
+    print(f"\nDone! {time.perf_counter() - began:.2f} s ({fit.stop_reason})")
+
+
+def _own_examples(layout: Layout, path: str) -> tuple[Example, Iterator[Example]]:
+    """Return the first sentence of this process's file, and those that it is to learn from."""
+    own, count = pooling.own_part(), pooling.num_parts()
+    examples = layout.read(path.replace(PROCESS, str(own)))
+    first = next(examples)
+    share = (0, None, 1) if PROCESS in path else (own, None, count)
+    return first, itertools.islice(itertools.chain([first], examples), *share)
+
+
+def _check_options(args: argparse.Namespace) -> None:
+    """Find the mistakes that would otherwise show only after training, or never."""
+    learn_neural.check_options(args)
+    require_same(**{"--bilstm": args.bilstm, "--bert": args.bert is not None})
+    if not learn_neural.is_chosen(args):
+        _check_trainer(args)
+    if args.checkpoint_every is not None and args.checkpoint is None:
+        raise ValueError("--checkpoint-every goes with --checkpoint")
+    # `learn TEMPLATE TRAIN`, with the model forgotten, must not overwrite the corpus.
+    if len(args.files) == 2 and _is_template(args.files[0], args.encoding):
+        raise ValueError(f"{args.files[0]} is a template; expected TEMPLATE TRAIN MODEL")
+    if learn_scale.writes():
+        _check_outputs(args)
+
+
+def _check_trainer(args: argparse.Namespace) -> None:
+    for name in _TRAINER_OPTIONS:
+        if getattr(args, name) is not None and name not in entry(args).options:
+            users = _names(lambda other, name=name: name in other.options)  # type: ignore[misc]
+            raise ValueError(f"{flag(name)} goes with -a {users}")
+    trainer = entry(args).make()
+    if args.textmodel and losses.properties_of(trainer.loss).local:
+        raise ValueError("CRF++ cannot decode an MEMM; drop -t")
+    if trainer._needs_whole_data and (args.on_disk is not None or pooling.num_parts() > 1):
+        others = _names(lambda other: not other.make()._needs_whole_data)
+        raise ValueError(
+            f"-a {args.algorithm} needs the whole corpus in the memory of one process; use {others}"
+        )
+
+
+def _names(suits: Callable[[Entry], bool]) -> str:
+    """List the trainers that suit, as in "SGD or ADAM"."""
+    *others, last = (name for name, other in TRAINERS.items() if suits(other))
+    return f"{', '.join(others)} or {last}" if others else last
+
+
+def _check_outputs(args: argparse.Namespace) -> None:
+    *inputs, name = args.files
+    inputs = [path.replace(PROCESS, "0") for path in inputs]
+    inputs += [*(args.gazetteer or []), *([args.held_out] if args.held_out else [])]
+    models = [name, f"{name}.txt"] if args.textmodel else [name]
+    saved = [] if args.checkpoint is None else [args.checkpoint]
+    for target in map(Path, models + saved):
+        require_writable(target)
+        if target.is_file() and not os.access(target, os.W_OK):
+            raise ValueError(f"cannot write {target}, which is read-only; name another file")
+        if target.exists() and any(Path(p).exists() and target.samefile(p) for p in inputs):
+            raise ValueError(f"{target} is one of the inputs; name another file to write")
+    for checkpoint, model in itertools.product(saved, models):
+        if Path(model).resolve() == Path(checkpoint).resolve():
+            raise ValueError(f"{model} is the model; give the checkpoint another name")
+        remove_drafts(model)  # of a run that was killed as it wrote
+
+
+def _is_template(path: str, encoding: str) -> bool:
+    try:
+        return Path(path).is_file() and Templates.read(path, encoding=encoding).num_columns > 0
+    except ValueError:
+        return False
+
+
+def _layout(args: argparse.Namespace, start: TaggerModel | None) -> Layout:
+    if (args.column or args.inputs) and not (args.conllu or is_conllu(args.files[-2])):
+        raise ValueError("--column and --inputs name CoNLL-U fields; pass --conllu for such a file")
+    *inputs, column = ("FORM", "UPOS") if start is None else start.fields
+    fields = *(args.inputs.split(",") if args.inputs else inputs), args.column or column
+    if field_index(fields[-1]) in [field_index(field) for field in fields[:-1]]:
+        raise ValueError(f"{fields[-1]} is the field to predict; take it out of --inputs")
+    segments = args.segment or (start is not None and start.segments)
+    return Layout(args.encoding, fields, args.conllu, segments, args.partial)
+
+
+def _extractor(args: argparse.Namespace, start: TaggerModel | None, first: Example) -> Extractor:
+    width = len(first.tokens[0])
+    extractor: Extractor = Builtin(num_columns=width)
+    if len(args.files) == 3:
+        extractor = Templates.read(args.files[0], encoding=args.encoding)
+    elif start is not None:
+        extractor = start.features.extractor
+    if isinstance(extractor, Templates):
+        extractor.check_columns(width)
+    elif not isinstance(extractor, Builtin):
+        raise ValueError(f"{args.warm_start} takes feature dicts; use it from Python")
+    elif args.textmodel:
+        raise ValueError("a CRF++ model holds template features only; give a TEMPLATE, or drop -t")
+    _check_width(first, extractor.num_columns)
+    gazetteers: dict[str, list[str]] = {}
+    for path in args.gazetteer or []:
+        names = [line for _, line in numbered_lines(path, encoding=args.encoding) if line.strip()]
+        if not names:
+            raise ValueError(f"{path} has no names; expected one to a line")
+        # A segmenter's tokens are characters.
+        segments = args.segment or (start is not None and start.segments)
+        entries = map(" ".join, names) if segments else names
+        gazetteers.setdefault(Path(path).name.partition(".")[0], []).extend(entries)
+    return training.with_gazetteers(extractor, gazetteers)
+
+
+def _check_width(example: Example, needed: int) -> None:
+    if len(example.tokens[0]) < needed:
+        raise ValueError(
+            f"{example.where}: {len(example.tokens[0])} column(s) before the label, "
+            f"where {needed} are needed"
+        )

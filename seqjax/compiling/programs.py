@@ -17,7 +17,7 @@ def size_of(*trees: Any) -> int:
 
 
 class Program:
-    """A function compiled in the tier that its work deserves. Under a transformation it is `jit`.
+    """A function compiled in the tier that suits its work. Under a transformation it is `jit`.
 
     Args:
         function: It takes positional arguments only.
@@ -58,7 +58,7 @@ class Program:
         return self.at(self.charge(*arguments, work=work))(*arguments)
 
     def charge(self, *arguments: Any, work: float) -> Tier:
-        """Count one more call like this one, and return the tier that it deserves."""
+        """Count one more call like this one, and return its tier."""
         return tiers.usage(self, arguments[: self._static], work).charge(work)
 
     def at(self, tier: Tier, *, quick: bool = False) -> Callable[..., Any]:

@@ -1,4 +1,4 @@
-"""How much compiling a job deserves.
+"""Choosing how thoroughly to compile a job.
 
 A job's size is its *work*, in units of 15 to 60 ns in a cheap program. Sizes, and never a clock,
 decide the tier, so a script gives the same results every time it is run.
@@ -54,13 +54,13 @@ class Usage:
     only_shape: Hashable = None
 
     def charge(self, work: float, shape: Hashable = None) -> Tier:
-        """Return the tier for one more call: cheap, until the calls have paid for tuning."""
+        """Return the tier for one more call: cheap, until the total work reaches `BREAK_EVEN`."""
         if not self.work:
             self.only_shape = shape
         elif self.work < BREAK_EVEN and shape != self.only_shape:
             self.only_shape = None
         forced = _forced.get()
-        expected = 4 * work if self.work else work  # a call that has come again will come more
+        expected = 4 * work if self.work else work  # a repeated call is likely to be repeated again
         self.work += math.inf if forced is Tier.TUNED else expected
         return forced or (Tier.CHEAP if self.work < BREAK_EVEN else Tier.TUNED)
 
@@ -83,7 +83,7 @@ def for_fit(work: float, *, iterations: int = _ITERATIONS, optimistic: bool = Fa
 
 
 def is_mid_size(work: float, iterations: int = _ITERATIONS) -> bool:
-    """Whether a fit deserves tuning, but would still spend much of its time compiling."""
+    """Whether a fit is worth tuning, but would still spend much of its time compiling."""
     return BREAK_EVEN <= work * iterations < 32 * BREAK_EVEN
 
 

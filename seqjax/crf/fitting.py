@@ -7,14 +7,20 @@ from typing import Any, NamedTuple
 import numpy as np
 from jaxtyping import Float
 
+from seqjax import losses
+from seqjax.batching.feed import Feed
 from seqjax.batching.streams import Stream
-from seqjax.crf import blocks, migration
-from seqjax.crf.inference import Question
+from seqjax.crf import feeds, migration
+from seqjax.crf.custom_losses import require_additive
+from seqjax.crf.inference import CheckedInputs
 from seqjax.crf.model import CRF, as_weights
-from seqjax.crf.trainers.base import Problem, Trainer
+from seqjax.crf.packed import PackedBatch
+from seqjax.crf.problem import Problem, split_bans
+from seqjax.crf.trainers.base import Trainer
 from seqjax.crf.trainers.gradient import LBFGS
-from seqjax.optimize.checkpoints import Saving
-from seqjax.optimize.loop import Callback, Iterate, Loop, StopReason, shared_fit
+from seqjax.optimize.algorithms import StopReason
+from seqjax.optimize.checkpoints import CheckpointLike
+from seqjax.optimize.loop import Callback, Loop, converting, shared_fit
 
 
 class Fit(NamedTuple):
@@ -36,7 +42,7 @@ def fit(
     tol: float | None = None,
     callback: Callback | None = None,
     progress: bool | None = None,
-    checkpoint: Saving = None,
+    checkpoint: CheckpointLike = None,
 ) -> Fit:
     """Train from `model` on sequences of any lengths.
 
@@ -61,64 +67,75 @@ def fit(
     if labels is None:
         raise TypeError("labels is None; pass each sequence's labels")
     model = as_weights(model)
-    checked: Iterable[tuple[int, Question]]
+    checked: Iterable[tuple[int, CheckedInputs]]
     if callable(sequences):
         stream = Stream(sequences, labels=labels)
-        feed, checked = blocks.streamed(model, stream), blocks.questions(model, stream)
+        feed, checked = feeds.streamed(model, stream), feeds.checked_groups(model, stream)
     else:
-        data = Question.of(model, sequences, labels() if callable(labels) else labels)
-        feed, checked = blocks.whole(data), [(0, data)]
-    tell = {"callback": callback, "progress": progress, "checkpoint": checkpoint}
-    result = solve(Problem.of(model, feed), trainer, max_iter=max_iter, tol=tol, **tell)
-    for first, data in checked if result.objectives[0] == np.inf else ():
-        for number, path in enumerate(data.best_paths(), first):
-            if (path < 0).any():
-                raise ValueError(
-                    f"the model bans the labels of sequence {number}; correct them, or give the "
-                    "weight that is -inf a finite value"
-                )
+        data = CheckedInputs.of(model, sequences, labels() if callable(labels) else labels)
+        feed, checked = feeds.whole(data), [(0, data)]
+    trainer = LBFGS() if trainer is None else trainer
+    result = train(
+        model, feed, trainer, make_loop(trainer, max_iter, tol, callback, progress, checkpoint)
+    )
+    if result.objectives[0] == np.inf:
+        for first, data in checked:
+            for number, path in enumerate(data.best_paths(), first):
+                if (path < 0).any():
+                    raise ValueError(
+                        f"the model bans the labels of sequence {number}; correct them, or give "
+                        "the weight that is -inf a finite value"
+                    )
     return result
 
 
-def solve(
-    problem: Problem,
-    trainer: Trainer | None,
-    *,
-    max_iter: int | None,
-    tol: float | None,
-    vocabulary: Any = None,
-    **tell: Any,
-) -> Fit:
-    """Run a trainer until it should stop. A checkpoint also records the `vocabulary`."""
-    trainer = LBFGS() if trainer is None else trainer
+def make_loop(trainer: Trainer, max_iter: int | None, tol: float | None, *others: Any) -> Loop:
+    """Return the `Loop` of these arguments, with the trainer's defaults for the first two."""
     if not isinstance(trainer, Trainer):
         raise TypeError(
             f"trainer is {trainer!r}; pass one such as crf.LBFGS() or "
             "crf.Minibatch(optax.adam(0.05))"
         )
-    if problem.partial and not trainer._takes_partial_labels:
+    max_iter = trainer.max_iter if max_iter is None else max_iter
+    return Loop(max_iter, trainer.tol if tol is None else tol, *others, patience=3)
+
+
+def train(
+    model: CRF,
+    feed: Feed[PackedBatch],
+    trainer: Trainer,
+    loop: Loop,
+    *,
+    unused: CRF | None = None,
+    vocabulary: Any = None,
+) -> Fit:
+    """Run a trainer, holding the `unused` weights at 0. A checkpoint records the `vocabulary`."""
+    name, source = type(trainer).__name__, feed.source
+    if feed.counts["partial"] and not trainer._takes_partial_labels:
         raise ValueError(
-            f"this {type(trainer).__name__} needs every label; for partly known labels use LBFGS "
-            "or Minibatch with the default loss"
+            f"this {name} needs every label; for partly known labels use LBFGS or Minibatch with "
+            "the default loss"
         )
-    loop = Loop(
-        max_iter=trainer.max_iter if max_iter is None else max_iter,
-        tol=trainer.tol if tol is None else tol,
-        patience=3,
-        **tell,
+    if trainer._needs_whole_data and not feed.is_whole:
+        raise ValueError(
+            f"{name} needs all the data in the memory of one process; use L-BFGS or minibatches"
+        )
+    require_additive(trainer.loss, model.num_labels)
+    weights, masks = split_bans(model, CRF(None) if unused is None else unused)
+    options = vars(trainer) | {
+        "features or labels": vocabulary,
+        "starting weights": (weights, masks),
+    }
+    options.pop("threads", None)  # they change nothing but the rounding
+    checkpointer = loop.checkpointer(
+        (source.features, source.allowed) if isinstance(source, CheckedInputs) else source,
+        migration=migration.from_first_format(source, trainer),
+        trainer=name,
+        **options,
     )
-    settings = {field.name: getattr(trainer, field.name) for field in dataclasses.fields(trainer)}  # type: ignore[arg-type]
-    settings.pop("threads", None)  # they change nothing but the rounding
-    start = {"features or labels": vocabulary, "starting weights": problem[:2]}
-    source = problem.feed.source
-    data = (source.features, source.allowed) if isinstance(source, Question) else source
-    earlier = migration.from_first_format(source)
-    journal = loop.journal(
-        data, migration=earlier, trainer=type(trainer).__name__, **settings, **start
-    )
-    like, problem = problem.weights, problem.placed(spare_features=trainer._takes_spare_features)
-
-    def described(iterate: Iterate) -> Iterate:
-        return iterate._replace(params=problem.model(iterate.params, like))
-
-    return Fit(*loop.run(map(described, trainer._iterates(problem, journal)), journal))
+    built_in = losses.properties_of(trainer.loss).built_in
+    loss = trainer.loss if built_in else loop.traced_afresh(trainer.loss)
+    problem = Problem(weights, masks, feed, loss, spare_features=trainer._takes_spare_features)
+    loop = dataclasses.replace(loop, callback=converting(loop.callback, problem._model))
+    [result], _ = loop.run(trainer.algorithm(problem), checkpointer)
+    return Fit(problem._model(result.params), result.values, result.stop_reason)

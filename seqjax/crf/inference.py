@@ -15,8 +15,9 @@ from seqjax.batching.lanes import Lanes, cover
 from seqjax.chain import Chain, packing
 from seqjax.compiling import tiers
 from seqjax.compiling.programs import program
-from seqjax.crf.corpus import lay_out, read_features, read_targets
 from seqjax.crf.model import CRF, as_weights, scores
+from seqjax.crf.packed import lay_out
+from seqjax.crf.reading import read_features, read_targets
 from seqjax.data.ragged import Ragged
 from seqjax.data.schemes import Constraints
 
@@ -37,7 +38,7 @@ def decode(
     >>> [path.tolist() for path in decode(model, [[[0, 2], [1, 0]], [[1, 0]]])]
     [[1, 1], [0]]
     """
-    return Question.of(model, sequences, allowed, local=local).best_paths()
+    return CheckedInputs.of(model, sequences, allowed, local=local).best_paths()
 
 
 def marginals(
@@ -52,7 +53,7 @@ def marginals(
     >>> marginals(CRF(state=np.eye(2)), [[[1, 1]]])[0].tolist()
     [[0.5, 0.5]]
     """
-    return Question.of(model, sequences, allowed, local=local).marginals()
+    return CheckedInputs.of(model, sequences, allowed, local=local).marginals()
 
 
 def on_host(model: CRF) -> CRF:
@@ -60,8 +61,8 @@ def on_host(model: CRF) -> CRF:
     return jax.tree.map(np.asarray, as_weights(model))
 
 
-class Question(NamedTuple):
-    """A model on the host, checked sequences, and what their labels are held to.
+class CheckedInputs(NamedTuple):
+    """A model on the host, checked sequences, and any restrictions on their labels.
 
     The scores are made on the host, so what is compiled depends on no feature and no restriction.
     """
@@ -98,44 +99,42 @@ class Question(NamedTuple):
         return self._by_position(packing.posteriors, self.model.state.dtype, row)
 
     def each(self, query: Callable[[Chain], Any]) -> Iterator[tuple[int, Any]]:
-        """Yield each non-empty sequence's number, and a query's answer for its padded chain."""
+        """Yield each non-empty sequence's number, and a query's result for its padded chain."""
         lengths = self.features.lengths
         for lanes in cover(lengths, range(len(lengths)), alone=True):
-            answers, structure = jax.tree.flatten(jax.device_get(self._ask(query, lanes)))
+            results, structure = jax.tree.flatten(jax.device_get(self._run(query, lanes)))
             for lane, number in enumerate(lanes.owners[:, 0].tolist()):
                 if number >= 0:
-                    yield number, jax.tree.unflatten(structure, [a[lane] for a in answers])
+                    yield number, jax.tree.unflatten(structure, [a[lane] for a in results])
 
     def _by_position(self, query: Any, dtype: Any, row: tuple[int, ...]) -> list[np.ndarray]:
         lengths = self.features.lengths
         layout = cover(lengths, range(len(lengths)))
-        rows = mapping.by_position(functools.partial(self._ask, query), layout, lengths)
+        rows = mapping.by_position(functools.partial(self._run, query), layout, lengths)
         return Ragged(np.empty((0, *row), dtype) if rows is None else rows, lengths).split()
 
-    def _ask(self, query: Callable[[Chain], Any], lanes: Lanes) -> Any:
-        corpus = lay_out(self.model, lanes, self.features.values, self.allowed)
-        chain, k = scores(self.model, corpus.features, corpus.mask), self.model.num_labels
+    def _run(self, query: Callable[[Chain], Any], lanes: Lanes) -> Any:
+        batch = lay_out(self.model, lanes, self.features.values, self.allowed)
+        chain, k = scores(self.model, batch.features, batch.mask), self.model.num_labels
         zeros = np.zeros(k, chain.unary.dtype)
         work: float = lanes.rows.size * tiers.chain_work(k + 1)
         chain = Chain(*(zeros if field is None else field for field in chain))
         if self.local:  # before any restriction, which would change the normalisers
-            unary = np.asarray(_answer(_local_unary, chain, work=work))
+            unary = np.asarray(_query(_local_unary, chain, work=work))
             chain = chain._replace(unary=unary, start=zeros, end=zeros)
-        if corpus.targets is not None:
-            allowed = (
-                corpus.targets if corpus.partial else corpus.targets[..., None] == np.arange(k)
-            )
+        if batch.targets is not None:
+            allowed = batch.targets if batch.partial else batch.targets[..., None] == np.arange(k)
             chain = chain._replace(unary=np.where(allowed, chain.unary, -np.inf))
         if self.rules is not None:
             rules = self.rules._asdict().items()
             chain = chain._replace(**{n: np.where(x, getattr(chain, n), -np.inf) for n, x in rules})
         if query is packing.best_labels and len(lanes.rows) == 1:
-            work = math.inf  # someone waits for each such answer, and tuning it takes little longer
-        return _answer(query, chain, work=work)
+            work = math.inf  # latency matters for one sentence, and tuning costs little here
+        return _query(query, chain, work=work)
 
 
 @program(static=1)
-def _answer(query: Callable[[Chain], Any], chain: Chain) -> Any:
+def _query(query: Callable[[Chain], Any], chain: Chain) -> Any:
     return query(chain)
 
 

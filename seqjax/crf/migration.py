@@ -7,19 +7,27 @@ import numpy as np
 
 from seqjax.batching.lanes import pack
 from seqjax.batching.shapes import round_down
-from seqjax.crf.corpus import lay_out
-from seqjax.crf.inference import Question
+from seqjax.crf.inference import CheckedInputs
+from seqjax.crf.packed import lay_out
+from seqjax.crf.trainers.base import Trainer
+from seqjax.crf.trainers.minibatch import SGD
 from seqjax.optimize.checkpoints import Migration
 
 
-def from_first_format(source: Any) -> Migration:
+def from_first_format(source: Any, trainer: Trainer) -> Migration:
     """Return the migration for a fit to this `Feed.source`."""
-    data = (lambda: _blocks(source)) if isinstance(source, Question) else None
-    return Migration(data=data, leaf=_repadded)
+    data = (lambda: _blocks(source)) if isinstance(source, CheckedInputs) else None
+    # It recorded these trainers as a `Minibatch`; the command line's flags are still compared.
+    renamed = "trainer", "optimizer", "loss", "epochs", "learning_rate"
+    return Migration(
+        data,
+        renamed if isinstance(trainer, SGD) else (),
+        lambda saved, like: {"state": list(map(_repadded, saved, jax.tree.leaves(like)))},
+    )
 
 
-def _blocks(data: Question) -> list[Any]:
-    """Lay the data out as that format did: it knew them by the hash of these arrays."""
+def _blocks(data: CheckedInputs) -> list[Any]:
+    """Lay the data out as that format did: it recorded the hash of these arrays."""
     lengths = data.features.lengths
     mask = pack(lengths, num_lanes=2**20, cost=1).mask
     used = int(np.flatnonzero(mask.any(0)).max(initial=-2)) + 2

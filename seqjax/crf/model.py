@@ -104,9 +104,10 @@ def from_hmm(model: "HMM") -> CRF:
     (2, 1)
     """
     from seqjax import hmm  # here, since its SciPy would add a quarter to `seqjax tag`'s start-up
+    from seqjax.hmm.dynamics import dynamics
 
-    if model.input_weights is not None:
-        raise ValueError("this HMM's transitions depend on inputs; use hmm.to_chain for it")
+    dynamics(model).require_no_inputs("use hmm.to_chain for it")
+    dynamics(model).require_no_durations("a CRF has none, so use hmm.to_chain for it")
     if isinstance(model.emission, hmm.Categorical):
         state = jnp.asarray(model.emission.log_probs).T
     else:

@@ -62,7 +62,7 @@ def read_columns(
             starts_document |= bool(cells)
             continue
         if spaced or len(cells) != width:
-            # Once a cell has held a space, "New York" is a row that lacks its label.
+            # If cells can hold spaces, a line "New York" with no tab is a row that lacks its label.
             if spaced or ("\t" in line and len(_by_tabs(line)) <= width):
                 cells, spaced = _by_tabs(line), True
             if len(cells) != width:

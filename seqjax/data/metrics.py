@@ -98,11 +98,12 @@ def evaluate(
     else:
         scheme = None if scheme.lower() == "plain" else check_scheme(scheme, labels)
     expected, found, correct = Counter[str](), Counter[str](), Counter[str]()
-    for pair in zip(gold, predicted, strict=True) if scheme else ():
-        truth, guess = (set(spans(side, strict=scheme if strict else None)) for side in pair)
-        expected.update(span.type for span in truth)
-        found.update(span.type for span in guess)
-        correct.update(span.type for span in truth & guess)
+    if scheme:
+        for pair in zip(gold, predicted, strict=True):
+            truth, guess = (set(spans(side, strict=scheme if strict else None)) for side in pair)
+            expected.update(span.type for span in truth)
+            found.update(span.type for span in guess)
+            correct.update(span.type for span in truth & guess)
     return Evaluation(
         scheme,
         tokens=sum(map(len, gold)),

@@ -83,7 +83,7 @@ def detect_scheme(labels: Iterable[str]) -> str | None:
     """Return the scheme that a set of labels is written in, or None if they are plain tags."""
     parts = {label: split_label(label) for label in set(labels)}
     prefixes = {prefix for prefix, _ in parts.values()}
-    # One stray label does not spoil B-NP and I-NP, but E and S are also parts of speech.
+    # B-NP and I-NP mean spans even beside a stray label. E and S alone may be parts of speech.
     typed = any(kind and prefix in "BI" for prefix, kind in parts.values())
     if not typed and any(prefix == "O" != label for label, (prefix, _) in parts.items()):
         return None

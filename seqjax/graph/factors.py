@@ -144,8 +144,8 @@ def clamp(graph: FactorGraph, evidence: Mapping[int, int] | ArrayLike) -> Factor
         evidence = as_array([evidence.get(v, -1) for v in range(len(layout.sizes))])
     labels = check_labels(evidence, layout, lowest=-1)[:, None]
     agrees = (labels == -1) | (labels == jnp.arange(layout.width)[None])
-    spoilt = labels >= layout.sizes[:, None]
-    return with_unary(graph, jnp.where(spoilt, jnp.nan, jnp.where(agrees, 0, -jnp.inf)))
+    out_of_range = labels >= layout.sizes[:, None]
+    return with_unary(graph, jnp.where(out_of_range, jnp.nan, jnp.where(agrees, 0, -jnp.inf)))
 
 
 def score(graph: FactorGraph, labels: Int[ArrayLike, "..."]) -> Float[Array, ""]:

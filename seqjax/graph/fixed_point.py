@@ -14,7 +14,7 @@ from seqjax.checks import require_counts, require_numbers
 Tree = Any
 
 
-class Settled(NamedTuple):
+class FixedPoint(NamedTuple):
     """Where an iteration stopped."""
 
     state: Tree
@@ -22,27 +22,27 @@ class Settled(NamedTuple):
     iterations: Int[Array, ""]
 
 
-def iterate(step: Callable[[Tree], Tree], state: Tree, max_iter: int, tol: float) -> Settled:
+def iterate(step: Callable[[Tree], Tree], state: Tree, max_iter: int, tol: float) -> FixedPoint:
     """Repeat `step` until no number moves by `tol`, relative to its size if that is above 1."""
 
     def still(new: Array, old: Array) -> Array:
         close = jnp.abs(new - old) < tol * jnp.maximum(1, jnp.abs(new))
         return (close | ((new == old) & (tol > 0))).all()
 
-    def advance(last: Settled) -> Settled:
+    def advance(last: FixedPoint) -> FixedPoint:
         state = step(last.state)
         flags = jax.tree.leaves(jax.tree.map(still, state, last.state))
-        return Settled(state, jnp.array(flags, bool).all(), last.iterations + 1)
+        return FixedPoint(state, jnp.array(flags, bool).all(), last.iterations + 1)
 
-    def running(last: Settled) -> Array:
+    def running(last: FixedPoint) -> Array:
         return ~last.converged & (last.iterations < max_iter)
 
-    return lax.while_loop(running, advance, Settled(state, jnp.array(False), jnp.int32(0)))
+    return lax.while_loop(running, advance, FixedPoint(state, jnp.array(False), jnp.int32(0)))
 
 
 def solve(
     step: Callable[[Tree, Tree], Tree], params: Tree, start: Tree, max_iter: int, tol: float
-) -> Settled:
+) -> FixedPoint:
     """Iterate `step(params, state)`. Derivatives are those of the fixed point."""
     fixed, start = lax.stop_gradient((params, start))
     settled = iterate(functools.partial(step, fixed), start, max_iter, tol)

@@ -10,7 +10,7 @@ from jaxtyping import Array, Bool, Float, Int
 from seqjax.chain.fallback import if_needed
 from seqjax.compiling.programs import program
 from seqjax.graph.factors import FactorGraph, Tables, parts, score, work_of
-from seqjax.graph.fixed_point import Settled, check_limits, iterations, solve, stationary
+from seqjax.graph.fixed_point import FixedPoint, check_limits, iterations, solve, stationary
 from seqjax.graph.junction import viterbi
 from seqjax.graph.local import Block, Field, Local, Rows, contract, is_forest, to_local
 from seqjax.semirings.logspace import logsumexp, or_zero, peak, softmax
@@ -120,7 +120,7 @@ def _max_product(loopy: bool, damping: float, max_iter: int, tol: float, local: 
     return beliefs, untied, settled
 
 
-def _propagate(local: Local, best: bool, damping: float, max_iter: int, tol: float) -> Settled:
+def _propagate(local: Local, best: bool, damping: float, max_iter: int, tol: float) -> FixedPoint:
     def blend(new: Rows, old: Rows) -> Rows:
         mixed = (1 - damping) * new + damping * old if damping else new
         return mixed - or_zero(mixed.max(1, keepdims=True))
@@ -139,7 +139,7 @@ def _propagate(local: Local, best: bool, damping: float, max_iter: int, tol: flo
 
 def _cavities(block: Block, beliefs: Field, messages: list[Rows]) -> list[Rows]:
     """Return what each variable tells a factor: its belief without that factor's message."""
-    # Where the message is -inf, the label is dead whatever the variable says of it.
+    # Where the message is -inf the label is banned, so its cavity does not matter.
     cavities = [row - or_zero(own) for row, own in zip(block.rows(beliefs), messages, strict=True)]
     return [cavity - peak(cavity, 1) for cavity in cavities]
 

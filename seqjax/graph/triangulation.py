@@ -1,4 +1,8 @@
-"""Planning a junction tree on the host: which variables to sum out, when, and from which tables."""
+"""Planning a junction tree on the host: which variables to sum out, when, and from which tables.
+
+networkx's heuristics count a clique's variables and not its entries, cannot stop early at a limit,
+and eliminate one variable at a time, where a round of independent ones compiles as one operation.
+"""
 
 import functools
 import math
@@ -90,8 +94,8 @@ def _eliminate(layout: Layout, max_entries: int) -> Iterator[list[Clique]]:
     """Yield rounds of the smallest cliques left, none of which touches another's variable."""
     sizes = layout.sizes.tolist()
     neighbours: dict[int, set[int]] = {v: {v} for v in range(len(sizes))}
-    for scopes in layout.scopes:
-        for scope in scopes.tolist() if scopes.shape[1] > 1 else ():
+    for scopes in (scopes for scopes in layout.scopes if scopes.shape[1] > 1):
+        for scope in scopes.tolist():
             for v in scope:
                 neighbours[v].update(scope)
     entries = {v: math.prod(sizes[u] for u in near) for v, near in neighbours.items()}

@@ -1,6 +1,5 @@
 """Hidden Markov models: emission families, fitting, and what to ask of a fit."""
 
-from seqjax.hmm.em import Update, em_step
 from seqjax.hmm.emissions.base import Emission
 from seqjax.hmm.emissions.bernoulli import Bernoulli
 from seqjax.hmm.emissions.categorical import Categorical
@@ -11,17 +10,21 @@ from seqjax.hmm.emissions.mixture import GaussianMixture
 from seqjax.hmm.emissions.poisson import Poisson
 from seqjax.hmm.emissions.regression import Regression, lagged
 from seqjax.hmm.emissions.tied import TiedGaussian
-from seqjax.hmm.filtering import Belief, Forecast, filter, filter_step, forecast
-from seqjax.hmm.fitting import fit, fit_supervised
-from seqjax.hmm.gradient import fit_by_gradient, unconstrain
-from seqjax.hmm.inference import decode, log_likelihood, sample_states, smooth
-from seqjax.hmm.model import HMM, to_chain
-from seqjax.hmm.online import online_em
+from seqjax.hmm.fitting.baum_welch import baum_welch
+from seqjax.hmm.fitting.em import Update, em_step
+from seqjax.hmm.fitting.gradient import fit_by_gradient, unconstrain
+from seqjax.hmm.fitting.online import online_em
+from seqjax.hmm.fitting.restarts import fit
+from seqjax.hmm.fitting.results import Fit
+from seqjax.hmm.fitting.selection import Candidate, Criteria, criteria, sweep
+from seqjax.hmm.fitting.supervised import fit_supervised
+from seqjax.hmm.model import HMM
 from seqjax.hmm.prior import Prior
-from seqjax.hmm.sampling import Sample, sample
-from seqjax.hmm.selection import Candidate, Criteria, criteria, sweep
-from seqjax.hmm.structure import dwell_times, sort_states, stationary
-from seqjax.hmm.training import Fit, baum_welch
+from seqjax.hmm.queries.filtering import Belief, Forecast, filter, filter_step, forecast
+from seqjax.hmm.queries.inference import decode, log_likelihood, sample_states, smooth, to_chain
+from seqjax.hmm.queries.sampling import Sample, sample
+from seqjax.hmm.queries.states import dwell_times, sort_states, stationary
+from seqjax.storage.pickles import keep_importable
 
 __all__ = [
     "HMM",
@@ -66,3 +69,9 @@ __all__ = [
     "to_chain",
     "unconstrain",
 ]
+
+keep_importable("seqjax.hmm.em", Update=Update)
+keep_importable("seqjax.hmm.filtering", Belief=Belief, Forecast=Forecast)
+keep_importable("seqjax.hmm.sampling", Sample=Sample)
+keep_importable("seqjax.hmm.selection", Candidate=Candidate, Criteria=Criteria)
+keep_importable("seqjax.hmm.training", Fit=Fit)

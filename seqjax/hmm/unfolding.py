@@ -48,6 +48,6 @@ def fold_states(states: Int[Array, "*shape"], size: int) -> Int[Array, "*shape"]
     return jnp.where(states < 0, -1, states % size)
 
 
-def parts(scores: Scores) -> tuple[Chain, Float[Array, "states lengths"] | None]:
+def split_scores(scores: Scores) -> tuple[Chain, Float[Array, "states lengths"] | None]:
     """Split scores, or their expected counts, into those of the chain and of the durations."""
     return (scores.chain, scores.segment.T) if isinstance(scores, SemiMarkov) else (scores, None)

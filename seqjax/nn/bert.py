@@ -10,9 +10,9 @@ from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
 from seqjax.arrays import as_array, as_indices
 from seqjax.checks import as_mask, check_range
-from seqjax.nn.checkpoint import Checkpoint
-from seqjax.nn.encoder import Encoder, Recipe, dropout, fill
+from seqjax.nn.encoder import Defaults, Encoder, dropout, fill
 from seqjax.nn.pieces import Pieces, Splitter
+from seqjax.nn.pretrained import Pretrained
 from seqjax.nn.transformer import Settings, Transformer
 from seqjax.storage.files import StrPath
 
@@ -24,7 +24,7 @@ class Bert(Encoder):
     is read in windows that overlap by half, each word in the one where it is most central.
     """
 
-    _recipe = Recipe(
+    _defaults = Defaults(
         lane_width=128,
         max_iter=5,
         batch_size=16,
@@ -52,18 +52,18 @@ class Bert(Encoder):
             revision: The hub's branch, tag or commit.
             window: The most pieces to read at once; by default, the model's limit.
         """
-        checkpoint = Checkpoint(name, revision)
-        return cls._of(checkpoint, checkpoint.splitter(window), checkpoint.weights())
+        pretrained = Pretrained(name, revision)
+        return cls._of(pretrained, pretrained.splitter(window), pretrained.weights())
 
     @classmethod
     def _of(
-        cls, checkpoint: Checkpoint, reader: Splitter, weights: Mapping[str, np.ndarray]
+        cls, pretrained: Pretrained, reader: Splitter, weights: Mapping[str, np.ndarray]
     ) -> Self:
-        encoder = nnx.eval_shape(lambda: cls(reader, checkpoint.settings, rngs=nnx.Rngs(0)))
+        encoder = nnx.eval_shape(lambda: cls(reader, pretrained.settings, rngs=nnx.Rngs(0)))
         try:
             fill(encoder.transformer, weights)
         except ValueError as error:
-            raise ValueError(f"{checkpoint.name} does not fit its config.json: {error}") from None
+            raise ValueError(f"{pretrained.name} does not fit its config.json: {error}") from None
         return encoder
 
     def __call__(

@@ -10,7 +10,7 @@ from jaxtyping import Array, Float
 
 from seqjax import storage
 from seqjax.checks import require_counts, require_numbers
-from seqjax.nn.encoder import Encoder, Recipe, Sentences, dropout, linear, listed
+from seqjax.nn.encoder import Defaults, Encoder, Sentences, dropout, linear, listed
 from seqjax.nn.lexicon import Lexicon, Words
 from seqjax.nn.lstm import LSTM
 from seqjax.nn.vectors import Vectors, read_vectors
@@ -48,7 +48,7 @@ class BiLSTM(Encoder):
     ((2, 2, 16), 16)
     """
 
-    _recipe = Recipe(
+    _defaults = Defaults(
         lane_width=64,
         max_iter=16,
         batch_size=32,

@@ -11,7 +11,7 @@ from jaxtyping import Array, Bool, Float, Int
 from seqjax.batching.lanes import Lanes, arrange, bounds_of
 from seqjax.batching.shapes import round_up
 from seqjax.checks import require_counts
-from seqjax.tagger.labels import SentenceError
+from seqjax.data.labels import SentenceError
 
 Sentences = Iterable[Sequence[Any]]
 
@@ -38,7 +38,7 @@ class Reader(Protocol):
         """Return the encoder's inputs for lanes whose sentences' sizes add up to at most `room`."""
 
 
-class Recipe(NamedTuple):
+class Defaults(NamedTuple):
     """How an encoder is trained unless the user says otherwise."""
 
     lane_width: int
@@ -52,7 +52,7 @@ class Recipe(NamedTuple):
 class Encoder(nnx.Module):
     """Gives each word a vector of `output_size` numbers."""
 
-    _recipe: ClassVar[Recipe]
+    _defaults: ClassVar[Defaults]
     reader: Reader
     settings: Any
     output_size: int

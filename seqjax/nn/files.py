@@ -11,8 +11,9 @@ from seqjax.nn.bert import Bert
 from seqjax.nn.bilstm import BiLSTM
 from seqjax.nn.encoder import fill, weights_of
 from seqjax.nn.lexicon import Lexicon
-from seqjax.nn.network import Network, NeuralParts
+from seqjax.nn.network import Network, tagger_model
 from seqjax.storage.files import StrPath
+from seqjax.tagger.model import TaggerModel
 
 
 @storage.register("nn.File")
@@ -29,15 +30,15 @@ class File(NamedTuple):
     segments: bool
 
     @classmethod
-    def of(cls, parts: NeuralParts) -> Self:
+    def of(cls, model: TaggerModel) -> Self:
         """Describe a tagger."""
-        network = parts.features.network
+        network = model.features.network
         head = network.labels, network.head, network.scheme
         encoder = network.encoder.reader, network.encoder.settings
         weights = jax.device_get(weights_of(network))
-        return cls(*head, *encoder, weights, tuple(parts.fields), parts.segments)
+        return cls(*head, *encoder, weights, tuple(model.fields), model.segments)
 
-    def to_parts(self) -> NeuralParts:
+    def to_model(self) -> TaggerModel:
         """Rebuild the tagger."""
         kind = BiLSTM if isinstance(self.reader, Lexicon) else Bert
         self.reader.read([])  # a damaged vocabulary, or a missing package, shows now
@@ -48,10 +49,10 @@ class File(NamedTuple):
 
         network = nnx.eval_shape(outline)
         fill(network, self.weights)
-        return NeuralParts.of(network, fields=tuple(self.fields), segments=self.segments)
+        return tagger_model(network)._replace(fields=tuple(self.fields), segments=self.segments)
 
 
-def read(path: StrPath) -> NeuralParts:
+def read(path: StrPath) -> TaggerModel:
     """Read a neural tagger's file."""
     file = storage.load(path)
     if not isinstance(file, File):
@@ -59,6 +60,6 @@ def read(path: StrPath) -> NeuralParts:
             f"{path} holds no neural tagger; open it with seqjax.tagger.Tagger.load or storage.load"
         )
     try:
-        return file.to_parts()
+        return file.to_model()
     except (AttributeError, TypeError, ValueError) as error:
         raise ValueError(f"{path} is damaged: {error}") from None

@@ -95,7 +95,9 @@ class CRF(nnx.Module):
         if live.shape != gold.shape:
             raise ValueError(f"mask has shape {live.shape} but labels has {gold.shape}; match it")
         check_labels(gold, check_chain(self(np.zeros((*gold.shape, k), np.float32), live)))
-        for row in np.ndindex(gold.shape[:-1]) if self._allowed else ():
+        if not self._allowed:
+            return
+        for row in np.ndindex(gold.shape[:-1]):
             positions = np.flatnonzero(live[row])
             if fault := violation(self._rules(), self.names, gold[row][positions], positions):
                 raise ValueError(f"sentence {', '.join(map(str, row or [0]))} {fault}")

@@ -15,10 +15,9 @@ from jaxtyping import Bool, Float, Int, UInt8
 from seqjax import storage
 from seqjax.batching import pooling
 from seqjax.batching.lanes import Lanes
+from seqjax.data.tokens import Column, lengths_of, read_column
+from seqjax.data.vocabulary import Vocabulary, from_bytes, to_bytes
 from seqjax.nn.encoder import Text
-from seqjax.tagger.columns import Column
-from seqjax.tagger.extractor import lengths_of, read_column
-from seqjax.tagger.vocabulary import Vocabulary, from_bytes, to_bytes
 
 # Saved models depend on these, and on the exact strings that `_normal` and `_spelling` make.
 _CHARACTERS, _SPELLINGS = 16, 8

@@ -2,7 +2,7 @@
 
 import functools
 import itertools
-from typing import Any, Self
+from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
@@ -14,11 +14,10 @@ from seqjax.batching.lanes import tile
 from seqjax.chain import Chain
 from seqjax.compiling import tiers
 from seqjax.compiling.programs import program
-from seqjax.crf.checks import check_features
 from seqjax.data.ragged import Ragged
 from seqjax.nn.encoder import Encoder, Sentences, Text, linear, listed
 from seqjax.nn.layer import CRF
-from seqjax.tagger.parts import Parts
+from seqjax.tagger.model import TaggerModel
 
 HEADS = ("crf", "softmax")
 _BATCH_PLACES = 1024
@@ -59,15 +58,16 @@ def token_work(network: Network) -> int:
 
 
 class Scorer:
-    """Stands where a tagger's feature extractor does: a token's features are its labels' scores."""
+    """The `features` of a neural `TaggerModel`: a token's features are its labels' scores."""
 
     def __init__(self, network: Network) -> None:
         self.network, self.num_columns = network, network.encoder.reader.num_columns
 
-    @property
-    def extractor(self) -> Self:
-        """What a tagger asks for `num_columns`."""
-        return self
+    def to_crf(self, scores: Ragged) -> Ragged:
+        """Return what `encode` found as `crf.Features`."""
+        for row in np.flatnonzero(~np.isfinite(scores.values).all(1))[:1]:
+            raise ValueError(f"the network's scores at {scores.locate(row)} are not finite")
+        return scores._replace(values=crf.Features(scores.values))
 
     def encode(self, sentences: Sentences) -> Ragged:
         """Return the scores of every token."""
@@ -77,7 +77,7 @@ class Scorer:
         """Run the network on sentences that have been read."""
         encoder, (graph, state) = self.network.encoder, self._split
         rows = np.empty((text.lengths.sum(), len(self.network.labels)), np.float32)
-        order, width = range(len(text.lengths)), encoder._recipe.lane_width
+        order, width = range(len(text.lengths)), encoder._defaults.lane_width
         shape = _BATCH_PLACES // width, width
         for lanes in tile(text.lengths, order, shape, sizes=text.sizes, shrink=True):
             inputs = encoder.reader.lay(text, lanes, lanes.rows.shape[1])
@@ -87,7 +87,7 @@ class Scorer:
 
     def warm_up(self) -> None:
         """Run the network on every shape that a sentence of up to four lanes' width can get."""
-        width, token = self.network.encoder._recipe.lane_width, ["a"] * self.num_columns
+        width, token = self.network.encoder._defaults.lane_width, ["a"] * self.num_columns
         for room, count in itertools.product((width, 2 * width, 4 * width), (1, 2, 4, 8, 16)):
             if room * count <= _BATCH_PLACES:
                 self.encode([[token] * (3 * room // 4)] * count)
@@ -101,25 +101,8 @@ class Scorer:
         return nnx.split(self.network)
 
 
-class NeuralParts(Parts):
-    """A tagger's parts, in which the log-linear CRF passes a network's scores on unchanged."""
-
-    __slots__ = ()
-    features: Any
-
-    @classmethod
-    def of(cls, network: Network, **reading: Any) -> Self:
-        """Wrap a network. `reading` holds the `fields` and `segments` of `Parts`."""
-        features: Any = Scorer(network)
-        return cls(network.labels, features, _decoder(network), **reading)
-
-    def inputs(self, encoded: Any) -> Ragged:
-        features = crf.Features(encoded.values)
-        check_features(self.model, features, locate=encoded.locate)  # a network can overflow
-        return encoded._replace(values=features)
-
-
-def _decoder(network: Network) -> crf.CRF:
+def tagger_model(network: Network) -> TaggerModel:
+    """Return the model whose CRF passes the network's scores on unchanged, with its transitions."""
     k = len(network.labels)
     tables = {"start": np.zeros(k), "transition": np.zeros((k, k)), "end": np.zeros(k)}
     if network.head == "crf":
@@ -127,7 +110,8 @@ def _decoder(network: Network) -> crf.CRF:
     if network.scheme is not None:
         rules = data.constraints(network.labels, scheme=network.scheme)
         tables = {n: np.where(getattr(rules, n), table, -np.inf) for n, table in tables.items()}
-    return crf.CRF(np.eye(k, dtype=np.float32), **{n: np.float32(t) for n, t in tables.items()})
+    weights = crf.CRF(np.eye(k, dtype=np.float32), **{n: np.float32(t) for n, t in tables.items()})
+    return TaggerModel(network.labels, Scorer(network), weights)
 
 
 @program(static=1)

@@ -13,8 +13,8 @@ from jaxtyping import Int, UInt8
 from seqjax import storage
 from seqjax.batching.lanes import Lanes
 from seqjax.batching.shapes import round_up
+from seqjax.data.tokens import lengths_of, read_column
 from seqjax.nn.encoder import Text
-from seqjax.tagger.extractor import lengths_of, read_column
 
 
 def optional(name: str) -> Any:

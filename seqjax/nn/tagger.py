@@ -10,20 +10,22 @@ from seqjax import storage, tagger
 from seqjax.compiling import tiers
 from seqjax.nn import files
 from seqjax.nn.bert import Bert
-from seqjax.nn.checkpoint import Checkpoint
+from seqjax.nn.datasets import Labels, TrainingSet, ValidationSet
 from seqjax.nn.encoder import Encoder, Sentences, fill, weights_of
-from seqjax.nn.network import Network, NeuralParts
-from seqjax.nn.supervision import Exam, Labels, Lesson
-from seqjax.nn.training import Plan, Training
-from seqjax.optimize.checkpoints import Saving
-from seqjax.optimize.loop import Callback, Loop, Step, shared_fit
+from seqjax.nn.network import Network, Scorer, tagger_model
+from seqjax.nn.pretrained import Pretrained
+from seqjax.nn.training import Options, Training, from_first_format
+from seqjax.optimize.checkpoints import CheckpointLike, Migration
+from seqjax.optimize.loop import Callback, Loop, converting, shared_fit
+from seqjax.optimize.stopping import EarlyStopping
 from seqjax.storage.files import StrPath
+from seqjax.tagger.model import TaggerModel
 
 
 class Tagger(tagger.Tagger):
     """A BiLSTM-CRF or BERT-CRF, made by `train`, `load` or `from_pretrained`.
 
-    It answers as any `tagger.Tagger` does: `tag`, `marginals`, `top_k`, `spans` and `segment`. Its
+    It codes as any `tagger.Tagger` does: `tag`, `marginals`, `top_k`, `spans` and `segment`. Its
     `model` holds the transitions, and takes the network's score for each label as its features.
 
     Attributes:
@@ -33,12 +35,10 @@ class Tagger(tagger.Tagger):
         stop_reason: `max_iter`, `callback`, or `stalled` if the held-out score stopped rising.
     """
 
-    _parts: NeuralParts
-
-    def __init__(self, made_of: NeuralParts) -> None:
-        if not isinstance(made_of, NeuralParts):
+    def __init__(self, model: TaggerModel) -> None:
+        if not isinstance(getattr(model, "features", None), Scorer):
             raise TypeError("make a tagger with Tagger.train(...) or Tagger.load(path)")
-        super().__init__(made_of)
+        super().__init__(model)
         self.held_out_scores = np.zeros(0)
 
     @classmethod
@@ -62,7 +62,7 @@ class Tagger(tagger.Tagger):
         seed: int = 0,
         callback: Callback | None = None,
         progress: bool | None = None,
-        checkpoint: Saving = None,
+        checkpoint: CheckpointLike = None,
     ) -> Self:
         """Train a new head, and a copy of the encoder. An option left as None suits the encoder.
 
@@ -97,33 +97,36 @@ class Tagger(tagger.Tagger):
             "crf_learning_rate": crf_learning_rate,
             "weight_decay": weight_decay,
         }
-        chosen = {n: getattr(encoder._recipe, n) if v is None else v for n, v in given.items()}
-        plan = Plan(**chosen, patience=patience, freeze=bool(freeze), seed=seed, progress=progress)
-        lesson = Lesson.of(encoder.reader, sentences, labels, scheme)
-        exam = None if held_out is None else Exam.of(encoder.reader, held_out)
-        network = Network(nnx.clone(encoder), lesson.names, head, scheme, seed)
-        training = Training(network, lesson, exam, plan)
+        chosen = {n: getattr(encoder._defaults, n) if v is None else v for n, v in given.items()}
+        options = Options(
+            **chosen, patience=patience, freeze=bool(freeze), seed=seed, progress=progress
+        )
+        training_set = TrainingSet.of(encoder.reader, sentences, labels, scheme)
+        validation_set = None if held_out is None else ValidationSet.of(encoder.reader, held_out)
+        network = Network(nnx.clone(encoder), training_set.names, head, scheme, seed)
 
         def wrapped(params: Any) -> Any:
-            made = cls(training.parts(params))
-            made.held_out_scores = np.array(training.scores)
+            made = cls(training.model(params))
+            made.held_out_scores = np.array(stopping.scores if stopping else [])
             return made
 
-        def tell(step: Step) -> object:
-            return callback and callback(step._replace(params=wrapped(step.params)))
-
-        loop = Loop(
-            max_iter=plan.max_iter, tol=0, callback=tell, progress=progress, checkpoint=checkpoint
-        )
-        options = vars(plan) | vars(encoder.settings) | {"head": head, "scheme": scheme}
-        options |= {"progress": None, "held-out data": exam, "encoder": weights_of(encoder)}
-        journal = loop.journal(lesson, **options)
-        result = loop.run(training.iterates(journal), journal)
-        if result.stop_reason == "non_finite":
-            raise ValueError(
-                "the loss or the weights stopped being finite; lower the learning rate"
+        loop = Loop(options.max_iter, 0, converting(callback, wrapped), progress, checkpoint)
+        identity = vars(options) | vars(encoder.settings) | {"head": head, "scheme": scheme}
+        identity |= {
+            "progress": None,
+            "held-out data": validation_set,
+            "encoder": weights_of(encoder),
+        }
+        migration = Migration(contents=from_first_format)
+        checkpointer = loop.checkpointer(training_set, migration=migration, **identity)
+        training = Training(network, training_set, options)
+        stopping = None
+        if validation_set is not None:
+            stopping = EarlyStopping(
+                lambda params: validation_set.score(training.model(params)), patience
             )
-        trained = wrapped(training.best)
+        [result], _ = loop.run(training.algorithm(), checkpointer, stopping)
+        trained = wrapped(stopping.best if stopping else result.params)
         trained.objectives, trained.stop_reason = result.values, result.stop_reason
         return trained
 
@@ -140,15 +143,15 @@ class Tagger(tagger.Tagger):
 
         `scheme` makes its rules hard constraints. The rest is as for `Bert.from_pretrained`.
         """
-        checkpoint = Checkpoint(name, revision)
-        labels, reader = checkpoint.labels(), checkpoint.splitter(window)
-        weights = checkpoint.weights()
-        network = Network(Bert._of(checkpoint, reader, weights), labels, "softmax", scheme)
+        pretrained = Pretrained(name, revision)
+        labels, reader = pretrained.labels(), pretrained.splitter(window)
+        weights = pretrained.weights()
+        network = Network(Bert._of(pretrained, reader, weights), labels, "softmax", scheme)
         try:
             fill(network.output, {n.removeprefix("classifier."): w for n, w in weights.items()})
         except ValueError as error:
-            raise ValueError(f"{checkpoint.name} has no usable classifier: {error}") from None
-        return cls(NeuralParts.of(network))
+            raise ValueError(f"{pretrained.name} has no usable classifier: {error}") from None
+        return cls(tagger_model(network))
 
     @classmethod
     def load(cls, path: StrPath) -> Self:  # type: ignore[override]
@@ -156,7 +159,7 @@ class Tagger(tagger.Tagger):
         return cls(files.read(path))
 
     def save(self, path: StrPath) -> None:
-        storage.save(path, files.File.of(self._parts))
+        storage.save(path, files.File.of(self._model))
 
     def save_crfpp(self, path: StrPath, *, encoding: str = "utf-8") -> None:
         """Refuse: CRF++ cannot run a network."""
@@ -165,7 +168,7 @@ class Tagger(tagger.Tagger):
     @property
     def encoder(self) -> Encoder:
         """A copy of the trained encoder, which `train` can start from."""
-        return nnx.clone(self._parts.features.network.encoder)
+        return nnx.clone(self._model.features.network.encoder)
 
     @property
     def state_features(self) -> tuple[str, ...]:
@@ -178,15 +181,15 @@ class Tagger(tagger.Tagger):
     def warm_up(self, *, top_k: Iterable[int] = ()) -> None:
         super().warm_up(top_k=top_k)
         with tiers.forced(tiers.Tier.TUNED):
-            self._parts.features.warm_up()
+            self._model.features.warm_up()
 
     def __repr__(self) -> str:
-        network = self._parts.features.network
+        network = self._model.features.network
         kind = type(network.encoder).__name__
         return f"<Tagger with {len(self.labels)} labels: {kind} and a {network.head} head>"
 
     def __getstate__(self) -> dict[str, Any]:
-        return super().__getstate__() | {"_parts": files.File.of(self._parts)}
+        return super().__getstate__() | {"_parts": files.File.of(self._model)}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state, _parts=state["_parts"].to_parts())
+        super().__setstate__(state | {"_parts": state["_parts"].to_model()})

@@ -1,6 +1,7 @@
-"""Training a network: AdamW over packed batches, keeping the epoch that does best when held out."""
+"""Training a network: epochs of AdamW over packed batches."""
 
 import dataclasses
+import itertools
 import math
 from collections.abc import Iterator
 from typing import Any
@@ -10,25 +11,27 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 from flax import nnx
-from jaxtyping import Array
-from tqdm import tqdm
 
-from seqjax.batching import pooling
+from seqjax import crf
+from seqjax.arrays import devices
+from seqjax.batching import pooling, sums
 from seqjax.batching.lanes import Lanes, tile
 from seqjax.checks import require_counts, require_numbers
 from seqjax.compiling import tiers
-from seqjax.compiling.programs import program, size_of
-from seqjax.nn.network import Network, NeuralParts, token_work
-from seqjax.nn.stepping import Rates, Stepper, begin
-from seqjax.nn.supervision import Exam, Lesson
-from seqjax.optimize.checkpoints import Journal
-from seqjax.optimize.loop import Iterate
-
-_WARM_UP = 0.05
+from seqjax.compiling.programs import Program, size_of
+from seqjax.crf.packed import PackedBatch
+from seqjax.nn import stepping
+from seqjax.nn.datasets import TrainingSet
+from seqjax.nn.network import Network, tagger_model, token_work
+from seqjax.nn.stepping import Rates, State
+from seqjax.optimize.algorithms import Algorithm, Iterate, by_epoch
+from seqjax.optimize.checkpoints import Contents
+from seqjax.optimize.loop import progress_bar
+from seqjax.tagger.model import TaggerModel
 
 
 @dataclasses.dataclass(frozen=True)
-class Plan:
+class Options:
     """The options that `Tagger.train` describes."""
 
     max_iter: int
@@ -45,106 +48,123 @@ class Plan:
         require_counts(0, max_iter=self.max_iter, seed=self.seed)
         require_counts(1, batch_size=self.batch_size, patience=self.patience)
         rates = "learning_rate", "crf_learning_rate", "weight_decay"
-        require_numbers(math.inf, **{name: getattr(self, name) for name in rates})
+        require_numbers(**{name: getattr(self, name) for name in rates})
 
 
 class Training:
-    """Yields an `Iterate` for the start and for each epoch, and remembers the best.
+    """What no step changes. The state is a `stepping.State`, and the epoch's loss so far."""
 
-    Attributes:
-        scores: The held-out score of each iterate so far.
-        best: The weights with the highest, the latest among equals; or without an exam, the last.
-    """
-
-    def __init__(self, network: Network, lesson: Lesson, exam: Exam | None, plan: Plan) -> None:
-        self.lesson, self.exam, self.plan = lesson, exam, plan
-        self.width, sizes = (
-            network.encoder._recipe.lane_width,
-            lesson.text.sizes[lesson.text.lengths > 0],
-        )
+    def __init__(self, network: Network, data: TrainingSet, options: Options) -> None:
+        self.data, self.options, self.reader = data, options, network.encoder.reader
+        width, sizes = network.encoder._defaults.lane_width, data.text.sizes[data.text.lengths > 0]
         mean_size = sizes.sum() / max(len(sizes), 1)
-        self.height = max(round(min(plan.batch_size, len(sizes)) * mean_size / self.width), 1)
-        self.scores: list[float] = []
-        moving = (lambda path, _: path[0] != "encoder") if plan.freeze else nnx.Param
-        graph, *states = nnx.split(network, moving, ...)
-        self.best, fixed = states
-        steps = -(-sizes.sum() // (self.height * self.width))
-        tier = tiers.for_fit(sizes.sum() * token_work(network) + steps * size_of(self.best))
-        self._step = Stepper(graph, fixed, plan.freeze, network.encoder.reader, lesson, tier)
+        self.shape = max(round(min(options.batch_size, len(sizes)) * mean_size / width), 1), width
+        trained = (lambda path, _: path[0] != "encoder") if options.freeze else nnx.Param
+        self.graph, *variables = nnx.split(network, trained, ...)
+        self.start, self.fixed = variables
+        steps = -(-sizes.sum() // math.prod(self.shape))
+        self.tier = tiers.for_fit(sizes.sum() * token_work(network) + steps * size_of(self.start))
+        self.tokens = pooling.total(int(data.text.lengths.sum()))
 
-    def iterates(self, journal: Journal) -> Iterator[Iterate]:
-        """Train from the start, or from the batch at which the checkpoint was made."""
-        plan, tokens = self.plan, pooling.total(int(self.lesson.text.lengths.sum()))
-        state, rng = begin(self.best, jax.random.key(plan.seed)), np.random.default_rng(plan.seed)
-        epoch, done, total, latest = 0, 0, 0.0, 0.0
-        state, self.best, scores, epoch, done, total, latest = journal.keep(
-            "network",
-            lambda: (state, self.best, np.array(self.scores), epoch, done, total, latest),
+    def model(self, params: Any) -> TaggerModel:
+        """Return the model that an iterate's `params` stand for."""
+        return tagger_model(nnx.merge(self.graph, params, self.fixed))
+
+    def algorithm(self) -> Algorithm:
+        """Return the algorithm. An epoch's value is its loss per token."""
+        options, shuffles = self.options, enumerate(self._shuffles())
+        peaks = options.learning_rate, options.crf_learning_rate, options.weight_decay
+
+        def init() -> tuple[tuple[State, float], tuple[Any, float]]:
+            # The start's loss is that of the first batch, from a step that is thrown away.
+            key, lanes = jax.random.key(options.seed), next(self._shuffles())[0]
+            loss = self._step(stepping.init(self.start, key), lanes, Rates())[1]
+            loss /= pooling.total(int(lanes.mask.sum()))
+            return (stepping.init(self.start, key), 0.0), (self.start, loss)
+
+        def batches(epoch: int) -> Iterator[tuple[Lanes, Rates]]:
+            todo = next(shuffled for number, shuffled in shuffles if number == epoch)
+            bar = progress_bar(options.progress, todo, f"epoch {epoch + 1}", unit="batch")
+            for number, lanes in enumerate(bar):
+                done = (epoch + (number + 0.5) / len(todo)) / options.max_iter
+                yield lanes, Rates(*map(float, (*peaks, done, len(todo) / self.tokens)))
+
+        def update(state: tuple[State, float], batch: tuple[Lanes, Rates]) -> tuple[State, float]:
+            moved, loss = self._step(state[0], *batch)
+            return moved, state[1] + loss
+
+        def end_epoch(whole: tuple[State, float]) -> tuple[tuple[State, float], tuple[Any, float]]:
+            state, total = whole
+            _finite(_norm(state.params))
+            return (state, 0.0), (_copy(state.params), total / self.tokens)  # steps work in place
+
+        return by_epoch(init, batches, update, end_epoch, lambda snapshot, _: Iterate(*snapshot))
+
+    def _shuffles(self) -> Iterator[list[Lanes]]:
+        """Yield each epoch's batches, with empty ones for as long as another process has more."""
+        (lengths, sizes, _), rng = self.data.text, np.random.default_rng(self.options.seed)
+        while True:
+            order = rng.permutation(len(lengths)).tolist()
+            found = list(tile(lengths, order, self.shape, sizes=sizes))
+            spare = pooling.largest(len(found)) - len(found)
+            empty = [Lanes(*np.full((2, *self.shape), -1))] * spare
+            yield [found[number] for number in rng.permutation(len(found))] + empty
+
+    def _step(self, state: State, lanes: Lanes, rates: Rates) -> tuple[State, float]:
+        """Learn from a batch in each process. Return their loss before the step."""
+        static = self.graph, self.options.freeze
+        if not sums.is_shared():
+            update = stepping.update.at(self.tier)
+            state, loss = update(*static, state, self.fixed, self._batch(lanes), rates)
+            return state, _finite(loss)
+        # An encoder's inputs may index one another, so each device's are laid out apart.
+        height = -(-len(lanes.rows) // len(devices()))
+        spare = (0, -len(lanes.rows) % height), (0, 0)
+        rows, owners = (np.pad(field, spare, constant_values=-1) for field in lanes)
+        count = len(rows) // height
+        parts = map(self._batch, map(Lanes, np.split(rows, count), np.split(owners, count)))
+        key, noise = jax.random.split(state.key)
+        keys = jax.random.split(jax.random.fold_in(noise, pooling.own_part()), count)
+        block = jax.tree.map(_stacked, *parts), np.asarray(jax.random.key_data(keys))
+        shared = state.params, self.fixed, rates.per_token
+        loss, gradient = sums.total(
+            stepping.on_one_device, shared, [block], tier=self.tier, static=static
         )
-        if journal.resumed:
-            self.scores = scores.tolist()
-            yield Iterate(self.best, latest)
-        for _ in range(epoch):
-            self._shuffled(rng)
-        hidden = None if plan.progress is None else not plan.progress
-        bar = {"disable": hidden, "delay": not plan.progress, "leave": False, "unit": "batch"}
-        while not self._has_stalled():
-            todo = self._shuffled(rng)
-            for lanes in tqdm(todo[done:], f"epoch {epoch + 1}", **bar):
-                if done:
-                    journal.save()
-                rates = self._rates(epoch + (done + 0.5) / len(todo), len(todo) / tokens)
-                state, loss = self._step(state, lanes, rates)
-                done, total = done + 1, total + loss
-                if (epoch, done) == (0, 1):
-                    latest = total / pooling.total(int(lanes.mask.sum()))
-                    yield self._judged(self.best, latest)
-                if not math.isfinite(total):
-                    break
-            if not (math.isfinite(total) and _is_finite(state.params)):
-                yield Iterate(None, math.nan)
-            epoch, done, total, latest = epoch + 1, 0, 0.0, total / tokens
-            yield self._judged(_copy(state.params), latest)
-        yield Iterate(None, math.nan, verdict="stalled")
+        return stepping.apply_gradient(state._replace(key=key), gradient, rates), _finite(loss)
 
-    def _shuffled(self, rng: np.random.Generator) -> list[Lanes]:
-        """Return an epoch's batches, and empty ones for as long as another process has more."""
-        (lengths, sizes, _), shape = self.lesson.text, (self.height, self.width)
-        found = list(tile(lengths, rng.permutation(len(lengths)).tolist(), shape, sizes=sizes))
-        empty = Lanes(*np.full((2, self.height, self.width), -1))
-        spare = pooling.largest(len(found)) - len(found)
-        return [found[number] for number in rng.permutation(len(found))] + [empty] * spare
-
-    def _rates(self, epochs: float, per_token: float) -> Rates:
-        """Rise in a straight line, and then fall in one to 0 at the end of the last epoch."""
-        plan, done = self.plan, epochs / max(self.plan.max_iter, 1)
-        share = min(done / _WARM_UP, (1 - done) / (1 - _WARM_UP))
-        rates = share * plan.learning_rate, share * plan.crf_learning_rate
-        return Rates(*map(float, (*rates, plan.weight_decay, per_token)))
-
-    def parts(self, params: Any) -> NeuralParts:
-        """Return the tagger that an iterate's weights stand for."""
-        return NeuralParts.of(nnx.merge(self._step.graph, params, self._step.fixed))
-
-    def _judged(self, params: Any, loss: float) -> Iterate:
-        if self.exam is not None and math.isfinite(loss):
-            score = self.exam.score(self.parts(params))
-            self.scores.append(pooling.each(score)[0])  # one verdict for all
-        if len(self.scores) < 2 or self.scores[-1] == max(self.scores[1:]):
-            self.best = params
-        return Iterate(params, loss)
-
-    def _has_stalled(self) -> bool:
-        # A tagger of rare spans often finds none at first, which is no reason to stop.
-        trained = self.scores[1:]
-        return any(trained) and len(trained) - 1 - np.argmax(trained) >= self.plan.patience  # type: ignore[return-value]
+    def _batch(self, lanes: Lanes) -> stepping.Batch:
+        mask: Any = lanes.mask
+        inputs = self.reader.lay(self.data.text, lanes, lanes.rows.shape[1])
+        return inputs, PackedBatch(crf.Features(), mask, lanes.lay(self.data.targets, 0))
 
 
-@program(in_fit=True)
-def _copy(params: Any) -> Any:
-    return jax.tree.map(jnp.copy, params)
+def from_first_format(saved: list[Any], first: Any) -> Contents:
+    """Convert a checkpoint of format 1, which had one Adam for all the weights."""
+    groups, leaves = jax.tree.leaves(stepping.groups_of(first.snapshot[0])), iter(saved)
+    params, [count], means, squares, [key], best = (
+        list(itertools.islice(leaves, n or len(groups))) for n in (0, 1, 0, 0, 1, 0)
+    )
+    scores, epoch, done, total, loss = leaves
+    state = [*params]
+    for name in ("encoder", "head"):
+        members = [group == name for group in groups]
+        state += [_copy(count), *itertools.compress(means + squares, 2 * members)]
+    state += [key, total, epoch, done, *(best if done or not epoch else _copy(params)), loss]
+    return {"state": state, "early stopping": [*best, scores]}
 
 
-@program(in_fit=True)
-def _is_finite(params: Any) -> Array:
-    return jnp.isfinite(optax.tree.norm(params))
+def _finite(value: Any) -> float:
+    if not math.isfinite(value):
+        raise ValueError("the loss or the weights stopped being finite; lower the learning rate")
+    return float(value)
+
+
+def _stacked(*leaves: np.ndarray) -> np.ndarray:
+    stack = np.zeros((len(leaves), max(map(len, leaves)), *leaves[0].shape[1:]), leaves[0].dtype)
+    for place, leaf in zip(stack, leaves, strict=True):
+        place[: len(leaf)] = leaf
+    return stack
+
+
+_copy = Program(lambda params: jax.tree.map(jnp.copy, params), in_fit=True)
+_norm = Program(optax.tree.norm, in_fit=True)

@@ -1,8 +1,9 @@
 """Minimisers over any pytree, built on Optax, and the one loop that runs every fit."""
 
+from seqjax.optimize.algorithms import Algorithm, Iterate
 from seqjax.optimize.checkpoints import Checkpoint
 from seqjax.optimize.descent import descend
 from seqjax.optimize.loop import Result, Step
 from seqjax.optimize.quasi_newton import lbfgs
 
-__all__ = ["Checkpoint", "Result", "Step", "descend", "lbfgs"]
+__all__ = ["Algorithm", "Checkpoint", "Iterate", "Result", "Step", "descend", "lbfgs"]

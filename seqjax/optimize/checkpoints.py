@@ -1,31 +1,32 @@
-"""Saving a fit as it goes, so that it can go on after a fault as if there had been none.
+"""CheckpointLike a fit as it goes, so that it can go on after a fault as if there had been none.
 
-A checkpoint holds the loop's history before some iterate, and the state from which the method
-proposes that iterate again, and then goes on. So the loop judges it again, to the same verdict.
+It holds the algorithm's state and the loop's history. On resuming, the objective is evaluated
+again, and the stopping rule is applied to it and the saved history, which gives the same result.
 """
 
 import json
-import math
 import os
 import time
 import zlib
 from collections.abc import Callable, Mapping
 from dataclasses import KW_ONLY, dataclass, field
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 from seqjax import storage
+from seqjax.checks import require_numbers
 from seqjax.optimize.identity import describe, differences
 from seqjax.scale import processes
 from seqjax.storage.files import StrPath, remove_drafts, require_writable
 
-State = TypeVar("State")
+Contents = dict[str, list[Any]]
+"""The leaves of each thing that is saved, by its name."""
 
-_FORMAT = 2  # of the methods' states; raise it when one changes
+_FORMAT = 2  # of the algorithms' states; raise it when one changes
 
 
 @dataclass(frozen=True)
@@ -48,25 +49,26 @@ class Checkpoint:
     def __post_init__(self) -> None:
         if not isinstance(self.path, str | os.PathLike):
             raise TypeError(f"checkpoint is {self.path!r}; pass a path, or an optimize.Checkpoint")
-        if not 0 <= self.every < math.inf:
-            raise ValueError(f"every is {self.every!r}; pass a number of seconds, 0 or more")
+        require_numbers(every=self.every)
 
 
-Saving = Checkpoint | StrPath | None
+CheckpointLike = Checkpoint | StrPath | None
 
 
 class Migration(NamedTuple):
-    """How a fit takes over a checkpoint of format 1.
+    """How a fit reads a checkpoint of format 1.
 
     Attributes:
-        data: Returns the data in the form that such a file knew them by, if that was another.
+        data: Returns the data in the form that such a file hashed, if that was another.
         incomparable: The options that it recorded in a form that cannot be made again.
-        leaf: Converts a saved leaf of a state, given the leaf that it is to replace.
+        contents: Converts the saved `"state"`, given the algorithm's first state.
     """
 
     data: Callable[[], Any] | None = None
     incomparable: tuple[str, ...] = ()
-    leaf: Callable[[Any, Any], Any] = lambda saved, like: saved
+    contents: Callable[[list[Any], Any], Contents] = lambda saved, like: {
+        "state": saved[: len(jax.tree.leaves(like))]  # any further leaves are computed again
+    }
 
 
 @storage.register("optimize.Checkpoint")
@@ -76,7 +78,7 @@ class _File(NamedTuple):
     checksum: int
 
 
-class Journal:
+class Checkpointer:
     """One fit's use of a checkpoint. Without one, it saves nothing and restores nothing.
 
     `data` is this process's own. The options must be the same in every process.
@@ -84,7 +86,7 @@ class Journal:
 
     def __init__(
         self,
-        checkpoint: Saving = None,
+        checkpoint: CheckpointLike = None,
         data: Any = None,
         *,
         migration: Migration | None = None,
@@ -93,10 +95,8 @@ class Journal:
         if checkpoint is not None and not isinstance(checkpoint, Checkpoint):
             checkpoint = Checkpoint(checkpoint)
         self._checkpoint, self._last = checkpoint, time.monotonic()
-        self._sources: dict[str, Callable[[], list[Any]]] = {}
-        self._saved: dict[str, list[Any]] = {}
-        self._migration = Migration()
-        self.resumed = False
+        self._saved: Contents = {}
+        self._migration: Migration | None = None
         if checkpoint is not None:
             options = {**checkpoint.about, **options}
         if options:
@@ -110,29 +110,30 @@ class Journal:
             self._identity = {name: describe(value) for name, value in options.items()}
             self._read(checkpoint.path, migration or Migration())
 
-    def keep(self, name: str, current: Callable[[], State]) -> State:
-        """Save the pytree `current()` with each checkpoint. Return the saved one, if any."""
-        saved = self.keep_leaves(name, lambda: jax.tree.leaves(current()))
-        if saved is None:
-            return current()
-        leaves, structure = jax.tree.flatten(current())
-        if len(saved) != len(leaves):
+    def restore(self, first: Any) -> tuple[Any, Contents]:
+        """Return the saved state in place of the `first`, and everything else that was saved."""
+        saved, self._saved = self._saved, {}
+        if not saved:
+            return first, {}
+        if self._migration:  # format 1 kept the state in named parts
+            parts = [name for name in saved if not name.startswith(("iteration", "run "))]
+            joined = [leaf for name in parts for leaf in saved.pop(name)]
+            try:
+                saved |= self._migration.contents(joined, first)
+            except ValueError as error:
+                raise self.refuse(str(error)) from None
+        structure, leaves = jax.tree.structure(first), saved.pop("state")
+        if len(leaves) != len(jax.tree.leaves(first)):
             raise self.refuse("another kind of model")
-        return jax.tree.unflatten(structure, list(map(self._migration.leaf, saved, leaves)))
+        return jax.tree.unflatten(structure, leaves), saved
 
-    def keep_leaves(self, name: str, current: Callable[[], list[Any]]) -> list[Any] | None:
-        """Do as `keep` for a list of any length, and return None if none was saved."""
-        if self._checkpoint is not None:
-            self._sources[name] = current
-        return self._saved.pop(name, None)
-
-    def save(self, *, now: bool = False) -> None:
-        """Write the checkpoint if it is due. A method may call this in mid-iteration."""
+    def save(self, contents: Callable[[], Contents], *, now: bool = False) -> None:
+        """Write the checkpoint if it is due."""
         if self._checkpoint is None or not processes.is_first():
             return
         if now or time.monotonic() - self._last >= self._checkpoint.every:
             arrays: list[np.ndarray] = []
-            states = {n: [_packed(x, arrays) for x in get()] for n, get in self._sources.items()}
+            states = {name: [_packed(x, arrays) for x in xs] for name, xs in contents().items()}
             header = json.dumps({"identity": self._identity, "states": states})
             storage.save(self._checkpoint.path, _File(header, arrays, _checksum(header, arrays)))
             self._last = time.monotonic()
@@ -145,7 +146,7 @@ class Journal:
         )
 
     def _read(self, path: StrPath, migration: Migration) -> None:
-        """Read in the first process, which tells the others: they need not share its disk."""
+        """Read the file in the first process and send it to the others, which may lack its disk."""
         header, arrays = "", list[Any]()
         if processes.is_first():
             remove_drafts(path)
@@ -169,7 +170,6 @@ class Journal:
         if not processes.alone():
             arrays = [processes.gather_bytes(x)[0] for x in arrays or [b""] * count]
         self._saved = {n: [_leaf(x, arrays) for x in xs] for n, xs in content["states"].items()}
-        self.resumed = True
 
 
 def require_same(**options: Any) -> None:

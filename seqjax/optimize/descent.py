@@ -1,8 +1,7 @@
 """Any Optax optimiser, over minibatches."""
 
-import itertools
 import math
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import jax
@@ -10,16 +9,9 @@ import optax
 from jaxtyping import Array, Float
 
 from seqjax.compiling.programs import Program, program
-from seqjax.optimize.checkpoints import Journal, Saving
-from seqjax.optimize.loop import (
-    Callback,
-    Iterate,
-    Loop,
-    Result,
-    as_floats,
-    require_one_process,
-    total,
-)
+from seqjax.optimize.algorithms import Algorithm, Iterate, by_epoch
+from seqjax.optimize.checkpoints import CheckpointLike, Migration
+from seqjax.optimize.loop import Callback, Loop, Result, as_floats, require_one_process, total
 
 Tree = Any
 
@@ -34,7 +26,7 @@ def descend(
     tol: float = 0.0,
     callback: Callback | None = None,
     progress: bool | None = None,
-    checkpoint: Saving = None,
+    checkpoint: CheckpointLike = None,
 ) -> Result:
     """Minimise the sum of `objective(params, batch)` over `batches(epoch)`, a batch at a time.
 
@@ -48,55 +40,48 @@ def descend(
     2.0
     """
     require_one_process("optimize.descend", "call it in a program of one process")
-    tell: dict[str, Any] = {"callback": callback, "progress": progress, "checkpoint": checkpoint}
-    loop = Loop(max_iter=max_iter, tol=tol, patience=3, **tell)
+    loop = Loop(max_iter, tol, callback, progress, checkpoint, patience=3)
     options = {"objective": objective, "start": params, "optimizer": optimizer}
-    journal = loop.journal(checkpoint and batches(0), method="descend", **options)
+    migration = Migration(contents=lambda saved, _: {"state": saved[:-1], "objectives": saved[-1:]})
+    data = checkpoint and batches(0)
+    checkpointer = loop.checkpointer(data, method="descend", migration=migration, **options)
+    objective = loop.traced_afresh(objective)
 
     def measure(params: Tree, epoch: int) -> float:
         return sum(
             total(_terms(objective, params, batch, work=math.inf)) for batch in batches(epoch)
         )
 
-    return loop.run(iterates(objective, params, optimizer, batches, measure, journal), journal)
+    def learn(params: Tree, state: optax.OptState, batch: Any) -> tuple[Tree, optax.OptState]:
+        return update(objective, optimizer, params, state, batch, work=math.inf)
+
+    [result], _ = loop.run(algorithm(params, optimizer, batches, learn, measure), checkpointer)
+    return result
 
 
-def iterates(
-    objective: Callable[[Tree, Any], Array],
+def algorithm(
     params: Tree,
     optimizer: optax.GradientTransformation,
     batches: Callable[[int], Iterable[Any]],
+    learn: Callable[[Tree, optax.OptState, Any], tuple[Tree, optax.OptState]],
     measure: Callable[[Tree, int], float],
-    journal: Journal,
-    *,
-    evaluate: Callable[[Tree, Any], tuple[Any, Tree]] | None = None,
-    work: float = math.inf,
-) -> Iterator[Iterate]:
-    """Yield the start and the end of each epoch, valued by `measure`.
+) -> Algorithm:
+    """Return descent by `learn(params, state, batch)`, with `measure(params, epoch)` to report."""
+    return by_epoch(
+        init=lambda: ((start := init(optimizer, params)), start[0]),
+        batches=batches,
+        update=lambda state, batch: learn(*state, batch),  # type: ignore[call-arg]
+        end_epoch=lambda state: (state, state[0]),
+        measure=lambda params, epoch: Iterate(params, measure(params, epoch)),
+    )
 
-    `evaluate`, if given, finds a batch's objective and gradient outside `jit`, as a sum over
-    devices and processes must. `work` is that of an epoch, if it is known.
-    """
+
+def init(optimizer: optax.GradientTransformation, params: Tree) -> tuple[Tree, optax.OptState]:
+    """Return the parameters as floats, and the optimiser's first state."""
     if not isinstance(optimizer, optax.GradientTransformation):
         raise TypeError(f"optimizer is {optimizer!r}; pass one such as optax.adam(0.01)")
     params = as_floats(params)
-    state, epoch, done = optimizer.init(params), 0, 0
-    latest = params, 0.0 if journal.resumed else measure(params, 0)
-    params, state, epoch, done, latest = journal.keep(
-        "descent", lambda: (params, state, epoch, done, latest)
-    )
-    while True:
-        yield Iterate(*latest)
-        for batch in itertools.islice(batches(epoch), done, None):
-            if done:
-                journal.save()
-            if evaluate is None:
-                params, state = _update(objective, optimizer, params, state, batch, work=work)
-            else:
-                params, state = _apply(optimizer, None, params, state, *evaluate(params, batch))
-            done += 1
-        epoch, done = epoch + 1, 0
-        latest = params, measure(params, epoch)
+    return params, optimizer.init(params)
 
 
 @program(static=1, in_fit=True)
@@ -105,13 +90,15 @@ def _terms(objective: Callable[..., Array], params: Tree, batch: Any) -> Array:
 
 
 @program(static=2, in_fit=True)
-def _update(
+def update(
     objective: Callable[..., Array],
     optimizer: optax.GradientTransformation,
     params: Tree,
     state: optax.OptState,
     batch: Any,
 ) -> tuple[Tree, optax.OptState]:
+    """Take one step down `objective(params, batch).sum()`."""
+
     def value_fn(params: Tree) -> Array:
         return objective(params, batch).sum()
 
@@ -132,7 +119,8 @@ def _step(
     return optax.apply_updates(params, updates), state
 
 
-_apply = Program(_step, static=2, in_fit=True)
+apply_gradient = Program(_step, static=2, in_fit=True)
+"""Takes one step along a gradient that was summed over devices or processes."""
 
 
 def _no_search(params: Tree) -> Array:

@@ -67,7 +67,7 @@ def _pieces(value: Any, functions: tuple[Any, ...]) -> Iterator[Any]:
     elif hasattr(value, "__array__") and not isinstance(value, type):
         parts = [np.asarray(value)]
     elif isinstance(value, list | tuple) or (isinstance(value, Iterable) and not functions):
-        name, parts = "", value  # an iterator that a function holds is not ours to use up
+        name, parts = "", value  # an iterator in a closure is left unread
     yield f"{name}(".encode()
     for part in parts:
         yield from _pieces(part, functions)

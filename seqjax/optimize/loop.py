@@ -1,11 +1,11 @@
-"""The loop around every fit: its history, stopping rule, progress bar, callback and checkpoints."""
+"""The loop around every fit: history, stopping rules, progress bar, callback and checkpoints."""
 
 import contextlib
-import itertools
+import functools
 import math
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, field
-from typing import Any, Literal, NamedTuple
+from collections.abc import Callable
+from dataclasses import KW_ONLY, dataclass
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -13,24 +13,17 @@ import numpy as np
 from jaxtyping import Float
 from tqdm import tqdm
 
-from seqjax.optimize.checkpoints import Journal, Saving, require_same
+from seqjax.checks import require_counts
+from seqjax.optimize.algorithms import Algorithm, Iterate, State, StopReason
+from seqjax.optimize.checkpoints import Checkpointer, CheckpointLike, Contents, require_same
+from seqjax.optimize.stopping import EarlyStopping, Run
 from seqjax.scale import processes
 
-StopReason = Literal[
-    "converged",
-    "max_iter",
-    "callback",
-    "exhausted",
-    "non_finite",
-    "decreased",
-    "increased",
-    "stalled",
-]
 UNLIMITED = 2**62
 
 
 class Step(NamedTuple):
-    """What a callback is told. Iteration 0 is the start; a resumed fit repeats its latest step."""
+    """What a callback gets. Iteration 0 is the start; a resumed fit repeats its latest step."""
 
     iteration: int
     value: float
@@ -45,92 +38,145 @@ class Result(NamedTuple):
     stop_reason: StopReason
 
 
-class Iterate(NamedTuple):
-    """What a method proposes. A step the wrong way by more than `rounding` is a failure."""
-
-    params: Any
-    value: float
-    rounding: float = math.inf
-    verdict: StopReason | None = None  # set instead of proposing a step, when there is none
-    steep: bool = False  # far from an optimum, however small the step was
-
-
 Callback = Callable[[Step], object]
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True)
 class Loop:
-    """When to stop, and whom to tell.
+    """The options that every fit shares.
 
     Attributes:
         max_iter: The most iterations to run.
         tol: Stop once the objective's relative change is below this; 0 runs `max_iter`.
-        patience: For how many iterations in a row it must be.
         callback: Called with each `Step`; returning True stops the fit.
         progress: Whether to show a bar; by default, on a terminal once a second has passed.
-        maximize: Whether the objective should rise.
         checkpoint: Where to save the fit as it goes, and to resume it from.
+        patience: For how many iterations in a row the change must be below `tol`.
+        maximize: Whether the objective should rise.
     """
 
     max_iter: int
     tol: float
-    patience: int = 1
     callback: Callback | None = None
     progress: bool | None = None
+    checkpoint: CheckpointLike = None
+    _: KW_ONLY
+    patience: int = 1
     maximize: bool = False
-    checkpoint: Saving = None
 
     def __post_init__(self) -> None:
-        if not isinstance(self.max_iter, int | np.integer) or self.max_iter < 0:
-            raise ValueError(f"max_iter is {self.max_iter!r}; pass a whole number, 0 or more")
+        require_counts(0, max_iter=self.max_iter)
         if not self.tol >= 0:
             raise ValueError(f"tol is {self.tol!r}; pass 0 or more")
 
-    def journal(self, data: Any, **options: Any) -> Journal:
-        """Open the checkpoint of a fit to these data with these options, for `run` and its method.
+    def checkpointer(self, data: Any, **options: Any) -> Checkpointer:
+        """Open the checkpoint of a fit to these data with these options.
 
         `max_iter` is not among them, so a fit that it stopped can be taken further.
         """
         require_same(max_iter=self.max_iter)
-        return Journal(self.checkpoint, data, tol=self.tol, **options)
+        return Checkpointer(self.checkpoint, data, tol=self.tol, **options)
 
-    def run(self, iterates: Iterable[Iterate], journal: Journal | None = None) -> Result:
-        """Follow a method from its starting point, which it yields first, until it should stop."""
-        return self.race(([iterate] for iterate in iterates), journal)[0]
+    def traced_afresh(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        """Return a user's function; with a checkpoint, as a copy that JAX must trace again.
 
-    def race(
-        self, rounds: Iterable[Sequence[Iterate]], journal: Journal | None = None
-    ) -> list[Result]:
-        """Follow several runs that advance together. The callback hears of the leader."""
-        journal, runs, iteration = journal or Journal(), list[_Run](), 0
-        first = journal.keep("iteration", lambda: iteration)
+        An earlier trace would hide a change in the globals that it reads.
+        """
+        return function if self.checkpoint is None else functools.partial(function)
+
+    def run(
+        self,
+        algorithm: Algorithm,
+        checkpointer: Checkpointer | None = None,
+        early_stopping: EarlyStopping | None = None,
+    ) -> tuple[list[Result], State]:
+        """Step until the fit should stop. Return the result of each run, and the last state.
+
+        There is one run, unless the algorithm advances several restarts together and reports a
+        list of iterates. The callback then gets the best of them.
+        """
+        checkpointer = checkpointer or Checkpointer()
+        state, saved = checkpointer.restore(algorithm.init())
+        [first] = saved.get("iteration", [0])
         if first > self.max_iter:
-            raise journal.refuse(f"{first} iterations done, beyond the limit of {self.max_iter}")
+            raise checkpointer.refuse(
+                f"{first} iterations done, beyond the limit of {self.max_iter}"
+            )
+        state, found = algorithm.evaluate(state)
+        iteration, iterates = first, _listed(found)
+        runs = [Run(self.tol, self.patience, self.maximize) for _ in iterates]
+        parts: dict[str, Any] = {f"run {number}": run for number, run in enumerate(runs)}
+        if early_stopping:
+            parts["early stopping"] = early_stopping
+        if saved:
+            for name, part in parts.items():
+                part.restore(saved[name], iterates[0].params)
+            for before, now, run in zip(saved.get("objectives", []), iterates, runs, strict=False):
+                if not _is_same_objective(before, now.value, start=[*run.values, before][0]):
+                    difference = f"an objective of {before:.6g} rather than {now.value:.6g}"
+                    raise checkpointer.refuse(f"{difference} at its last step")
+
+        def contents() -> Contents:
+            own = {"iteration": [iteration], "state": jax.tree.leaves(state)}
+            own["objectives"] = [float(iterate.value) for iterate in iterates]
+            return own | {name: part.leaves() for name, part in parts.items()}
+
         limit = None if self.max_iter == UNLIMITED else self.max_iter
-        hidden, wait = None if self.progress is None else not self.progress, not self.progress
-        with tqdm(total=limit, initial=first, disable=hidden, delay=wait, leave=False) as bar:
-            for iteration, iterates in zip(itertools.count(first), rounds):
-                for number, iterate in enumerate(() if runs else iterates):
-                    runs.append(_Run(self))
-                    runs[-1].follow(journal, number, iterate.params)
+        with progress_bar(self.progress, total=limit, initial=first) as bar:
+            while True:
                 moved = [run.take(iterate) for run, iterate in zip(runs, iterates, strict=True)]
-                leader = min(runs, key=lambda run: run.cost)
-                bar.set_postfix_str(f"objective {leader.values[-1]:.6g}", refresh=False)
+                best = min(runs, key=lambda run: run.cost)
+                bar.set_postfix_str(f"objective {best.values[-1]:.6g}", refresh=False)
                 bar.update(iteration > first)
-                news = any(moved) or iteration == first  # a resumed fit says where it stands
-                latest = iteration if any(moved) else len(leader.values) - 1
-                halt = news and self._tell(Step(latest, leader.values[-1], leader.params))
-                over = halt or iteration == self.max_iter or all(run.reason for run in runs)
-                journal.save(now=over)
+                if early_stopping and any(moved):
+                    early_stopping.update(iteration, best.params)
+                number = iteration if any(moved) else len(best.values) - 1
+                latest = Step(number, best.values[-1], best.params)
+                reason: Any = None
+                if (any(moved) or iteration == first) and self._callback_stops(latest):
+                    reason = "callback"
+                elif iteration == self.max_iter:
+                    reason = "max_iter"
+                elif early_stopping and early_stopping.has_stalled:
+                    reason = "stalled"
+                over = bool(reason) or all(run.reason for run in runs)
+                checkpointer.save(contents, now=over)
                 if over:
                     break
-        reason: StopReason = "callback" if halt else "max_iter"
-        return [Result(run.params, np.array(run.values), run.reason or reason) for run in runs]
+                state, found = algorithm.step(state)
+                while found is None:
+                    checkpointer.save(contents)
+                    state, found = algorithm.step(state)
+                iteration, iterates = iteration + 1, _listed(found)
+        return [
+            Result(run.params, np.array(run.values), run.reason or reason) for run in runs
+        ], state
 
-    def _tell(self, step: Step) -> bool:
+    def _callback_stops(self, step: Step) -> bool:
         answer = self.callback and self.callback(step)
-        stop = isinstance(answer, bool | np.bool_) and bool(answer)  # a count of bytes is no "stop"
+        stop = isinstance(answer, bool | np.bool_) and bool(answer)  # `file.write` returns a number
         return any(processes.gather(stop))
+
+
+def _listed(iterates: Iterate | list[Iterate]) -> list[Iterate]:
+    return iterates if isinstance(iterates, list) else [iterates]
+
+
+def _is_same_objective(before: float, now: float, *, start: float) -> bool:
+    """Allow for the rounding of another machine, which near 0 is relative to the start's value."""
+    close = math.isclose(before, now, rel_tol=1e-4, abs_tol=1e-6 * abs(start))
+    return close or not math.isfinite(before)
+
+
+def progress_bar(progress: bool | None, *arguments: Any, **options: Any) -> tqdm:
+    """Return a bar that follows a fit's `progress` option."""
+    hidden = None if progress is None else not progress
+    return tqdm(*arguments, disable=hidden, delay=not progress, leave=False, **options)
+
+
+def converting(callback: Callback | None, convert: Callable[[Any], Any]) -> Callback | None:
+    """Return a callback that passes each step on, with its `params` converted."""
+    return callback and (lambda step: callback(step._replace(params=convert(step.params))))
 
 
 def shared_fit() -> contextlib.ContextDecorator:
@@ -142,61 +188,6 @@ def require_one_process(what: str, remedy: str) -> None:
     """Refuse a fit that would see only this process's part of the data."""
     if not processes.alone():
         raise ValueError(f"{what} cannot be shared among processes; {remedy}")
-
-
-@dataclass
-class _Run:
-    """One run's history and its verdict."""
-
-    loop: Loop
-    params: Any = None
-    values: list[float] = field(default_factory=list)
-    reason: StopReason | None = None
-    quiet: int = 0
-    moved: bool = False  # to the latest iterate
-    was_quiet: int = 0
-
-    @property
-    def cost(self) -> float:
-        value = self.values[-1]
-        return (-value if self.loop.maximize else value) if math.isfinite(value) else math.inf
-
-    def take(self, iterate: Iterate) -> bool:
-        """Move to an iterate unless the run has ended or the step failed; say whether it moved."""
-        self.moved, self.was_quiet = False, self.quiet
-        if self.reason:
-            return False
-        self.reason = iterate.verdict or (None if math.isfinite(iterate.value) else "non_finite")
-        if self.values:
-            last = self.values[-1]
-            gain = iterate.value - last if self.loop.maximize else last - iterate.value
-            if not self.reason and gain < -iterate.rounding:
-                self.reason = "decreased" if self.loop.maximize else "increased"
-            if self.reason:
-                return False
-            # For a method that never worsens, a step the wrong way is rounding, and no gain.
-            change = gain if math.isfinite(iterate.rounding) else abs(gain)
-            small = self.loop.tol > 0 and not iterate.steep and change <= self.loop.tol * abs(last)
-            self.quiet = self.quiet + 1 if small else 0
-            if self.quiet >= self.loop.patience:
-                self.reason = "converged"
-        self.params, self.moved = iterate.params, True
-        self.values.append(iterate.value)
-        return True
-
-    def follow(self, journal: Journal, number: int, like: Any) -> None:
-        """Go into each checkpoint, and come back from the saved one."""
-
-        def leaves() -> list[Any]:
-            if self.moved:  # the method will propose the same iterate again
-                return [np.array(self.values[:-1]), self.was_quiet, None]
-            return [np.array(self.values), self.quiet, self.reason, *jax.tree.leaves(self.params)]
-
-        if saved := journal.keep_leaves(f"run {number}", leaves):
-            values, self.quiet, self.reason, *params = saved
-            self.values = values.tolist()
-            if self.reason:
-                self.params = jax.tree.unflatten(jax.tree.structure(like), params)
 
 
 def total(terms: Any) -> float:

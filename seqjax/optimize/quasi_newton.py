@@ -1,7 +1,7 @@
 """L-BFGS, and its orthant-wise form for an L1 penalty, with Optax's directions."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
@@ -9,24 +9,18 @@ import jax.numpy as jnp
 import optax
 from jaxtyping import Array, ArrayLike, Float
 
+from seqjax.checks import require_numbers
 from seqjax.compiling.programs import program
-from seqjax.optimize.checkpoints import Journal, Saving
-from seqjax.optimize.loop import (
-    Callback,
-    Iterate,
-    Loop,
-    Result,
-    as_floats,
-    require_one_process,
-    total,
-)
+from seqjax.optimize.algorithms import Algorithm, Iterate, StopReason
+from seqjax.optimize.checkpoints import CheckpointLike, Migration
+from seqjax.optimize.loop import Callback, Loop, Result, as_floats, require_one_process, total
 
 Tree = Any
 ValueAndGrad = Callable[[Tree], tuple[Float[ArrayLike, "..."], Tree]]
 
 _MEMORY = 10
 _TRIALS = 30
-_WANDERING = 20  # steps in a row with no new low: they only trade one rounding error for another
+_MOST_IDLE_STEPS = 20  # in a row with no new low, after which only rounding errors change
 
 
 def lbfgs(
@@ -39,7 +33,7 @@ def lbfgs(
     tol: float = 1e-6,
     callback: Callback | None = None,
     progress: bool | None = None,
-    checkpoint: Saving = None,
+    checkpoint: CheckpointLike = None,
 ) -> Result:
     """Minimise `objective(params, *args).sum() + l1 · Σ|params|`, by OWL-QN if `l1` is positive.
 
@@ -51,15 +45,18 @@ def lbfgs(
     ([2.5, 0.0], 'converged')
     """
     require_one_process("optimize.lbfgs", "call it in a program of one process")
-    tell: dict[str, Any] = {"callback": callback, "progress": progress, "checkpoint": checkpoint}
-    loop = Loop(max_iter=max_iter, tol=tol, patience=3, **tell)
-    journal = loop.journal(args, method="lbfgs", objective=objective, start=params, l1=l1)
+    loop = Loop(max_iter, tol, callback, progress, checkpoint, patience=3)
+    size = len(jax.tree.leaves(params))
+    migration = Migration(contents=lambda saved, _: {"state": saved, "objectives": [saved[size]]})
+    options = {"objective": objective, "start": params, "l1": l1}
+    checkpointer = loop.checkpointer(args, method="lbfgs", migration=migration, **options)
+    objective = loop.traced_afresh(objective)
 
     def evaluate(params: Tree) -> tuple[Array, Tree]:
-        return terms_and_grad(objective, params, *args, work=math.inf)  # its data are out of sight
+        return terms_and_grad(objective, params, *args, work=math.inf)  # the work is unknown
 
-    steps = iterates(evaluate, params, l1=l1, journal=journal)
-    return loop.run(steps, journal)
+    [result], _ = loop.run(algorithm(evaluate, params, l1=l1), checkpointer)
+    return result
 
 
 @program(static=1, in_fit=True)
@@ -75,52 +72,56 @@ class _Point(NamedTuple):
     gradient: Tree  # of the smooth part
 
 
-def iterates(
-    evaluate: ValueAndGrad,
-    params: Tree,
-    *,
-    l1: float = 0.0,
-    scale: Tree = None,
-    journal: Journal | None = None,
-) -> Iterator[Iterate]:
-    """Yield the start and each step. `scale` is a guess at the weights' relative step sizes."""
-    if not l1 >= 0:
-        raise ValueError(f"l1 is {l1!r}; pass 0 or more")
-    params = as_floats(params)
+class _State(NamedTuple):
+    here: _Point
+    memory: optax.ScaleByLBFGSState
+    last_gradient: Tree
+    memory_is_empty: bool = True
+    lowest: float = math.inf
+    steps_since_lowest: int = 0
+
+
+def algorithm(
+    value_and_grad: ValueAndGrad, params: Tree, *, l1: float = 0.0, scale: Tree = None
+) -> Algorithm:
+    """Return L-BFGS from `params`. `scale` is a guess at the weights' relative step sizes."""
+    require_numbers(l1=l1)
+    params, penalty = as_floats(params), l1 or None
     scale = jax.tree.map(lambda _: 1.0, params) if scale is None else scale
-    penalty = l1 or None
+    precision = max(float(jnp.finfo(x.dtype).eps) for x in jax.tree.leaves(params))
 
     def visit(params: Tree) -> _Point:
-        terms, gradient = evaluate(params)
+        terms, gradient = value_and_grad(params)
         return _Point(params, total(terms) + (l1 and l1 * float(_l1_norm(params))), gradient)
 
-    journal = journal or Journal()
-    here = _Point(params, 0.0, params) if journal.resumed else visit(params)
-    memory, before, fresh = _forget(params), here.gradient, True
-    lowest, idle = here.value, 0
-    here, memory, before, fresh, lowest, idle = journal.keep(
-        "lbfgs", lambda: (here, memory, before, fresh, lowest, idle)
-    )
-    yield Iterate(here.params, here.value)
-    precision = max(float(jnp.finfo(x.dtype).eps) for x in jax.tree.leaves(params))
-    while True:
-        rounding = 16 * precision * abs(here.value)
+    def init() -> _State:
+        return _State(_Point(params, math.inf, params), _empty_memory(params), params)
+
+    def evaluate(state: _State) -> tuple[_State, Iterate]:
+        here = visit(state.here.params)
+        state = state._replace(here=here, lowest=min(state.lowest, here.value))
+        return state, Iterate(here.params, here.value)
+
+    def step(state: _State) -> tuple[_State, Iterate]:
+        here, memory, last_gradient, memory_is_empty, lowest, idle = state
         direction, steepest, slope, memory = _direction(
-            memory, here.params, here.gradient, before, scale, penalty
+            memory, here.params, here.gradient, last_gradient, scale, penalty
         )
-        slope = float(slope)
+        slope, rounding = float(slope), 16 * precision * abs(here.value)
         there = _search(visit, here, direction, steepest, slope, penalty, rounding)
+        reason: StopReason | None
         if there is not None:
-            before, here, fresh = here.gradient, there, False
-            lowest, idle = (here.value, 0) if here.value < lowest else (lowest, idle + 1)
-            yield Iterate(
-                here.params, here.value, verdict="converged" if idle > _WANDERING else None
-            )
-        elif not fresh:  # the remembered curvature may be to blame
-            memory, fresh = _forget(params), True
+            lowest, idle = (there.value, 0) if there.value < lowest else (lowest, idle + 1)
+            state = _State(there, memory, here.gradient, False, lowest, idle)
+            reason = "converged" if idle > _MOST_IDLE_STEPS else None
+        elif not memory_is_empty:  # the remembered curvature may have misled the search
+            return step(state._replace(memory=_empty_memory(params), memory_is_empty=True))
         else:
             flat = -slope <= math.sqrt(precision) * max(abs(here.value), 1)
-            yield Iterate(here.params, here.value, verdict="converged" if flat else "stalled")
+            state, reason = state._replace(memory=memory), "converged" if flat else "stalled"
+        return state, Iterate(state.here.params, state.here.value, stop_reason=reason)
+
+    return Algorithm(init=init, evaluate=evaluate, step=step)
 
 
 def _search(
@@ -157,7 +158,7 @@ def _search(
 
 
 @program(in_fit=True)
-def _forget(params: Tree) -> optax.ScaleByLBFGSState:
+def _empty_memory(params: Tree) -> optax.ScaleByLBFGSState:
     return optax.scale_by_lbfgs(_MEMORY).init(params)
 
 

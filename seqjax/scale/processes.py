@@ -1,7 +1,7 @@
 """The processes of one fit: joining them, adding their arrays, and sharing their failures.
 
 All of it is an all-reduce over a mesh with one device of each process, so that the shapes of the
-data, and the number of devices, are each process's own affair. Alone, nothing is sent.
+data, and the number of devices, may differ between processes. Alone, nothing is sent.
 """
 
 import atexit
@@ -21,7 +21,7 @@ from jaxtyping import UInt8
 Tree = Any
 
 _LOOPBACK = ("localhost", "127.0.0.1", "[::1]")
-_ruptures: list[BaseException] = []  # after any of these, the processes cannot end together
+_lone_failures: list[BaseException] = []  # after any of these, the processes cannot end together
 
 
 def join(
@@ -35,6 +35,7 @@ def join(
 
     Every fit that follows runs in all of them, each passing its own part of the data. What is not
     given here is read from the variables of Slurm, Open MPI, Kubernetes or Cloud TPU.
+    Under Slurm or Open MPI, JAX gives a process one GPU, unless `JAX_LOCAL_DEVICE_IDS` lists more.
 
     Args:
         coordinator: `HOST:PORT`, where process 0 is to listen.
@@ -71,7 +72,7 @@ def join(
     except jax.errors.JaxRuntimeError as error:
         raise ConnectionError(f"cannot join the other processes ({_brief(error)})") from None
     atexit.register(_leave)
-    gather(None)  # the first exchange connects them, and waits far less patiently than later ones
+    gather(None)  # the first exchange connects them, and has a far shorter timeout than later ones
 
 
 def alone() -> bool:
@@ -113,7 +114,7 @@ def add(tree: Tree) -> Tree:
         sums = jax.block_until_ready(_all_reduce(mesh)(jax.tree.map(stacked, tree)))
     except (jax.errors.JaxRuntimeError, ValueError) as error:
         lost = ConnectionError(f"lost contact with another process ({_brief(error)})")
-        _ruptures.append(lost)
+        _lone_failures.append(lost)
         raise _known_to_all(lost) from None
     return jax.tree.map(lambda leaf: leaf.addressable_data(0), sums)
 
@@ -126,7 +127,7 @@ def gather(value: Any) -> list[Any]:
 
 
 def gather_bytes(content: Any, *, failed: bool = False) -> list[UInt8[np.ndarray, " bytes"]]:
-    """Return every process's bytes; or raise, if one of them sent the news of its failure."""
+    """Return every process's bytes; or raise, if one of them sent an error."""
     own, content = jax.process_index(), np.frombuffer(content, np.uint8)
     header = np.zeros((2, jax.process_count()), np.int64)
     header[:, own] = len(content), failed
@@ -135,7 +136,8 @@ def gather_bytes(content: Any, *, failed: bool = False) -> list[UInt8[np.ndarray
     everything = np.zeros(1 << max(int(ends[-1]).bit_length(), 12), np.uint8)  # few shapes
     everything[ends[own] - len(content) : ends[own]] = content
     parts = np.split(_merged(everything), ends)[:-1]
-    for number in () if failed else np.flatnonzero(failures)[:1]:
+    if failures.any() and not failed:
+        number = failures.argmax()
         raise _known_to_all(ValueError(f"in process {number}: {parts[number].tobytes().decode()}"))
     return parts
 
@@ -144,7 +146,7 @@ def gather_bytes(content: Any, *, failed: bool = False) -> list[UInt8[np.ndarray
 def together() -> Iterator[None]:
     """Make an error in one process an error in all, which would otherwise wait for it for ever.
 
-    Every exchange begins with `gather_bytes`, so the news meets whichever the others are at.
+    Every exchange begins with `gather_bytes`, so the others get the error at their next one.
     """
     try:
         yield
@@ -155,7 +157,7 @@ def together() -> Iterator[None]:
             _known_to_all(error)
         raise
     except BaseException as error:  # an interrupt may have come in the middle of an exchange
-        _ruptures.extend([] if alone() else [error])
+        _lone_failures.extend([] if alone() else [error])
         raise
     gather(None)
 
@@ -163,7 +165,7 @@ def together() -> Iterator[None]:
 def _leave() -> None:
     """After a failure of this process alone, exit at once; JAX would wait for the others."""
     uncaught = getattr(sys, "last_value", None)
-    if _ruptures or (uncaught is not None and not _is_known_to_all(uncaught)):
+    if _lone_failures or (uncaught is not None and not _is_known_to_all(uncaught)):
         sys.stdout.flush()
         sys.stderr.flush()
         os._exit(1)

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from seqjax.tagger.columns import Column, Positions, join
-from seqjax.tagger.extractor import Table, lengths_of, read_column
+from seqjax.data.tokens import Column, Positions, join, lengths_of, read_column
+from seqjax.tagger.extractor import Table
 from seqjax.tagger.gazetteer import Gazetteer
 
 _BAG = (-3, -2, -1, 1, 2, 3)
@@ -75,7 +75,7 @@ def _word_features(word: Column, lower: Column, positions: Positions) -> Iterato
         yield join(f"prefix{n}=", lower.map(lambda w, n=n: w[:n]))  # type: ignore[misc]
         yield join(f"suffix{n}=", suffix)
     yield join("shape=", shape)
-    # A capital says less at the start of a sentence.
+    # A capital is less informative at the start of a sentence.
     opens = Column(np.array(["", ",first"], object), (positions.before == 0).astype(np.int64))
     yield join("case=", word.map(_case), opens)
     yield join("has=", word.map(_digits_and_hyphens))

@@ -10,10 +10,10 @@ import numpy as np
 from jaxtyping import Float
 
 from seqjax.data.lines import Source, name_of, numbered_lines, open_bytes
+from seqjax.data.vocabulary import Vocabulary
 from seqjax.storage import atomic
 from seqjax.tagger.features import Features
 from seqjax.tagger.templates import Templates
-from seqjax.tagger.vocabulary import Vocabulary
 
 _VERSION = 100
 

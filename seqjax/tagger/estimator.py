@@ -6,17 +6,16 @@ from collections.abc import Sequence
 from typing import Any, Self
 
 import numpy as np
-import optax
 
 from seqjax import crf, data
-from seqjax.crf.trainers.base import Problem, Trainer
-from seqjax.crf.trainers.gradient import annealed
+from seqjax.crf.fitting import make_loop
 from seqjax.optimize.loop import Step, require_one_process
+from seqjax.registry import TRAINERS
 from seqjax.tagger import training
 from seqjax.tagger.dicts import Dicts
 from seqjax.tagger.tagger import Labels, Sentences, Tagger
 
-_ALGORITHMS = "lbfgs", "l2sgd", "ap", "pa"
+_OPTIONS = {"c1": "l1", "c2": "l2", "c": "max_step"}  # what the trainers call them
 
 
 class NotFittedError(ValueError, AttributeError):
@@ -60,12 +59,10 @@ class CRF:
             raise ValueError("pass both X_dev and y_dev, or neither")
         require_one_process("the estimator", "use Tagger.train")
         held_out = None if X_dev is None else (list(X_dev), list(y_dev))
-        lesson = training.prepare(X, y, Dicts(), min_count=math.ceil(self.min_freq or 1))
-        problem = lesson.pose()
-        problem = problem.without(self._unused(lesson))
-        trainer, period, values = self._trainer(problem), self.period or 10, []
+        trainer, period, values = self._trainer(), self.period or 10, []
+        training_set = training.prepare(X, y, Dicts(), min_count=math.ceil(self.min_freq or 1))
 
-        def tell(step: Step) -> bool:
+        def has_converged(step: Step) -> bool:
             if self.verbose:
                 found = held_out and Tagger(step.params).tag(held_out[0])
                 score = f" accuracy={_accuracy(held_out[1], found):.4f}" if held_out else ""
@@ -74,8 +71,8 @@ class CRF:
             recent, delta = values[-period - 1 :], 1e-5 if self.delta is None else self.delta
             return len(recent) > period and max(recent) - min(recent) <= delta * step.value
 
-        options = {"max_iter": self.max_iterations, "tol": 0.0, "progress": None}
-        self._tagger = Tagger(*lesson.solve(problem, trainer, callback=tell, **options))
+        loop = make_loop(trainer, self.max_iterations, 0.0, has_converged)
+        self._tagger = Tagger(*training_set.train(trainer, loop, self._unused(training_set)))
         return self
 
     def predict(self, X: Sentences) -> list[list[str]]:
@@ -145,27 +142,23 @@ class CRF:
 
         return Tags(estimator_type=None, target_tags=TargetTags(required=True))
 
-    def _trainer(self, problem: Problem) -> Trainer:
-        algorithm, l2 = self.algorithm or "lbfgs", 2 * (1.0 if self.c2 is None else self.c2)
-        if algorithm not in _ALGORITHMS:
-            raise ValueError(f"algorithm is {algorithm!r}; choose from {', '.join(_ALGORITHMS)}")
-        for name, users in ("c1", _ALGORITHMS[:1]), ("c2", _ALGORITHMS[:2]), ("c", ["pa"]):
+    def _trainer(self) -> crf.Trainer:
+        entries = {entry.crfsuite: entry for entry in TRAINERS.values() if entry.crfsuite}
+        if (entry := entries.get(self.algorithm or "lbfgs")) is None:
+            raise ValueError(f"algorithm is {self.algorithm!r}; choose from {', '.join(entries)}")
+        for name, option in _OPTIONS.items():
             value = getattr(self, name)
-            if value and (algorithm not in users or not value > 0):
-                raise ValueError(
-                    f"{name} is {value}; it must be positive, and used with {users[0]}"
-                )
-        if algorithm == "lbfgs":
-            return crf.LBFGS(l2=l2, l1=self.c1 or 0.0)
-        if algorithm == "l2sgd":
-            return annealed(optax.sgd, problem, epochs=self.max_iterations, l2=l2)
-        return crf.Perceptron() if algorithm == "ap" else crf.MIRA(max_step=self.c or 1.0)
+            if value and (option not in entry.options or not value > 0):
+                users = " or ".join(n for n, other in entries.items() if option in other.options)
+                raise ValueError(f"{name} is {value}; it must be positive, and used with {users}")
+        l2 = 2 * (1.0 if self.c2 is None else self.c2)
+        return entry.make(l1=self.c1, l2=l2, max_step=self.c or None, epochs=self.max_iterations)
 
-    def _unused(self, lesson: training.Lesson) -> crf.CRF:
+    def _unused(self, training_set: training.TrainingSet) -> crf.CRF:
         """Mark the weights that CRFsuite would not have."""
-        [((lengths, ids, *_), labels)] = lesson.batches
-        k, size = len(lesson.start.labels), lesson.start.model.state.size
-        if labels.ndim > 1:  # with partial labels, there is no telling what occurs
+        [((lengths, ids, *_), labels)] = training_set.batches
+        k, size = len(training_set.start.labels), training_set.start.weights.state.size
+        if labels.ndim > 1:  # with partial labels, any pair may occur
             return crf.CRF(None)
         entered = np.ones(len(labels) + 1, bool)
         entered[np.cumsum(lengths)] = False

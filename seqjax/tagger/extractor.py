@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
-from seqjax.tagger.columns import Column
+from seqjax.data.tokens import Column
 
 
 class Table(NamedTuple):
@@ -50,40 +50,3 @@ class Extractor(Protocol):
 
     def settings(self) -> dict[str, Any]:
         """Return the keyword arguments that rebuild this extractor, fit for JSON."""
-
-
-def lengths_of(sentences: Sequence[Sequence[Any]]) -> Int[np.ndarray, " sentences"]:
-    """Return the number of tokens in each sentence."""
-    return np.fromiter(map(len, sentences), np.int32)
-
-
-def read_column(
-    sentences: Sequence[Sequence[Any]], index: int, *, first: int, reader: str
-) -> Column:
-    """Return one cell of each token, which is a row of strings or else just the word.
-
-    `reader` says who wants the column, for the error if a token lacks it.
-    """
-    cells: list[str] = []
-    for number, sentence in enumerate(sentences, first):
-        try:
-            cells += [((row,) if isinstance(row, str) else row)[index] for row in sentence]
-        except IndexError:
-            raise ValueError(
-                f"{reader} reads column {index} (counting from 0), "
-                f"which a token of sentence {number} does not have"
-            ) from None
-        except (KeyError, TypeError):
-            raise _not_text(number) from None
-    try:
-        column = Column.of(cells)
-        if all(isinstance(string, str) for string in column.strings):
-            return column
-    except TypeError:
-        pass
-    token = next(t for t, cell in enumerate(cells) if not isinstance(cell, str))
-    raise _not_text(first + int(np.cumsum(lengths_of(sentences)).searchsorted(token, "right")))
-
-
-def _not_text(number: int) -> ValueError:
-    return ValueError(f"sentence {number} has a token that is not a string or a row of strings")

@@ -6,11 +6,15 @@ from typing import Any, NamedTuple
 import numpy as np
 from jaxtyping import Float, Int
 
+from seqjax import crf
+from seqjax.data.ragged import Ragged
+from seqjax.data.tokens import lengths_of
+from seqjax.data.vocabulary import Vocabulary, from_bytes, to_bytes
 from seqjax.tagger.builtin import Builtin
 from seqjax.tagger.dicts import Dicts
-from seqjax.tagger.extractor import Extractor, Table, lengths_of
+from seqjax.tagger.extractor import Extractor, Table
 from seqjax.tagger.templates import Templates
-from seqjax.tagger.vocabulary import Tally, Vocabulary, from_bytes, to_bytes, translate
+from seqjax.tagger.vocabulary import VocabularyBuilder, translate
 
 _EXTRACTORS: dict[str, type] = {"templates": Templates, "builtin": Builtin, "dicts": Dicts}
 _BATCH_TOKENS = 250_000  # bounds how much of a streamed corpus is held as strings
@@ -62,6 +66,16 @@ class Features(NamedTuple):
         """Whether the model has one shared weight per label pair, besides the edge features."""
         return self.extractor.transition
 
+    @property
+    def num_columns(self) -> int | None:
+        """How many cells of each token it reads; None if the tokens are dicts."""
+        return getattr(self.extractor, "num_columns", None)
+
+    def to_crf(self, encoded: Encoded) -> Ragged:
+        """Return encoded sentences as `crf.Features`."""
+        blocks = crf.Sparse(encoded.ids, encoded.values), crf.Sparse(encoded.edge_ids)
+        return Ragged(crf.Features(*blocks), encoded.lengths)
+
     def encode(self, sentences: Iterable[Sequence[Any]]) -> Encoded:
         """Return the ids of the known features; an unknown one leaves its slot empty."""
         return concatenate(
@@ -84,18 +98,18 @@ class Features(NamedTuple):
         Known features keep their ids, however rare. The sentences are read once.
         """
         batches: list[Encoded] = []
-        features, *new_ids = self.survey(sentences, batches.append, min_count)
+        features, *new_ids = self.build_vocabulary(sentences, batches.append, min_count)
         return features, concatenate(batches).translated(*new_ids)
 
-    def survey(
+    def build_vocabulary(
         self, sentences: Iterable[Sequence[Any]], keep: Callable[[Encoded], None], min_count: int
     ) -> tuple["Features", np.ndarray, np.ndarray]:
-        """Do as `grow`, but hand each batch to `keep`; return the features and its translation."""
-        states, edges = Tally(self.state), Tally(self.edge)
+        """Do as `grow`, but pass `keep` batches of provisional ids, and return the final ids."""
+        states, edges = VocabularyBuilder(self.state), VocabularyBuilder(self.edge)
         for lengths, state, edge in self._extract(sentences):
             keep(Encoded(lengths, states.add(*state[:2]), state.values, edges.add(*edge[:2])))
-        state_names, state_ids = states.settle(min_count)
-        edge_names, edge_ids = edges.settle(min_count)
+        state_names, state_ids = states.finish(min_count)
+        edge_names, edge_ids = edges.finish(min_count)
         return Features(self.extractor, state_names, edge_names), state_ids, edge_ids
 
     def select(

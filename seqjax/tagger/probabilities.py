@@ -9,7 +9,7 @@ import numpy as np
 
 from seqjax.chain import Chain, log_partition, marginals, pair_marginals, top_k, viterbi
 from seqjax.checks import require_counts
-from seqjax.crf.inference import Question
+from seqjax.crf.inference import CheckedInputs
 from seqjax.data import schemes
 
 
@@ -29,26 +29,26 @@ class Span(NamedTuple):
     probability: float
 
 
-def best_taggings(question: Question, names: Sequence[str], k: int) -> list[list[Tagging]]:
+def best_taggings(inputs: CheckedInputs, names: Sequence[str], k: int) -> list[list[Tagging]]:
     """Return each sentence's `k` best taggings, or as many as are legal."""
     require_counts(1, k=k)
-    lengths = question.features.lengths
+    lengths = inputs.features.lengths
     found = [[Tagging([], 1.0)] for _ in lengths]
-    for number, (paths, probabilities) in question.each(_ranking(int(k))):
+    for number, (paths, probabilities) in inputs.each(_ranking(int(k))):
         pairs = zip(paths[:, : lengths[number]].tolist(), probabilities.tolist(), strict=True)
         found[number] = [Tagging([names[y] for y in path], p) for path, p in pairs if path[0] >= 0]
     return found
 
 
-def best_spans(question: Question, names: Sequence[str]) -> list[list[Span] | None]:
+def best_spans(inputs: CheckedInputs, names: Sequence[str]) -> list[list[Span] | None]:
     """Return the spans of each sentence's best path, or None if it has no legal one."""
-    lengths = question.features.lengths
+    lengths = inputs.features.lengths
     found: list[list[Span] | None] = [[] for _ in lengths]
     parts = [schemes.split_label(name) for name in names]
     types = np.array([None if prefix == "O" else kind for prefix, kind in parts])
     joins = np.array([[len(schemes.spans([a, b])) == 1 for b in names] for a in names])
     joins &= (types[:, None] == types) & np.array([prefix != "O" for prefix, _ in parts])
-    for number, (path, nodes, pairs) in question.each(_posterior):
+    for number, (path, nodes, pairs) in inputs.each(_posterior):
         length = lengths[number]
         spans = schemes.spans([names[y] for y in path[:length]])
         probabilities = _of_spans(spans, types, joins, nodes[:length], pairs[: length - 1])

@@ -13,16 +13,18 @@ from jaxtyping import Float
 from seqjax import crf, data
 from seqjax.batching.lanes import standard_loads
 from seqjax.compiling import tiers
-from seqjax.crf.corpus import read_targets
-from seqjax.crf.inference import Question, on_host
+from seqjax.crf.fitting import make_loop
+from seqjax.crf.inference import CheckedInputs, on_host
+from seqjax.crf.reading import read_targets
 from seqjax.crf.trainers.base import Trainer
+from seqjax.data.labels import Label, SentenceError, collecting_labels, to_targets
 from seqjax.data.schemes import detect_scheme
 from seqjax.data.segmentation import keep_breaks
-from seqjax.optimize.checkpoints import Saving
-from seqjax.optimize.loop import Callback, Step, shared_fit
+from seqjax.optimize.checkpoints import CheckpointLike
+from seqjax.optimize.loop import Callback, converting, shared_fit
 from seqjax.storage.files import StrPath
-from seqjax.tagger import parts, training
-from seqjax.tagger.labels import Label, SentenceError, in_step, to_targets
+from seqjax.tagger import files, training
+from seqjax.tagger.model import TaggerModel
 from seqjax.tagger.probabilities import Span, Tagging, best_spans, best_taggings
 
 Sentences = Iterable[Sequence[Any]]
@@ -44,10 +46,10 @@ class Tagger:
         stop_reason: Why training stopped; None for a tagger from a file.
     """
 
-    def __init__(self, made_of: parts.Parts, fit: crf.Fit | None = None) -> None:
-        if not isinstance(made_of, parts.Parts):
+    def __init__(self, model: TaggerModel, fit: crf.Fit | None = None) -> None:
+        if not isinstance(model, TaggerModel):
             raise TypeError("make a tagger with Tagger.train(...) or Tagger.load(path)")
-        self._parts = made_of
+        self._model = model
         self.objectives = np.zeros(0) if fit is None else fit.objectives
         self.stop_reason = None if fit is None else fit.stop_reason
 
@@ -70,7 +72,7 @@ class Tagger:
         tol: float = 1e-4,
         callback: Callback | None = None,
         progress: bool | None = None,
-        checkpoint: Saving = None,
+        checkpoint: CheckpointLike = None,
         on_disk: StrPath | None = None,
     ) -> Self:
         """Train a tagger, reading the sentences and their labels once.
@@ -94,9 +96,11 @@ class Tagger:
             checkpoint: As for `crf.fit`.
             on_disk: A folder in which to keep the encoded corpus, in place of memory.
         """
-        old = None if start is None else start._parts
+        old = None if start is None else start._model
         extractor, sentences = training.choose_extractor(sentences, template, gazetteers, old)
-        lesson = training.prepare(
+        trainer = crf.LBFGS(l2=1 / training.default_cost(extractor)) if trainer is None else trainer
+        loop = make_loop(trainer, max_iter, tol, converting(callback, cls), progress, checkpoint)
+        training_set = training.prepare(
             sentences,
             labels,
             extractor,
@@ -107,53 +111,46 @@ class Tagger:
             max_weights=max_weights,
             on_disk=on_disk,
         )
-
-        def tell(step: Step) -> object:
-            return callback and callback(step._replace(params=cls(step.params)))
-
-        trainer = crf.LBFGS(l2=1 / lesson.default_cost) if trainer is None else trainer
-        options = {"max_iter": max_iter, "tol": tol, "progress": progress, "checkpoint": checkpoint}
-        trained, fit = lesson.solve(lesson.pose(), trainer, callback=tell, **options)
-        return cls(trained, fit)
+        return cls(*training_set.train(trainer, loop))
 
     @classmethod
     def load(cls, path: StrPath, *, encoding: str = "utf-8") -> Self:
         """Read what `save` or `seqjax learn` wrote, or a CRF++ text model in that encoding."""
-        return cls(parts.read(path, encoding))
+        return cls(files.read(path, encoding))
 
     def save(self, path: StrPath) -> None:
         """Write a model file. An existing one is replaced only once the new one is complete."""
-        parts.write(path, self._parts)
+        files.write(path, self._model)
 
     def save_crfpp(self, path: StrPath, *, encoding: str = "utf-8") -> None:
         """Write a CRF++ text model, which needs template features."""
-        parts.export(path, self._parts, encoding)
+        files.export(path, self._model, encoding)
 
     @property
     def labels(self) -> tuple[str, ...]:
         """The labels, in the order of the model's columns."""
-        return self._parts.labels
+        return self._model.labels
 
     @property
     def state_features(self) -> tuple[str, ...]:
         """The name of each row of `model.state`."""
-        return self._parts.features.state.names
+        return self._model.features.state.names
 
     @property
     def edge_features(self) -> tuple[str, ...]:
         """The name of each row of `model.edge`."""
-        return self._parts.features.edge.names
+        return self._model.features.edge.names
 
     @property
     def model(self) -> crf.CRF:
         """The weights."""
-        return self._parts.model
+        return self._model.weights
 
     def tag(
         self, sentences: Sentences, *, scheme: str | None = None, forced: Labels | None = None
     ) -> list[list[str]]:
         """Return each sentence's most probable labels."""
-        paths = [path.tolist() for path in self._question(sentences, scheme, forced).best_paths()]
+        paths = [path.tolist() for path in self._checked(sentences, scheme, forced).best_paths()]
         _require_legal(path[:1] != [-1] for path in paths)
         return [list(map(self.labels.__getitem__, path)) for path in paths]
 
@@ -161,7 +158,7 @@ class Tagger:
         self, sentences: Sentences, *, scheme: str | None = None, forced: Labels | None = None
     ) -> list[Float[np.ndarray, "tokens labels"]]:
         """Return the probability of each label at each token, in the order of `labels`."""
-        tables = self._question(sentences, scheme, forced).marginals()
+        tables = self._checked(sentences, scheme, forced).marginals()
         _require_legal(table.any() or not len(table) for table in tables)
         return tables
 
@@ -174,7 +171,7 @@ class Tagger:
         forced: Labels | None = None,
     ) -> list[list[Tagging]]:
         """Return each sentence's `k` most probable taggings, best first; fewer if it has fewer."""
-        found = best_taggings(self._question(sentences, scheme, forced), self.labels, k)
+        found = best_taggings(self._checked(sentences, scheme, forced), self.labels, k)
         _require_legal(found)
         return found
 
@@ -187,7 +184,7 @@ class Tagger:
         """
         if detect_scheme(self.labels) is None:
             raise ValueError("the model's labels are plain tags; spans need labels such as B-LOC")
-        found = best_spans(self._question(sentences, scheme, forced), self.labels)
+        found = best_spans(self._checked(sentences, scheme, forced), self.labels)
         _require_legal(spans is not None for spans in found)
         return [spans or [] for spans in found]
 
@@ -210,15 +207,18 @@ class Tagger:
         No request then compiles, whatever its number of sentences, its scheme or its forced labels,
         unless a sentence has more than 255 tokens. `top_k` lists the values of `k` to prepare too.
         """
-        queries: list[Callable[[Question], Any]] = [Question.best_paths, Question.marginals]
+        queries: list[Callable[[CheckedInputs], Any]] = [
+            CheckedInputs.best_paths,
+            CheckedInputs.marginals,
+        ]
         queries += [functools.partial(best_taggings, names=self.labels, k=k) for k in top_k]
         if detect_scheme(self.labels) is not None:
             queries.append(functools.partial(best_spans, names=self.labels))
         with tiers.forced(tiers.Tier.TUNED):
             for lengths, query in itertools.product(standard_loads(), queries):
                 query(
-                    Question(
-                        self._weights, self._parts.blank(lengths), None, None, self._parts.local
+                    CheckedInputs(
+                        self._weights, self._model.blank(lengths), None, None, self._model.local
                     )
                 )
 
@@ -226,28 +226,36 @@ class Tagger:
         count = len(self.state_features) + len(self.edge_features)
         return f"<Tagger with {len(self.labels)} labels and {count:,} features>"
 
+    # A pickle keeps the model under "_parts", as the first release did.
+
     def __getstate__(self) -> dict[str, Any]:
-        state = {name: value for name, value in vars(self).items() if name != "_weights"}
-        return state | {"_parts": self._parts._replace(model=jax.device_get(self.model))}
+        state = {name: x for name, x in vars(self).items() if name not in ("_weights", "_model")}
+        return state | {"_parts": self._model._replace(weights=jax.device_get(self.model))}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self._model = vars(self).pop("_parts")
 
     @functools.cached_property
     def _weights(self) -> crf.CRF:
         return on_host(self.model)
 
-    def _question(self, sentences: Sentences, scheme: str | None, forced: Any) -> Question:
+    def _checked(self, sentences: Sentences, scheme: str | None, forced: Any) -> CheckedInputs:
         rules = None if scheme is None else data.constraints(self.labels, scheme=scheme)
-        features, rows = self._parts.features, list[list[Label]]()
-        encoded = features.encode(sentences if forced is None else in_step(sentences, forced, rows))
-        inputs, allowed = self._parts.inputs(encoded), None
+        features, rows = self._model.features, list[list[Label]]()
+        encoded = features.encode(
+            sentences if forced is None else collecting_labels(sentences, forced, rows)
+        )
+        inputs, allowed = self._model.inputs(encoded), None
         if forced is not None:
             allowed = read_targets(
                 to_targets(rows, self.labels, encoded.lengths), inputs, len(self.labels)
             )
-        return Question(self._weights, inputs, allowed, rules, self._parts.local)
+        return CheckedInputs(self._weights, inputs, allowed, rules, self._model.local)
 
 
-def _require_legal(verdicts: Iterable[object]) -> None:
-    for number, legal in enumerate(verdicts):
+def _require_legal(found: Iterable[object]) -> None:
+    for number, legal in enumerate(found):
         if not legal:
             raise SentenceError(
                 number, "has no legal tagging; relax its forced labels, or drop the scheme"

@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from seqjax.data.lines import Source, name_of, numbered_lines
-from seqjax.tagger.columns import Column, Positions, join
-from seqjax.tagger.extractor import Table, lengths_of, read_column
+from seqjax.data.tokens import Column, Positions, join, lengths_of, read_column
+from seqjax.tagger.extractor import Table
 
 MAX_ROW = 1000
 

@@ -1,32 +1,38 @@
-"""From labelled sentences to a CRF's training problem, and from its solution to a model."""
+"""From labelled sentences to a starting model and a feed, and training on them."""
 
+import dataclasses
+import functools
 import itertools
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from seqjax import crf, losses
+from seqjax import crf
 from seqjax.batching import pooling
+from seqjax.batching.feed import Feed
 from seqjax.batching.streams import Stream
-from seqjax.crf import blocks, fitting
-from seqjax.crf.inference import Question
+from seqjax.checks import require_counts
+from seqjax.crf import feeds, fitting
+from seqjax.crf.custom_losses import is_local
+from seqjax.crf.inference import CheckedInputs
 from seqjax.crf.model import as_weights
-from seqjax.crf.trainers.base import Problem, Trainer
+from seqjax.crf.packed import PackedBatch
+from seqjax.crf.trainers.base import Trainer
+from seqjax.data.labels import Label
 from seqjax.data.ragged import Ragged
 from seqjax.optimize.checkpoints import require_same
-from seqjax.optimize.loop import Callback, Step
+from seqjax.optimize.loop import Loop, converting
 from seqjax.storage.files import StrPath
 from seqjax.tagger.builtin import Builtin
+from seqjax.tagger.corpus import Batch, encode_corpus
 from seqjax.tagger.dicts import Dicts
 from seqjax.tagger.extractor import Extractor
 from seqjax.tagger.features import Encoded, Features
-from seqjax.tagger.labels import Label
-from seqjax.tagger.material import Batch, survey
-from seqjax.tagger.parts import Parts
+from seqjax.tagger.model import TaggerModel
 from seqjax.tagger.selection import information_gain
 from seqjax.tagger.templates import Templates
 
@@ -34,47 +40,48 @@ MAX_WEIGHTS = 50_000_000
 _BYTES_PER_WEIGHT = 130  # under L-BFGS, which remembers twenty tables and works with a dozen
 
 
-class Lesson(NamedTuple):
+@dataclasses.dataclass(frozen=True)
+class TrainingSet:
     """A starting model, and the sentences to train it on."""
 
-    start: Parts
+    start: TaggerModel
     batches: Iterable[Batch]  # just one, unless they are on disk
     folder: StrPath | None = None
 
-    @property
-    def default_cost(self) -> float:
-        """CRF++'s C, the inverse of the penalty."""
-        return 4.0 if isinstance(self.start.features.extractor, Builtin) else 1.0
-
-    def pose(self) -> Problem:
-        """Pack the sentences for a trainer."""
-        model = as_weights(self.start.model)
+    @functools.cached_property
+    def feed(self) -> Feed[PackedBatch]:
+        """The sentences, packed for a trainer."""
+        weights = as_weights(self.start.weights)
         if self.folder is not None:
-            stream = Stream(self._sentences, labels=self._labels)
-            return Problem.of(model, blocks.streamed(model, stream, self.folder))
+            return feeds.streamed(
+                weights, Stream(self._sentences, labels=self._labels), self.folder
+            )
         [(encoded, targets)] = self.batches
-        data = Question.of(model, self.start.inputs(encoded), Ragged(targets, encoded.lengths))
-        return Problem.of(model, blocks.whole(data))
+        labels = Ragged(targets, encoded.lengths)
+        return feeds.whole(CheckedInputs.of(weights, self.start.inputs(encoded), labels))
 
-    def solve(
-        self, problem: Problem, trainer: Trainer, *, callback: Callback | None, **options: Any
-    ) -> tuple[Parts, crf.Fit]:
-        """Train. The `params` of each step are `Parts`."""
-        if isinstance(trainer, crf.StructuredSVM) and self.start.model.state.any():
+    def train(
+        self, trainer: Trainer, loop: Loop, unused: crf.CRF | None = None
+    ) -> tuple[TaggerModel, crf.Fit]:
+        """Train. The `params` that the loop's callback gets are a `TaggerModel`."""
+        if isinstance(trainer, crf.StructuredSVM) and self.start.weights.state.any():
             raise ValueError("the structured SVM always starts from zero; drop the warm start")
-        start = self.start._replace(local=getattr(trainer, "loss", None) is losses.memm)
-
-        def tell(step: Step) -> object:
-            return callback and callback(step._replace(params=start._replace(model=step.params)))
-
-        names = start.labels, start.features.state.names, start.features.edge.names
-        fit = fitting.solve(problem, trainer, vocabulary=names, callback=tell, **options)
+        start = self.start._replace(local=is_local(trainer.loss, len(self.start.labels)))
+        callback = converting(loop.callback, lambda weights: start._replace(weights=weights))
+        fit = fitting.train(
+            as_weights(start.weights),
+            self.feed,
+            trainer,
+            dataclasses.replace(loop, callback=callback),
+            unused=unused,
+            vocabulary=(start.labels, start.features.state.names, start.features.edge.names),
+        )
         if fit.stop_reason == "non_finite":
             raise ValueError(
                 f"the objective was not finite after {len(fit.objectives)} iteration(s); "
                 "lower the learning rate, or scale the features down"
             )
-        return start._replace(model=fit.model).pruned(), fit
+        return start._replace(weights=fit.model).pruned(), fit
 
     def _sentences(self) -> Iterator[crf.Features]:
         for encoded, _ in self.batches:
@@ -87,11 +94,16 @@ class Lesson(NamedTuple):
             yield from Ragged(targets, encoded.lengths).split()
 
 
+def default_cost(extractor: Extractor) -> float:
+    """Return CRF++'s C, the inverse of the penalty, that suits these features."""
+    return 4.0 if isinstance(extractor, Builtin) else 1.0
+
+
 def choose_extractor(
     sentences: Iterable[Sequence[Any]],
     template: str | os.PathLike[str] | None,
     gazetteers: Mapping[str, Any] | None,
-    start: Parts | None,
+    start: TaggerModel | None,
 ) -> tuple[Extractor, Iterable[Sequence[Any]]]:
     """Return the extractor that the options and the first token call for, and the sentences."""
     extractor: Extractor
@@ -132,16 +144,16 @@ def prepare(
     labels: Iterable[Sequence[Label]],
     extractor: Extractor,
     *,
-    start: Parts | None = None,
+    start: TaggerModel | None = None,
     transitions: bool = True,
     min_count: int = 1,
     top_features: int | None = None,
     max_weights: int = MAX_WEIGHTS,
     on_disk: StrPath | None = None,
-) -> Lesson:
+) -> TrainingSet:
     """Number the features and the labels, and make room for their weights."""
-    if top_features is not None and top_features < 1:
-        raise ValueError(f"top_features is {top_features}; pass 1 or more")
+    if top_features is not None:
+        require_counts(1, top_features=top_features)
     if top_features is not None and (on_disk is not None or pooling.num_parts() > 1):
         raise ValueError(
             "information gain needs the whole corpus in the memory of one process; choose "
@@ -149,22 +161,22 @@ def prepare(
         )
     require_same(templates=extractor.settings(), min_count=min_count, transitions=transitions)
     known = Features(extractor) if start is None else start.features._replace(extractor=extractor)
-    features, ordered, material = survey(
+    features, ordered, corpus = encode_corpus(
         sentences, labels, known, start.labels if start else (), min_count, on_disk
     )
     kept: dict[str, np.ndarray] = {}
     if top_features is not None:
-        kept = _most_informative(features, known, *material.joined(), top_features)
+        kept = _most_informative(features, known, *corpus.joined(), top_features)
     if not transitions:
         kept["edge"] = np.zeros(0, int)
     if kept or isinstance(extractor, Dicts):
-        features, material = features.select(**kept), material.selected(features, **kept)
+        features, corpus = features.select(**kept), corpus.selected(features, **kept)
     model = _zeros(features, len(ordered), transitions and features.transition, max_weights)
-    parts = Parts(ordered, features, model)
+    first = TaggerModel(ordered, features, model)
     if start is not None:
-        _copy_into(model, start.model, np.array([ordered.index(label) for label in start.labels]))
-        parts = start._replace(labels=ordered, features=features, model=model)
-    return Lesson(parts, [material.joined()] if on_disk is None else material, on_disk)
+        _copy_into(model, start.weights, np.array([ordered.index(label) for label in start.labels]))
+        first = start._replace(labels=ordered, features=features, weights=model)
+    return TrainingSet(first, [corpus.joined()] if on_disk is None else corpus, on_disk)
 
 
 def _most_informative(

@@ -1,48 +1,17 @@
-"""Feature strings and their ids."""
+"""Building a vocabulary of features. Pickles of taggers find `Vocabulary` in this module."""
 
 import collections
-import functools
 import itertools
-import json
-from collections.abc import Iterable, Sequence
-from typing import Any
+from collections.abc import Sequence
 
 import numpy as np
-from jaxtyping import Int, UInt8
+from jaxtyping import Int
 
 from seqjax.batching import pooling
+from seqjax.data.vocabulary import Vocabulary
 
 
-class Vocabulary:
-    """Distinct strings, each identified by its place in `names`.
-
-    >>> Vocabulary(["a", "b"]).lookup(["b", "z"]).tolist()
-    [1, -1]
-    """
-
-    def __init__(self, names: Iterable[str] = ()) -> None:
-        self.names = tuple(names)
-
-    def __len__(self) -> int:
-        return len(self.names)
-
-    def __reduce__(self) -> tuple:
-        return Vocabulary, (self.names,)
-
-    def lookup(self, names: Sequence[str]) -> Int[np.ndarray, " names"]:
-        """Return each string's id, or -1 if it has none."""
-        return np.fromiter(map(self._ids.get, names, itertools.repeat(-1)), np.int32, len(names))
-
-    def take(self, ids: Int[np.ndarray, " kept"]) -> "Vocabulary":
-        """Return the vocabulary of just these ids, renumbered in the order given."""
-        return Vocabulary(map(self.names.__getitem__, ids.tolist()))
-
-    @functools.cached_property
-    def _ids(self) -> dict[str, int]:
-        return dict(zip(self.names, itertools.count()))
-
-
-class Tally:
+class VocabularyBuilder:
     """Strings that are numbered and counted as they are met, after some that are known already."""
 
     def __init__(self, known: Vocabulary) -> None:
@@ -59,7 +28,7 @@ class Tally:
         self._counts[: len(before)] += before
         return ids
 
-    def settle(self, min_count: int) -> tuple[Vocabulary, Int[np.ndarray, " provisional"]]:
+    def finish(self, min_count: int) -> tuple[Vocabulary, Int[np.ndarray, " provisional"]]:
         """Keep the known strings, and those that all processes together met often enough.
 
         Every process gets the same vocabulary, and the final id of each provisional one, or -1.
@@ -79,14 +48,3 @@ def _numbering(known: Sequence[str]) -> dict[str, int]:
     """Return the known ids, in a dict that gives each new string the next one."""
     ids = zip(known, itertools.count())
     return collections.defaultdict(itertools.count(len(known)).__next__, ids)
-
-
-def to_bytes(value: Any) -> UInt8[np.ndarray, " bytes"]:
-    """Return a value as JSON in an array, which holds any string and parses at C speed."""
-    text = json.dumps(value, ensure_ascii=False, separators=(",", ":"))
-    return np.frombuffer(text.encode("utf-8", "surrogatepass"), np.uint8)
-
-
-def from_bytes(array: UInt8[np.ndarray, " bytes"]) -> Any:
-    """Undo `to_bytes`."""
-    return json.loads(np.asarray(array).tobytes().decode("utf-8", "surrogatepass"))

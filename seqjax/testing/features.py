@@ -17,7 +17,7 @@ from seqjax.compiling.programs import Program
 Weights: TypeAlias = Any
 """Any pytree of float arrays."""
 
-# No one step suits both a sharp bend and float32 rounding, so each score takes its best.
+# No one step size suits both high curvature and float32 rounding, so each score uses its best.
 _STEPS = 2.0 ** -np.arange(2, 15, 3)
 _TOLERANCE = 0.05
 

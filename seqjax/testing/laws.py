@@ -4,6 +4,7 @@ import functools
 from collections.abc import Callable, Iterable
 from typing import Any
 
+import chex
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -97,15 +98,12 @@ class _Trials:
         return self._closed(name, element)
 
     def _closed(self, name: str, element: Element) -> Element:
-        found, wanted = (
-            jax.tree.map(lambda x: f"{jnp.result_type(x)}{list(jnp.shape(x))}", tree)
-            for tree in (element, self._one)
+        law = "all elements have one structure, shape and type"
+        chex.assert_trees_all_equal_shapes_and_dtypes(
+            jax.tree.map(jnp.asarray, element),
+            self._one,
+            custom_message=f"{self.semiring!r} breaks the law that {law}: {name} differs from one",
         )
-        if found != wanted:
-            raise AssertionError(
-                f"{self.semiring!r} breaks the law that all elements have one structure, shape and "
-                f"type: {name} gives {found} but one gives {wanted}"
-            )
         return element
 
 

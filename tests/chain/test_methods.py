@@ -99,11 +99,13 @@ def test_memory_for_a_million_steps(method, tables):
 
 def test_the_default_follows_platform_and_shape(monkeypatch):
     def default(*shape):
-        return parallel.chosen("auto", check_chain(sj.Chain(np.zeros(shape), np.eye(shape[-1]))))
+        return parallel.resolve_method(
+            "auto", check_chain(sj.Chain(np.zeros(shape), np.eye(shape[-1])))
+        )
 
-    monkeypatch.setattr(jax, "default_backend", lambda: "cpu")
+    monkeypatch.setattr(parallel, "platform", lambda _: "cpu")
     assert default(5000, 4) == "sequential"
-    monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
+    monkeypatch.setattr(parallel, "platform", lambda _: "gpu")
     assert (default(5000, 4), default(50, 4), default(9, 500, 64)) == (
         "parallel",
         *["sequential"] * 2,

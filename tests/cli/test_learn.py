@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from seqjax.cli import learning
+from seqjax.cli import learn_log
 from seqjax.tagger import Tagger
 from tests.tagger.reference import LABELS, SENTENCES, TextModel
 
@@ -112,7 +112,7 @@ def test_an_interrupted_run_leaves_the_old_model(seqjax, monkeypatch):
         if step.iteration == 2:
             raise KeyboardInterrupt
 
-    monkeypatch.setattr(learning.Report, "__call__", interrupt)
+    monkeypatch.setattr(learn_log.Report, "__call__", interrupt)
     Path("model").write_text("old")
     before = set(Path().iterdir())
     assert "interrupted" in seqjax(f"learn -t {TINY}", status=130)

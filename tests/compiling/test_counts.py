@@ -10,7 +10,7 @@ from sklearn.model_selection import RandomizedSearchCV
 
 import seqjax as sj
 from seqjax import crf, hmm, structures, tagger
-from seqjax.nn.network import Network, NeuralParts
+from seqjax.nn.network import Network, tagger_model
 from tests.nn import examples as neural
 
 RANDOM, KEY = np.random.default_rng(0), jax.random.key(0)
@@ -94,7 +94,7 @@ def test_a_network_is_warmed_up_too(kind, compilations):
     encoder = neural.encoder(kind)
     if kind == "bert":  # as wide a window as a real model's
         encoder.reader = dataclasses.replace(encoder.reader, window=512)
-    scorer = NeuralParts.of(Network(encoder, ("A", "B"), "softmax", None)).features
+    scorer = tagger_model(Network(encoder, ("A", "B"), "softmax", None)).features
     scorer.warm_up()
     compilations.clear()
     for lengths in [1], [70], [120], [9] * 12, [40] * 50, [100] * 3:

@@ -65,11 +65,11 @@ def test_other_platforms_and_batches_get_a_plain_loop():
 def test_a_whole_loop_is_right_inside_the_callers_control_flow(size, options):
     scores = chain(size, **options)
 
-    def answers(scores):
+    def codes(scores):
         return *jax.value_and_grad(sj.log_partition, allow_int=True)(scores), sj.viterbi(scores)
 
     def nested(scores):
-        return jax.lax.map(jax.checkpoint(lambda _: answers(scores)), np.arange(2))
+        return jax.lax.map(jax.checkpoint(lambda _: codes(scores)), np.arange(2))
 
     with jax.enable_x64("dtype" in options), tiers.forced(tiers.Tier.TUNED):
         log_z, gradient, path = jax.device_get(Program(nested)(scores))
@@ -85,10 +85,10 @@ def test_scores_that_are_constants_of_the_callers_jit():
 import jax, seqjax as sj
 from tests.compiling.test_loops import chain
 scores = chain(6)
-def answers(edges):
+def codes(edges):
     whole = scores._replace(transition=edges)
     return sj.log_partition(whole), sj.marginals(scores)[{T // 2}, 0], sj.viterbi(whole).score
-print(*jax.jit(answers)(scores.transition))
+print(*jax.jit(codes)(scores.transition))
 """
     wanted = oracle.forward_backward(chain(6))
     expected = wanted.log_z, wanted.marginals[T // 2, 0], oracle.viterbi(chain(6))[1]

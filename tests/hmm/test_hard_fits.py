@@ -12,8 +12,9 @@ from scipy import special
 
 from seqjax import hmm
 from seqjax.compiling.tiers import Tier
-from seqjax.hmm import em
-from seqjax.hmm.corpus import Corpus
+from seqjax.hmm.data.batching import pack_batch
+from seqjax.hmm.data.encoding import read
+from seqjax.hmm.fitting import em
 from seqjax.hmm.prior import check_prior
 from tests.hmm.reference import EMISSIONS, model_of, simulate
 
@@ -167,7 +168,7 @@ def test_memory_grows_with_steps_times_states():
     size, length = 500, 50_000
     emission = hmm.Gaussian(np.zeros((size, 2)), np.tile(np.eye(2), (size, 1, 1)))
     model = hmm.HMM.from_probs(np.full(size, 1 / size), np.full((size, size), 1 / size), emission)
-    data = Corpus.read(model, np.zeros((length, 2))).packed(model)
+    data = pack_batch(model, read(model, np.zeros((length, 2))))
     compiled = em.step.at(Tier.TUNED).lower(model, data, check_prior(None, "float32"), {}).compile()
     assert compiled.memory_analysis().temp_size_in_bytes < 20 * 4 * length * size
 
@@ -175,7 +176,7 @@ def test_memory_grows_with_steps_times_states():
 def test_uneven_lengths_are_not_padded_to_the_longest():
     sequences = [np.zeros(100_000), *np.zeros((1000, 3))]
     model = model_of(EMISSIONS["poisson"])
-    assert Corpus.read(model, sequences).packed(model).gradient_weights.size < 110_000
+    assert pack_batch(model, read(model, sequences)).gradient_weights.size < 110_000
 
 
 def test_a_second_fit_compiles_nothing_and_a_key_fixes_the_result(caplog):

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from seqjax import hmm
-from seqjax.hmm.corpus import Corpus
+from seqjax.hmm.data.encoding import read
 from tests.hmm.reference import EMISSIONS, model_of
 
 BASES = model_of(hmm.Categorical.from_probs(np.full((2, 4), 0.25), alphabet="ACGT", unknown="N"))
@@ -37,7 +37,7 @@ NAN = np.nan
     ],
 )
 def test_forms_of_data(model, data, rows, lengths):
-    corpus = Corpus.read(model, data)
+    corpus = read(model, data)
     np.testing.assert_array_equal(corpus.observations.values, rows)
     assert corpus.single == (lengths is None)
     assert corpus.lengths.tolist() == (lengths or [len(rows)])

@@ -9,7 +9,8 @@ from numpy.testing import assert_allclose
 
 import seqjax as sj
 from seqjax import hmm, storage
-from seqjax.hmm.corpus import Corpus
+from seqjax.hmm.data.batching import pack_batch
+from seqjax.hmm.data.encoding import read
 from tests import oracle
 
 KEY = jax.random.key(0)
@@ -62,7 +63,7 @@ def test_baum_welch_runs_and_keeps_a_band():
     band = (np.eye(size) + np.roll(np.eye(size), 1, 1)) / 2
     model = hmm.HMM.from_probs(np.full(size, 1 / size), band, rng.dirichlet([3] * 4, size))
     sequences = list(rng.integers(4, size=(70, 6)))
-    assert len(Corpus.read(model, sequences).packed(model).layout.edges.sources) == 2 * size
+    assert len(pack_batch(model, read(model, sequences)).layout.edges.sources) == 2 * size
     truths = [oracle.forward_backward(hmm.to_chain(model, symbols)) for symbols in sequences]
     counts = sum(truth.transition_counts for truth in truths)
     fit = hmm.baum_welch(model, sequences, max_iter=1)

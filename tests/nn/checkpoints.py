@@ -53,14 +53,14 @@ def write(kind):
     tokenizer = transformers.AutoTokenizer.from_pretrained(folder, add_prefix_space=True)
     batch = tokenizer(SENTENCES, is_split_into_words=True, padding=True, return_tensors="pt")
     output = model(**batch, output_hidden_states=True)
-    answers = {
+    codes = {
         "ids": batch["input_ids"].tolist(),
         "mask": batch["attention_mask"].tolist(),
         "states": output.hidden_states[-1].double().round(decimals=6).tolist(),
         "scores": output.logits.double().round(decimals=6).tolist(),
         "first": [[*map(batch.word_ids(n).index, range(len(s)))] for n, s in enumerate(SENTENCES)],
     }
-    (folder / "expected.json").write_text(json.dumps(answers) + "\n")
+    (folder / "expected.json").write_text(json.dumps(codes) + "\n")
 
 
 if __name__ == "__main__":

@@ -39,9 +39,9 @@ def same_weights(a, b):
 
 @pytest.mark.parametrize("kind", ["bert", "roberta"])
 def test_states_and_scores_equal_those_of_transformers(kind):
-    answers, tagger = expected(kind), nn.Tagger.from_pretrained(FOLDER / kind)
-    ids, mask = np.array(answers["ids"]), np.array(answers["mask"], bool)
-    states = np.array(answers["states"])
+    codes, tagger = expected(kind), nn.Tagger.from_pretrained(FOLDER / kind)
+    ids, mask = np.array(codes["ids"]), np.array(codes["mask"], bool)
+    states = np.array(codes["states"])
     found = hidden_states(tagger.encoder, ids, mask)
     np.testing.assert_allclose(found[mask], states[mask], atol=1e-5)
 
@@ -51,7 +51,7 @@ def test_states_and_scores_equal_those_of_transformers(kind):
     np.testing.assert_allclose(found[mask], states[mask[:, ::-1]], atol=1e-5)
 
     assert tagger.labels == tuple(LABELS)
-    rows = zip(tagger.marginals(SENTENCES), answers["scores"], answers["first"], strict=True)
+    rows = zip(tagger.marginals(SENTENCES), codes["scores"], codes["first"], strict=True)
     for table, scores, first in rows:
         np.testing.assert_allclose(table, scipy.special.softmax(scores, -1)[first], atol=1e-5)
 

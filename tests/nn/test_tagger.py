@@ -1,4 +1,4 @@
-"""A trained neural tagger: its answers and its file."""
+"""A trained neural tagger: its codes and its file."""
 
 import pickle
 
@@ -25,7 +25,7 @@ def test_files_of_the_first_format_still_tag(tagger):
 
 
 def test_answers_equal_enumeration_of_the_networks_chain(tagger):
-    network = tagger._parts.features.network
+    network = tagger._model.features.network
     chain = jax.jit(type(network).__call__)(network, *tagger.encoder.prepare(NEW[:1]))
     listed = oracle.enumerate_all(oracle.rows(chain)[0])
     ranked = tagger.top_k(NEW, 3)

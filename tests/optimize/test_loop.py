@@ -4,12 +4,19 @@ import math
 import numpy as np
 import pytest
 
-from seqjax.optimize.loop import Iterate, Loop, total
+from seqjax.optimize import Algorithm
+from seqjax.optimize.algorithms import Iterate
+from seqjax.optimize.loop import Loop, total
 
 
 def run(values, *, rounding=math.inf, max_iter=20, tol=0.0, **options):
-    iterates = (Iterate(n, value, rounding) for n, value in enumerate(values))
-    return Loop(max_iter=max_iter, tol=tol, **options).run(iterates)
+    values = iter(values)
+
+    def step(count):
+        return count + 1, Iterate(count, next(values), rounding=rounding)
+
+    algorithm = Algorithm(init=lambda: 0, evaluate=step, step=step)
+    return Loop(max_iter, tol, **options).run(algorithm)[0][0]
 
 
 @pytest.mark.parametrize("max_iter", [0, 3])

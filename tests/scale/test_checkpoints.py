@@ -14,6 +14,7 @@ from seqjax.tagger import Tagger
 from tests.scale.jobs import ADAM, CRF, FEATURES, HMM, SIGNALS, TAGS, TARGETS, WORDS, bilstm
 
 ROWS, SGD = np.arange(3.0), optax.sgd(0.05, momentum=0.9)
+TARGET = 3.0
 
 
 def distance(x, row):
@@ -87,6 +88,21 @@ def test_another_fits_checkpoint_is_refused_and_kept(tmp_path):
         path.write_bytes(damaged)
         with pytest.raises(ValueError, match="not a checkpoint, or is damaged"):
             fit(CRF, FEATURES, TARGETS)
+
+
+@pytest.mark.parametrize("name", ["lbfgs", "descend"])
+def test_another_objective_with_the_same_name_and_start_is_refused(name, tmp_path, monkeypatch):
+    def objective(x, _=None):
+        return (x - TARGET) ** 2
+
+    more = (SGD, lambda _: [0.0]) if name == "descend" else ()
+    fit = functools.partial(
+        getattr(optimize, name), objective, 0.0, *more, checkpoint=tmp_path / "c"
+    )
+    assert fit().params == pytest.approx(3, abs=0.1)
+    monkeypatch.setitem(globals(), "TARGET", -3.0)
+    with pytest.raises(ValueError, match=r"an objective of .* rather than 3\d"):
+        fit()
 
 
 def test_a_missing_folder_is_found_before_training(tmp_path):

@@ -13,8 +13,8 @@ from tests.scale.jobs import ADAM, CRF, FEATURES, HMM, SIGNALS, TAGS, TARGETS, W
 
 @pytest.fixture(autouse=True)
 def small_blocks(monkeypatch):
-    monkeypatch.setattr("seqjax.hmm.blocks._SCORES", 1)
-    monkeypatch.setattr("seqjax.crf.blocks._PLACES", 64)
+    monkeypatch.setattr("seqjax.hmm.data.batching._SCORES", 1)
+    monkeypatch.setattr("seqjax.crf.feeds._PLACES", 64)
     monkeypatch.setattr("seqjax.tagger.features._BATCH_TOKENS", 40)
 
 

@@ -99,7 +99,7 @@ CHAIN = sj.Chain(np.zeros((2, 2)), np.zeros((2, 2)))
         (lambda: sj.path_sum(CHAIN, sr.Log), r"pass an instance of a Semiring"),
         (lambda: sj.path_sum(CHAIN, Unfrozen()), r"@dataclass\(frozen=True\)"),
         (lambda: sr.Product(sr.Log(), "count"), "second is 'count'"),
-        (lambda: sr.KBest(0, sr.MaxPlus()), "k is 0; ask for at least 1"),
+        (lambda: sr.KBest(0, sr.MaxPlus()), "k is 0; pass a whole number"),
         (lambda: sj.path_sum(CHAIN, sr.KBest(2, sr.Log())), r"Log\(\) does not rank"),
         (lambda: sj.path_sum(CHAIN, sr.Lexicographic(sr.Log(), sr.Log())), "does not rank"),
         (lambda: sr.Lexicographic(sr.KBest(2, sr.MaxPlus()), sr.Log()), "put KBest outside"),

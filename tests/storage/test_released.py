@@ -13,7 +13,7 @@ import pytest
 
 import seqjax as sj
 from seqjax import crf, hmm, nn, storage
-from seqjax.cli.neural import holds_network
+from seqjax.cli.models import holds_network
 from seqjax.tagger import Tagger
 
 FOLDER = Path(__file__).parents[1] / "fixtures/models"

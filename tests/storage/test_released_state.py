@@ -49,7 +49,13 @@ def neural(max_iter, callback=lambda step: None, **options):
     def until(step):
         return callback(step) or step.iteration == max_iter
 
-    return bilstm(max_iter=9, batch_size=8, held_out=(WORDS, TAGS), callback=until, **options)
+    # The last bits of a new encoder's random weights depend on XLA, and a checkpoint hashes them.
+    encoder, data = (
+        nn.Tagger.load(examples.MODELS["bilstm"]).encoder,
+        (examples.SENTENCES, examples.LABELS),
+    )
+    options |= {"max_iter": 9, "batch_size": 4, "held_out": data, "callback": until}
+    return nn.Tagger.train(*data, encoder=encoder, **options)
 
 
 def by(trainer, features=FEATURES):

@@ -4,7 +4,6 @@ Each update uses one lane of a few sequences, and touches only the features that
 """
 
 from abc import abstractmethod
-from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple
 
@@ -19,12 +18,12 @@ from seqjax import losses
 from seqjax.chain import Chain, score, viterbi
 from seqjax.chain.packing import join, join_labels
 from seqjax.compiling.programs import Program, program
-from seqjax.crf.corpus import Corpus
 from seqjax.crf.features import Sparse
 from seqjax.crf.model import CRF, accumulate, scores
-from seqjax.crf.trainers.base import Limits, Problem, Trainer
-from seqjax.optimize.checkpoints import Journal
-from seqjax.optimize.loop import Iterate
+from seqjax.crf.packed import PackedBatch
+from seqjax.crf.problem import Problem, WeightMasks
+from seqjax.crf.trainers.base import Trainer
+from seqjax.optimize.algorithms import Algorithm, Iterate
 from seqjax.semirings.logspace import or_zero
 
 
@@ -50,57 +49,56 @@ class _Online(Trainer):
     seed: int = 0
 
     max_iter = 20
-    tol = 1e-5
-    _takes_spare_features = True
-    _margin: ClassVar[float] = 1.0  # what the rival is paid for each wrong label
+    _takes_spare_features = _needs_whole_data = True
+    loss = staticmethod(losses.structured_hinge)
+    _margin: ClassVar[float] = 1.0  # the score that a rival path gains for each wrong label
     _power: ClassVar[int] = 1  # steps up to n have a weight of n ** power in the average
 
     @abstractmethod
     def _step_rule(self) -> _StepRule:
         """Return the limits on how far to move along an update."""
 
-    def _begin(self, weights: CRF, corpus: Corpus) -> _State:
+    def _begin(self, weights: CRF, batch: PackedBatch) -> _State:
         """Return the state before the first update."""
         zeros = _zeros_like(weights)
         return _State(weights, zeros, zeros, None)
 
-    def _objective(self, problem: Problem, weights: CRF) -> float:
-        """Return the value to report."""
-        return problem.objective(losses.structured_hinge, weights, 0.0)
+    def algorithm(self, problem: Problem) -> Algorithm:
+        [batch], rule = jax.device_put(list(problem._feed)), self._step_rule()
+        num_lanes, constants = len(batch.mask), (self._margin, self._power, rule)
 
-    def _iterates(self, problem: Problem, journal: Journal) -> Iterator[Iterate]:
-        corpus = problem.whole(self)
-        state, epoch, num_lanes = self._begin(problem.weights, corpus), 0, len(corpus.mask)
-        average = state.weights
-        state, average, epoch = journal.keep("online", lambda: (state, average, epoch))
-        while True:
-            yield Iterate(average, self._objective(problem, average))
+        def init() -> tuple[_State, CRF, int]:
+            state = self._begin(problem.weights, batch)
+            return state, state.weights, 0
+
+        def evaluate(whole: tuple[_State, CRF, int]) -> tuple[Any, Iterate]:
+            _, average, _ = whole
+            return whole, Iterate(average, problem.objective(average, l2=rule.l2))
+
+        def step(whole: tuple[_State, CRF, int]) -> tuple[Any, Iterate]:
+            state, _, epoch = whole
             order = np.random.default_rng([self.seed, epoch]).permutation(num_lanes)
-            done, epoch = float(epoch * num_lanes), epoch + 1
-            state, average = _epoch(
-                self._margin,
-                self._power,
-                self._step_rule(),
-                state,
-                problem.limits,
-                corpus,
-                order,
-                done,
-                work=problem.work,
-            )
+            data = problem._masks, batch, order, float(epoch * num_lanes)
+            state, average = _epoch(*constants, state, *data, work=problem._work)
+            return evaluate((state, average, epoch + 1))
+
+        return Algorithm(init=init, evaluate=evaluate, step=step)
+
+
+@losses.built_in(local=False)
+def _perceptron_loss(chain: Chain, labels: Array) -> Array:
+    return losses.structured_hinge(chain, labels, cost=0.0)
 
 
 @dataclass(frozen=True, kw_only=True)
 class Perceptron(_Online):
     """The averaged perceptron. Its objective is how far the best paths lead the true ones."""
 
+    loss = staticmethod(_perceptron_loss)  # type: ignore[assignment]
     _margin = 0.0
 
     def _step_rule(self) -> _StepRule:
         return _StepRule(1.0, 1.0)
-
-    def _objective(self, problem: Problem, weights: CRF) -> float:
-        return problem.objective(_perceptron_loss, weights, 0.0)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -136,19 +134,12 @@ class StructuredSVM(_Online):
     def _step_rule(self) -> _StepRule:
         return _StepRule(0.0, 1 / self.l2, float(self.l2))
 
-    def _begin(self, weights: CRF, corpus: Corpus) -> _State:
+    def _begin(self, weights: CRF, batch: PackedBatch) -> _State:
         zeros = _zeros_like(weights)
-        return _State(zeros, zeros, zeros, _true_paths(zeros, corpus))
-
-    def _objective(self, problem: Problem, weights: CRF) -> float:
-        return problem.objective(losses.structured_hinge, weights, self.l2)
+        return _State(zeros, zeros, zeros, _true_paths(zeros, batch))
 
 
 _zeros_like = Program(optax.tree.zeros_like, in_fit=True)
-
-
-def _perceptron_loss(chain: Chain, labels: Array) -> Array:
-    return losses.structured_hinge(chain, labels, cost=0.0)
 
 
 @program(static=2, in_fit=True)
@@ -157,16 +148,16 @@ def _epoch(
     power: int,
     rule: _StepRule,
     state: _State,
-    limits: Limits,
-    corpus: Corpus,
+    masks: WeightMasks,
+    batch: PackedBatch,
     order: Array,
     done: float,
 ) -> tuple[_State, CRF]:
     # Bans go into the running weights once: an update never touches them, and -inf + 0 stays.
     def update(state: _State, step: tuple[Array, Array]) -> tuple[_State, None]:
         (weights, lag, scratch, anchors), (index, earlier) = state, step
-        lane, anchor = jax.tree.map(lambda leaf: leaf[index], (corpus, anchors))
-        chain = scores(limits.project(weights), lane.features, lane.mask)
+        lane, anchor = jax.tree.map(lambda leaf: leaf[index], (batch, anchors))
+        chain = scores(masks.project(weights), lane.features, lane.mask)
         truth = path_indicator(chain, join_labels(lane.targets, chain))
         costly = chain._replace(unary=chain.unary + margin * (1 - truth.unary))
         rival = path_indicator(chain, viterbi(join(costly)).labels)
@@ -174,7 +165,7 @@ def _epoch(
 
         # Features repeat within a lane, so the update's length is read back from a table.
         scratch = accumulate(scratch, lane.features, change)
-        squared_norm = _dot(change, scores(limits.project(scratch), lane.features, None))
+        squared_norm = _dot(change, scores(masks.project(scratch), lane.features, None))
         size = jnp.clip(
             -_dot(change, costly) / jnp.maximum(squared_norm, 1e-12), rule.least, rule.most
         )
@@ -187,11 +178,11 @@ def _epoch(
         return _State(weights, lag, _cleared(scratch, lane), anchors), None
 
     earlier = done + jnp.arange(len(order), dtype=state.weights.state.dtype)
-    state = state._replace(weights=limits.model(state.weights))
+    state = state._replace(weights=masks.model(state.weights))
     state = lax.scan(update, state, (order, earlier))[0]
     state = state._replace(weights=jax.tree.map(or_zero, state.weights))
     share = 1 / (done + len(order)) ** power
-    return state, limits.project(optax.tree.add_scale(state.weights, -share, state.lag))
+    return state, masks.project(optax.tree.add_scale(state.weights, -share, state.lag))
 
 
 def path_indicator(chain: Chain, path: Array) -> Chain:
@@ -201,12 +192,12 @@ def path_indicator(chain: Chain, path: Array) -> Chain:
 
 
 @program(in_fit=True)
-def _true_paths(weights: CRF, corpus: Corpus) -> Chain:
-    def true_path(lane: Corpus) -> Chain:
+def _true_paths(weights: CRF, batch: PackedBatch) -> Chain:
+    def true_path(lane: PackedBatch) -> Chain:
         chain = scores(weights, lane.features, lane.mask)
         return path_indicator(chain, join_labels(lane.targets, chain))
 
-    return jax.vmap(true_path)(corpus)
+    return jax.vmap(true_path)(batch)
 
 
 def _dot(amounts: Chain, chain: Chain) -> Array:
@@ -214,7 +205,7 @@ def _dot(amounts: Chain, chain: Chain) -> Array:
     return optax.tree.sum(products)
 
 
-def _cleared(scratch: CRF, lane: Corpus) -> CRF:
+def _cleared(scratch: CRF, lane: PackedBatch) -> CRF:
     """Zero the rows that a lane's features touched, without passing over the others."""
     tables = optax.tree.zeros_like(scratch)._asdict()
     for name, block in lane.features._asdict().items():

@@ -10,7 +10,6 @@ rounded up to a power of two, which keeps the bound true and the number of table
 """
 
 import functools
-from collections.abc import Iterator
 from dataclasses import dataclass
 
 import jax
@@ -20,17 +19,16 @@ import optax
 from jax import lax
 from jaxtyping import Array, Float
 
-from seqjax import losses
 from seqjax.chain import Chain
 from seqjax.chain.packing import join, join_labels, weighted_partition
 from seqjax.compiling.programs import program
-from seqjax.crf.corpus import Corpus
 from seqjax.crf.features import Sparse
 from seqjax.crf.model import CRF, accumulate, scores
-from seqjax.crf.trainers.base import Limits, Problem, Trainer
+from seqjax.crf.packed import PackedBatch
+from seqjax.crf.problem import Problem, WeightMasks
+from seqjax.crf.trainers.base import Trainer
 from seqjax.crf.trainers.margin import path_indicator
-from seqjax.optimize.checkpoints import Journal
-from seqjax.optimize.loop import Iterate
+from seqjax.optimize.algorithms import Algorithm, Iterate
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -43,63 +41,66 @@ class IterativeScaling(Trainer):
 
     l2: float = 1.0
 
-    max_iter = 1000
-    tol = 1e-5
+    _needs_whole_data = True
 
-    def _iterates(self, problem: Problem, journal: Journal) -> Iterator[Iterate]:
-        weights, limits, corpus = problem.weights, problem.limits, problem.whole(self)
-        values = [b.values if isinstance(b, Sparse) else b for b in corpus.features]
+    def algorithm(self, problem: Problem) -> Algorithm:
+        weights, [batch] = problem.weights, jax.device_put(list(problem._feed))
+        values = [b.values if isinstance(b, Sparse) else b for b in batch.features]
         if any((np.asarray(leaf) < 0).any() for leaf in jax.tree.leaves(values)):
             raise ValueError("iterative scaling cannot use negative features; use LBFGS")
-        owners = corpus.starts.cumsum().reshape(corpus.mask.shape) - 1
-        totals = np.bincount(owners.ravel(), np.ravel(_largest_totals(weights, corpus)))
+        owners = batch.starts.cumsum().reshape(batch.mask.shape) - 1
+        totals = np.bincount(owners.ravel(), np.ravel(_largest_totals(weights, batch)))
         totals += (weights.start is not None) + (weights.end is not None)
         levels, group = np.unique(np.ceil(np.log2(np.maximum(totals, 1))), return_inverse=True)
         groups = group[owners][None] == np.arange(len(levels))[:, None, None]
         bounds = (2**levels).astype(weights.state.dtype)
-        observed, work = _observed(weights, corpus), 8 * len(levels) * problem.work
-        weights = journal.keep("weights", lambda: weights)
-        while True:
-            yield Iterate(weights, problem.objective(losses.crf, weights, self.l2))
-            weights = _step(weights, limits, corpus, observed, groups, bounds, self.l2, work=work)
+        constants = problem._masks, batch, _observed(weights, batch), groups, bounds, self.l2
+
+        def evaluate(weights: CRF) -> tuple[CRF, Iterate]:
+            return weights, Iterate(weights, problem.objective(weights, l2=self.l2))
+
+        def step(weights: CRF) -> tuple[CRF, Iterate]:
+            return evaluate(_step(weights, *constants, work=8 * len(levels) * problem._work))
+
+        return Algorithm(init=lambda: weights, evaluate=evaluate, step=step)
 
 
 @program(in_fit=True)
-def _largest_totals(weights: CRF, corpus: Corpus) -> Float[Array, "lanes time"]:
+def _largest_totals(weights: CRF, batch: PackedBatch) -> Float[Array, "lanes time"]:
     """Return the most that each place adds to a path's total of all features."""
 
-    def of_chunk(chunk: Corpus) -> Array:
+    def of_chunk(chunk: PackedBatch) -> Array:
         chain = scores(optax.tree.ones_like(weights), chunk.features, chunk.mask)
         edges = chain.transition.max((-2, -1))
         edges = jnp.pad(edges, ((0, 0), (1, 0))) if edges.ndim else edges
         return jnp.where(chunk.mask, chain.unary.max(-1) + edges, 0)
 
-    return lax.map(of_chunk, corpus.in_chunks(weights.num_labels)).reshape(corpus.mask.shape)
+    return lax.map(of_chunk, batch.in_chunks(weights.num_labels)).reshape(batch.mask.shape)
 
 
 @program(in_fit=True)
-def _observed(weights: CRF, corpus: Corpus) -> CRF:
-    def add(counts: CRF, chunk: Corpus) -> tuple[CRF, None]:
+def _observed(weights: CRF, batch: PackedBatch) -> CRF:
+    def add(counts: CRF, chunk: PackedBatch) -> tuple[CRF, None]:
         chain = scores(weights, chunk.features, chunk.mask)
         used = path_indicator(chain, join_labels(chunk.targets, chain))
         return accumulate(counts, chunk.features, used), None
 
-    return lax.scan(add, optax.tree.zeros_like(weights), corpus.in_chunks(weights.num_labels))[0]
+    return lax.scan(add, optax.tree.zeros_like(weights), batch.in_chunks(weights.num_labels))[0]
 
 
 @program(in_fit=True)
 def _step(
     weights: CRF,
-    limits: Limits,
-    corpus: Corpus,
+    masks: WeightMasks,
+    batch: PackedBatch,
     observed: CRF,
     groups: Array,
     bounds: Array,
     l2: float,
 ) -> CRF:
-    model = limits.model(weights)
+    model = masks.model(weights)
 
-    def add(counts: CRF, chunk: Corpus) -> tuple[CRF, None]:
+    def add(counts: CRF, chunk: PackedBatch) -> tuple[CRF, None]:
         def log_z(free: Chain) -> Array:
             lanes = join(free._replace(mask=chunk.mask))
             return weighted_partition(lanes, chunk.targets).value.sum()
@@ -108,12 +109,12 @@ def _step(
         return accumulate(counts, chunk.features, used), None
 
     def expected(members: Array) -> CRF:
-        chunks = corpus._replace(targets=members).in_chunks(model.num_labels)
+        chunks = batch._replace(targets=members).in_chunks(model.num_labels)
         return lax.scan(add, optax.tree.zeros_like(weights), chunks)[0]
 
     peak = functools.partial(_peak, bounds=bounds, l2=l2)
     change = jax.tree.map(peak, weights, observed, lax.map(expected, groups))
-    return optax.tree.add(weights, limits.project(change))
+    return optax.tree.add(weights, masks.project(change))
 
 
 def _peak(weights: Array, observed: Array, expected: Array, bounds: Array, l2: float) -> Array:

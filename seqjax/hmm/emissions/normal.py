@@ -73,15 +73,17 @@ def moments(
     size = len(covariance)
 
     def completed() -> tuple[Residuals, Covariance]:
-        filled, doubt = _each_step(_conditional, residuals, covariance)
-        return filled.T, jnp.tensordot(weights, doubt, 1, precision="highest")
+        filled, smoothing = _each_step(_conditional, residuals, covariance)
+        return filled.T, jnp.tensordot(weights, smoothing, 1, precision="highest")
 
-    filled, doubt = residuals, jnp.zeros_like(covariance)
+    filled, smoothing = residuals, jnp.zeros_like(covariance)
     if size > 1 and not whole_steps.value:
-        filled, doubt = if_needed(holes, completed, (filled, doubt))
+        filled, smoothing = if_needed(holes, completed, (filled, smoothing))
     both = jnp.concatenate([filled, x])
     products = dot(both * weights[None], both.T)
-    return Moments(products[size:, size:], products[:size, size:], products[:size, :size] + doubt)
+    return Moments(
+        products[size:, size:], products[:size, size:], products[:size, :size] + smoothing
+    )
 
 
 def correction(
@@ -204,5 +206,5 @@ def _conditional(residual: Array, covariance: Covariance, factor: Array) -> tupl
     unseen = jnp.isnan(residual)
     cross = jnp.where(unseen[:, None], 0, covariance)
     gain = cho_solve((factor, True), cross).T
-    doubt = jnp.where(jnp.outer(unseen, unseen), covariance - dot(gain, cross), 0)
-    return jnp.where(unseen, dot(gain, _present(residual)), residual), doubt
+    smoothing = jnp.where(jnp.outer(unseen, unseen), covariance - dot(gain, cross), 0)
+    return jnp.where(unseen, dot(gain, _present(residual)), residual), smoothing

@@ -1,0 +1,1 @@
+"""The path of an HMM's data: `checking`, then `encoding`, then `batching`."""

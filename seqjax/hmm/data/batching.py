@@ -1,0 +1,116 @@
+"""Encoded sequences, packed into lanes: as one block, or as a stream of them."""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Float
+
+from seqjax.arrays import devices
+from seqjax.batching import shapes
+from seqjax.batching.feed import Feed
+from seqjax.batching.lanes import Lanes, pack
+from seqjax.batching.streams import Stream
+from seqjax.chain import Chain, packing
+from seqjax.chain.edges import SparseEdges
+from seqjax.hmm.data.checking import NOTHING_TO_FIT, Dataset
+from seqjax.hmm.data.encoding import read_group
+from seqjax.hmm.dynamics import dynamics
+from seqjax.hmm.emissions import missing
+from seqjax.hmm.model import HMM, step_work
+from seqjax.hmm.scores import Steps, scores
+from seqjax.hmm.unfolding import Scores, unfolded
+
+NUM_LANES = 64
+_SCORES = 2**20  # for each device, in a streamed block
+_PASSES = 8  # a fit passes over its padding many times, so it is padded less than a query
+
+
+@jax.tree_util.register_static
+@dataclass(frozen=True)
+class Layout:
+    """How to run packed steps."""
+
+    gaps: bool = False  # some lane holds two sequences
+    edges: SparseEdges | None = None
+    whole_steps: bool = False  # no step is partly missing
+
+    @classmethod
+    def of(cls, model: HMM, dataset: Dataset, *, gaps: bool) -> Self:
+        """Return the layout for a model and its data."""
+        whole_steps = missing.has_whole_steps(dataset.observations.values)
+        return cls(gaps, dynamics(model).sparse_edges(), whole_steps)
+
+    def scores(self, model: HMM, steps: Steps) -> Scores:
+        """Return the scores of steps that have this layout."""
+        with missing.whole_steps(self.whole_steps):
+            return scores(model, steps)
+
+
+class PackedBatch(NamedTuple):
+    """Steps to train on, and the weight of each."""
+
+    steps: Steps
+    gradient_weights: Float[Any, "*batch time"]
+    layout: Layout = Layout()
+
+    def scores(self, model: HMM) -> Scores:
+        """Return the scores of these steps."""
+        return self.layout.scores(model, self.steps)
+
+    def chain(self, rows: Scores) -> Chain:
+        """Return the chain to run for the scores of these steps."""
+        chain = unfolded(rows, self.layout.edges)
+        return packing.join(chain) if self.layout.gaps else chain
+
+
+def pack_batch(
+    model: HMM, dataset: Dataset, shape: shapes.Shape | None = None, restarts: int = 1
+) -> PackedBatch:
+    """Arrange the sequences that have any weight for training, in `shape` if that is given."""
+    kept, cost = dataset.weights > 0, _PASSES * restarts * step_work(model)
+    lengths = dataset.lengths[kept]
+    lanes = pack(lengths, num_lanes=NUM_LANES * len(devices()), cost=cost, shape=shape)
+    if not shape and len(lanes.rows) >= NUM_LANES and lanes.mask.mean() < 0.85:
+        lanes = pack(lengths, num_lanes=len(lanes.rows) // 2, cost=cost)
+    weights = np.append(dataset.weights[kept], 0)[lanes.owners].astype(jnp.result_type(float))
+    if not kept.all():
+        lanes = lanes._replace(rows=np.append(np.flatnonzero(dataset.row_weights), -1)[lanes.rows])
+    gaps = bool(shape or np.count_nonzero(lengths) > len(lanes.rows))
+    return PackedBatch(lay_out(dataset, lanes), weights, Layout.of(model, dataset, gaps=gaps))
+
+
+def lay_out(dataset: Dataset, lanes: Lanes) -> Steps:
+    """Arrange the rows in lanes, with the gaps between sequences masked."""
+    inputs, labels = (None if x is None else lanes.lay(x) for x in (dataset.inputs, dataset.labels))
+    return Steps(lanes.lay(dataset.observations.values), lanes.mask, inputs, labels)
+
+
+def to_feed(model: HMM, source: Dataset | Stream, restarts: int = 1) -> Feed[PackedBatch]:
+    """Pack a dataset as one block, or a stream as many."""
+    if isinstance(source, Dataset):
+        return Feed([pack_batch(model, source, restarts=restarts)], source, _count)
+    places = int(np.clip(_SCORES / dynamics(model).num_chain_states / restarts, 2**11, 2**17))
+    return Feed.streamed(
+        source,
+        lambda group: pack_batch(model, read_group(model, group), group.shape),
+        _count,
+        length_of=len,
+        places=shapes.round_down(places),
+    )
+
+
+def mean_weight(feed: Feed[PackedBatch]) -> float:
+    """Return the mean weight of the sequences in all processes, or refuse to fit to nothing."""
+    if not feed.counts["observed"]:
+        raise ValueError(NOTHING_TO_FIT)
+    return feed.counts["weight"] / feed.counts["sequences"]
+
+
+def _count(block: PackedBatch) -> dict[str, float]:
+    observations, mask = block.steps[:2]
+    weights = block.gradient_weights[np.diff(np.asarray(mask, np.int8), prepend=0) > 0]
+    observed = not np.isnan(observations[mask]).all()
+    return {"sequences": len(weights), "weight": float(weights.sum()), "observed": observed}

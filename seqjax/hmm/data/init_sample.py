@@ -1,0 +1,75 @@
+"""A sample of data that no one process holds, the same in all, from which a fit can start."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from seqjax.batching import pooling
+from seqjax.batching.streams import Stream
+from seqjax.hmm.data.checking import Dataset, check, check_group, join_many
+
+_STEPS = 2**16
+
+
+def of_stream(stream: Stream, num_states: int) -> Dataset:
+    """Draw the sample in one pass over a stream."""
+    groups = stream.groups(len, places=_STEPS)
+    return _drawn((check_group(group, num_states) for group in groups), num_states)
+
+
+def of_dataset(dataset: Dataset, num_states: int) -> Dataset:
+    """Return the dataset itself if it is all the data, or else draw from that of every process."""
+    return dataset if pooling.num_parts() == 1 else _drawn([dataset], num_states)
+
+
+def _drawn(parts: Iterable[Dataset], num_states: int) -> Dataset:
+    """Draw sequences with their labels and weights from the parts of every process.
+
+    One more sequence shows each symbol, so that the alphabet is whole and none is impossible.
+    """
+    rng, room = np.random.default_rng(0), _STEPS // pooling.num_parts()
+    kept: list[tuple[float, list, list | None, float]] = []
+    symbols: np.ndarray | None = None
+    for raw, _, counts, _, joined_labels in parts:
+        labels = None if joined_labels is None else raw._replace(values=joined_labels).split()
+        if len(raw.values):
+            symbols = _novel(raw.values if symbols is None else np.r_[symbols, raw.values])
+        draws = rng.random(len(raw.lengths))
+        sequences, live = raw.split(), np.flatnonzero(counts * raw.lengths)
+        live = live[np.argsort(draws[live])]
+        for n in live[: np.searchsorted(np.cumsum(raw.lengths[live]), room) + 1]:
+            known = None if labels is None else labels[n][:room].copy()
+            kept.append((draws[n], sequences[n][:room].copy(), known, counts[n]))
+        kept.sort(key=lambda item: item[0])
+        del kept[np.searchsorted(np.cumsum([len(item[1]) for item in kept]), room) + 1 :]
+
+    own = [[_listed(field) for field in item[1:]] for item in kept]
+    if symbols is not None:
+        own.append([_listed(symbols), None, 1e-3 * min((item[3] for item in kept), default=1)])
+    items = [item for theirs in pooling.each(own) for item in theirs]
+    states = [[-1] * len(sequence) if given is None else given for sequence, given, _ in items]
+    labelled = any(given is not None for _, given, _ in items)
+    drawn, weights = join_many([x[0] for x in items]), [x[2] for x in items]
+    return check(drawn, False, num_states, labels=states if labelled else None, weights=weights)
+
+
+def _novel(values: np.ndarray) -> np.ndarray:
+    """Return the first row, and each that is the first to show a value of a discrete column."""
+    rows = [np.zeros(1, int)]
+    for column in values.reshape(len(values), -1).T:
+        if column.dtype.kind == "f" and (np.floor(column) < column).any():
+            continue
+        names = column.astype(str) if column.dtype == object else column
+        first = np.unique(names, return_index=True)[1]
+        # For numbered symbols the largest are enough, since they give the size of the alphabet.
+        rows.append(first if column.dtype.kind in "UO" else first[-_STEPS:])
+    return values[np.unique(np.concatenate(rows))]
+
+
+def _listed(value: Any) -> Any:
+    if isinstance(value, list):
+        return list(map(_listed, value))
+    if getattr(value, "dtype", None) == np.dtype(object):  # it may hold NumPy's own scalars
+        return _listed(value.tolist())
+    return value.tolist() if hasattr(value, "tolist") else value

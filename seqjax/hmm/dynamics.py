@@ -1,0 +1,205 @@
+"""How an HMM moves between states: by a fixed table, under inputs, or after stays of set lengths.
+
+`dynamics(model)` picks the class, and no other module asks which kind a model is.
+"""
+
+from dataclasses import dataclass
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float, Int
+
+from seqjax.chain import Chain
+from seqjax.chain.edges import SparseEdges
+from seqjax.compiling import tiers
+from seqjax.hmm import simplex
+from seqjax.hmm.emissions.base import Frozen
+from seqjax.hmm.prior import Prior
+from seqjax.hmm.unfolding import Scores, legal_edges
+from seqjax.structures import SemiMarkov
+
+
+@dataclass(frozen=True)
+class Dynamics:
+    """A model's initial distribution and transition, when it has no inputs and no durations."""
+
+    model: Any
+
+    @property
+    def size(self) -> int:
+        """K."""
+        return self.model.num_states
+
+    def shapes(self, size: int) -> dict[str, tuple[int, ...]]:
+        """Return the shape that each of its fields must have, for so many states."""
+        return {"log_initial": (size,), "log_transition": (size, size)}
+
+    @property
+    def num_inputs(self) -> int | None:
+        """How many inputs each step has, if it takes any."""
+        return None
+
+    @property
+    def num_parameters(self) -> int:
+        """How many of its numbers are free."""
+        return (self.size - 1) * (1 + self.size)
+
+    @property
+    def num_chain_states(self) -> int:
+        """How many labels the model's chain has."""
+        return self.size
+
+    @property
+    def chain_work(self) -> int:
+        """The work at one position of that chain."""
+        return tiers.chain_work(self.size)
+
+    @property
+    def mean_stays(self) -> Float[np.ndarray, " states"] | float:
+        """The expected number of steps from one transition to the next."""
+        return 1.0
+
+    def require_no_inputs(self, remedy: str) -> None:
+        """Refuse a model whose transitions depend on inputs."""
+
+    def require_no_durations(self, remedy: str) -> None:
+        """Refuse a model with explicit durations."""
+
+    def at_zero_inputs(self) -> Any:
+        """Return the model that takes no inputs, and is this one for inputs of zero."""
+        return self.model._replace(input_weights=None)
+
+    # Inference.
+
+    def transitions(self, inputs: Float[Array, "*steps inputs"] | None) -> Array | None:
+        """Return the log transition into each step, or None if it is the same for all."""
+        return None
+
+    def scores(self, unary: Array, transitions: Array | None, mask: Any) -> Scores:
+        """Put the steps' log densities and `transitions` together."""
+        edges = self.model.log_transition if transitions is None else transitions[..., 1:, :, :]
+        return Chain(unary, edges, self.model.log_initial, mask=mask)
+
+    def sparse_edges(self) -> SparseEdges | None:
+        """Return the legal edges, if they are so few that a list of them is quicker to run."""
+        return legal_edges(self.model.log_transition)
+
+    # Fitting.
+
+    def first_pairs(self, pairs: np.ndarray) -> np.ndarray:
+        """Return the counts to start the transition from, given those of neighbouring steps."""
+        return pairs
+
+    def maximize(
+        self, starts: Array, pairs: Array, stays: Any, prior: Prior, frozen: Frozen
+    ) -> Any:
+        """Return the model whose dynamics best explain these counts."""
+        tables = {"log_initial": starts, "log_transition": pairs, "log_durations": stays}
+        estimates = {
+            name: simplex.estimate(tables[name], x, getattr(self.model, name), frozen.get(name))
+            for name, x in self._concentrations(prior).items()
+        }
+        return self.model._replace(**estimates)
+
+    def log_prior(self, prior: Prior) -> Float[Array, ""]:
+        """Return the prior's log density at the dynamics, less its constant."""
+        pairs = self._concentrations(prior).items()
+        return sum(simplex.log_prior(x, getattr(self.model, name)) for name, x in pairs)  # type: ignore[return-value]
+
+    def moved(self, step: Any, frozen: Frozen) -> Any:
+        """Return the model with valid dynamics for any real `step`, which is laid out like it."""
+        tables = {name: getattr(self.model, name) for name in self.shapes(self.size)}
+        for name, old in tables.items():
+            new = old + getattr(step, name)
+            is_probability = name.startswith("log_")
+            tables[name] = simplex.normalised(new, old, frozen.get(name)) if is_probability else new
+        return self.model._replace(**tables)
+
+    def permuted(self, order: Int[np.ndarray, " states"]) -> Any:
+        """Return the model whose dynamics have this one's state `order[k]` as their state k."""
+        tables = {n: np.asarray(getattr(self.model, n))[order] for n in self.shapes(self.size)}
+        for name in tables.keys() & {"log_transition", "input_weights"}:
+            tables[name] = tables[name][:, order]
+        return self.model._replace(**tables)
+
+    def _concentrations(self, prior: Prior) -> dict[str, Array]:
+        if prior.sticky.shape not in ((), (self.size,)):
+            raise ValueError(
+                f"prior.sticky has shape {prior.sticky.shape}; pass a number, or one for each state"
+            )
+        sticky = jnp.diag(jnp.broadcast_to(prior.sticky, (self.size,)))
+        transition = 1 + simplex.extra_counts(prior.transition, sticky) + sticky
+        return {"log_initial": prior.initial, "log_transition": transition}
+
+
+class _InputDriven(Dynamics):
+    def shapes(self, size: int) -> dict[str, tuple[int, ...]]:
+        last = np.shape(self.model.input_weights)[-1:]
+        return super().shapes(size) | {"input_weights": (size, size, *last)}
+
+    @property
+    def num_inputs(self) -> int:
+        return np.shape(self.model.input_weights)[-1]
+
+    @property
+    def num_parameters(self) -> int:
+        return super().num_parameters + (self.size - 1) * self.size * self.num_inputs
+
+    def require_no_inputs(self, remedy: str) -> None:
+        raise ValueError(f"this model's transitions depend on inputs; {remedy}")
+
+    def transitions(self, inputs: Any) -> Array:
+        pushes = jnp.einsum(
+            "ijf,...f->...ij", self.model.input_weights, inputs, precision="highest"
+        )
+        base = jnp.broadcast_to(self.model.log_transition, pushes.shape)
+        return simplex.normalised(base + pushes, base)
+
+
+class _WithDurations(Dynamics):
+    def shapes(self, size: int) -> dict[str, tuple[int, ...]]:
+        last = np.shape(self.model.log_durations)[-1:]
+        return super().shapes(size) | {"log_durations": (size, *last)}
+
+    @property
+    def num_parameters(self) -> int:
+        return super().num_parameters + self.num_chain_states - self.size
+
+    @property
+    def num_chain_states(self) -> int:
+        return np.size(self.model.log_durations)
+
+    @property
+    def chain_work(self) -> int:
+        return tiers.chain_work(self.num_chain_states, 2 * (self.num_chain_states + self.size**2))
+
+    @property
+    def mean_stays(self) -> Float[np.ndarray, " states"]:
+        probs = np.exp(np.asarray(self.model.log_durations, np.float64))
+        return probs @ np.arange(1, probs.shape[1] + 1)
+
+    def require_no_durations(self, remedy: str) -> None:
+        raise ValueError(f"this model has explicit durations; {remedy}")
+
+    def scores(self, unary: Array, transitions: Array | None, mask: Any) -> Scores:
+        return SemiMarkov(super().scores(unary, None, mask), self.model.log_durations.T)  # type: ignore[arg-type]
+
+    def sparse_edges(self) -> None:
+        return None  # the unfolded chain has its own list
+
+    def first_pairs(self, pairs: np.ndarray) -> np.ndarray:
+        # A stay then ends only with a change of state.
+        return pairs * (1 - np.eye(self.size)) if self.size > 1 else pairs
+
+    def _concentrations(self, prior: Prior) -> dict[str, Array]:
+        return super()._concentrations(prior) | {"log_durations": prior.durations}
+
+
+def dynamics(model: Any) -> Dynamics:
+    """Return the dynamics of an `HMM`."""
+    if model.input_weights is None:
+        return Dynamics(model) if model.log_durations is None else _WithDurations(model)
+    if model.log_durations is not None:
+        raise ValueError("the model has both input_weights and durations; use one of the two")
+    return _InputDriven(model)

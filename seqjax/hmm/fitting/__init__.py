@@ -1,0 +1,1 @@
+"""Fitting an HMM: from a starting model, from the data alone, or from known states."""

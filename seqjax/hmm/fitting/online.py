@@ -1,0 +1,157 @@
+"""Stepwise EM: one pass over the data, with a new model after each batch."""
+
+import itertools
+from collections.abc import Iterable, Iterator
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array
+
+from seqjax.batching import pooling, sums
+from seqjax.batching.streams import Group, Stream
+from seqjax.checks import require_counts
+from seqjax.compiling import tiers
+from seqjax.compiling.programs import program
+from seqjax.hmm.data.batching import PackedBatch, pack_batch
+from seqjax.hmm.data.checking import NOTHING_TO_FIT
+from seqjax.hmm.data.encoding import read_group
+from seqjax.hmm.emissions.base import Frozen
+from seqjax.hmm.fitting import em
+from seqjax.hmm.fitting.frozen import Freeze, resolve, restore
+from seqjax.hmm.fitting.results import Fit
+from seqjax.hmm.model import HMM, check_model, step_work, with_dtype
+from seqjax.hmm.prior import Prior, check_prior
+from seqjax.optimize.algorithms import Algorithm, Iterate
+from seqjax.optimize.checkpoints import CheckpointLike
+from seqjax.optimize.identity import describe
+from seqjax.optimize.loop import UNLIMITED, Callback, Loop, shared_fit
+
+_NO_GROUP = Group(0, {"sequences": []}, None)
+
+
+@shared_fit()
+def online_em(
+    model: HMM,
+    sequences: Iterable[Any],
+    *,
+    labels: Iterable[Any] | None = None,
+    weights: Iterable[float] | None = None,
+    batch_steps: int = 4096,
+    decay: float = 0.7,
+    prior: Prior | None = None,
+    frozen: Freeze = (),
+    callback: Callback | None = None,
+    progress: bool | None = None,
+    checkpoint: CheckpointLike = None,
+) -> Fit:
+    """Improve a model in one pass, in constant memory. The sequences should be in random order.
+
+    Batch n moves the running statistics a share `n ** -decay` of the way to its own. Entry n of the
+    fit's `log_likelihoods` is that of the first n batches, each scored before it was learnt from.
+    Its `stop_reason` is "exhausted" once all the data are used.
+
+    Args:
+        model: Where to start.
+        sequences: Any iterable of sequences, such as a generator; it may be endless.
+        labels: An iterable with the states of each, as for `baum_welch`.
+        weights: An iterable with the weight of each.
+        batch_steps: About how many steps make a batch in each process; a sequence is never split.
+        decay: Above 0.5 and up to 1. The lower it is, the sooner early batches are forgotten.
+        prior: By default `Prior.smoothing(0.01)`: what the first batch lacks would otherwise be
+            impossible from then on.
+        frozen: As for `baum_welch`.
+        callback: As for `baum_welch`; it is called after each batch.
+        progress: As for `baum_welch`.
+        checkpoint: As for `baum_welch`. To resume, pass the same data from their beginning.
+
+    >>> from seqjax import hmm
+    >>> start = HMM.from_probs([1.0], [[1.0]], hmm.Poisson([1.0]))
+    >>> fit = online_em(start, ([2, 4] for _ in range(100)))
+    >>> round(float(fit.model.emission.rates[0]), 2), fit.stop_reason
+    (3.0, 'exhausted')
+    """
+    require_counts(1, batch_steps=batch_steps)
+    if not 0.5 < decay <= 1:
+        raise ValueError(f"decay is {decay!r}; pass a number above 0.5 and up to 1")
+    check_model(model)
+    em.require_closed_form(model)
+    dtype, masks = jnp.result_type(float), resolve(model, frozen)
+    prior = check_prior(Prior.smoothing(0.01) if prior is None else prior, dtype)
+    loop = Loop(UNLIMITED, 0, callback, progress, checkpoint, maximize=True)
+    settings = {"batch_steps": batch_steps, "decay": decay, "prior": prior, "frozen": masks}
+    checkpointer = loop.checkpointer(None, method="online_em", start=model, **settings)
+    stream = Stream(sequences, labels=labels, weights=weights)
+    groups = _shared_groups(stream.groups(len, places=int(batch_steps)), checkpoint is not None)
+    tier = tiers.for_fit(batch_steps * step_work(model), iterations=1000)
+
+    def init() -> _State:
+        start, nothing = with_dtype(model, dtype), pack_batch(model, read_group(model, _NO_GROUP))
+        like = jax.eval_shape(em.collect, start, nothing)[1]
+        return _State(start, jax.tree.map(lambda leaf: np.zeros(leaf.shape, leaf.dtype), like))
+
+    def report(state: _State) -> tuple[_State, Iterate]:
+        current = restore(jax.device_get(state.model), model, masks) if state.batches else model
+        return state, Iterate(current, state.value)
+
+    def evaluate(state: _State) -> tuple[_State, Iterate]:
+        skipped = [digest for _, _, digest in itertools.islice(groups, state.groups)]
+        if skipped[-1:] != [state.digest][: state.groups]:
+            raise checkpointer.refuse("different data")
+        return report(state)
+
+    def step(state: _State) -> tuple[_State, Iterate]:
+        for count, group, digest in groups:
+            dataset, state = read_group(model, group), state._replace(groups=count, digest=digest)
+            if any(pooling.each(dataset.has_data)):
+                break
+        else:
+            if not state.batches:
+                raise ValueError(NOTHING_TO_FIT)
+            return state, Iterate(state.model, state.value, stop_reason="exhausted")
+        block, number = pack_batch(model, dataset, group.shape), state.batches + 1
+        likelihood, found = sums.total(_collect, state.model, [block], tier=tier)
+        # The statistics are held as sums, so that a batch counts in proportion to its length.
+        kept = (number**decay - 1) / max(number - 1, 1) ** decay
+        new, counts = _learn(state.model, state.counts, found, kept, prior, masks)
+        return report(_State(new, counts, state.value + float(likelihood), number, count, digest))
+
+    [result], state = loop.run(Algorithm(init=init, evaluate=evaluate, step=step), checkpointer)
+    (fitted, values, stop_reason), departures = result, np.asarray(state.counts.pairs).sum(1)
+    unused = tuple(np.flatnonzero(departures < 1e-6 * departures.sum()).tolist())
+    return Fit(fitted, values, stop_reason, values, unused, values[-1:])
+
+
+class _State(NamedTuple):
+    model: HMM
+    counts: em.Counts
+    value: float = 0.0
+    batches: int = 0  # that were learnt from
+    groups: int = 0  # that were read, empty ones included
+    digest: str = ""  # a hash of those
+
+
+def _shared_groups(own: Iterator[Group], hashing: bool) -> Iterator[tuple[int, Group, str]]:
+    """Yield a count, a group and a hash of all so far, for as long as any process has a group."""
+    digest = ""
+    for count, group in enumerate(itertools.chain(own, itertools.repeat(None)), 1):
+        found = pooling.each(group and describe(hashing and group.columns))
+        if not any(found):
+            return
+        digest = describe([digest, found])
+        yield count, group or _NO_GROUP, digest
+
+
+def _collect(model: HMM, data: PackedBatch) -> tuple[Array, em.Counts]:
+    terms, counts = em.collect(model, data)
+    return terms.ravel(), counts
+
+
+@program(in_fit=True)
+def _learn(
+    model: HMM, counts: em.Counts, found: em.Counts, kept: float, prior: Prior, frozen: Frozen
+) -> tuple[HMM, em.Counts]:
+    counts = jax.tree.map(lambda old, new: kept * old + new, counts, found)
+    new = em.maximize(model, counts, prior, frozen)
+    return new, counts._replace(emission=model.emission.carried(counts.emission, new.emission))

@@ -1,0 +1,58 @@
+"""Running a query on packed sequences, and giving each sequence its part of the result."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float
+
+from seqjax.batching import mapping
+from seqjax.batching.lanes import Lanes, pack
+from seqjax.compiling.programs import program, size_of
+from seqjax.compiling.tiers import Tier
+from seqjax.data.ragged import Ragged
+from seqjax.hmm.data.batching import NUM_LANES, Layout, lay_out
+from seqjax.hmm.data.checking import Dataset
+from seqjax.hmm.model import HMM, step_work, with_dtype
+from seqjax.hmm.scores import Steps
+from seqjax.hmm.unfolding import unfolded
+
+Query = Callable[..., tuple[Array, Array]]
+"""`(lanes, num_states, gaps, *arguments)` to a result at each place, and which lanes are legal."""
+
+
+def by_position(query: Query, model: HMM, dataset: Dataset, *arguments: Any) -> Any:
+    """Return a query's rows for the one sequence, or a list with those of each."""
+    rows = mapping.by_position(*_planned(query, model, dataset, arguments), dataset.lengths)
+    return rows if dataset.single else Ragged(rows, dataset.lengths).split()
+
+
+def by_sequence(query: Query, model: HMM, dataset: Dataset) -> Float[np.ndarray, " sequences"]:
+    """Add up a query's result over each sequence."""
+    return mapping.by_sequence(*_planned(query, model, dataset, ()), dataset.lengths)
+
+
+def _planned(
+    query: Query, model: HMM, dataset: Dataset, arguments: tuple
+) -> tuple[mapping.Query, list[Lanes]]:
+    model = with_dtype(model, jnp.result_type(float))
+    layout = Layout.of(model, dataset, gaps=len(dataset.lengths) > 1)
+    cost = step_work(model) * max(size_of(arguments), 1)
+
+    def run(lanes: Lanes) -> Any:
+        inputs = query, layout, model, lay_out(dataset, lanes), *arguments
+        tier = _query.charge(*inputs, work=lanes.rows.size * cost)
+        if tier is Tier.TUNED:  # the fallback takes time to compile, and memory, even unused
+            result, legal = _query.at(Tier.OPTIMISTIC)(*inputs)
+            if np.all(legal):
+                return result, legal
+        return _query.at(tier)(*inputs)
+
+    return run, [pack(dataset.lengths, num_lanes=NUM_LANES, cost=cost)]
+
+
+@program(static=2)
+def _query(query: Query, layout: Layout, model: HMM, steps: Steps, *arguments: Any) -> Any:
+    lanes = unfolded(layout.scores(model, steps), layout.edges)
+    return query(lanes, model.num_states, layout.gaps, *arguments)

@@ -1,0 +1,107 @@
+"""Simulating an HMM."""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jaxtyping import Array, Int, PRNGKeyArray, Shaped
+
+from seqjax import chain
+from seqjax.arrays import as_array, is_on_host
+from seqjax.batching import padding, shapes
+from seqjax.checks import check_key, require_counts
+from seqjax.compiling.programs import program
+from seqjax.hmm.data.encoding import check_steps
+from seqjax.hmm.dynamics import dynamics
+from seqjax.hmm.emissions import missing
+from seqjax.hmm.model import HMM, check_model, step_work
+from seqjax.hmm.scores import Steps, scores
+from seqjax.hmm.unfolding import fold_states, unfolded
+
+
+class Sample(NamedTuple):
+    """A path of states and what they emitted. Symbols come as numbers."""
+
+    states: Int[Array, " time"]
+    observations: Shaped[Array, "time *step"]
+
+
+def sample(
+    key: PRNGKeyArray,
+    model: HMM,
+    length: int,
+    *,
+    after: Any = None,
+    given: Any = None,
+    inputs: Any = None,
+) -> Sample:
+    """Draw one sequence. For many, `vmap` over keys.
+
+    Args:
+        key: A random key.
+        model: The model.
+        length: How many steps to draw.
+        after: Observations to continue, which makes the draw one possible future. If they are
+            impossible, the states are -1 and the observations -1 or NaN.
+        given: `[length, F]`, the inputs of a `Regression` other than its lags.
+        inputs: The inputs to the transitions, for the steps of `after` and then the new ones.
+
+    >>> flip = HMM.from_probs([1.0, 0.0], [[0.0, 1.0], [1.0, 0.0]], np.eye(2))
+    >>> sample(jax.random.key(0), flip, 3).observations.tolist()
+    [0, 1, 0]
+    """
+    check_model(model)
+    require_counts(0, length=length)
+    step, width = model.emission.observation_shape, model.emission.num_given
+    fixed, past = check_steps(
+        dynamics(model).at_zero_inputs(),
+        np.zeros((0, *step)) if after is None else after,
+        None,
+        None,
+    )
+    if past.observations.ndim != 1 + len(step):
+        raise ValueError(f"after has shape {past.observations.shape}; pass one sequence")
+    unseen = np.full((length, *step), np.nan, fixed.log_initial.dtype)
+    join: Any = np.concatenate if isinstance(past.observations, np.ndarray) else jnp.concatenate
+    model, steps = check_steps(model, join([past.observations, unseen]), None, inputs)
+    given = np.zeros((length, 0)) if given is None else as_array(given)
+    given = given[:, None] if given.ndim == 1 else given
+    if given.shape != (length, width):
+        raise ValueError(f"given has shape {given.shape}; this emission needs ({length}, {width})")
+    key, seen, cost = check_key(key), len(past.observations), step_work(model)
+    # Some generators' draws depend on their number, so the same padding is used under `jit`.
+    spare = shapes.bucket(length, cost, shapes.SHORTEST) - length
+    options = seen > 0, missing.has_whole_steps(past.observations)
+    if not is_on_host(key, model, steps, given):
+        found = _sample(*options, key, model, steps, jnp.pad(given, ((0, spare), (0, 0))), seen)
+        return Sample(*(field[:length] for field in found))
+    total = shapes.bucket(seen + length, cost, shapes.SHORTEST)
+    steps, given = steps.padded((seen + length,), (total,)), padding.pad(given, {0: spare})
+    found = _sample(*options, key, model, steps, given, seen, work=total * cost)
+    return jax.device_put(Sample(*(padding.trim(field, {0: spare}) for field in found)))
+
+
+@program(static=2)
+def _sample(
+    continues: bool,
+    whole_steps: bool,
+    key: PRNGKeyArray,
+    model: HMM,
+    steps: Steps,
+    given: Array,
+    seen: int,
+) -> Sample:
+    """Draw a step for each row of `given`. Those beyond the live steps are of no use."""
+    walk, emit = jax.random.split(key)
+    with missing.whole_steps(whole_steps):
+        path = chain.sample(walk, unfolded(scores(model, steps)))
+    path = lax.dynamic_slice(
+        jnp.pad(path, (0, len(given)), constant_values=-1), [seen], [len(given)]
+    )
+    states = fold_states(path, model.num_states)
+    previous = steps.observations[seen - 1] if continues else None
+    drawn = model.emission.simulate(emit, states.clip(0), given, previous)
+    nothing = jnp.nan if jnp.issubdtype(drawn.dtype, jnp.floating) else -1
+    return Sample(states, jnp.where(states[0] >= 0, drawn, nothing))
