@@ -39,6 +39,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     except MemoryError:
         return _fail(args, "out of memory; use fewer features or shorter sentences")
     except KeyboardInterrupt:
+        if argv is None:  # XLA may still be compiling in a thread, and would crash a normal exit
+            atexit.register(os._exit, 130)
+            atexit.register(sys.stdout.flush)
         return _fail(args, "interrupted", 130)
     return 0
 
