@@ -1,6 +1,7 @@
 """The checks on options, masks and keys that every package shares. An error names the remedy."""
 
 import math
+import numbers
 from typing import Any
 
 import jax
@@ -16,14 +17,14 @@ def require_counts(least: int, **options: Any) -> None:
     for name, value in options.items():
         if not is_known(value):
             raise TypeError(f"{name} is traced but sets a shape; name it in jit's static_argnames")
-        if np.ndim(value) or np.asarray(value).dtype.kind not in "biu" or value < least:
+        if not isinstance(_scalar(value), numbers.Integral) or value < least:
             raise ValueError(f"{name} is {value!r}; pass a whole number, {least} or more")
 
 
 def require_numbers(below: float = math.inf, **options: Any) -> None:
     """Refuse an option that is not a number from 0 up to, but not including, `below`."""
     for name, value in options.items():
-        if np.ndim(value) or np.asarray(value).dtype.kind not in "biuf" or not 0 <= value < below:
+        if not isinstance(_scalar(value), numbers.Real) or not 0 <= value < below:
             bound = f" and less than {below:g}" if below < math.inf else ""
             raise ValueError(f"{name} is {value!r}; pass a finite number, 0 or more{bound}")
 
@@ -71,3 +72,7 @@ def broadcasts(*shapes: tuple[int, ...]) -> bool:
     except ValueError:
         return False
     return True
+
+
+def _scalar(value: Any) -> Any:
+    return value.item() if getattr(value, "shape", None) == () else value

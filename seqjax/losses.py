@@ -50,7 +50,15 @@ def declare(
     ... def mixed(chain, labels):
     ...     return crf(chain, labels) + 0.1 * memm(chain, labels)
     """
-    return functools.partial(_with_properties, Properties(bool(local), partial))
+
+    def decorate(loss: Function) -> Any:
+        @functools.wraps(loss)
+        def declared(*arguments: Any, **options: Any) -> Any:
+            return loss(*arguments, **options)
+
+        return _with_properties(Properties(bool(local), partial), declared)
+
+    return decorate
 
 
 def built_in(**declared: Any) -> Callable[[Function], Function]:
@@ -62,8 +70,8 @@ def properties_of(loss: Callable[..., Any]) -> Properties:
     """Return what a loss, or the one inside a `functools.partial`, has declared."""
     if hasattr(loss, "seqjax_properties"):
         owner, properties = loss.seqjax_properties
-        # `functools.wraps` copies attributes to a wrapper, which may be another loss altogether.
-        return properties if owner is loss else Properties()
+        # `functools.wraps` copies attributes to a wrapper, whose values may be others.
+        return properties if owner is loss else Properties(properties.local)
     if isinstance(loss, functools.partial):
         inner = properties_of(loss.func)
         return Properties(inner.local) if loss.args or loss.keywords else inner

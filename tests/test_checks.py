@@ -7,7 +7,8 @@ import numpy as np
 import pytest
 
 import seqjax as sj
-from seqjax import beam, crf, graph, hmm, nn, structures
+from seqjax import beam, crf, hmm, nn, structures
+from seqjax.checks import require_counts
 from seqjax.structures.base import Structure
 from tests.nn import examples
 
@@ -31,7 +32,7 @@ COUNTED = {
     "horizon": lambda n: hmm.forecast(MODEL, [0], n),
     "length": lambda n: hmm.sample(jax.random.key(0), MODEL, n),
     "restarts": lambda n: hmm.fit(jax.random.key(0), [0, 1], 1, hmm.Poisson, restarts=n),
-    "max_iter": lambda n: graph.mean_field(graph.FactorGraph([2], []), max_iter=n),
+    "max_iter": lambda n: hmm.baum_welch(MODEL, [0], max_iter=n),
 }
 
 
@@ -46,6 +47,11 @@ def test_an_additive_mask_is_refused(name):
 def test_a_count_must_be_a_whole_number(name, value):
     with pytest.raises(ValueError, match=f"{name} is .*; pass a whole number"):
         COUNTED[name](value)
+
+
+def test_a_count_may_be_any_kind_of_integer():
+    for value in (np.uint8(3), np.array(3), jax.numpy.array(3), 2**70):
+        assert require_counts(1, count=value) is None
 
 
 def test_a_structure_whose_first_field_is_static_makes_a_round_trip():

@@ -10,6 +10,7 @@ from seqjax.crf.trainers.gradient import LBFGS
 from seqjax.crf.trainers.margin import MIRA, Perceptron, StructuredSVM
 from seqjax.crf.trainers.minibatch import Minibatch
 from seqjax.crf.trainers.scaling import IterativeScaling
+from seqjax.storage.pickles import keep_importable
 
 __all__ = [
     "CRF",
@@ -31,3 +32,5 @@ __all__ = [
     "tabulate",
     "to_chain",
 ]
+
+keep_importable("seqjax.crf.trainers.gradient", Minibatch)

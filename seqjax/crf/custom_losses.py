@@ -1,14 +1,18 @@
 """Tests of a user's loss on a small random chain, for what training has to assume of it."""
 
-import functools
+import itertools
+import math
+import warnings
+from collections.abc import Iterator
 
 import numpy as np
-from jaxtyping import Array, ArrayLike
+from jaxtyping import Array
 
 from seqjax import losses
 from seqjax.chain import Chain
 from seqjax.compiling.programs import program
 from seqjax.crf.features import Features
+from seqjax.crf.model import CRF
 from seqjax.crf.packed import Loss, PackedBatch
 
 _MASK = np.array([True, True, True, False, True, True, False, False])  # two sequences
@@ -18,67 +22,90 @@ _RULE = (
 )
 
 
-@functools.lru_cache(maxsize=64)
-def require_additive(loss: Loss, num_labels: int) -> None:
+def require_additive(loss: Loss, model: CRF) -> None:
     """Refuse a loss whose value on packed sequences is not the sum of its values on each."""
     if losses.properties_of(loss).built_in:
         return
-    chain, labels = _example(num_labels)
-    try:
-        packed = _packed_loss(loss, chain, labels)
-    except (TypeError, ValueError) as error:
-        raise ValueError(f"the loss failed on a packed chain ({error}); {_RULE}") from error
-    pieces = [(chain._replace(unary=chain.unary[s], mask=None), labels[s]) for s in np.s_[:3, 4:6]]
-    try:
-        apart = sum(_plain_loss(loss, *piece) for piece in pieces)
-    except (TypeError, ValueError):  # it is written for K + 1 labels
-        apart = sum(_packed_loss(loss, c._replace(mask=_MASK[: len(y)]), y) for c, y in pieces)
-    if not _agree(packed, apart):
-        raise ValueError(
-            f"the loss is {packed:.6g} on two packed sequences, but {apart:.6g} apart; {_RULE}"
-        )
+    values = []
+    for chain, labels, apart in itertools.islice(_examples(loss, model), 2):
+        try:
+            values.append((float(_packed_loss(loss, chain, labels)), apart))
+        except (TypeError, ValueError) as error:
+            raise ValueError(f"the loss failed on a packed chain ({error}); {_RULE}") from error
+    if all(_agree(*pair) for pair in values):
+        return
+    (packed, apart), *others = values
+    fault = f"the loss is {packed:.6g} on two packed sequences, but {apart:.6g} apart; {_RULE}"
+    if not others or not _agree(packed + others[0][1], apart + others[0][0]):
+        raise ValueError(fault)
+    warnings.warn(f"{fault}. Here that only adds a constant to the objective", stacklevel=5)
 
 
-def is_local(loss: Loss, num_labels: int) -> bool:
-    """Whether a loss normalises each step alone. One that has not said so is tested."""
+def is_local(loss: Loss, model: CRF) -> bool:
+    """Whether a loss normalises each step alone. One that has not declared it is tested."""
     if (declared := losses.properties_of(loss).local) is not None:
         return declared
-    require_additive(loss, num_labels)
-    chain, labels = _example(num_labels)
-    # Add a constant to all the edges out of each label. Local probabilities stay as they were, and
-    # so do the scores of whole paths if it is taken back from the label's unary.
-    shifts = np.linspace(-2, 2, num_labels, dtype=np.float32)
-    rows = chain._replace(transition=chain.transition + shifts[:, None])
-    paths = rows._replace(unary=chain.unary - np.outer(np.roll(_MASK, -1), shifts))
-    value = _packed_loss(loss, chain, labels)
-    for local, changed in (False, paths), (True, rows):
-        if _agree(_packed_loss(loss, changed, labels), value):
-            return local
+    for chain, labels, apart in itertools.islice(_examples(loss, model), 1):
+        # Add a constant to all the edges out of each label. Local probabilities stay as they were,
+        # and so do the scores of whole paths if it is taken back from the label's unary.
+        shifts = np.linspace(-2, 2, model.num_labels, dtype=chain.unary.dtype)
+        rows = chain._replace(transition=chain.transition + shifts[:, None])
+        paths = rows._replace(unary=chain.unary - np.outer(np.roll(_MASK, -1), shifts))
+        for local, changed in (False, paths), (True, rows):
+            if _agree(_apart(loss, changed, labels), apart):
+                return local
     raise ValueError(
         "cannot tell whether this loss trains a CRF or an MEMM, which decode differently; decorate "
         "it with @losses.declare(local=False) for a CRF, or local=True for an MEMM"
     )
 
 
-def _example(num_labels: int) -> tuple[Chain, np.ndarray]:
-    rng, length = np.random.default_rng(0), len(_MASK)
-    shapes = (length, num_labels), (num_labels, num_labels), (num_labels,), (num_labels,)
-    unary, transition, start, end = (rng.standard_normal(shape, np.float32) for shape in shapes)
-    return Chain(unary, transition, start, end, _MASK), np.arange(
-        length, dtype=np.int32
-    ) % num_labels
+def _examples(loss: Loss, model: CRF) -> Iterator[tuple[Chain, np.ndarray, float]]:
+    """Yield chains like the model's, with labels and their loss, skipping those that it bans."""
+    rng, length, k = np.random.default_rng(0), len(_MASK), model.num_labels
+    varying = model.edge is not None or model.function is not None
+    shapes = (length, k), (length - 1,) * varying + (k, k), (k,), (k,)
+    for labels in [np.arange(length) % k] * 2 + [np.full(length, n // 2) for n in range(2 * k)][
+        :32
+    ]:
+        unary, transition, start, end = (
+            rng.normal(size=s).astype(model.state.dtype) for s in shapes
+        )
+        chain = Chain(unary, transition, start, end, _MASK)
+        if np.isfinite(apart := _apart(loss, chain, labels)):
+            yield chain, labels, apart
+
+
+def _apart(loss: Loss, chain: Chain, labels: np.ndarray) -> float:
+    """Add up the loss of each of the two sequences, on a chain of its own."""
+    total = 0.0
+    for first, stop in (0, 3), (4, 6):
+        edges = (
+            chain.transition[first : stop - 1] if chain.transition.ndim > 2 else chain.transition
+        )
+        own = Chain(chain.unary[first:stop], edges, chain.start, chain.end, _MASK[first:stop])
+        try:
+            total += float(_plain_loss(loss, own._replace(mask=None), labels[first:stop]))
+        except (TypeError, ValueError):  # it may be written for K + 1 labels
+            total += float(_packed_loss(loss, own, labels[first:stop]))
+    return total
 
 
 @program(static=1)
 def _packed_loss(loss: Loss, chain: Chain, labels: Array) -> Array:
-    lane = chain._replace(unary=chain.unary[None], mask=chain.mask[None])
+    lane = _as_batch(chain)._replace(mask=chain.mask[None])
     return PackedBatch(Features(), lane.mask, labels[None]).loss(loss, lane).sum()
 
 
 @program(static=1)
 def _plain_loss(loss: Loss, chain: Chain, labels: Array) -> Array:
-    return loss(chain._replace(unary=chain.unary[None]), labels[None]).sum()
+    return loss(_as_batch(chain), labels[None]).sum()
 
 
-def _agree(a: ArrayLike, b: ArrayLike) -> bool:
-    return bool(np.isfinite(a) and np.isclose(a, b, rtol=1e-4, atol=1e-4))
+def _as_batch(chain: Chain) -> Chain:
+    edges = chain.transition[None] if chain.transition.ndim > 2 else chain.transition
+    return chain._replace(unary=chain.unary[None], transition=edges)
+
+
+def _agree(a: float, b: float) -> bool:
+    return math.isfinite(a) and math.isclose(a, b, rel_tol=1e-4)

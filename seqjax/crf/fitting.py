@@ -114,15 +114,15 @@ def train(
     if feed.counts["partial"] and not trainer._takes_partial_labels:
         raise ValueError(
             f"this {name} needs every label; for partly known labels use LBFGS or Minibatch with "
-            "the default loss"
+            "the default loss, or one with losses.declare(partial=...)"
         )
     if trainer._needs_whole_data and not feed.is_whole:
         raise ValueError(
             f"{name} needs all the data in the memory of one process; use L-BFGS or minibatches"
         )
-    require_additive(trainer.loss, model.num_labels)
+    require_additive(trainer.loss, model)
     weights, masks = split_bans(model, CRF(None) if unused is None else unused)
-    options = vars(trainer) | {
+    options = trainer._settings | {
         "features or labels": vocabulary,
         "starting weights": (weights, masks),
     }
@@ -135,7 +135,7 @@ def train(
     )
     built_in = losses.properties_of(trainer.loss).built_in
     loss = trainer.loss if built_in else loop.traced_afresh(trainer.loss)
-    problem = Problem(weights, masks, feed, loss, spare_features=trainer._takes_spare_features)
+    problem = Problem(weights, masks, feed, loss, pad_weights=trainer._allows_padded_weights)
     loop = dataclasses.replace(loop, callback=converting(loop.callback, problem._model))
     [result], _ = loop.run(trainer.algorithm(problem), checkpointer)
     return Fit(problem._model(result.params), result.values, result.stop_reason)

@@ -60,14 +60,14 @@ class Problem:
         feed: Feed[PackedBatch],
         loss: Loss,
         *,
-        spare_features: bool,
+        pad_weights: bool,
     ) -> None:
         def padded(tables: CRF) -> CRF:
             # With rows for features that never fire, fits of like sizes share their compilations.
             grown = {}
             for name in ("state", "edge"):
                 table, listed = getattr(tables, name), feed.counts[f"sparse {name}"]
-                if spare_features and listed and table is not None and table.size:
+                if pad_weights and listed and table is not None and table.size:
                     rows = shapes.bucket(len(table), _WEIGHT_WORK * table[0].size)
                     grown[name] = padding.pad(table, {0: rows - len(table)})
             return tables._replace(**grown)

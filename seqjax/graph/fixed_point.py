@@ -9,8 +9,6 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Bool, Float, Int
 
-from seqjax.checks import require_counts, require_numbers
-
 Tree = Any
 
 
@@ -87,5 +85,5 @@ def iterations(max_iter: int, tol: float) -> int:
 
 def check_limits(max_iter: int, tol: float) -> None:
     """Refuse limits that make no sense."""
-    require_counts(0, max_iter=max_iter)
-    require_numbers(tol=tol)
+    if max_iter < 0 or not tol >= 0:  # either may be a float, or inf
+        raise ValueError(f"max_iter is {max_iter} and tol is {tol}; pass 0 or more for each")

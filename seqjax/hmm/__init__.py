@@ -70,8 +70,14 @@ __all__ = [
     "unconstrain",
 ]
 
-keep_importable("seqjax.hmm.em", Update=Update)
-keep_importable("seqjax.hmm.filtering", Belief=Belief, Forecast=Forecast)
-keep_importable("seqjax.hmm.sampling", Sample=Sample)
-keep_importable("seqjax.hmm.selection", Candidate=Candidate, Criteria=Criteria)
-keep_importable("seqjax.hmm.training", Fit=Fit)
+keep_importable("seqjax.hmm.em", Update, em_step)
+keep_importable("seqjax.hmm.filtering", Belief, Forecast, filter, filter_step, forecast)
+keep_importable("seqjax.hmm.fitting", fit, fit_supervised)
+keep_importable("seqjax.hmm.gradient", fit_by_gradient, unconstrain)
+keep_importable("seqjax.hmm.inference", decode, log_likelihood, sample_states, smooth)
+keep_importable("seqjax.hmm.model", to_chain)
+keep_importable("seqjax.hmm.online", online_em)
+keep_importable("seqjax.hmm.sampling", Sample, sample)
+keep_importable("seqjax.hmm.selection", Candidate, Criteria, criteria, sweep)
+keep_importable("seqjax.hmm.structure", dwell_times, sort_states, stationary)
+keep_importable("seqjax.hmm.training", Fit, baum_welch)

@@ -1,4 +1,4 @@
-"""CheckpointLike a fit as it goes, so that it can go on after a fault as if there had been none.
+"""Saving a fit as it goes, so that it can go on after a fault as if there had been none.
 
 It holds the algorithm's state and the loop's history. On resuming, the objective is evaluated
 again, and the stopping rule is applied to it and the saved history, which gives the same result.
@@ -60,12 +60,12 @@ class Migration(NamedTuple):
 
     Attributes:
         data: Returns the data in the form that such a file hashed, if that was another.
-        incomparable: The options that it recorded in a form that cannot be made again.
+        ignored: The options that it recorded in a form that cannot be made again.
         contents: Converts the saved `"state"`, given the algorithm's first state.
     """
 
     data: Callable[[], Any] | None = None
-    incomparable: tuple[str, ...] = ()
+    ignored: tuple[str, ...] = ()
     contents: Callable[[list[Any], Any], Contents] = lambda saved, like: {
         "state": saved[: len(jax.tree.leaves(like))]  # any further leaves are computed again
     }
@@ -160,8 +160,7 @@ class Checkpointer:
         if before["format"] == "1":
             self._migration = migration
             now |= {
-                name: before.get(name, describe(None))
-                for name in ("format", *migration.incomparable)
+                name: before.get(name, describe(None)) for name in ("format", *migration.ignored)
             }
             if migration.data:
                 now["data"] = describe(processes.gather(describe(migration.data())))
@@ -201,6 +200,10 @@ def _checksum(header: str, arrays: list[np.ndarray]) -> int:
 def _packed(leaf: Any, arrays: list[np.ndarray]) -> Any:
     """Return JSON for a leaf, moving an array's bytes to `arrays`."""
     if not hasattr(leaf, "dtype"):
+        if not isinstance(leaf, int | float | str | None):
+            raise TypeError(
+                f"cannot save a {type(leaf).__name__}; make the state a pytree of arrays"
+            )
         return leaf
     kind = "jax" if isinstance(leaf, jax.Array) else "numpy"
     if jax.dtypes.issubdtype(leaf.dtype, jax.dtypes.prng_key):

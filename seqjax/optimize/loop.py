@@ -2,7 +2,6 @@
 
 import contextlib
 import functools
-import math
 from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, NamedTuple
@@ -112,7 +111,7 @@ class Loop:
             for name, part in parts.items():
                 part.restore(saved[name], iterates[0].params)
             for before, now, run in zip(saved.get("objectives", []), iterates, runs, strict=False):
-                if not _is_same_objective(before, now.value, start=[*run.values, before][0]):
+                if not run.is_same_objective(before, now.value, alone=len(runs) == 1):
                     difference = f"an objective of {before:.6g} rather than {now.value:.6g}"
                     raise checkpointer.refuse(f"{difference} at its last step")
 
@@ -160,12 +159,6 @@ class Loop:
 
 def _listed(iterates: Iterate | list[Iterate]) -> list[Iterate]:
     return iterates if isinstance(iterates, list) else [iterates]
-
-
-def _is_same_objective(before: float, now: float, *, start: float) -> bool:
-    """Allow for the rounding of another machine, which near 0 is relative to the start's value."""
-    close = math.isclose(before, now, rel_tol=1e-4, abs_tol=1e-6 * abs(start))
-    return close or not math.isfinite(before)
 
 
 def progress_bar(progress: bool | None, *arguments: Any, **options: Any) -> tqdm:

@@ -118,7 +118,8 @@ def algorithm(
             return step(state._replace(memory=_empty_memory(params), memory_is_empty=True))
         else:
             flat = -slope <= math.sqrt(precision) * max(abs(here.value), 1)
-            state, reason = state._replace(memory=memory), "converged" if flat else "stalled"
+            state = state._replace(memory=memory, memory_is_empty=False)
+            reason = "converged" if flat else "stalled"
         return state, Iterate(state.here.params, state.here.value, stop_reason=reason)
 
     return Algorithm(init=init, evaluate=evaluate, step=step)

@@ -2,11 +2,13 @@
 
 import sys
 import types
+from typing import Any
 
 
-def keep_importable(old_module: str, **classes: type) -> None:
-    """Let pickles find classes under the names that a release gave them, in a module now gone.
+def keep_importable(old_module: str, *moved: Any, **renamed: Any) -> None:
+    """Let pickles find classes and functions under the module and name that a release gave them.
 
     Call it from the `__init__` of that module's package, which unpickling imports first.
     """
-    vars(sys.modules.setdefault(old_module, types.ModuleType(old_module))).update(classes)
+    module = sys.modules.setdefault(old_module, types.ModuleType(old_module))
+    vars(module).update({each.__name__: each for each in moved}, **renamed)

@@ -66,7 +66,7 @@ class TrainingSet:
         """Train. The `params` that the loop's callback gets are a `TaggerModel`."""
         if isinstance(trainer, crf.StructuredSVM) and self.start.weights.state.any():
             raise ValueError("the structured SVM always starts from zero; drop the warm start")
-        start = self.start._replace(local=is_local(trainer.loss, len(self.start.labels)))
+        start = self.start._replace(local=is_local(trainer.loss, self.start.weights))
         callback = converting(loop.callback, lambda weights: start._replace(weights=weights))
         fit = fitting.train(
             as_weights(start.weights),

@@ -12,6 +12,7 @@ import pytest
 import seqjax as sj
 from seqjax import crf, losses, optimize, registry
 from seqjax.cli import main
+from seqjax.crf.custom_losses import is_local, require_additive
 from seqjax.tagger import Tagger
 from tests import oracle
 from tests.crf.examples import K, chain_by_loops
@@ -37,6 +38,7 @@ def mixed(chain, labels):
         (functools.partial(losses.memm), losses.memm),
         (lambda chain, labels: losses.memm(chain, labels), losses.memm),
         (lambda chain, labels: losses.crf(chain, labels), losses.crf),
+        (jax.jit(losses.declare(local=True)(losses.memm)), losses.memm),
     ],
 )
 def test_a_tagger_decodes_a_wrapped_loss_as_the_loss_itself(wrapped, loss):
@@ -48,6 +50,26 @@ def test_a_loss_of_neither_kind_must_say_how_to_decode():
         train(mixed)
     local, whole = (losses.declare(local=x)(functools.partial(mixed)) for x in (True, False))
     assert abs(train(local) - train(whole)).max() > 0.01
+
+
+def test_the_scale_of_a_loss_does_not_hide_its_kind():
+    assert is_local(lambda chain, labels: losses.memm(chain, labels) / 1e6, CRF)
+
+
+def test_a_loss_may_ban_pairs_and_index_varying_edges():
+    def banning(chain, labels):
+        return losses.crf(
+            chain._replace(transition=chain.transition.at[:, :, 0, 1].set(-np.inf)), labels
+        )
+
+    model = CRF._replace(edge=np.zeros((1, K, K)))
+    require_additive(banning, model)
+    assert not is_local(banning, model)
+
+
+def test_a_constant_for_each_gap_gets_a_warning():
+    with pytest.warns(UserWarning, match="only adds a constant"):
+        require_additive(functools.partial(losses.structured_hinge, cost=1.0), CRF)
 
 
 def test_a_wrapper_does_not_inherit_a_declaration():
@@ -86,7 +108,7 @@ def test_a_loss_that_adds_up_has_its_value_on_plain_chains():
 @pytest.mark.parametrize(
     "loss",
     [
-        lambda chain, labels: losses.crf(chain, labels) / labels.shape[-1],
+        lambda chain, labels: losses.crf(chain, labels) / labels.shape[-1] / 1e5,
         lambda chain, labels: losses.crf(chain, labels) - 0.1 * chain.unary.mean((-2, -1)),
         lambda chain, labels: losses.structured_hinge(chain, labels, cost=jnp.eye(K)[labels]),
     ],
@@ -97,9 +119,11 @@ def test_a_loss_that_packing_would_change_is_refused(loss):
         crf.fit(CRF, FEATURES, TARGETS, trainer=crf.LBFGS(loss=loss))
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True, kw_only=True, slots=True)
 class Steepest(crf.Trainer):
     l2: float = 1.0
+
+    loss = losses.crf
 
     def algorithm(self, problem):
         def evaluate(weights):
@@ -118,6 +142,8 @@ def test_a_new_trainer_resumes_without_skipping_an_iterate(tmp_path):
     resumed, whole = fit(max_iter=4, checkpoint=tmp_path / "saved"), fit(max_iter=4)
     assert np.diff(whole.objectives).max() < 0
     jax.tree.map(np.testing.assert_array_equal, resumed, whole)
+    with pytest.raises(ValueError, match="l2 1 rather than 2"):
+        fit(trainer=Steepest(l2=2), checkpoint=tmp_path / "saved")
 
 
 def test_one_line_of_the_registry_brings_it_to_the_command_line(tmp_path, monkeypatch, capsys):

@@ -105,6 +105,13 @@ def test_another_objective_with_the_same_name_and_start_is_refused(name, tmp_pat
         fit()
 
 
+def test_an_edit_as_small_as_rounding_is_fitted_to(tmp_path, monkeypatch):
+    fit = functools.partial(optimize.lbfgs, lambda x: (x - TARGET) ** 2 + 1000, 0.0)
+    fit(checkpoint=tmp_path / "c")
+    monkeypatch.setitem(globals(), "TARGET", 3.3)
+    assert fit(checkpoint=tmp_path / "c").params == pytest.approx(3.3, abs=0.01)
+
+
 def test_a_missing_folder_is_found_before_training(tmp_path):
     with pytest.raises(ValueError, match="cannot write"):
         FITS["baum_welch"](checkpoint=tmp_path / "no/c", callback=pytest.fail)

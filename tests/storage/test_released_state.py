@@ -4,6 +4,7 @@
 """
 
 import functools
+import importlib
 import pickle
 import shutil
 from pathlib import Path
@@ -146,6 +147,11 @@ def test_a_checkpoint_of_the_first_format_still_refuses_another_fit(tmp_path):
 def test_a_pickle_predicts_as_it_did(path):
     model, expected = pickle.loads(path.read_bytes())
     np.testing.assert_allclose(MODELS[kind(path)][1](model), expected, atol=1e-5)
+
+
+def test_every_public_name_of_the_release_can_be_unpickled():
+    for package, name, pickled in pickle.loads((FOLDER / "names-1.bin").read_bytes()):
+        assert pickle.loads(pickled) is getattr(importlib.import_module(package), name)
 
 
 if __name__ == "__main__":

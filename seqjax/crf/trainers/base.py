@@ -1,5 +1,7 @@
 """The interface of a trainer."""
 
+import dataclasses
+import inspect
 from abc import ABC, abstractmethod
 from typing import Any, ClassVar
 
@@ -23,7 +25,7 @@ class Trainer(ABC):
     loss: Any = staticmethod(losses.crf)
     max_iter: ClassVar[int] = 1000
     tol: ClassVar[float] = 1e-5
-    _takes_spare_features: ClassVar[bool] = False  # whether they would leave its steps as they are
+    _allows_padded_weights: ClassVar[bool] = False  # whether unused rows leave its steps unchanged
     _needs_whole_data: ClassVar[bool] = False  # as one batch on one device, with every label
 
     @abstractmethod
@@ -34,5 +36,16 @@ class Trainer(ABC):
     def _takes_partial_labels(self) -> bool:
         return not self._needs_whole_data and losses.properties_of(self.loss).partial is not None
 
+    @property
+    def _settings(self: Any) -> dict[str, Any]:
+        if not dataclasses.is_dataclass(self):
+            return vars(self)
+        return {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
+
     def __post_init__(self) -> None:
-        require_numbers(**{n: x for n, x in vars(self).items() if isinstance(x, int | float)})
+        require_numbers(**{n: x for n, x in self._settings.items() if isinstance(x, int | float)})
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        if inspect.isfunction(loss := vars(cls).get("loss")):  # it would become a method
+            cls.loss = staticmethod(loss)

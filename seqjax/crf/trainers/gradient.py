@@ -34,7 +34,7 @@ class LBFGS(Trainer):
     loss: Loss = losses.crf
     threads: int = 0
 
-    _takes_spare_features = True
+    _allows_padded_weights = True
 
     def algorithm(self, problem: Problem) -> Algorithm:
         problem, once = (

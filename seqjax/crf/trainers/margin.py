@@ -49,8 +49,8 @@ class _Online(Trainer):
     seed: int = 0
 
     max_iter = 20
-    _takes_spare_features = _needs_whole_data = True
-    loss = staticmethod(losses.structured_hinge)
+    _allows_padded_weights = _needs_whole_data = True
+    loss = losses.structured_hinge
     _margin: ClassVar[float] = 1.0  # the score that a rival path gains for each wrong label
     _power: ClassVar[int] = 1  # steps up to n have a weight of n ** power in the average
 
@@ -94,7 +94,7 @@ def _perceptron_loss(chain: Chain, labels: Array) -> Array:
 class Perceptron(_Online):
     """The averaged perceptron. Its objective is how far the best paths lead the true ones."""
 
-    loss = staticmethod(_perceptron_loss)  # type: ignore[assignment]
+    loss = _perceptron_loss  # type: ignore[assignment]
     _margin = 0.0
 
     def _step_rule(self) -> _StepRule:

@@ -30,7 +30,7 @@ from seqjax.optimize.checkpoints import CheckpointLike
 from seqjax.optimize.loop import Callback, Loop, Result, require_one_process, total
 from seqjax.semirings.elements import float_dtype
 
-Problem = tuple[HMM, Frozen, PackedBatch, Prior]
+_Fixed = tuple[HMM, Frozen, PackedBatch, Prior]
 
 
 def unconstrain(model: HMM, *, frozen: Freeze = ()) -> tuple[Any, Callable[[Any], HMM]]:
@@ -132,7 +132,7 @@ def _moved(model: HMM, step: HMM, frozen: Frozen) -> HMM:
     return restore(dynamics(model).moved(step, frozen)._replace(emission=emission), model, frozen)
 
 
-def _loss(step: HMM, problem: Problem) -> Float[Array, ""]:
+def _loss(step: HMM, problem: _Fixed) -> Float[Array, ""]:
     start, frozen, data, prior = problem
     model = _moved(start, step, frozen)
     slope, terms = em.log_likelihood(data.scores(model), data)
@@ -144,7 +144,7 @@ def _loss(step: HMM, problem: Problem) -> Float[Array, ""]:
 
 
 @program(in_fit=True)
-def _assess(step: HMM, problem: Problem) -> tuple[HMM, Array, Array, Array, Array]:
+def _assess(step: HMM, problem: _Fixed) -> tuple[HMM, Array, Array, Array, Array]:
     start, frozen, data, prior = problem
 
     def build(step: HMM) -> tuple[Scores, Array]:
