@@ -36,7 +36,7 @@ def test_in_a_callback_of_the_garbage_collector():
         gc.callbacks.remove(callback)
         signal.raise_signal(signal.SIGINT)
 
-    assert stops(lambda: (gc.callbacks.append(callback), gc.collect()))
+    assert stops(lambda: (gc.callbacks.append(callback), gc.collect(0)))
 
 
 def test_an_import_is_finished_first(tmp_path, monkeypatch):
