@@ -11,8 +11,7 @@ from seqjax.compiling import tiers
 
 jax.config.update("jax_numpy_rank_promotion", "raise")
 jax.config.update("jax_traceback_in_locations_limit", 0)  # only profilers read them
-# Tracing makes so many objects that a full collection takes ten seconds, so there are none.
-gc.set_threshold(100_000, 10, 10**6)
+gc.set_threshold(100_000)  # tracing makes so many objects that collecting is a fifth of its time
 
 os.environ["SEQJAX_NO_CACHE"] = "1"
 

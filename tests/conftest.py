@@ -1,6 +1,5 @@
 """Fixtures for any test."""
 
-import gc
 import os
 from pathlib import Path
 
@@ -23,7 +22,6 @@ def room_to_compile():
     maps = Path("/proc/self/maps")
     if maps.exists() and maps.read_bytes().count(b"\n") > 40_000:
         jax.clear_caches()
-        gc.collect()
 
 
 @pytest.fixture

@@ -3,6 +3,7 @@
 `python -m tests.scale.jobs NAMES [COORDINATOR PROCESS]` prints their objectives as JSON.
 """
 
+import functools
 import json
 import os
 import socket
@@ -30,13 +31,22 @@ TAGS[-1][0], TAGS[-1][1] = "C", None  # a label and a doubt that only one proces
 ADAM = crf.Minibatch(optax.adam(optax.cosine_decay_schedule(0.2, 300)), batch_size=8)
 
 
-def bilstm(part=slice(None), **options):
+@functools.cache  # each new encoder compiles again
+def encoder_of(start, stop):
     from flax import nnx
 
     from seqjax import nn
 
     sizes = {"hidden_size": 2, "word_size": 4, "feature_size": 2, "character_size": 0}
-    encoder = nn.BiLSTM.for_corpus(WORDS[part], num_layers=1, dropout=0, rngs=nnx.Rngs(0), **sizes)
+    return nn.BiLSTM.for_corpus(
+        WORDS[start:stop], num_layers=1, dropout=0, rngs=nnx.Rngs(0), **sizes
+    )
+
+
+def bilstm(part=slice(None), **options):
+    from seqjax import nn
+
+    encoder = encoder_of(part.start, part.stop)
     options = {"max_iter": 4, "batch_size": 16, "learning_rate": 0.1} | options
     return nn.Tagger.train(WORDS[part], TAGS[part], encoder=encoder, **options)
 

@@ -46,15 +46,17 @@ def online(max_iter, callback=lambda step: None, **options):
     return hmm.online_em(HMM, SIGNALS * 25, batch_steps=512, callback=until, **options)
 
 
+@functools.cache
+def saved_encoder():
+    """The last bits of a new encoder's random weights depend on XLA, and checkpoints hash them."""
+    return nn.Tagger.load(examples.MODELS["bilstm"]).encoder
+
+
 def neural(max_iter, callback=lambda step: None, **options):
     def until(step):
         return callback(step) or step.iteration == max_iter
 
-    # The last bits of a new encoder's random weights depend on XLA, and a checkpoint hashes them.
-    encoder, data = (
-        nn.Tagger.load(examples.MODELS["bilstm"]).encoder,
-        (examples.SENTENCES, examples.LABELS),
-    )
+    encoder, data = saved_encoder(), (examples.SENTENCES, examples.LABELS)
     options |= {"max_iter": 9, "batch_size": 4, "held_out": data, "callback": until}
     return nn.Tagger.train(*data, encoder=encoder, **options)
 
