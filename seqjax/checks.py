@@ -5,11 +5,10 @@ import numbers
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jaxtyping import PRNGKeyArray
 
-from seqjax.arrays import as_array, cast, is_known
+from seqjax.arrays import as_array, cast, is_key, is_known
 
 
 def require_counts(least: int, **options: Any) -> None:
@@ -39,10 +38,9 @@ def as_mask(mask: Any) -> Any:
 
 def check_key(key: Any) -> PRNGKeyArray:
     """Return a random key, or an array of them, in its typed form."""
-    dtype = getattr(key, "dtype", None)
-    if dtype is not None and jnp.issubdtype(dtype, jax.dtypes.prng_key):
+    if is_key(key):
         return key
-    if dtype != np.uint32:
+    if getattr(key, "dtype", None) != np.uint32:
         raise TypeError(
             f"the first argument has type {type(key).__name__} but must be a random key, such as "
             "jax.random.key(0)"

@@ -5,7 +5,6 @@ import sys
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-import jax
 import numpy as np
 
 from seqjax.cli import models
@@ -17,9 +16,8 @@ def run(args: argparse.Namespace) -> None:
     """Run the command."""
     encode = encoder(args.encoding)
     model = models.read(args.model, args.encoding)
-    lines = (_describe_network if hasattr(model.features, "network") else _describe)(
-        model, args.top
-    )
+    describe = _describe_network if hasattr(model.features, "network") else _describe
+    lines = describe(model, args.top)
     sys.stdout.buffer.write(encode("".join(f"{line}\n" for line in lines)))
 
 
@@ -55,6 +53,8 @@ def _describe(model: TaggerModel, top: int) -> Iterator[str]:
 
 
 def _describe_network(model: TaggerModel, top: int) -> Iterator[str]:
+    from seqjax.nn.encoder import weights_of  # only a neural model needs Flax
+
     network = model.features.network
     encoder, purpose = network.encoder, ", for word segmentation" * model.segments
     rules = f" under {network.scheme} rules" if network.scheme else ""
@@ -62,7 +62,7 @@ def _describe_network(model: TaggerModel, top: int) -> Iterator[str]:
     yield f"Labels ({len(network.labels)}): {' '.join(network.labels)}"
     yield f"Input: {encoder.reader.num_columns} column(s)"
     yield "Settings: " + " ".join(f"{n}={value}" for n, value in vars(encoder.settings).items())
-    yield f"Weights: {sum(table.size for table in jax.tree.leaves(network))}"
+    yield f"Weights: {sum(table.size for table in weights_of(network).values())}"
     allowed = np.nan_to_num(model.weights.transition, neginf=0)
     if allowed.any() and top:
         yield "\nStrongest transitions:"

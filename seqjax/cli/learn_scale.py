@@ -5,12 +5,12 @@ from pathlib import Path
 
 from seqjax import scale
 from seqjax.batching import pooling
-from seqjax.cli.learn_arguments import PROCESS, entry
+from seqjax.cli.learn_arguments import PROCESS, entry, flag
 from seqjax.optimize import Checkpoint
 
 # These decide the result, and are named as the user typed them when a checkpoint disagrees.
 _DECISIVE = {"algorithm": "-a", "cost": "-c", "freq": "-f", "eta": "-e"} | {
-    name: "--" + name.replace("_", "-")
+    name: flag(name)
     for name in ("l1_ratio", "learning_rate", "batch_size", "seed", "top_features", "partial")
 }
 
@@ -36,7 +36,7 @@ def checkpoint(args: argparse.Namespace) -> Checkpoint | None:
     if writes() and Path(args.checkpoint).exists():
         print(f"Resuming from {args.checkpoint}", flush=True)
     every = Checkpoint.every if args.checkpoint_every is None else args.checkpoint_every
-    about = {flag: getattr(args, name) for name, flag in _DECISIVE.items()}
+    about = {typed: getattr(args, name) for name, typed in _DECISIVE.items()}
     about |= {"--on-disk": args.on_disk is not None}
     if "epochs" in entry(args).options:  # its schedule depends on their number
         about["-m"] = args.maxiter

@@ -131,7 +131,7 @@ def _input_has_paused() -> bool:
 
 
 class _Writer:
-    """Tags batches, and lays the codes out."""
+    """Tags batches, and lays the results out."""
 
     def __init__(self, tagger: Tagger, model: TaggerModel, args: argparse.Namespace) -> None:
         self.tagger, self.model, self.args = tagger, model, args

@@ -65,9 +65,8 @@ def _examples(loss: Loss, model: CRF) -> Iterator[tuple[Chain, np.ndarray, float
     rng, length, k = np.random.default_rng(0), len(_MASK), model.num_labels
     varying = model.edge is not None or model.function is not None
     shapes = (length, k), (length - 1,) * varying + (k, k), (k,), (k,)
-    for labels in [np.arange(length) % k] * 2 + [np.full(length, n // 2) for n in range(2 * k)][
-        :32
-    ]:
+    cycling, constant = np.arange(length) % k, np.arange(min(k, 16))[:, None].repeat(length, 1)
+    for labels in np.vstack([cycling, constant]).repeat(2, axis=0):  # each with two sets of scores
         unary, transition, start, end = (
             rng.normal(size=s).astype(model.state.dtype) for s in shapes
         )

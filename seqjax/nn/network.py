@@ -14,6 +14,7 @@ from seqjax.batching.lanes import tile
 from seqjax.chain import Chain
 from seqjax.compiling import tiers
 from seqjax.compiling.programs import program
+from seqjax.crf.checks import check_features
 from seqjax.data.ragged import Ragged
 from seqjax.nn.encoder import Encoder, Sentences, Text, linear, listed
 from seqjax.nn.layer import CRF
@@ -65,9 +66,9 @@ class Scorer:
 
     def to_crf(self, scores: Ragged) -> Ragged:
         """Return what `encode` found as `crf.Features`."""
-        for row in np.flatnonzero(~np.isfinite(scores.values).all(1))[:1]:
-            raise ValueError(f"the network's scores at {scores.locate(row)} are not finite")
-        return scores._replace(values=crf.Features(scores.values))
+        features = crf.Features(scores.values)
+        check_features(None, features, locate=scores.locate)  # a network can overflow
+        return scores._replace(values=features)
 
     def encode(self, sentences: Sentences) -> Ragged:
         """Return the scores of every token."""

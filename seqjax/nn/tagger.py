@@ -25,7 +25,7 @@ from seqjax.tagger.model import TaggerModel
 class Tagger(tagger.Tagger):
     """A BiLSTM-CRF or BERT-CRF, made by `train`, `load` or `from_pretrained`.
 
-    It codes as any `tagger.Tagger` does: `tag`, `marginals`, `top_k`, `spans` and `segment`. Its
+    It answers as any `tagger.Tagger` does: `tag`, `marginals`, `top_k`, `spans` and `segment`. Its
     `model` holds the transitions, and takes the network's score for each label as its features.
 
     Attributes:

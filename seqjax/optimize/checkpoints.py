@@ -18,6 +18,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from seqjax import storage
+from seqjax.arrays import is_key
 from seqjax.checks import require_numbers
 from seqjax.optimize.identity import describe, differences
 from seqjax.scale import processes
@@ -206,7 +207,7 @@ def _packed(leaf: Any, arrays: list[np.ndarray]) -> Any:
             )
         return leaf
     kind = "jax" if isinstance(leaf, jax.Array) else "numpy"
-    if jax.dtypes.issubdtype(leaf.dtype, jax.dtypes.prng_key):
+    if is_key(leaf):
         kind, leaf = str(jax.random.key_impl(leaf)), jax.random.key_data(leaf)
     arrays.append(np.asarray(leaf).ravel().view(np.uint8))
     return [kind, leaf.dtype.name, leaf.shape, len(arrays) - 1]

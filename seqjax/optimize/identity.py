@@ -10,6 +10,8 @@ from typing import Any
 import jax
 import numpy as np
 
+from seqjax.arrays import is_key
+
 _PLAIN = (type(None), bool, int, float, str, bytes)
 
 
@@ -45,7 +47,7 @@ def _pieces(value: Any, functions: tuple[Any, ...]) -> Iterator[Any]:
         yield f"{value!a},".encode()
         return
     if isinstance(value, np.ndarray | np.generic | jax.Array):
-        if jax.dtypes.issubdtype(value.dtype, jax.dtypes.prng_key):
+        if is_key(value):
             value = jax.random.key_data(value)  # type: ignore[arg-type]
         array = np.asarray(value)
         yield f"{array.dtype.str}{array.shape}".encode()

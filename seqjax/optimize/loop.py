@@ -19,6 +19,8 @@ from seqjax.optimize.stopping import EarlyStopping, Run
 from seqjax.scale import processes
 
 UNLIMITED = 2**62
+# How far a saved objective can move by rounding, on the same machine and on another.
+_ROUNDING, _OTHER_MACHINE = 3e-7, 1e-4
 
 
 class Step(NamedTuple):
@@ -111,9 +113,12 @@ class Loop:
             for name, part in parts.items():
                 part.restore(saved[name], iterates[0].params)
             for before, now, run in zip(saved.get("objectives", []), iterates, runs, strict=False):
-                if not run.is_same_objective(before, now.value, alone=len(runs) == 1):
+                change = run.relative_change(before, float(now.value))
+                if not change <= _OTHER_MACHINE:
                     difference = f"an objective of {before:.6g} rather than {now.value:.6g}"
                     raise checkpointer.refuse(f"{difference} at its last step")
+                if change > _ROUNDING and len(runs) == 1:  # it may be a small edit
+                    run.reopen()
 
         def contents() -> Contents:
             own = {"iteration": [iteration], "state": jax.tree.leaves(state)}

@@ -69,17 +69,17 @@ class Run:
         if self.reason:
             self.params = jax.tree.unflatten(jax.tree.structure(like), params)
 
-    def is_same_objective(self, before: float, now: float, *, alone: bool) -> bool:
-        """Compare a saved objective with its value now, allowing for another machine's rounding.
-
-        A difference that may be either that or a small edit cancels the convergence of a lone run.
-        """
-        if not math.isfinite(before):
-            return True
+    def relative_change(self, before: float, now: float) -> float:
+        """Compare a saved objective with its value now. One that was not finite has no change."""
+        if not math.isfinite(before) or now == before:
+            return 0.0
         size = max(abs(before), abs([*self.values, before][0]) / 100)  # it may have fallen to 0
-        if alone and abs(now - before) > 3e-7 * size and self.reason in (None, "converged"):
+        return abs(now - before) / size if size else math.inf
+
+    def reopen(self) -> None:
+        """Require the run to converge again."""
+        if self.reason in (None, "converged"):
             self.small_steps, self.reason = 0, None
-        return abs(now - before) <= 1e-4 * size
 
 
 @dataclass

@@ -39,7 +39,7 @@ class _StepRule(NamedTuple):
 
     least: float
     most: float
-    l2: float = 0.0  # how far an anchor moves with each unit of the step
+    l2: float = 0.0  # the objective's penalty, and how far an anchor moves for a step of 1
 
 
 @dataclass(frozen=True, kw_only=True)

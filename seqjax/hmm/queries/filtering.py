@@ -20,7 +20,7 @@ from seqjax.data.ragged import Ragged
 from seqjax.hmm.data.checking import as_values, check
 from seqjax.hmm.data.encoding import check_steps, read
 from seqjax.hmm.dynamics import dynamics
-from seqjax.hmm.model import HMM, check_model, require_model
+from seqjax.hmm.model import HMM, require_model
 from seqjax.hmm.queries.running import by_position
 from seqjax.hmm.scores import Steps, scores
 from seqjax.hmm.unfolding import fold_probs, unfolded
@@ -108,7 +108,7 @@ def forecast(model: HMM, sequences: Any, horizon: int, *, inputs: Any = None) ->
     [5.0, 1.0]
     """
     require_counts(1, horizon=horizon)
-    check_model(model)
+    require_model(model)
     seen = read(dynamics(model).at_zero_inputs(), sequences)
     ends = np.repeat(np.cumsum(seen.lengths), horizon)
     unseen = np.insert(seen.observations.values, ends, np.nan, axis=0)  # the future is missing data
