@@ -22,6 +22,11 @@ def is_known(*values: Any) -> bool:
     return not any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(values))
 
 
+def is_symbolic(*sizes: Any) -> bool:
+    """Whether any of these sizes is left open for `jax.export`, so that no branch can read it."""
+    return any(map(jax.export.is_symbolic_dim, sizes))
+
+
 def is_on_host(*trees: Any) -> bool:
     """Whether NumPy can stand in for JAX on these arrays, with no transfer and no other result.
 

@@ -28,6 +28,16 @@ def require_numbers(below: float = math.inf, **options: Any) -> None:
             raise ValueError(f"{name} is {value!r}; pass a finite number, 0 or more{bound}")
 
 
+def check_positive(name: str, value: Any) -> Any:
+    """Return a number above 0, or an array of them, in a form that `jit` will trace."""
+    if is_known(value):
+        known = np.asarray(value)
+        real = known.dtype.kind in "iu" or jax.dtypes.issubdtype(known.dtype, np.floating)
+        if not (real and ((known > 0) & np.isfinite(known)).all()):
+            raise ValueError(f"{name} is {value!r}; pass a finite number above 0")
+    return np.float64(value) if isinstance(value, numbers.Real) else as_array(value)
+
+
 def as_mask(mask: Any) -> Any:
     """Return booleans. An additive mask, 0 where live, would otherwise be read inside out."""
     values = as_array(mask)
@@ -66,7 +76,7 @@ def check_range(indices: Any, size: int, mask: Any, name: str) -> None:
 def broadcasts(*shapes: tuple[int, ...]) -> bool:
     """Whether the shapes broadcast together."""
     try:
-        np.broadcast_shapes(*shapes)
+        jax.lax.broadcast_shapes(*shapes)
     except ValueError:
         return False
     return True

@@ -10,14 +10,13 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
-from seqjax.arrays import as_array
+from seqjax.arrays import as_array, is_symbolic
 from seqjax.chain import Chain, log_prob, viterbi
 from seqjax.chain.batch import Batch, over_batch
-from seqjax.chain.checks import check_chain, check_labels
+from seqjax.chain.checks import check_chain, check_labels, check_like_unary
 from seqjax.chain.partition import partition
 from seqjax.chain.scoring import not_negative, path_score
 from seqjax.chain.trellis import Trellis, to_trellis
-from seqjax.checks import broadcasts
 from seqjax.semirings.logspace import logsumexp, or_zero, peak
 
 __all__ = ["crf", "declare", "locally_normalized", "memm", "partial", "structured_hinge"]
@@ -93,7 +92,7 @@ def partial(chain: Chain, allowed: Bool[ArrayLike, "*batch time labels"]) -> Los
     chains, allowed = check_chain(chain), as_array(allowed)
     if allowed.dtype != bool:
         raise TypeError(f"allowed has type {allowed.dtype}; pass booleans")
-    return over_batch(_partial, chains, _like_unary(allowed, chains, "allowed"))
+    return over_batch(_partial, chains, check_like_unary("allowed", allowed, chains))
 
 
 @built_in(local=False, partial=partial)
@@ -153,7 +152,7 @@ def structured_hinge(
         cost = as_array(cost)
         shape = chains.value.unary.shape[-2:]
         full: Any = np.full if isinstance(cost, np.ndarray) else jnp.full
-        prices = _like_unary(cost if cost.ndim else full(shape, cost), chains, "cost")
+        prices = check_like_unary("cost", cost if cost.ndim else full(shape, cost), chains)
     return over_batch(_structured_hinge, chains, check_labels(labels, chains), prices)
 
 
@@ -187,7 +186,8 @@ def _local_unary(chain: Chain) -> Array:
         return or_zero(logsumexp(edges + step[None]))
 
     # A step's normaliser depends on the label before it, so it is charged to that position.
-    onward = scores.following(lax.map(normaliser, (scores.times, unary), batch_size=16))
+    at_once = None if is_symbolic(scores.length) else 16
+    onward = scores.following(lax.map(normaliser, (scores.times, unary), batch_size=at_once))
     opening = or_zero(logsumexp(scores.start[None] + unary))
     return (
         scores.unary
@@ -213,10 +213,3 @@ def _structured_hinge(chain: Chain, labels: Array, cost: Array | None) -> Array:
 
 def _unless_illegal(loss: Array, target: Array, whole: Array) -> Array:
     return jnp.where((target == -jnp.inf) & ~jnp.isnan(whole), jnp.inf, not_negative(loss))
-
-
-def _like_unary(values: Array, chains: Batch, name: str) -> Batch:
-    shape = chains.value.unary.shape
-    if values.shape[-2:] != shape[-2:] or not broadcasts(values.shape, shape):
-        raise ValueError(f"{name} has shape {values.shape} but unary has shape {shape}; match it")
-    return Batch(values, 2, timed=True)

@@ -1,10 +1,12 @@
-"""Dataclasses as pytrees, and stacks of pytrees."""
+"""Dataclasses as pytrees, their names in `jax.export`, and stacks of pytrees."""
 
 import dataclasses
 import functools
+import json
 from typing import Any, TypeVar
 
 import jax
+import numpy as np
 
 _Class = TypeVar("_Class", bound=type)
 
@@ -20,13 +22,32 @@ def register(cls: _Class) -> _Class:
         children = [(jax.tree_util.GetAttrKey(n), getattr(node, n)) for n in fields(cls, False)]
         return children, tuple(getattr(node, name) for name in fields(cls, True))
 
-    def unflatten(static: Any, children: Any) -> Any:
-        node: Any = object.__new__(cls)  # JAX may pass leaves that `__init__` would not take
-        names = fields(cls, False) + fields(cls, True)
-        vars(node).update(zip(names, (*children, *static), strict=True))
-        return node
+    jax.tree_util.register_pytree_with_keys(cls, flatten, functools.partial(build, cls))
+    # Users name their own classes, whose static fields may be anything.
+    public = cls.__module__.startswith("seqjax.") and not cls.__name__.startswith("_")
+    return exportable(cls) if public else cls
 
-    jax.tree_util.register_pytree_with_keys(cls, flatten, unflatten)
+
+def build(cls: type, static: Any, children: Any) -> Any:
+    """Make a dataclass without calling `__init__`, which may not take what JAX passes as leaves."""
+    node: Any = object.__new__(cls)
+    names = fields(cls, False) + fields(cls, True)
+    vars(node).update(zip(names, (*children, *static), strict=True))
+    return node
+
+
+def exportable(cls: _Class) -> _Class:
+    """Let `jax.export` serialise functions that take or return a named tuple or other pytree."""
+    name = f"seqjax.{cls.__name__}"
+    if hasattr(cls, "_fields"):
+        jax.export.register_namedtuple_serialization(cls, serialized_name=name)
+        return cls
+    jax.export.register_pytree_node_serialization(
+        cls,
+        serialized_name=name,
+        serialize_auxdata=lambda static: json.dumps(static, default=_plain).encode(),
+        deserialize_auxdata=lambda text: _tuples(json.loads(text)),
+    )
     return cls
 
 
@@ -40,3 +61,13 @@ def unstack(stack: Any) -> list[Any]:
     """Split a pytree along the first axis of its leaves."""
     leaves, structure = jax.tree.flatten(stack)
     return [jax.tree.unflatten(structure, each) for each in zip(*leaves, strict=True)]
+
+
+def _plain(value: Any) -> Any:
+    return {"bytes": value.hex()} if isinstance(value, bytes) else np.asarray(value).item()
+
+
+def _tuples(value: Any) -> Any:
+    if isinstance(value, dict):
+        return bytes.fromhex(value["bytes"])
+    return tuple(map(_tuples, value)) if isinstance(value, list) else value

@@ -15,7 +15,8 @@ import seqjax
 ROOT = Path(seqjax.__file__).parent
 LAYERS = [
     ("arrays", "pytrees"),
-    ("checks",),
+    ("checks", "sharding"),
+    ("eager",),
     ("storage", "semirings", "scale", "data", "compiling"),
     ("batching",),
     ("optimize",),

@@ -1,14 +1,15 @@
-"""Padding arrays and cutting results on the host. Either would compile for each shape in JAX."""
+"""Padding arrays and cutting results, where possible on the host: JAX compiles for each shape."""
 
 import math
 from collections.abc import Mapping
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jaxtyping import PRNGKeyArray
 
-from seqjax.arrays import is_key, is_on_host
+from seqjax.arrays import is_key, is_on_host, is_symbolic
 from seqjax.batching import shapes
 from seqjax.compiling.programs import Program, program
 
@@ -31,6 +32,26 @@ def trim(array: Any, extra: Mapping[int, int]) -> Any:
     """Undo `pad`."""
     kept: list[Any] = [slice(size - extra.get(axis, 0)) for axis, size in enumerate(array.shape)]
     return np.asarray(array)[*kept, ...]
+
+
+def in_blocks(rows: jax.Array, size: int, *, repeating: bool = False) -> jax.Array:
+    """Cut rows into equal blocks of about `size`, for a sum that would lose digits if taken whole.
+
+    The last block is filled with zeros, or by `repeating` the last row.
+    """
+    length = rows.shape[0]
+    if is_symbolic(length):  # it may turn out short, so the blocks are small
+        size = max(size // 32, 1)
+        count = length // size + 1
+    else:
+        count = max(length // size, 1)
+        size = -(-length // count)
+    spare = [(0, count * size - length, 0)] + [(0, 0, 0)] * (rows.ndim - 1)
+    padded = jax.lax.pad(rows, jnp.zeros((), rows.dtype), spare)
+    if repeating and count * size != length:
+        real = jax.lax.broadcasted_iota(jnp.int32, padded.shape, 0) < length
+        padded = jnp.where(real, padded, rows[-1:])
+    return padded.reshape(count, size, *rows.shape[1:])
 
 
 def map_rows(function: Program, shared: Tree, rows: Tree, *, cost: float) -> Tree:

@@ -114,7 +114,7 @@ def _thread(number: int) -> ThreadPoolExecutor:
     return ThreadPoolExecutor(1)
 
 
-@program(static=3)
+@program(static=3, shards_itself=True)
 def _run(part: Part, static: tuple, mesh: Mesh | None, shared: Tree, block: Tree) -> Any:
     def on_one_device(shared: Tree, lanes: Tree) -> tuple[Array, Tree]:
         terms, sums = part(*static, shared, lanes)

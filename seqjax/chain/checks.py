@@ -44,7 +44,8 @@ def check_chain(
     if not isinstance(chain, Chain):
         raise TypeError(
             f"got a {type(chain).__name__}; wrap the scores in Chain(unary, transition). "
-            "Graphs and structures have their queries in seqjax.graph and seqjax.structures"
+            "For this query on a structure, pass its to_chain(); its loss is "
+            "structures.crf_loss, and a graph has its queries in seqjax.graph"
         )
     if chain.unary is None or (edges and chain.transition is None):
         raise TypeError("a Chain needs both unary and transition; pass zeros for no score")
@@ -77,6 +78,30 @@ def check_chain(
     cost *= sum(leaf.size for leaf in jax.tree.leaves(like))
     values, ranks = ({"transition": None} | given for given in (values, ranks))
     return Batch(Chain(**values), Chain(**ranks), Chain(True, varying, False, False, True), cost)
+
+
+def unary_shape(chains: Batch) -> Shape:
+    """Return `(..., T, K)` for a checked chain, of scores or of elements."""
+    unary, rank = (jax.tree.leaves(tree.unary)[0] for tree in chains[:2])
+    return unary.shape[: unary.ndim - rank + 2]
+
+
+def check_field(name: str, field: Any, chains: Batch) -> tuple[Any, Shape]:
+    """Cast further scores or elements as a checked chain's are, and return their own axes too."""
+    axes = len(unary_shape(chains))
+    like = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape[axes:], x.dtype), chains.value.unary)
+    if isinstance(like, jax.ShapeDtypeStruct):
+        field = _scores(name, field)
+    shape = _field_shape(name, field, like)
+    return _cast(field, like), shape
+
+
+def check_like_unary(name: str, values: Any, chains: Batch) -> Batch:
+    """Validate an array with an entry for each position and label."""
+    shape = chains.value.unary.shape
+    if values.shape[-2:] != shape[-2:] or not broadcasts(values.shape, shape):
+        raise ValueError(f"{name} has shape {values.shape} but unary has shape {shape}; match it")
+    return Batch(values, 2, timed=True)
 
 
 def check_labels(labels: ArrayLike, chains: Batch, num_labels: int | None = None) -> Batch:

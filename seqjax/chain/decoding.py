@@ -3,7 +3,7 @@
 import functools
 import operator
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, overload
 
 import jax
 import jax.numpy as jnp
@@ -11,13 +11,15 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
+from seqjax import sharding
 from seqjax.chain import parallel
 from seqjax.chain.batch import over_batch
 from seqjax.chain.checks import check_chain, check_keys
 from seqjax.chain.parallel import Method, resolve_method
 from seqjax.chain.recursion import sweep
 from seqjax.chain.routes import log_filter
-from seqjax.chain.scoring import path_score
+from seqjax.chain.scoring import path_score, score
+from seqjax.chain.structure import Structure
 from seqjax.chain.trellis import Trellis, centred, to_trellis
 from seqjax.chain.types import Chain, Path
 from seqjax.checks import require_counts
@@ -25,7 +27,11 @@ from seqjax.compiling.tiers import Tier, tracing
 from seqjax.semirings import KBest, MaxPlus
 
 
-def viterbi(chain: Chain, *, method: Method = "auto") -> Path:
+@overload
+def viterbi(chain: Chain, *, method: Method = ...) -> Path: ...
+@overload
+def viterbi(chain: Structure, *, method: Method = ...) -> Any: ...
+def viterbi(chain: Chain | Structure, *, method: Method = "auto") -> Any:
     """Return the best path and its score. Ties go the same way every time.
 
     Masked positions get label -1, as do all positions if no path is legal.
@@ -34,11 +40,13 @@ def viterbi(chain: Chain, *, method: Method = "auto") -> Path:
     >>> labels.tolist(), float(score)
     ([1, 1], 5.0)
     """
+    if isinstance(chain, Structure):
+        return chain._ask("_outcome", time_axis=0, query=viterbi, method=method)
     chains = check_chain(chain)
     return over_batch(_viterbi, chains, time_axis=0, method=resolve_method(method, chains))
 
 
-def top_k(chain: Chain, k: int) -> Path:
+def top_k(chain: Chain | Structure, k: int) -> Any:
     """Return the `k` best paths, `[..., k, T]`, and their scores, `[..., k]`, best first.
 
     If there are fewer legal paths, the spare rows have labels of -1 and score `-inf`.
@@ -48,15 +56,17 @@ def top_k(chain: Chain, k: int) -> Path:
     ([[1], [0], [-1]], [2.0, 1.0, -inf])
     """
     require_counts(1, k=k)
+    if isinstance(chain, Structure):
+        return chain._ask("_outcome", time_axis=1, query=top_k, k=operator.index(k))
     chains, semiring = check_chain(chain), KBest(operator.index(k), MaxPlus())
     chains = chains._replace(cost=chains.cost * semiring.k)
     return over_batch(_top_k, chains, time_axis=1, semiring=semiring)
 
 
-def sample(
-    key: PRNGKeyArray, chain: Chain, *, method: Method = "auto"
-) -> Int[Array, "*batch time"]:
-    """Return an exact draw of labels, by forward filtering and backward sampling.
+def sample(key: PRNGKeyArray, chain: Chain | Structure, *, method: Method = "auto") -> Any:
+    """Return an exact draw of labels, `[..., T]`, by forward filtering and backward sampling.
+
+    A structure gives its whole outcome, as from `viterbi`.
 
     One key is split across the batch. An array of keys broadcasts against the batch axes, so
     `jax.random.split(key, n)` gives n draws from one chain, with a single forward sweep.
@@ -65,9 +75,17 @@ def sample(
     >>> sample(jax.random.key(0), chain).tolist()
     [1, 1]
     """
+    if isinstance(chain, Structure):
+        return chain._ask("_outcome", key, time_axis=0, query=draw, method=method)
     chains = check_chain(chain)
     keys = check_keys(key, chains.shape)
     return over_batch(_sample, keys, chains, time_axis=0, method=resolve_method(method, chains))
+
+
+def draw(key: PRNGKeyArray, chain: Chain, method: Method = "auto") -> Path:
+    """Return an exact draw with its score, which is `-inf` if no path is legal."""
+    labels = sample(key, chain, method=method)
+    return Path(labels, score(chain, labels.clip(0)))
 
 
 @dataclass(frozen=True)
@@ -105,14 +123,20 @@ def _viterbi(chain: Chain, method: str) -> Path:
 
 
 def _sample(key: PRNGKeyArray, chain: Chain, method: str) -> Array:
-    scores = lax.stop_gradient(to_trellis(chain))
-    fixed, in_order = centred(scores), method != "parallel"
+    return noisy_sweep(key, lax.stop_gradient(to_trellis(chain)), method)[1]
+
+
+def noisy_sweep(
+    key: PRNGKeyArray, scores: Trellis, method: str = "sequential"
+) -> tuple[Float[Array, "time labels"], Int[Array, " time"]]:
+    """Return log α plus Gumbel noise, and the labels that it draws."""
+    fixed, in_order = centred(lax.stop_gradient(scores)), method != "parallel"
     filtered = log_filter(scores) if in_order else parallel.log_sweep(fixed).leaving.high
-    # With Gumbel noise added, each argmax on the way back is a draw from the conditional.
+    # With the noise added, each argmax on the way back is a draw from the conditional.
     noisy = filtered + jax.random.gumbel(key, filtered.shape, filtered.dtype)
-    labels = (_trace_back if in_order else parallel.trace_back)(fixed, noisy)
-    legal = (path_score(scores, labels) > -jnp.inf) & ~_has_nan(scores)
-    return jnp.where(scores.live & legal, labels, -1)
+    labels = (_trace_back if in_order else parallel.trace_back)(fixed, lax.stop_gradient(noisy))
+    legal = (path_score(scores, labels) > -jnp.inf) & ~has_nan(scores)
+    return noisy, jnp.where(scores.live & legal, labels, -1)
 
 
 def _trace_back(scores: Trellis, messages: Float[Array, "time labels"]) -> Int[Array, " time"]:
@@ -127,7 +151,7 @@ def _trace_back(scores: Trellis, messages: Float[Array, "time labels"]) -> Int[A
     if not scores.length:
         return scores.times
     last = layout.last_choices(messages, scores.end)
-    return lax.scan(step, last, scores.times, reverse=True)[1]
+    return sharding.scan(step, last, scores.times, like=messages, reverse=True)[1]
 
 
 def _top_k(chain: Chain, semiring: KBest) -> Path:
@@ -148,7 +172,7 @@ def _top_k(chain: Chain, semiring: KBest) -> Path:
         labels = fixed.times
         if fixed.length:  # even an empty scan traces its step, which would index an empty array
             positions = messages.leaving, fixed.times
-            labels = lax.scan(step, (fixed.end, place), positions, reverse=True)[1]
+            labels = sharding.scan(step, (fixed.end, place), positions, reverse=True)[1]
         return _path(scores, labels, best, place == 0)
 
     best = semiring.sum(messages.last + fixed.end[:, None])
@@ -159,12 +183,13 @@ def _top_k(chain: Chain, semiring: KBest) -> Path:
 
 def _path(scores: Trellis, labels: Array, weight: Array, leading: Array | bool = True) -> Path:
     """Score traced labels, or blank them if their `weight` shows that there was no such path."""
-    has_nan = _has_nan(scores)
-    found = jnp.where(scores.empty, leading, weight > -jnp.inf) & ~has_nan
-    score = jnp.where(found, path_score(scores, labels), jnp.where(has_nan, np.nan, -np.inf))
-    return Path(jnp.where(scores.live & found, labels, -1), score)
+    spoilt = has_nan(scores)
+    found = jnp.where(scores.empty, leading, weight > -jnp.inf) & ~spoilt
+    total = jnp.where(found, path_score(scores, labels), jnp.where(spoilt, np.nan, -np.inf))
+    return Path(jnp.where(scores.live & found, labels, -1), total)
 
 
-def _has_nan(scores: Trellis) -> Bool[Array, ""]:
+def has_nan(scores: Trellis) -> Bool[Array, ""]:
+    """Whether any score that counts is NaN."""
     unary, transition, start, end = (jnp.isnan(field).any() for field in scores[:4])
     return unary | (transition & scores.entered).any() | start | end

@@ -11,6 +11,7 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Bool, Float
 
+from seqjax.arrays import is_symbolic
 from seqjax.chain.edges import DenseEdges
 from seqjax.chain.fallback import if_needed
 from seqjax.chain.recursion import Messages
@@ -34,14 +35,18 @@ def may_have_drifted(
     matters: Bool[Array, ""],
 ) -> Bool[Array, ""]:
     """Unless the chain plainly forgets, see what coarser rounding does; `again` sweeps anew."""
-    if weights.length <= HARMLESS or joint.dtype != jnp.float32:
+    symbolic = is_symbolic(weights.length)
+    if joint.dtype != jnp.float32 or (not symbolic and weights.length <= HARMLESS):
         return jnp.array(False)
 
     def moved() -> Array:
         change = _normalised(again(_nudged(weights))) - _normalised(joint)
         return ((abs(change) > 1e-3) & weights.live[:, None]).any()
 
-    return if_needed(matters & ~forgets(weights, behind, joint), moved, jnp.array(False))
+    doubtful = (
+        jnp.array(weights.length) > HARMLESS if symbolic else ~forgets(weights, behind, joint)
+    )
+    return if_needed(matters & doubtful, moved, jnp.array(False))
 
 
 def forgets(weights: Trellis, behind: Messages, joint: Joint) -> Bool[Array, ""]:

@@ -154,7 +154,7 @@ EdgeLayout = DenseEdges | SparseEdges
 def _through(semiring: Semiring, message: Stack, blocks: _Blocks, tables: Stack) -> Stack:
     """Return what arrives at each target of each block, end to end."""
     _, depth, width = blocks.edges.shape
-    if depth > 8 or width > 8:
+    if depth > 8 or width > 8 or not semiring._associative:
         sums = jax.vmap(semiring.vecmat)(take(message, blocks.sources), tables)
         return jax.tree.map(lambda leaf: lax.collapse(leaf, 0, 2), sums)
 

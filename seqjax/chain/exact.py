@@ -4,9 +4,10 @@ from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
-from jax import lax
 from jaxtyping import Array, Float
 
+from seqjax import sharding
+from seqjax.arrays import is_symbolic
 from seqjax.chain import recursion
 from seqjax.chain.compensated import CompensatedLog, Pair, lifted, plus
 from seqjax.chain.edges import EdgeLayout
@@ -59,11 +60,11 @@ def _edge_counts(scores: Trellis, ahead: Messages, marginals: Array) -> Array:
     steps = before, ahead.arriving._replace(high=or_zero(ahead.arriving.high)), marginals
     if scores.varying:
         return _pairs(scores.edge_layout, scores.transition, *steps)
-    if scores.length * scores.transition.size <= 2**20:
+    if not is_symbolic(scores.length) and scores.length * scores.transition.size <= 2**20:
         return _pairs(scores.edge_layout, scores.transition[None], *steps).sum(0)
 
     # In K blocks, only T×K numbers exist at once. The last block may overlap the one before it.
-    size = -(-scores.length // scores.num_labels)
+    size = (scores.length - 1) // scores.num_labels + 1
 
     @jax.checkpoint
     def add(counts: Array, first: Array) -> tuple[Array, None]:
@@ -73,7 +74,8 @@ def _edge_counts(scores: Trellis, ahead: Messages, marginals: Array) -> Array:
         pairs = _pairs(scores.edge_layout, scores.transition[None], before, arriving, shares)
         return counts + pairs.sum(0), None
 
-    return lax.scan(add, jnp.zeros_like(scores.transition), scores.times[::size])[0]
+    firsts = size * jnp.arange(scores.num_labels, dtype=jnp.int32)
+    return sharding.scan(add, jnp.zeros_like(scores.transition), firsts, like=marginals)[0]
 
 
 def _pairs(

@@ -11,6 +11,7 @@ from jaxtyping import Array, Bool
 
 from seqjax.compiling.variants import with_variants
 from seqjax.semirings.elements import repeat, select
+from seqjax.sharding import varying
 
 
 def if_needed(needed: Bool[Array, ""], compute: Callable[[], Any], otherwise: Any) -> Any:
@@ -18,6 +19,7 @@ def if_needed(needed: Bool[Array, ""], compute: Callable[[], Any], otherwise: An
 
     Under `vmap` a plain `lax.cond` would run both branches for the whole batch.
     """
+    otherwise = varying(otherwise, needed)
     return lax.cond(
         _in_any_row(needed), lambda: select(needed, compute(), otherwise), lambda: otherwise
     )
@@ -44,11 +46,12 @@ def redo_rows(
 
         def redo(state: tuple[Array, Any]) -> tuple[Array, Any]:
             waiting, found = state
-            [chosen] = jnp.nonzero(waiting, size=min(rows, size), fill_value=waiting.argmax())
+            count = jax.core.min_dim(rows, size)
+            [chosen] = jnp.nonzero(waiting, size=count, fill_value=waiting.argmax())
             picked = [
                 x if axis is None else x[chosen] for x, axis in zip(leaves, axes, strict=True)
             ]
-            redone = jax.vmap(run, axes, axis_size=len(chosen))(*picked)
+            redone = jax.vmap(run, axes, axis_size=count)(*picked)
             found = jax.tree.map(lambda old, new: old.at[chosen].set(new), found, redone)
             return waiting.at[chosen].set(False), found
 
@@ -59,7 +62,9 @@ def redo_rows(
         )
         if not size:
             return found
-        return lax.while_loop(lambda state: state[0].any(), redo, (needed, found))[1]
+        return lax.while_loop(lambda state: state[0].any(), redo, varying((needed, found), leaves))[
+            1
+        ]
 
     return with_variants(plain, batched=batched)(needed, leaves, otherwise)
 

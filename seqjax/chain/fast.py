@@ -13,6 +13,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
+from seqjax.batching.padding import in_blocks
 from seqjax.chain import drift
 from seqjax.chain.edges import SparseEdges
 from seqjax.chain.posterior import GradientWeights, LogPartition, Posterior
@@ -220,11 +221,10 @@ def _pairs(trellis: Trellis, factors: Factors) -> Float[Array, "edges source tar
 
 def _outer_sum(past: Array, future: Array) -> Float[Array, "source target"]:
     """Return `pastᵀ · future`, by blocks of time: one product over millions loses three digits."""
-    if (count := len(past) // 8192) < 2:
+    pasts, futures = in_blocks(past, 8192), in_blocks(future, 8192)
+    if pasts.shape[0] == 1:
         return _dot(past.T, future)
-    padding = (0, -len(past) % count), (0, 0)
-    past, future = (jnp.pad(x, padding).reshape(count, -1, x.shape[1]) for x in (past, future))
-    return jnp.einsum("bti,btj->bij", past, future, precision="highest").sum(0)
+    return jnp.einsum("bti,btj->bij", pasts, futures, precision="highest").sum(0)
 
 
 _sweep = functools.partial(sweep, _Floored(), fused=_Unrolled())

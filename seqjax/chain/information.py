@@ -1,5 +1,7 @@
 """Expectations, entropy and divergence, each a directional derivative of log Z."""
 
+from typing import Any
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -11,6 +13,7 @@ from seqjax.chain.checks import check_chain
 from seqjax.chain.fallback import if_needed
 from seqjax.chain.partition import partition
 from seqjax.chain.scoring import not_negative
+from seqjax.chain.structure import Structure
 from seqjax.chain.sums import total
 from seqjax.chain.trellis import Trellis, centred, to_trellis
 from seqjax.chain.types import Chain
@@ -30,19 +33,21 @@ def expectation(chain: Chain, values: Chain) -> Float[Array, "*batch"]:
     >>> float(expectation(uniform, Chain(jnp.zeros((5, 2)), 1 - jnp.eye(2))))  # label changes
     2.0
     """
-    return over_batch(_expectation, *_check_pair(chain, values, "chain", "values"))
+    return over_batch(_expectation, *check_pair(chain, values, "chain", "values"))
 
 
-def entropy(chain: Chain) -> Float[Array, "*batch"]:
+def entropy(chain: Chain | Structure) -> Float[Array, "*batch"]:
     """Return H = log Z - E[score], in nats; 0 if no path is legal.
 
     >>> round(float(entropy(Chain(jnp.zeros((3, 2)), jnp.zeros((2, 2))))), 4)  # log 8
     2.0794
     """
+    if isinstance(chain, Structure):
+        return chain._ask("_value", query=entropy)
     return over_batch(_entropy, check_chain(chain))
 
 
-def kl_divergence(p: Chain, q: Chain) -> Float[Array, "*batch"]:
+def kl_divergence(p: Chain | Structure, q: Chain | Structure) -> Float[Array, "*batch"]:
     """Return KL(p ‖ q) = Eₚ[log p(y) - log q(y)], over the live positions of `p`.
 
     It is `+inf` where `q` bans a path that `p` allows, and 0 where `p` allows none.
@@ -52,11 +57,15 @@ def kl_divergence(p: Chain, q: Chain) -> Float[Array, "*batch"]:
     >>> round(float(kl_divergence(certain, uniform)), 4), float(kl_divergence(uniform, certain))
     (0.6931, inf)
     """
-    return over_batch(_kl_divergence, *_check_pair(p, q, "p", "q"))
+    if isinstance(p, Structure) or isinstance(q, Structure):
+        first: Any = p
+        other = _like(first, q)
+        return first._ask("_value", other, query=kl_divergence)
+    return over_batch(_kl_divergence, *check_pair(p, q, "p", "q"))
 
 
 def _expectation(chain: Chain, values: Chain) -> Array:
-    scores, terms = _aligned(chain, values)
+    scores, terms = aligned(chain, values)
     mean = _mean(scores, terms.map(lambda term: jnp.where(jnp.isinf(term), 0, term)))
     signs = jnp.array([jnp.inf, -jnp.inf], mean.dtype)
     reached = jax.vmap(lambda sign: _reaches(scores, terms.map(lambda term: term == sign)))(signs)
@@ -70,7 +79,7 @@ def _entropy(chain: Chain) -> Array:
 
 
 def _kl_divergence(p_chain: Chain, q_chain: Chain) -> Array:
-    p, q = _aligned(p_chain, q_chain)
+    p, q = aligned(p_chain, q_chain)
     (p_shifted, p_rest), (q_shifted, q_rest) = _shifted(p), _shifted(q)
     divergence = _mean(p, p_shifted.map(jnp.subtract, q_shifted)) - p_rest + q_rest
     valid = ~jnp.isnan(divergence)
@@ -97,12 +106,12 @@ def _shifted(scores: Trellis) -> tuple[Trellis, Array]:
 
 def _reaches(scores: Trellis, marked: Trellis) -> Bool[Array, ""]:
     """Whether some legal path, however unlikely, passes through a marked entry."""
-    hits = scores.map(lambda s, mark: jnp.where(s == -jnp.inf, -jnp.inf, mark), marked)
+    hits = scores.map(lambda s, mark: jnp.where(s == -jnp.inf, s, mark.astype(s.dtype)), marked)
     possible = jnp.stack([(field > 0).any() for field in hits[:4]]).any()
     return if_needed(possible, lambda: total(MaxPlus(), hits) > 0, jnp.array(False))
 
 
-def _aligned(chain: Chain, other: Chain) -> tuple[Trellis, Trellis]:
+def aligned(chain: Chain, other: Chain) -> tuple[Trellis, Trellis]:
     """Give two chains one mask, one type and one shape of transition."""
     dtype = float_dtype(chain, other)
     shape = jnp.broadcast_shapes(*map(jnp.shape, jax.tree.leaves([chain[1], other[1]])))
@@ -118,7 +127,8 @@ def _aligned(chain: Chain, other: Chain) -> tuple[Trellis, Trellis]:
     return align(chain), align(other)
 
 
-def _check_pair(chain: Chain, other: Chain, name: str, other_name: str) -> tuple[Batch, Batch]:
+def check_pair(chain: Chain, other: Chain, name: str, other_name: str) -> tuple[Batch, Batch]:
+    """Validate two chains over the same positions and labels. The second takes the first's mask."""
     first, second = check_chain(chain), check_chain(other)
     if not same_structure(first.value.transition, second.value.transition):
         first, second = check_chain(chain, dense=True), check_chain(other, dense=True)
@@ -140,3 +150,25 @@ def _check_pair(chain: Chain, other: Chain, name: str, other_name: str) -> tuple
         value, ranks = second.value._replace(mask=mask), second.ranks._replace(mask=1)
         second = second._replace(value=value, ranks=ranks)
     return first, second
+
+
+def _like(p: Any, q: Any) -> Structure:
+    """Check that two structures have the same states, and give `q` the masks of `p`."""
+    if type(p) is not type(q) or not np.array_equal(p.state_labels, q.state_labels):
+        raise ValueError(
+            f"p is a {type(p).__name__} and q a {type(q).__name__}, with different states; make "
+            "them one kind and size, with tables of zeros or banned lengths where one needs fewer"
+        )
+
+    def is_chain(node: Any) -> bool:
+        return isinstance(node, Chain)
+
+    chains = filter(is_chain, jax.tree.leaves(p, is_chain))
+
+    def masked(node: Any) -> Any:
+        own = next(chains, None) if is_chain(node) else None
+        if own is None or (own.mask is None and node.mask is None):
+            return node
+        return node._replace(mask=check_pair(own, node, "p", "q")[1].value.mask)
+
+    return jax.tree.map(masked, q, is_leaf=is_chain)

@@ -11,7 +11,8 @@ from jaxtyping import Array, Bool, Float, Int
 from seqjax.chain.batch import Batch, over_batch
 from seqjax.chain.checks import check_chain
 from seqjax.chain.decoding import viterbi
-from seqjax.chain.partition import marginals, partition
+from seqjax.chain.gradients import marginals
+from seqjax.chain.partition import partition
 from seqjax.chain.posterior import LogPartition
 from seqjax.chain.sparse import SparseTransition
 from seqjax.chain.trellis import to_trellis

@@ -5,7 +5,6 @@ enter it, and an associative scan multiplies those matrices together.
 """
 
 import functools
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
@@ -15,8 +14,9 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Float, Int
 
-from seqjax.arrays import platform
+from seqjax.arrays import is_symbolic, platform
 from seqjax.chain.batch import Batch
+from seqjax.chain.checks import unary_shape
 from seqjax.chain.compensated import CompensatedLog, Pair, lifted, two_sum
 from seqjax.chain.recursion import Messages, Position, positions, scan
 from seqjax.chain.sparse import SparseTransition
@@ -28,8 +28,8 @@ from seqjax.semirings.elements import (
     concatenate,
     float_dtype,
     fold,
-    length,
     repeat,
+    running,
     select,
     take,
 )
@@ -42,16 +42,18 @@ def resolve_method(method: str, chains: Batch, *others: str) -> str:
     """Resolve "auto": parallel only on an accelerator that one step would leave mostly idle."""
     if method not in (names := ("auto", "sequential", "parallel", *others)):
         raise ValueError(f"method is {method!r}; pass one of {', '.join(map(repr, names))}")
+    *batch, length, size = unary_shape(chains)
+    if is_symbolic(length) and method not in ("auto", "sequential"):
+        raise ValueError(
+            f"method {method!r} cuts time into blocks, but the length is the symbol {length}; "
+            "export for a fixed length, or leave the method as 'auto'"
+        )
     if method != "auto":
         return method
-    unary, rank = (jax.tree.leaves(tree.unary)[0] for tree in chains[:2])
-    *batch, length, size = unary.shape[: unary.ndim - rank + 2]
-    narrow = np.prod(batch) * size**3 <= 2**18 and not isinstance(
-        chains.value.transition, SparseTransition
-    )
-    return (
-        "parallel" if narrow and length >= 256 and platform(chains.value) != "cpu" else "sequential"
-    )
+    if is_symbolic(*batch, length) or isinstance(chains.value.transition, SparseTransition):
+        return "sequential"
+    idle = np.prod(batch) * size**3 <= 2**18 and length >= 256
+    return "parallel" if idle and platform(chains.value) != "cpu" else "sequential"
 
 
 class _Span(NamedTuple):
@@ -172,18 +174,9 @@ def _entering(semiring: Semiring, trellis: Trellis, blocks: Position) -> Stack:
         )
         return span._replace(weights=jax.vmap(semiring.divide, (0, None))(span.weights, common))
 
-    join = jax.vmap(lambda a, b: relative(_joined(semiring, a, b)))
-    leaving = take(_running(join, _spans(semiring, trellis, blocks)).rows, np.s_[:-1, 0])
+    spans = _spans(semiring, trellis, blocks)
+    prefixes = running(lambda a, b: relative(_joined(semiring, a, b)), spans)
+    leaving = take(prefixes.rows, np.s_[:-1, 0])
     started = lax.cummax(blocks.first.any(1).astype(jnp.int32))[:-1] > 0
     zero = semiring.zero(float_dtype(trellis.unary))
     return concatenate(repeat(zero, 1, trellis.num_labels), select(started, leaving, zero))
-
-
-def _running(join: Callable[[Stack, Stack], Stack], stack: Stack) -> Stack:
-    """Return each prefix's product, by doubling. `lax.associative_scan` compiles every level."""
-    places = jnp.arange(length(stack))
-
-    def double(stack: Stack, reach: Array) -> tuple[Stack, None]:
-        return select(places >= reach, join(take(stack, places - reach), stack), stack), None
-
-    return lax.scan(double, stack, 2 ** jnp.arange((len(places) - 1).bit_length()))[0]

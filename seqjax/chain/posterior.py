@@ -28,7 +28,7 @@ class LogPartition(NamedTuple):
     def of(cls, shifts: Array, steps: Array, ends: Array) -> Self:
         """Add up the terms of each position and those of the two ends."""
         terms = shifts + steps
-        closed = jnp.where(jnp.arange(len(terms)) == len(terms) - 1, terms + ends, terms)
+        closed = jnp.where(jnp.arange(terms.size) == terms.size - 1, terms + ends, terms)
         return cls(terms.sum() + ends, shifts, steps.sum() + ends, closed)
 
 

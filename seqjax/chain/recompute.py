@@ -5,9 +5,9 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jax import lax
 from jaxtyping import Array, Float, Int
 
+from seqjax import sharding
 from seqjax.chain import drift, exact, fast
 from seqjax.chain.compensated import CompensatedLog, Pair, plus
 from seqjax.chain.fallback import if_needed
@@ -35,7 +35,7 @@ def _forward(chain: Chain) -> tuple[Array, Any]:
 
     nothing = repeat(CompensatedLog().zero(chain.unary.dtype), chain.unary.shape[1])
     first = nothing, jnp.array(False)
-    (last, started), (terms, boundaries) = lax.scan(cross, first, _times(chain))
+    (last, started), (terms, boundaries) = sharding.scan(cross, first, _times(chain), like=chain)
     closing = last if chain.end is None else plus(last, chain.end)
     value = terms.sum() + jnp.where(started, CompensatedLog().sum(closing).high, 0)
     marginals = softmax((closing.high - peak(closing.high)) + closing.low)
@@ -75,7 +75,7 @@ def _backward(saved: Any, weight: Array) -> tuple[Chain]:
 
     zeros = jax.tree.map(jnp.zeros_like, chain._replace(mask=None))
     steps = _times(chain), boundaries
-    total = lax.scan(uncross, (zeros, last, closing), steps, reverse=True)[0][0]
+    total = sharding.scan(uncross, (zeros, last, closing), steps, reverse=True)[0][0]
     return (total._replace(end=None if chain.end is None else weight * closing),)
 
 
@@ -129,4 +129,4 @@ def _block(chain: Chain, times: Int[Array, " size"], before: Boundary) -> Chain:
     edges = take(chain.transition, times - 1) if _varying(chain) else chain.transition
     start = jnp.where(started, message.low, 0 if chain.start is None else chain.start)
     unary = concatenate(message.high[None], chain.unary[times])
-    return Chain(unary, edges, start, mask=jnp.append(started, live))
+    return Chain(unary, edges, start, jnp.zeros_like(start), jnp.append(started, live))

@@ -5,14 +5,15 @@ from functools import partial
 from typing import NamedTuple
 
 import jax
-from jax import lax
 from jaxtyping import Array, Bool
 
+from seqjax import sharding
 from seqjax.chain.trellis import Trellis
 from seqjax.compiling.loops import as_one_function
 from seqjax.compiling.programs import traced_once
 from seqjax.semirings.base import Semiring, opposite
 from seqjax.semirings.elements import Stack, float_dtype, repeat, select
+from seqjax.semirings.parameters import Argument
 
 
 class Position(NamedTuple):
@@ -38,10 +39,8 @@ def scan(
 ) -> Messages:
     """Run αₜ = (αₜ₋₁ · transition) ⊗ unaryₜ over some positions, from the message before them."""
     times, divide = jax.vmap(semiring.mul), jax.vmap(semiring.divide, (0, None))
-    one, across = (
-        semiring.one(float_dtype(trellis.unary)),
-        partial(trellis.edge_layout.step, semiring),
-    )
+    one = semiring.one(float_dtype(trellis.unary))
+    across = partial(trellis.edge_layout.step, semiring)
     shared = None if trellis.varying else across(trellis.transition)
 
     @jax.checkpoint  # a gradient then stores K numbers for each step, not K×K
@@ -54,11 +53,10 @@ def scan(
         leaving = select(live, times(arriving, divide(unary, scale)), message)
         return leaving, (select(live, arriving, message), leaving, select(live, scale, one))
 
-    last, (arriving, leaving, scales) = lax.scan(step, message, steps, reverse=reverse)
+    last, (arriving, leaving, scales) = sharding.scan(step, message, steps, reverse=reverse)
     return Messages(arriving, leaving, scales, last)
 
 
-@traced_once("semiring", "reverse", "fused")
 def sweep(
     semiring: Semiring, trellis: Trellis, *, reverse: bool = False, fused: Semiring | None = None
 ) -> Messages:
@@ -66,6 +64,12 @@ def sweep(
 
     With `fused`, the semiring in a form that suits it, a narrow loop is compiled as one function.
     """
+    return _sweep(Argument(semiring), trellis, reverse, fused)
+
+
+@traced_once("reverse", "fused")
+def _sweep(argument: Argument, trellis: Trellis, reverse: bool, fused: Semiring | None) -> Messages:
+    semiring = argument.value
     if reverse:
         semiring, fused, trellis = opposite(semiring), fused and opposite(fused), trellis.mirrored()
     nothing = repeat(semiring.zero(float_dtype(trellis.unary)), trellis.num_labels)

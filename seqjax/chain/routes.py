@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from seqjax.arrays import platform
+from seqjax.arrays import is_symbolic, platform
 from seqjax.chain import exact, fast, parallel
 from seqjax.chain.fallback import if_needed, redo_rows
 from seqjax.chain.posterior import GradientWeights, LogPartition, Posterior
@@ -46,9 +46,14 @@ def with_slope(
         return found.log_partition, _slope(found, scores, change)
 
     # For a wide chain, one matrix product for the batch is quicker than a table for each sequence.
-    wide = scores.num_labels >= 128 and scores.length <= 8192
     factored = (
-        counts and not scores.varying and (wide or scores.transition.size > scores.unary.size)
+        counts
+        and not scores.varying
+        and not is_symbolic(scores.length)
+        and (
+            (scores.num_labels >= 128 and scores.length <= 8192)
+            or scores.transition.size > scores.unary.size
+        )
     )
     found, trusted = fast.posterior(scores, gradient_weights, counts=counts, factored=factored)
     slope = jnp.zeros((), scores.unary.dtype)

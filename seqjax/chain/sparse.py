@@ -8,8 +8,10 @@ import numpy as np
 from jaxtyping import ArrayLike, Int
 
 from seqjax.chain.edges import SparseEdges
+from seqjax.pytrees import exportable
 
 
+@exportable
 @jax.tree_util.register_pytree_node_class
 class SparseTransition:
     """A transition that bans every pair but `sources[e] → targets[e]`. It costs E, not K², a step.

@@ -9,12 +9,18 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from seqjax.arrays import is_symbolic
 from seqjax.chain import parallel
 from seqjax.chain.batch import Batch, over_batch
 from seqjax.chain.checks import check_chain
+from seqjax.chain.partition import one_log_partition
 from seqjax.chain.recursion import sweep
+from seqjax.chain.sparse import SparseTransition
+from seqjax.chain.structure import Structure
+from seqjax.chain.tempering import at_temperature
 from seqjax.chain.trellis import Trellis, to_trellis
 from seqjax.chain.types import Chain
+from seqjax.semirings import Tempered
 from seqjax.semirings.base import Semiring, require_semiring
 from seqjax.semirings.elements import (
     Element,
@@ -22,14 +28,22 @@ from seqjax.semirings.elements import (
     concatenate,
     float_dtype,
     fold,
+    length,
     repeat,
+    running,
     select,
     take,
 )
+from seqjax.semirings.logspace import times
+from seqjax.semirings.regrouping import require_associative
 
 
 def path_sum(
-    chain: Chain, semiring: Semiring, *, lifted: bool = False, method: parallel.Method = "auto"
+    chain: Chain | Structure,
+    semiring: Semiring,
+    *,
+    lifted: bool = False,
+    method: parallel.Method = "auto",
 ) -> Element:
     """Return the semiring sum, over all paths, of `start ⊗ unary ⊗ edge ⊗ unary ⊗ … ⊗ end`.
 
@@ -40,9 +54,16 @@ def path_sum(
     >>> float(path_sum(Chain(jnp.zeros((3, 2)), jnp.zeros((2, 2))), Count()))
     8.0
     """
+    if isinstance(chain, Structure):
+        require_semiring(semiring, "semiring")
+        return chain._ask("_sum", query=path_sum, semiring=semiring, lifted=lifted, method=method)
     chains = _checked(chain, semiring, lifted)
-    query = parallel.total if parallel.resolve_method(method, chains) == "parallel" else total
-    return _query(query, chains, semiring, lifted)
+    resolved = parallel.resolve_method(method, chains)
+    if type(semiring) is Tempered:
+        return over_batch(_tempered, chains, semiring=semiring, method=resolved)
+    if resolved == "parallel":
+        require_associative(semiring, "the parallel method")
+    return _query(parallel.total if resolved == "parallel" else total, chains, semiring, lifted)
 
 
 def forward(chain: Chain, semiring: Semiring, *, lifted: bool = False) -> Stack:
@@ -78,9 +99,15 @@ def total(semiring: Semiring, trellis: Trellis) -> Element:
     return select(~trellis.empty, weight, semiring.one(float_dtype(trellis.unary)))
 
 
+def _tempered(chain: Chain, semiring: Tempered, method: str) -> jax.Array:
+    """Go by way of log Z, which is several times as quick as log space, and keeps more digits."""
+    divided, temperature, shift = at_temperature(chain, semiring.temperature)
+    return times(one_log_partition(divided, method), temperature) + shift
+
+
 def _alpha(semiring: Semiring, trellis: Trellis) -> Stack:
     messages = sweep(semiring, trellis)
-    scales = lax.associative_scan(jax.vmap(semiring.mul), messages.scales)
+    scales = _products(semiring, messages.scales)
     return _unscaled(semiring, trellis, scales, messages.leaving)
 
 
@@ -88,8 +115,14 @@ def _beta(semiring: Semiring, trellis: Trellis) -> Stack:
     messages = sweep(semiring, trellis, reverse=True)
     one = repeat(semiring.one(float_dtype(trellis.unary)), 1)
     later = take(concatenate(messages.scales, one), np.s_[1:])
-    scales = lax.associative_scan(jax.vmap(semiring.mul), later, reverse=True)
+    scales = take(_products(semiring, take(later, np.s_[::-1])), np.s_[::-1])
     return _unscaled(semiring, trellis, scales, messages.arriving)
+
+
+def _products(semiring: Semiring, scales: Stack) -> Stack:
+    if is_symbolic(length(scales)):
+        return running(semiring.mul, scales)
+    return lax.associative_scan(jax.vmap(semiring.mul), scales)
 
 
 def _unscaled(semiring: Semiring, trellis: Trellis, scales: Stack, messages: Stack) -> Stack:
@@ -99,7 +132,10 @@ def _unscaled(semiring: Semiring, trellis: Trellis, scales: Stack, messages: Sta
 
 def _checked(chain: Chain, semiring: Semiring, lifted: bool) -> Batch:
     require_semiring(semiring, "semiring")
-    return check_chain(chain, elements_of=semiring if lifted else None)
+    chains = check_chain(chain, elements_of=semiring if lifted else None)
+    if isinstance(chain.transition, SparseTransition):
+        require_associative(semiring, "a structure or a SparseTransition")
+    return chains
 
 
 def _query(
@@ -109,12 +145,13 @@ def _query(
 
 
 def _on_elements(chain: Chain, query: Callable[..., Any], semiring: Semiring, lifted: bool) -> Any:
-    one = jax.tree.map(jnp.asarray, semiring.one(float_dtype(chain.unary)))
-    return query(semiring, to_trellis(chain, one) if lifted else lift_chain(semiring, chain))
+    return query(semiring, lift_chain(semiring, chain, lifted))
 
 
-def lift_chain(semiring: Semiring, chain: Chain) -> Trellis:
+def lift_chain(semiring: Semiring, chain: Chain, lifted: bool = False) -> Trellis:
     """Return one sequence's trellis of elements."""
+    if lifted:
+        return to_trellis(chain, jax.tree.map(jnp.asarray, semiring.one(float_dtype(chain.unary))))
     # Padding is cleaned before it is lifted: a NaN there would reach the gradient of `lift`.
     trellis = to_trellis(chain).map(functools.partial(lift, semiring))
     ones = repeat(semiring.one(chain.unary.dtype), trellis.num_labels)

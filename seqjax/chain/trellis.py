@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Bool, Int
 
+from seqjax.arrays import is_symbolic
 from seqjax.chain.edges import DenseEdges, EdgeLayout
 from seqjax.chain.sparse import SparseTransition, pattern
 from seqjax.chain.types import Chain
@@ -45,6 +46,7 @@ class Trellis(NamedTuple):
         return (
             isinstance(self.edge_layout, DenseEdges)
             and 4 < self.num_labels <= 32
+            and not is_symbolic(self.length)
             and self.length > 4096
         )
 
@@ -61,7 +63,9 @@ class Trellis(NamedTuple):
     @property
     def span(self) -> tuple[Int[Array, ""] | int, Int[Array, ""] | int]:
         """The first and the last live position; arbitrary if there is none."""
-        return (0, self.length - 1) if self.mask is None or not self.length else _span(self.mask)
+        if is_symbolic(self.length) or (self.mask is not None and self.length):
+            return _span(self.live)
+        return 0, self.length - 1
 
     @property
     def first(self) -> Bool[Array, " time"]:
@@ -91,7 +95,7 @@ class Trellis(NamedTuple):
     def following(self, values: Stack) -> Stack:
         """Return the value at the live position after each one; arbitrary where there is none."""
         if self.mask is not None:
-            upcoming = jnp.where(self.mask, self.times, self.length - 1)
+            upcoming = jnp.where(self.mask, self.times, jnp.int32(self.length - 1))
             values = take(values, lax.cummin(upcoming, reverse=True))
         return jax.tree.map(lambda leaf: jnp.roll(leaf, -1, axis=0), values)
 
@@ -133,28 +137,32 @@ def to_trellis(chain: Chain, filler: Element = None) -> Trellis:
 
     edges = raw.transition
     if raw.varying:
-        none_into_first = repeat(filler, min(raw.length, 1), *jax.tree.leaves(edges)[0].shape[1:3])
+        none_into_first = repeat(
+            filler, int(raw.length != 0), *jax.tree.leaves(edges)[0].shape[1:3]
+        )
         edges = select(raw.entered, concatenate(none_into_first, edges), filler)
     unary = select(raw.live, raw.unary, filler)
     return Trellis(unary, edges, boundary(raw.start), boundary(raw.end), raw.mask, raw.edge_layout)
 
 
+def offset(scores: Array, axes: tuple[int, ...] = (-1,)) -> Array:
+    """Return the point of the scores' range nearest to 0. Less it, none grows or loses digits."""
+    fixed = lax.stop_gradient(scores)
+    low = where(fixed > -jnp.inf, fixed, jnp.inf).min(axes, keepdims=True, initial=jnp.inf)
+    return or_zero(jnp.minimum(jnp.maximum(low, 0), fixed.max(axes, keepdims=True)))
+
+
 @traced_once()
 def centred(scores: Trellis) -> Trellis:
     """Move the transition, start and end towards 0. No path's probability changes."""
-
-    def moved(field: Array, axes: tuple[int, ...] = (-1,)) -> Array:
-        # Subtract the point of its range nearest to 0. No score grows, so none loses digits.
-        fixed = lax.stop_gradient(field)
-        low = where(fixed > -jnp.inf, fixed, jnp.inf).min(axes, keepdims=True, initial=jnp.inf)
-        high = fixed.max(axes, keepdims=True)
-        return field - or_zero(jnp.minimum(jnp.maximum(low, 0), high))
-
-    edges = moved(scores.transition, (-2, -1))
-    return scores._replace(transition=edges, start=moved(scores.start), end=moved(scores.end))
+    return scores._replace(
+        transition=scores.transition - offset(scores.transition, (-2, -1)),
+        start=scores.start - offset(scores.start),
+        end=scores.end - offset(scores.end),
+    )
 
 
 @traced_once()
 def _span(mask: Bool[Array, " time"]) -> tuple[Int[Array, ""], Int[Array, ""]]:
-    times = lax.iota(jnp.int32, len(mask))
-    return where(mask, times, len(mask) - 1).min(), where(mask, times, 0).max()
+    times = lax.iota(jnp.int32, mask.size)
+    return where(mask, times, times[-1]).min(), where(mask, times, 0).max()

@@ -4,7 +4,10 @@ from typing import Any, NamedTuple
 
 from jaxtyping import Array, Float, Int
 
+from seqjax.pytrees import exportable
 
+
+@exportable
 class Chain(NamedTuple):
     """Log scores over the paths of T positions and K labels, with any leading batch axes.
 
@@ -35,6 +38,7 @@ class Chain(NamedTuple):
     mask: Any = None
 
 
+@exportable
 class Path(NamedTuple):
     """A label for each position, -1 where there is none, and the path's unnormalised score."""
 

@@ -6,6 +6,7 @@ from typing import Any
 
 import jax
 
+from seqjax import sharding
 from seqjax.arrays import is_eager, platform
 from seqjax.compiling import forks, options, tiers
 from seqjax.compiling.tiers import Tier
@@ -25,6 +26,7 @@ class Program:
         donate: The place of an argument whose memory the result may take.
         in_fit: Whether it is a step of some fit, whose tier must not depend on earlier calls.
         inline: As for `jax.jit`.
+        shards_itself: Whether it sees to a caller's mesh; if not, no result is divided.
 
     >>> double = Program(lambda x: 2 * x)
     >>> float(double(1.5)), float(jax.grad(double)(1.5))
@@ -39,8 +41,11 @@ class Program:
         donate: int | None = None,
         in_fit: bool = False,
         inline: bool = False,
+        shards_itself: bool = False,
     ) -> None:
         functools.update_wrapper(self, function)
+        if not shards_itself:
+            function = _on_any_mesh(function, static)
         self._function, self._static, self._in_fit = function, static, in_fit
         self._jit = functools.partial(
             jax.jit, static_argnums=range(static), donate_argnums=donate, inline=inline
@@ -79,6 +84,15 @@ class Program:
             jitted = self._jit(in_tier, compiler_options=dict(options.supported(key[1])))
             self._compiled.setdefault(key, jitted)
         return self._compiled[key]
+
+
+def _on_any_mesh(function: Callable[..., Any], static: int) -> Callable[..., Any]:
+    @functools.wraps(function)
+    def call(*arguments: Any) -> Any:
+        bound = functools.partial(function, *arguments[:static])
+        return sharding.automatic(bound, *arguments[static:])
+
+    return call
 
 
 def program(**settings: Any) -> Callable[[Callable[..., Any]], Program]:

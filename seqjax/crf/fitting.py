@@ -18,6 +18,7 @@ from seqjax.crf.packed import PackedBatch
 from seqjax.crf.problem import Problem, split_bans
 from seqjax.crf.trainers.base import Trainer
 from seqjax.crf.trainers.gradient import LBFGS
+from seqjax.eager import eager
 from seqjax.optimize.algorithms import StopReason
 from seqjax.optimize.checkpoints import CheckpointLike
 from seqjax.optimize.loop import Callback, Loop, converting, shared_fit
@@ -31,6 +32,7 @@ class Fit(NamedTuple):
     stop_reason: StopReason
 
 
+@eager("losses.crf of crf.to_chain")
 @shared_fit()
 def fit(
     model: CRF,

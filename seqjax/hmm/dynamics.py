@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
 
+from seqjax.arrays import is_known
 from seqjax.chain import Chain
 from seqjax.chain.edges import SparseEdges
 from seqjax.compiling import tiers
@@ -118,7 +119,8 @@ class Dynamics:
 
     def permuted(self, order: Int[np.ndarray, " states"]) -> Any:
         """Return the model whose dynamics have this one's state `order[k]` as their state k."""
-        tables = {n: np.asarray(getattr(self.model, n))[order] for n in self.shapes(self.size)}
+        convert: Any = np.asarray if is_known(self.model, order) else jnp.asarray
+        tables = {n: convert(getattr(self.model, n))[order] for n in self.shapes(self.size)}
         for name in tables.keys() & {"log_transition", "input_weights"}:
             tables[name] = tables[name][:, order]
         return self.model._replace(**tables)
@@ -176,8 +178,8 @@ class _WithDurations(Dynamics):
 
     @property
     def mean_stays(self) -> Float[np.ndarray, " states"]:
-        probs = np.exp(np.asarray(self.model.log_durations, np.float64))
-        return probs @ np.arange(1, probs.shape[1] + 1)
+        probs = simplex.to_probs(self.model.log_durations)
+        return (probs * np.arange(1, probs.shape[1] + 1, dtype=probs.dtype)[None]).sum(1)
 
     def require_no_durations(self, remedy: str) -> None:
         raise ValueError(f"this model has explicit durations; {remedy}")

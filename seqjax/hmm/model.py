@@ -14,9 +14,11 @@ from seqjax.hmm import simplex
 from seqjax.hmm.dynamics import dynamics
 from seqjax.hmm.emissions.base import Emission
 from seqjax.hmm.emissions.categorical import Categorical
+from seqjax.pytrees import exportable
 
 
 @storage.register("hmm.HMM")
+@exportable
 class HMM(NamedTuple):
     """A hidden Markov model with K states.
 

@@ -25,6 +25,11 @@ def to_logs(probs: Any, name: str) -> Any:
         return np.log(probs / probs.sum(-1, keepdims=True))
 
 
+def to_probs(logs: Any) -> Any:
+    """Return probabilities: in NumPy's float64 if the values are known, and otherwise traced."""
+    return np.exp(np.asarray(logs, np.float64)) if is_known(logs) else jnp.exp(logs)
+
+
 def check_rows(probs: np.ndarray, name: str) -> None:
     """Refuse rows that are not distributions, beyond rounding to three decimals."""
     if not probs.ndim or not (probs >= 0).all():

@@ -28,7 +28,7 @@ def unfolded(scores: Scores, edges: SparseEdges | None = None) -> Chain:
     if isinstance(scores, SemiMarkov):
         rows, longest = scores.chain, len(scores.segment)
         one_step = rows._replace(unary=jnp.zeros_like(rows.start)[None], mask=None)
-        shared = SemiMarkov(one_step, scores.segment)._reduced(Log())
+        shared = SemiMarkov(one_step, scores.segment)._reduced(Log(), lifted=False)
         # With no `end`, the data may stop in the middle of a stay.
         tile: Any = np.tile if isinstance(rows.unary, np.ndarray) else jnp.tile
         return Chain(tile(rows.unary, longest), shared.transition, shared.start, mask=rows.mask)

@@ -8,6 +8,7 @@ from flax import nnx
 
 from seqjax import storage, tagger
 from seqjax.compiling import tiers
+from seqjax.eager import eager
 from seqjax.nn import files
 from seqjax.nn.bert import Bert
 from seqjax.nn.datasets import Labels, TrainingSet, ValidationSet
@@ -42,6 +43,7 @@ class Tagger(tagger.Tagger):
         self.held_out_scores = np.zeros(0)
 
     @classmethod
+    @eager("nn.CRF in a step of your own")
     @shared_fit()
     def train(  # type: ignore[override]
         cls,

@@ -9,6 +9,7 @@ import optax
 from jaxtyping import Array, Float
 
 from seqjax.compiling.programs import Program, program
+from seqjax.eager import eager
 from seqjax.optimize.algorithms import Algorithm, Iterate, by_epoch
 from seqjax.optimize.checkpoints import CheckpointLike, Migration
 from seqjax.optimize.loop import Callback, Loop, Result, as_floats, require_one_process, total
@@ -16,6 +17,7 @@ from seqjax.optimize.loop import Callback, Loop, Result, as_floats, require_one_
 Tree = Any
 
 
+@eager("the optimizer's own update", keeps_mesh=True)
 def descend(
     objective: Callable[[Tree, Any], Float[Array, "..."]],
     params: Tree,
@@ -84,12 +86,12 @@ def init(optimizer: optax.GradientTransformation, params: Tree) -> tuple[Tree, o
     return params, optimizer.init(params)
 
 
-@program(static=1, in_fit=True)
+@program(static=1, in_fit=True, shards_itself=True)
 def _terms(objective: Callable[..., Array], params: Tree, batch: Any) -> Array:
     return objective(params, batch)
 
 
-@program(static=2, in_fit=True)
+@program(static=2, in_fit=True, shards_itself=True)
 def update(
     objective: Callable[..., Array],
     optimizer: optax.GradientTransformation,
@@ -119,7 +121,7 @@ def _step(
     return optax.apply_updates(params, updates), state
 
 
-apply_gradient = Program(_step, static=2, in_fit=True)
+apply_gradient = Program(_step, static=2, in_fit=True, shards_itself=True)
 """Takes one step along a gradient that was summed over devices or processes."""
 
 

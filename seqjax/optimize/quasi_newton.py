@@ -11,6 +11,7 @@ from jaxtyping import Array, ArrayLike, Float
 
 from seqjax.checks import require_numbers
 from seqjax.compiling.programs import program
+from seqjax.eager import eager
 from seqjax.optimize.algorithms import Algorithm, Iterate, StopReason
 from seqjax.optimize.checkpoints import CheckpointLike, Migration
 from seqjax.optimize.loop import Callback, Loop, Result, as_floats, require_one_process, total
@@ -23,6 +24,7 @@ _TRIALS = 30
 _MOST_IDLE_STEPS = 20  # in a row with no new low, after which only rounding errors change
 
 
+@eager("optax.lbfgs", keeps_mesh=True)
 def lbfgs(
     objective: Callable[..., Float[Array, "..."]],
     params: Tree,
@@ -59,7 +61,7 @@ def lbfgs(
     return result
 
 
-@program(static=1, in_fit=True)
+@program(static=1, in_fit=True, shards_itself=True)
 def terms_and_grad(objective: Callable[..., Array], params: Tree, *args: Any) -> tuple[Array, Tree]:
     """Return an objective's terms and the gradient of their sum."""
     terms, pull_back = jax.vjp(lambda x: objective(x, *args), params)

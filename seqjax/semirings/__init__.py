@@ -1,15 +1,16 @@
 """The algebra that the chain recursion runs under: the interface, semirings and combinators."""
 
 from seqjax.semirings.base import Semiring
-from seqjax.semirings.expectation import Expectation
+from seqjax.semirings.expectation import Expectation, Histogram, Variance
 from seqjax.semirings.kbest import KBest
 from seqjax.semirings.pairs import Lexicographic, Product
-from seqjax.semirings.scalar import Boolean, Count, Log, MaxPlus, Probability
+from seqjax.semirings.scalar import Boolean, Count, Log, MaxPlus, Probability, Tempered
 
 __all__ = [
     "Boolean",
     "Count",
     "Expectation",
+    "Histogram",
     "KBest",
     "Lexicographic",
     "Log",
@@ -17,4 +18,6 @@ __all__ = [
     "Probability",
     "Product",
     "Semiring",
+    "Tempered",
+    "Variance",
 ]

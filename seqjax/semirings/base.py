@@ -2,12 +2,23 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
+from typing import Any, ClassVar
 
 import jax
 from jax.typing import DTypeLike
 from jaxtyping import Array, Float
 
-from seqjax.semirings.elements import Element, Stack, float_dtype, fold
+from seqjax.semirings.elements import Element, Stack, float_dtype, fold, stacked
+from seqjax.semirings.parameters import combinator, is_hashable, is_pytree
+
+# Each optional member, and those whose meaning it rests on.
+_SHORTCUTS = {
+    "sum": ("add",),
+    "vecmat": ("add", "mul", "sum"),
+    "scale": ("mul",),
+    "divide": ("mul",),
+    "commutative": ("mul",),
+}
 
 
 class UnrankedError(TypeError):
@@ -20,6 +31,7 @@ class Semiring(ABC):
     Subclass this as a frozen dataclass, so that it hashes by value, and define `zero`, `one`,
     `add` and `mul`. The kernel supplies every other axis and multiplies in path order, so `mul`
     need not commute. The other methods are optional; `seqjax.testing.check_laws` checks them all.
+    If it holds arrays, register it as a pytree: `jit`, `grad` and `vmap` then reach them.
 
     >>> import jax.numpy as jnp, seqjax as sj
     >>> @dataclass(frozen=True)
@@ -32,6 +44,27 @@ class Semiring(ABC):
     >>> float(sj.path_sum(chain, Bottleneck()))
     2.0
     """
+
+    _adds_by_sum: ClassVar[bool] = False  # so a subclass that changes `sum` changes `add`
+    _associative: ClassVar[bool] = True  # or the kernel must sum all of a step's terms at once
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        """Drop any inherited shortcut for an operation that the subclass has changed."""
+        super().__init_subclass__(**options)
+
+        def depth(name: str) -> int:
+            return next(n for n, base in enumerate(cls.__mro__) if name in vars(base))
+
+        if cls.__module__.startswith("seqjax."):
+            return
+        if depth("sum") < depth("add") and vars(cls.__mro__[depth("add")]).get("_adds_by_sum"):
+            cls.add, cls.sum = add_by_sum, cls.sum  # type: ignore[method-assign,assignment]
+        stale = {name for name, uses in _SHORTCUTS.items() if min(map(depth, uses)) < depth(name)}
+        if not stale >= {"scale", "divide"}:  # whoever wrote one of the two relies on the other
+            stale -= {"scale", "divide"}
+        for name in stale:
+            if cls.__mro__[depth(name)] is not Semiring:
+                setattr(cls, name, vars(Semiring)[name])
 
     @abstractmethod
     def zero(self, dtype: DTypeLike) -> Element:
@@ -89,6 +122,12 @@ class Semiring(ABC):
         )
 
 
+def add_by_sum(semiring: Semiring, a: Element, b: Element) -> Element:
+    """Add two elements as a stack."""
+    return semiring.sum(stacked(a, b))
+
+
+@combinator
 @dataclass(frozen=True)
 class _Opposite(Semiring):
     base: Semiring
@@ -121,14 +160,12 @@ def opposite(semiring: Semiring) -> Semiring:
 
 
 def require_semiring(value: object, name: str) -> None:
-    """Refuse anything but a semiring instance that can be a static argument."""
+    """Refuse anything but an instance of a semiring that hashes or is a pytree."""
     if not isinstance(value, Semiring):
         raise TypeError(f"{name} is {value!r}; pass an instance of a Semiring, such as Log()")
-    try:
-        hash(value)
-    except TypeError:
+    if not is_pytree(value) and not is_hashable(value):
         raise TypeError(
-            f"{name} is {value!r}, which does not hash; declare it with @dataclass(frozen=True), "
-            "and hold tuples rather than lists or arrays. Its fields are static: apply a traced "
-            "parameter to the chain's scores, or to its elements with lifted=True"
-        ) from None
+            f"{name} is {value!r}, which does not hash; declare it with @dataclass(frozen=True) "
+            "and hold tuples rather than lists, or if it holds arrays, put "
+            "@jax.tree_util.register_dataclass on its class"
+        )

@@ -8,6 +8,8 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, ArrayLike
 
+from seqjax import sharding
+from seqjax.arrays import is_symbolic
 from seqjax.semirings.logspace import where
 
 Element: TypeAlias = Any
@@ -19,7 +21,7 @@ Stack: TypeAlias = Any
 
 def length(stack: Stack) -> int:
     """Return the size of a stack's leading axis."""
-    return len(jax.tree.leaves(stack)[0])
+    return jax.tree.leaves(stack)[0].shape[0]
 
 
 def same_structure(a: Any, b: Any) -> bool:
@@ -43,6 +45,11 @@ def concatenate(*stacks: Stack) -> Stack:
     return jax.tree.map(lambda *leaves: jnp.concatenate(leaves), *stacks)
 
 
+def stacked(*elements: Element) -> Stack:
+    """Stack some elements."""
+    return jax.tree.map(lambda *leaves: jnp.stack(leaves), *elements)
+
+
 def select(condition: ArrayLike, a: Stack, b: Stack) -> Stack:
     """Choose `a` where `condition` holds, else `b`. The condition spans leading axes of `a`."""
 
@@ -54,6 +61,8 @@ def select(condition: ArrayLike, a: Stack, b: Stack) -> Stack:
 
 def fold(operation: Callable[[Element, Element], Element], stack: Stack) -> Element:
     """Reduce a non-empty stack in order, by neighbouring pairs so that rounding grows as log n."""
+    if is_symbolic(length(stack)):
+        return take(running(operation, stack), -1)
     while (size := length(stack)) > 1:
         left, right = take(stack, slice(0, size - 1, 2)), take(stack, slice(1, size, 2))
         merged = jax.vmap(operation)(left, right)
@@ -61,8 +70,26 @@ def fold(operation: Callable[[Element, Element], Element], stack: Stack) -> Elem
     return take(stack, 0)
 
 
+def running(operation: Callable[[Element, Element], Element], stack: Stack) -> Stack:
+    """Return the `fold` of each prefix, by doubling. It compiles one level, at any length."""
+    size, join = length(stack), jax.vmap(operation)
+    places = jnp.arange(size, dtype=jnp.int32)
+
+    def double(stack: Stack, reach: Array) -> Stack:
+        return select(places >= reach, join(take(stack, places - reach), stack), stack)
+
+    def level(stack: Stack, reach: Array) -> tuple[Stack, None]:
+        if is_symbolic(size):
+            return lax.cond(reach < size, double, lambda stack, _: stack, stack, reach), None
+        return double(stack, reach), None
+
+    levels = 31 if is_symbolic(size) else (size - 1).bit_length()
+    return sharding.scan(level, stack, 2 ** jnp.arange(levels, dtype=jnp.int32))[0]
+
+
 def float_dtype(*trees: Any) -> jnp.dtype:
     """Return the type to compute in: the widest float among the leaves, and at least float32."""
     types = [jnp.result_type(leaf) for leaf in jax.tree.leaves(trees)]
     floats = [dtype for dtype in types if jnp.issubdtype(dtype, jnp.floating)]
-    return jnp.result_type(jnp.float32, *floats) if floats else jnp.result_type(float)
+    widths = [jnp.dtype(jnp.float32), *(dtype for dtype in floats if dtype.itemsize > 4)]
+    return widths[-1] if floats else jnp.result_type(float)

@@ -1,6 +1,6 @@
 """The combinator that keeps the k best elements of a ranked semiring."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import jax
 import jax.numpy as jnp
@@ -12,8 +12,10 @@ from jaxtyping import Array, Float
 from seqjax.checks import require_counts
 from seqjax.semirings.base import Semiring, require_semiring
 from seqjax.semirings.elements import Element, Stack, concatenate, float_dtype, length, repeat, take
+from seqjax.semirings.parameters import combinator
 
 
+@combinator
 @dataclass(frozen=True)
 class KBest(Semiring):
     """The `k` best elements of a ranked `base`, stacked best first and filled up with its zero.
@@ -25,7 +27,7 @@ class KBest(Semiring):
     [3.0, 2.0, 1.0, 0.0, -inf]
     """
 
-    k: int
+    k: int = field(metadata={"static": True})
     base: Semiring
 
     def __post_init__(self) -> None:

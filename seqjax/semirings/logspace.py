@@ -12,7 +12,7 @@ Axis = int | tuple[int, ...] | None
 
 def where(condition: Array, a: Any, b: Any) -> Array:
     """Do as `jnp.where`, which is a nested `jit`, and so several times as slow to transform."""
-    dtype, shape = jnp.result_type(a, b), np.broadcast_shapes(*map(np.shape, (condition, a, b)))
+    dtype, shape = jnp.result_type(a, b), lax.broadcast_shapes(*map(np.shape, (condition, a, b)))
     pairs = (condition, jnp.bool_), (a, dtype), (b, dtype)
     return lax.select(*(jnp.broadcast_to(lax.convert_element_type(*x), shape) for x in pairs))
 
@@ -20,6 +20,20 @@ def where(condition: Array, a: Any, b: Any) -> Array:
 def or_zero(x: Float[Array, "*shape"]) -> Float[Array, "*shape"]:
     """Replace `-inf` by 0 and keep everything else, NaN included."""
     return where(x == -jnp.inf, 0, x)
+
+
+def times(x: Float[Array, "*shape"], factor: Any) -> Float[Array, "*shape"]:
+    """Multiply the finite scores, so that no ban or masked NaN meets the factor's gradient."""
+    finite = jnp.isfinite(x)
+    return jnp.where(finite, jnp.where(finite, x, 0) * factor, x)
+
+
+def positive(temperature: Any, like: Array) -> Float[Array, ""]:
+    """Return a temperature in the scores' type; NaN if it was traced, and is not above 0."""
+    value = jnp.asarray(temperature, like.dtype)
+    if value.ndim:
+        raise ValueError(f"temperature has shape {value.shape}; pass one, and use vmap for several")
+    return where(value > 0, value, np.nan)
 
 
 def peak(x: Float[Array, "..."], axis: Axis = None) -> Float[Array, "..."]:

@@ -1,6 +1,7 @@
-"""Combinators whose element is a pair: two semirings side by side, or one behind the other."""
+"""Combinators whose element is a tuple: semirings side by side, or one behind another."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -10,67 +11,99 @@ from jaxtyping import Array, Bool, Float
 from seqjax.semirings.base import Semiring, require_semiring
 from seqjax.semirings.elements import Element, Stack, float_dtype, select
 from seqjax.semirings.kbest import KBest
+from seqjax.semirings.parameters import combinator
 
-Pair = tuple[Element, Element]
+Parts = tuple[Element, ...]
 
 
-@dataclass(frozen=True)
-class _Paired(Semiring):
+class _Combined(Semiring):
     """What the two combinators do alike, part by part."""
 
     first: Semiring
-    second: Semiring
+    second: Any
+
+    @property
+    def _parts(self) -> tuple[Semiring, ...]:
+        return self.first, self.second
 
     def __post_init__(self) -> None:
-        require_semiring(self.first, "first")
-        require_semiring(self.second, "second")
+        for number, part in enumerate(self._parts):
+            require_semiring(part, ("first", "second", f"part {number + 1}")[min(number, 2)])
 
-    def zero(self, dtype: DTypeLike) -> Pair:
-        return self.first.zero(dtype), self.second.zero(dtype)
+    def zero(self, dtype: DTypeLike) -> Parts:
+        return tuple(part.zero(dtype) for part in self._parts)
 
-    def one(self, dtype: DTypeLike) -> Pair:
-        return self.first.one(dtype), self.second.one(dtype)
+    def one(self, dtype: DTypeLike) -> Parts:
+        return tuple(part.one(dtype) for part in self._parts)
 
-    def mul(self, a: Pair, b: Pair) -> Pair:
-        return self.first.mul(a[0], b[0]), self.second.mul(a[1], b[1])
+    def mul(self, a: Parts, b: Parts) -> Parts:
+        return self._each("mul", a, b)
 
-    def lift(self, score: Float[Array, ""]) -> Pair:
-        return self.first.lift(score), self.second.lift(score)
+    def lift(self, score: Float[Array, ""]) -> Parts:
+        return tuple(part.lift(score) for part in self._parts)
 
     @property
     def commutative(self) -> bool:
-        return self.first.commutative and self.second.commutative
+        return all(part.commutative for part in self._parts)
 
-    def scale(self, message: Stack) -> Pair:
-        return self.first.scale(message[0]), self.second.scale(message[1])
+    def scale(self, message: Stack) -> Parts:
+        return self._each("scale", message)
 
-    def divide(self, a: Pair, scale: Pair) -> Pair:
-        return self.first.divide(a[0], scale[0]), self.second.divide(a[1], scale[1])
+    def divide(self, a: Parts, scale: Parts) -> Parts:
+        return self._each("divide", a, scale)
+
+    def _each(self, method: str, *operands: Parts) -> Parts:
+        columns = zip(self._parts, *operands, strict=True)
+        return tuple(getattr(part, method)(*own) for part, *own in columns)
 
 
-@dataclass(frozen=True)
-class Product(_Paired):
-    """Two independent path sums in one pass.
+@combinator
+@dataclass(frozen=True, init=False, repr=False)
+class Product(_Combined):
+    """Any number of independent path sums in one pass. An element is a tuple, with one for each.
 
     >>> import seqjax as sj
-    >>> from seqjax.semirings import Count, MaxPlus
+    >>> from seqjax.semirings import Boolean, Count, MaxPlus
     >>> chain = sj.Chain(jnp.ones((3, 2)), jnp.zeros((2, 2)))
-    >>> [float(part) for part in sj.path_sum(chain, Product(MaxPlus(), Count()))]
-    [3.0, 8.0]
+    >>> [part.item() for part in sj.path_sum(chain, Product(MaxPlus(), Count(), Boolean()))]
+    [3.0, 8.0, True]
     """
 
-    def add(self, a: Pair, b: Pair) -> Pair:
-        return self.first.add(a[0], b[0]), self.second.add(a[1], b[1])
+    first: Semiring
+    second: Semiring | None
+    _others: tuple[Semiring, ...]
 
-    def sum(self, stack: Stack) -> Pair:
-        return self.first.sum(stack[0]), self.second.sum(stack[1])
+    def __init__(
+        self,
+        first: Semiring,
+        second: Semiring | None = None,
+        *others: Semiring,
+        _others: tuple[Semiring, ...] = (),  # for `dataclasses.replace`
+    ) -> None:
+        vars(self).update(first=first, second=second, _others=others + _others)
+        self.__post_init__()
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({', '.join(map(repr, self._parts))})"
+
+    @property
+    def _parts(self) -> Any:
+        alone = self.second is None and not self._others
+        return (self.first,) if alone else (self.first, self.second, *self._others)
+
+    def add(self, a: Parts, b: Parts) -> Parts:
+        return self._each("add", a, b)
+
+    def sum(self, stack: Stack) -> Parts:
+        return self._each("sum", stack)
 
     def vecmat(self, vector: Stack, matrix: Stack) -> Stack:
-        return self.first.vecmat(vector[0], matrix[0]), self.second.vecmat(vector[1], matrix[1])
+        return self._each("vecmat", vector, matrix)
 
 
+@combinator
 @dataclass(frozen=True)
-class Lexicographic(_Paired):
+class Lexicographic(_Combined):
     """The best paths under `first`, summed under `second`.
 
     `first` must rank its elements, and its `mul` must keep a strict lead, as `MaxPlus` does.
@@ -83,6 +116,9 @@ class Lexicographic(_Paired):
     [2.0, 2.0]
     """
 
+    first: Semiring
+    second: Semiring
+
     def __post_init__(self) -> None:
         super().__post_init__()
         if isinstance(self.first, KBest):
@@ -91,19 +127,19 @@ class Lexicographic(_Paired):
                 "put KBest outside, as in KBest(k, Lexicographic(first, second))"
             )
 
-    def add(self, a: Pair, b: Pair) -> Pair:
+    def add(self, a: Parts, b: Parts) -> Parts:
         both = self.second.add(a[1], b[1])
         winner = select(self._leads(a[0], b[0]), a[1], select(self._leads(b[0], a[0]), b[1], both))
         return self.first.add(a[0], b[0]), winner
 
-    def mul(self, a: Pair, b: Pair) -> Pair:
+    def mul(self, a: Parts, b: Parts) -> Parts:
         # A path that `first` bans is no path, whatever `second` makes of it.
         product = super().mul(a, b)
         zero = self.zero(float_dtype(product))
         banned = jax.tree.leaves(jax.tree.map(jnp.array_equal, product[0], zero[0]))
         return select(~jnp.stack(banned).all(), product, zero)
 
-    def rank(self, a: Pair) -> tuple[Array, ...]:
+    def rank(self, a: Parts) -> tuple[Array, ...]:
         return self.first.rank(a[0]) + self.second.rank(a[1])
 
     def _leads(self, a: Element, b: Element) -> Bool[Array, ""]:

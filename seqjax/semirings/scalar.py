@@ -1,12 +1,15 @@
 """The semirings whose element is one scalar."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import jax.numpy as jnp
 from jax import lax
 from jax.typing import DTypeLike
 from jaxtyping import Array, Bool, Float
 
+from seqjax import pytrees
+from seqjax.checks import check_positive
 from seqjax.semirings import logspace
 from seqjax.semirings.base import Semiring
 
@@ -44,6 +47,7 @@ class _LogScores(Commutative):
         return a - scale
 
 
+@pytrees.register
 @dataclass(frozen=True)
 class Log(_LogScores):
     """Total weight in log space, `(logaddexp, +)`: the path sum is log Z.
@@ -52,8 +56,10 @@ class Log(_LogScores):
     1.6094
     """
 
+    _adds_by_sum = True
+
     def add(self, a: Scalar, b: Scalar) -> Scalar:
-        return self.sum(jnp.stack([a, b]))
+        return Log.sum(self, jnp.stack([a, b]))
 
     def sum(self, stack: Vector) -> Scalar:
         return logspace.logsumexp(stack, axis=0)
@@ -62,6 +68,42 @@ class Log(_LogScores):
         return self.sum(vector[:, None] + matrix)
 
 
+@pytrees.register
+@dataclass(frozen=True)
+class Tempered(_LogScores):
+    """The path sum is τ·log Σ exp(score / τ): `Log` at a `temperature` of 1, `MaxPlus` near 0.
+
+    Its derivative by the temperature is the entropy at that temperature.
+
+    >>> import jax, seqjax as sj
+    >>> chain = sj.Chain(jnp.zeros((1, 2)), jnp.zeros((2, 2)))
+    >>> round(float(jax.grad(lambda t: sj.path_sum(chain, Tempered(t)))(0.5)), 4)  # log 2
+    0.6931
+    """
+
+    temperature: Any
+
+    _adds_by_sum = True
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "temperature", check_positive("temperature", self.temperature))
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({self.temperature})"
+
+    def add(self, a: Scalar, b: Scalar) -> Scalar:
+        return Tempered.sum(self, jnp.stack([a, b]))
+
+    def sum(self, stack: Vector) -> Scalar:
+        temperature, top = logspace.positive(self.temperature, stack), logspace.peak(stack, 0)
+        below = logspace.logsumexp(logspace.times(stack - top, 1 / temperature), axis=0)
+        return logspace.times(below, temperature) + top[0]
+
+    def vecmat(self, vector: Vector, matrix: Matrix) -> Float[Array, " target"]:
+        return self.sum(vector[:, None] + matrix)
+
+
+@pytrees.register
 @dataclass(frozen=True)
 class MaxPlus(_LogScores):
     """The best path's score, `(max, +)`.
@@ -83,6 +125,7 @@ class MaxPlus(_LogScores):
         return (a,)
 
 
+@pytrees.register
 @dataclass(frozen=True)
 class Probability(Commutative):
     """Total weight, `(+, ×)`: the path sum is Z.
@@ -114,6 +157,7 @@ class Probability(Commutative):
         return stack.sum(axis=0)
 
 
+@pytrees.register
 @dataclass(frozen=True)
 class Count(Probability):
     """The number of legal paths, as a float.
@@ -128,9 +172,11 @@ class Count(Probability):
     """
 
     def lift(self, score: Scalar) -> Scalar:
-        return jnp.where(jnp.isnan(score), lax.stop_gradient(score), score > -jnp.inf)
+        legal = lax.convert_element_type(score > -jnp.inf, jnp.result_type(score, float))
+        return jnp.where(jnp.isnan(score), lax.stop_gradient(score), legal)
 
 
+@pytrees.register
 @dataclass(frozen=True)
 class Boolean(Commutative):
     """Whether any legal path exists, `(or, and)`.

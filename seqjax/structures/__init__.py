@@ -1,6 +1,9 @@
 """Higher-order, semi-Markov and hidden-state CRFs, each run as a chain over larger states."""
 
-from seqjax.structures.hidden import HiddenClass, HiddenPath, HiddenStates
+from seqjax.chain.structure import Structure
+from seqjax.storage.pickles import keep_importable
+from seqjax.structures.hidden import HiddenPath, HiddenStates
+from seqjax.structures.hidden_class import HiddenClass
 from seqjax.structures.higher_order import HigherOrder
 from seqjax.structures.queries import (
     crf_loss,
@@ -20,6 +23,7 @@ __all__ = [
     "HigherOrder",
     "SegmentPath",
     "SemiMarkov",
+    "Structure",
     "crf_loss",
     "log_partition",
     "marginals",
@@ -28,3 +32,5 @@ __all__ = [
     "segment_marginals",
     "viterbi",
 ]
+
+keep_importable("seqjax.structures.hidden", HiddenClass)

@@ -1,88 +1,92 @@
-"""What the structures share: each answers its queries through a chain over states of its own."""
+"""What the library's structures share: each builds one sequence's chain, under any semiring."""
 
-from abc import ABC, abstractmethod
-from typing import Any
+import functools
+from abc import abstractmethod
+from collections.abc import Callable
+from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float, Int, PRNGKeyArray
+import numpy as np
+from jaxtyping import Array
 
-from seqjax import chain as chains
-from seqjax import losses, pytrees
-from seqjax.chain import Chain, Path
-from seqjax.chain.batch import Batch
-from seqjax.chain.checks import check_labels
+from seqjax import losses
+from seqjax.chain import Chain
+from seqjax.chain.batch import Batch, over_batch
+from seqjax.chain.checks import check_chain, check_keys, check_labels
+from seqjax.chain.structure import Query, Structure
+from seqjax.chain.sums import lift
 from seqjax.semirings import Log
 from seqjax.semirings.base import Semiring
-from seqjax.semirings.elements import Element
+from seqjax.semirings.elements import Stack
 
 
-class Structure(ABC):
-    """A frozen dataclass, which becomes a pytree. Its queries are for one checked sequence."""
-
-    @abstractmethod
-    def _checked(self) -> Batch:
-        """Validate the fields, and find their batch axes."""
+class Sequential(Structure):
+    """A structure that knows its batch axes, so that a query on it is one padded program."""
 
     @abstractmethod
-    def _checked_labels(self, labels: Any) -> Batch:
-        """Validate the labels for a loss."""
-
-    def __init_subclass__(cls, **options: Any) -> None:
-        super().__init_subclass__(**options)
-        pytrees.register(cls)
-
-
-class Reducible(Structure):
-    """A structure with a label for each position, whose outcomes are the paths of one chain."""
+    def _checked(self, elements_of: Semiring | None = None) -> Batch:
+        """Validate the fields, which hold scores or elements, and find their batch axes."""
 
     @abstractmethod
-    def _reduced(self, semiring: Semiring) -> Chain:
-        """Return that chain, holding the semiring's elements."""
+    def _reduced(self, semiring: Semiring, lifted: bool) -> Chain:
+        """Return one checked sequence's chain of elements. Each score is lifted on its own."""
 
-    @abstractmethod
-    def _owners(self) -> Int[Array, " states"]:
-        """Return the label that each of its states stands for."""
+    def to_chain(self) -> Chain:
+        return self._as_elements(Log(), lifted=False)
 
-    @abstractmethod
-    def _outcome(self, path: Path) -> Any:
-        """Say what a path of states means."""
+    def to_elements(self, semiring: Semiring) -> Chain:
+        return self._as_elements(semiring, lifted=True)
 
-    @property
-    @abstractmethod
-    def _num_labels(self) -> int: ...
+    def _as_elements(self, semiring: Semiring, lifted: bool) -> Chain:
+        return self._ask("_reduced", padded=False, semiring=semiring, lifted=lifted)
+
+    def _ask(self, question: str, *others: Any, **options: Any) -> Any:
+        own = self._checked(options["semiring"] if options.get("lifted") else None)
+
+        def batch(other: Any) -> Batch:
+            if isinstance(other, Sequential):
+                return other._checked()
+            return other if isinstance(other, Batch) else check_keys(other, own.shape)
+
+        return over_batch(_call, own, *map(batch, others), question=question, **options)
+
+    def _sum(self, *, query: Query, semiring: Semiring, lifted: bool, **options: Any) -> Any:
+        return query(self._reduced(semiring, lifted), semiring, lifted=True, **options)
+
+    def _scaled(self, scale: Callable[[Any], Any]) -> Self:
+        return scale(self._checked().value)
 
     def _checked_labels(self, labels: Any) -> Batch:
         own = self._checked()
-        return check_labels(labels, Batch(own.value.chain, own.ranks.chain), self._num_labels)
-
-    def _path_sum(self, semiring: Semiring) -> Element:
-        return chains.path_sum(self._reduced(semiring), semiring, lifted=True)
-
-    def _log_partition(self) -> Float[Array, ""]:
-        return chains.log_partition(self._reduced(Log()))
-
-    def _marginals(self) -> Float[Array, "time labels"]:
-        by_state = chains.marginals(self._reduced(Log())).T
-        return jax.ops.segment_sum(by_state, self._owners(), self._num_labels).T
-
-    def _viterbi(self) -> Any:
-        return self._outcome(chains.viterbi(self._reduced(Log())))
-
-    def _sample(self, key: PRNGKeyArray) -> Any:
-        return self._outcome(draw(key, self._reduced(Log())))
+        count = int(np.max(own.value.state_labels)) + 1
+        return check_labels(labels, Batch(own.value.chain, own.ranks.chain), count)
 
     def _loss(self, labels: Array) -> Array:
-        chain = self._reduced(Log())
-        loss = losses.partial(chain, labels[:, None] == self._owners()[None])
-        known = ((labels >= 0) & (labels < self._num_labels)).all(where=chain.mask)
-        return jnp.where(known, loss, jnp.nan)
-
-    def _labels(self, states: Int[Array, " time"]) -> Int[Array, " time"]:
-        return jnp.where(states < 0, -1, self._owners()[states])
+        return summed_out(self, labels)
 
 
-def draw(key: PRNGKeyArray, chain: Chain) -> Path:
-    """Return an exact draw with its score, which is `-inf` if no path is legal."""
-    states = chains.sample(key, chain)
-    return Path(states, chains.score(chain, states.clip(0)))
+def summed_out(structure: Structure, labels: Array) -> Array:
+    """Return -log P(labels), over all the paths of states that give them."""
+    chain = check_chain(structure.to_chain()).value
+    allowed = structure._allowed(labels, chain)
+    known = (
+        allowed.any(-1)
+        if chain.mask is None
+        else jnp.logical_or(*jnp.broadcast_arrays(allowed.any(-1), ~chain.mask))
+    )
+    return jnp.where(known.all(-1), losses.partial(chain, allowed), jnp.nan)
+
+
+def lifter(semiring: Semiring, lifted: bool) -> Callable[[Any], Stack]:
+    """Return the function from a field to its elements."""
+    return (lambda field: field) if lifted else functools.partial(lift, semiring)
+
+
+def with_rank(field: Any, shape: tuple[int, ...], axes: int) -> Any:
+    """Return each leaf's rank, for a field of this `shape` whose last `axes` are one sequence's."""
+    return jax.tree.map(lambda leaf: leaf.ndim - len(shape) + axes, field)
+
+
+def _call(structure: Structure, *others: Any, question: str, **options: Any) -> Any:
+    return getattr(structure, question)(*others, **options)

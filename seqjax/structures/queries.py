@@ -1,29 +1,25 @@
-"""The questions that every structure answers. Masks, bans and batches work as for a chain."""
+"""The loss of a structure, the marginals of segments, and `seqjax`'s queries under other names."""
 
 import dataclasses
-import operator
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray
 
-from seqjax.chain import Path
+from seqjax import chain as chains
 from seqjax.chain.batch import Batch, over_batch
-from seqjax.chain.checks import check_keys
+from seqjax.chain.structure import Structure
 from seqjax.checks import as_mask
-from seqjax.semirings.base import Semiring, require_semiring
+from seqjax.semirings.base import Semiring
 from seqjax.semirings.elements import Element
-from seqjax.structures.base import Reducible, Structure
-from seqjax.structures.hidden import HiddenPath
-from seqjax.structures.semi_markov import SegmentPath, SemiMarkov
-
-Outcome = Path | SegmentPath | HiddenPath
+from seqjax.structures.base import Sequential, summed_out
+from seqjax.structures.semi_markov import SemiMarkov
 
 
 def log_partition(structure: Structure) -> Float[Array, "*batch"]:
     """Return log Z, over every labelling, segmentation and hidden state."""
-    return over_batch(_call, _checked(structure), name="_log_partition")
+    return chains.log_partition(_checked(structure))
 
 
 def path_sum(structure: Structure, semiring: Semiring) -> Element:
@@ -37,14 +33,12 @@ def path_sum(structure: Structure, semiring: Semiring) -> Element:
     >>> float(path_sum(cuts, semirings.Count()))  # the ways to cut five into ones and twos
     8.0
     """
-    require_semiring(semiring, "semiring")
-    return over_batch(_call, _checked(structure), name="_path_sum", semiring=semiring)
+    return chains.path_sum(_checked(structure), semiring)
 
 
 def marginals(structure: Structure) -> Float[Array, "... labels"]:
     """Return the probability of each label: `[..., T, K]`, or `[..., K]` for a `HiddenClass`."""
-    time_axis = 0 if isinstance(structure, Reducible) else None
-    return over_batch(_call, _checked(structure), time_axis=time_axis, name="_marginals")
+    return chains.marginals(_checked(structure))
 
 
 def segment_marginals(structure: SemiMarkov) -> Float[Array, "*batch time lengths labels"]:
@@ -53,16 +47,14 @@ def segment_marginals(structure: SemiMarkov) -> Float[Array, "*batch time length
     return over_batch(_segment_marginals, structure._checked(), time_axis=0)
 
 
-def viterbi(structure: Structure) -> Outcome:
+def viterbi(structure: Structure) -> Any:
     """Return the best outcome and its score, with labels of -1 if none is legal."""
-    return over_batch(_call, _checked(structure), time_axis=0, name="_viterbi")
+    return chains.viterbi(_checked(structure))
 
 
-def sample(key: PRNGKeyArray, structure: Structure) -> Outcome:
+def sample(key: PRNGKeyArray, structure: Structure) -> Any:
     """Return an exact draw, in the form that `viterbi` gives. Keys work as in `seqjax.sample`."""
-    structures = _checked(structure)
-    keys = check_keys(key, structures.shape)
-    return over_batch(_call, structures, keys, time_axis=0, name="_sample")
+    return chains.sample(key, _checked(structure))
 
 
 def crf_loss(
@@ -76,23 +68,24 @@ def crf_loss(
     For a `SemiMarkov`, `starts` marks each segment's first position. Without it, every
     segmentation that gives these labels counts.
     """
-    structures, known = _checked(structure), structure._checked_labels(labels)
+    known = _checked(structure)._checked_labels(labels)
     if starts is None:
-        return over_batch(_call, structures, known, name="_loss")
+        built_in = isinstance(structure, Sequential)
+        return structure._ask("_loss", known) if built_in else summed_out(structure, known.value)
     _require_segments(structure, "starts")
     marks = as_mask(starts)
     if marks.shape != known.value.shape:
         raise ValueError(f"starts has shape {marks.shape} but labels has {known.value.shape}")
-    return over_batch(_call, structures, known, Batch(marks, 1, timed=True), name="_segmented_loss")
+    return structure._ask("_segmented_loss", known, Batch(marks, 1, timed=True))
 
 
-def _checked(structure: Structure) -> Batch:
+def _checked(structure: Structure) -> Structure:
     if not isinstance(structure, Structure):
         raise TypeError(
-            f"got a {type(structure).__name__}; pass a HigherOrder, SemiMarkov, HiddenStates or "
-            "HiddenClass. The queries on a plain Chain are in seqjax itself"
+            f"got a {type(structure).__name__}; pass a Structure, such as a SemiMarkov. "
+            "The queries on a plain Chain are in seqjax itself"
         )
-    return structure._checked()
+    return structure
 
 
 def _require_segments(structure: Any, name: str) -> None:
@@ -100,13 +93,9 @@ def _require_segments(structure: Any, name: str) -> None:
         raise TypeError(f"{name} needs a SemiMarkov, but got a {type(structure).__name__}")
 
 
-def _call(structure: Structure, *arguments: Any, name: str, **options: Any) -> Any:
-    return operator.methodcaller(name, *arguments, **options)(structure)
-
-
 def _segment_marginals(structure: SemiMarkov) -> Array:
     def log_z(segment: Array) -> Array:
-        return dataclasses.replace(structure, segment=segment)._log_partition()
+        return chains.log_partition(dataclasses.replace(structure, segment=segment))
 
-    shape = len(structure.chain.unary), *structure.segment.shape[-2:]
+    shape = structure.chain.unary.shape[0], *structure.segment.shape[-2:]
     return jax.grad(log_z)(jnp.broadcast_to(structure.segment, shape))

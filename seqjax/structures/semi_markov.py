@@ -7,26 +7,27 @@ length, and carries the segment's score. State (r, k) is a later position, with 
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
 from jaxtyping import Array, Bool, Float, Int
 
 from seqjax import losses
-from seqjax.arrays import as_array, cast
-from seqjax.chain import Chain, Path, SparseTransition
+from seqjax.chain import Chain, Path
 from seqjax.chain.batch import Batch
-from seqjax.chain.checks import check_chain
-from seqjax.chain.sums import lift, lift_chain
+from seqjax.chain.checks import check_chain, check_field, unary_shape
+from seqjax.chain.sums import lift_chain
 from seqjax.chain.trellis import Trellis
 from seqjax.compiling.tiers import chain_work
-from seqjax.semirings import Log
+from seqjax.pytrees import exportable
 from seqjax.semirings.base import Semiring
-from seqjax.semirings.elements import Stack, concatenate, repeat, take
-from seqjax.structures.base import Reducible
-from seqjax.structures.stacks import edges_of, flat, joined, tiled, times
+from seqjax.semirings.elements import Stack, concatenate, float_dtype, repeat, select, take
+from seqjax.structures.base import Sequential, lifter, with_rank
+from seqjax.structures.stacks import edges_of, flat, listed, tiled, times
 
 
+@exportable
 class SegmentPath(NamedTuple):
     """A label for each position, whether a segment starts there, and the unnormalised score."""
 
@@ -36,7 +37,7 @@ class SegmentPath(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class SemiMarkov(Reducible):
+class SemiMarkov(Sequential):
     """A sequence cut into labelled segments of 1 to L live positions. A step costs L×K + K².
 
     Attributes:
@@ -55,31 +56,38 @@ class SemiMarkov(Reducible):
     chain: Chain
     segment: Any
 
-    def _checked(self) -> Batch:
-        chain, ranks, timed, _ = check_chain(self.chain, dense=True)
-        segment, (*before, size) = as_array(self.segment), chain.unary.shape
-        fits = segment.ndim >= 2 and segment.shape[-2] and segment.shape[-1] == size
-        if not fits or list(segment.shape[:-2]) not in ([], before):
+    @property
+    def state_labels(self) -> Int[np.ndarray, " states"]:
+        longest, size = np.shape(self.segment)[-2:]
+        return np.tile(np.arange(size), longest)
+
+    def from_path(self, path: Path) -> SegmentPath:
+        starts = path.labels // np.shape(self.segment)[-1] == 0
+        return SegmentPath(super().from_path(path).labels, starts, path.score)
+
+    def _checked(self, elements_of: Semiring | None = None) -> Batch:
+        chains = check_chain(self.chain, elements_of=elements_of, dense=True)
+        segment, shape = check_field("segment", self.segment, chains)
+        *before, size = unary_shape(chains)
+        fits = len(shape) >= 2 and shape[-2] and shape[-1] == size
+        if not fits or list(shape[:-2]) not in ([], before):
             raise ValueError(
-                f"segment has shape {segment.shape} but unary has shape {chain.unary.shape}; "
+                f"segment has shape {shape} but unary has shape {unary_shape(chains)}; "
                 f"expected (L, {size}) or ({', '.join(map(str, before))}, L, {size})"
             )
-        states = segment.shape[-2] * size
+        states = shape[-2] * size
         return Batch(
-            SemiMarkov(chain, cast(segment, chain.unary.dtype)),
-            SemiMarkov(ranks, min(segment.ndim, 3)),
-            SemiMarkov(timed, segment.ndim > 2),
+            SemiMarkov(chains.value, segment),
+            SemiMarkov(chains.ranks, with_rank(segment, shape, min(len(shape), 3))),
+            SemiMarkov(chains.timed, len(shape) > 2),
             chain_work(states, 2 * (states + size**2)),
         )
 
-    @property
-    def _num_labels(self) -> int:
-        return self.chain.unary.shape[-1]
-
-    def _reduced(self, semiring: Semiring) -> Chain:
-        trellis, (longest, size) = lift_chain(semiring, self.chain), self.segment.shape[-2:]
-        one, zero = (make(self.segment.dtype) for make in (semiring.one, semiring.zero))
-        onward, (before, last) = edges_of(trellis), self._segments(semiring)
+    def _reduced(self, semiring: Semiring, lifted: bool) -> Chain:
+        trellis = lift_chain(semiring, self.chain, lifted)
+        one, zero = (make(float_dtype(trellis.unary)) for make in (semiring.one, semiring.zero))
+        onward, (before, last) = edges_of(trellis), self._segments(semiring, lifted)
+        longest, size = jax.tree.leaves(before)[0].shape[1:3]
         states = np.arange(longest * size).reshape(longest, size)
         first, going = states[0], states[1:]
         alone = times(semiring, take(before, np.s_[:, 0, :, None]), onward, 3)
@@ -89,38 +97,37 @@ class SemiMarkov(Reducible):
             (going[1:], going[:-1], repeat(one, 1, *going[1:].shape)),
             *[(going[0, :, None], first, onward) for _ in going[:1]],
         ]
-        sources, targets = np.hstack(
-            [np.reshape(np.broadcast_arrays(*e[:2]), (2, -1)) for e in edges]
-        )
-        varying = trellis.varying or self.segment.ndim == 3
+        varying = trellis.varying or self._varies
         closing = concatenate(
             times(semiring, last, trellis.end, 1), trellis.end, repeat(zero, states.size)
         )
         return Chain(
             tiled(trellis.unary, longest, axis=1),
-            SparseTransition(sources, targets, joined([flat(x, 1, 2) for *_, x in edges], varying)),
+            listed([(*ends, flat(x, 1, 2)) for *ends, x in edges], varying),
             concatenate(trellis.start, repeat(zero, going.size)),
             take(closing, np.s_[: states.size]),
             self.chain.mask,
         )
 
-    def _segments(self, semiring: Semiring) -> tuple[Stack, Stack]:
+    @property
+    def _varies(self) -> bool:
+        """Whether one sequence's segments have an axis of time."""
+        return jax.tree.leaves(self.segment)[0].ndim > jax.tree.leaves(self.chain.unary)[0].ndim
+
+    def _segments(self, semiring: Semiring, lifted: bool) -> tuple[Stack, Stack]:
         """Return the segments that start just before each position, and the shortest at the end."""
-        if self.segment.ndim == 2:
-            return lift(semiring, self.segment[None]), lift(semiring, self.segment[0])
-        trellis = Trellis(*self.chain)
+        lift = lifter(semiring, lifted)
+        if not self._varies:
+            return lift(repeat(self.segment, 1)), lift(take(self.segment, 0))
+        trellis, longest = Trellis(*self.chain), jax.tree.leaves(self.segment)[0].shape[1]
         room = jnp.where(trellis.live, jnp.cumsum(trellis.live[::-1])[::-1], 0)
-        fits = jnp.arange(self.segment.shape[1])[None] < room[:, None]
-        scores = jnp.where(fits[..., None], self.segment, -jnp.inf)
-        last = jnp.where(trellis.last[:, None], scores[:, 0], 0).sum(0)
-        return lift(semiring, trellis.previous(scores)), lift(semiring, last)
-
-    def _owners(self) -> Int[Array, " states"]:
-        return jnp.tile(jnp.arange(self._num_labels, dtype=jnp.int32), self.segment.shape[-2])
-
-    def _outcome(self, path: Path) -> SegmentPath:
-        starts = path.labels // self._num_labels == 0
-        return SegmentPath(self._labels(path.labels), starts, path.score)
+        fits = jnp.arange(longest)[None] < room[:, None]
+        ban = semiring.zero(float_dtype(self.segment)) if lifted else -jnp.inf
+        cut = select(fits, self.segment, ban)
+        last = (
+            take(cut, (trellis.span[1], 0)) if trellis.length else repeat(ban, trellis.num_labels)
+        )
+        return lift(trellis.previous(cut)), lift(jax.tree.map(jnp.asarray, last))
 
     def _segmented_loss(self, labels: Array, starts: Bool[Array, " time"]) -> Float[Array, ""]:
         """The labels and the starts fix the states, which saves a sweep."""
@@ -130,5 +137,5 @@ class SemiMarkov(Reducible):
         to_go = jnp.where(trellis.live, next_start - passed, 0)
         states = jnp.minimum(to_go, longest - 1) * size + labels
         known = (labels >= 0) & (labels < size)
-        loss = losses.crf(self._reduced(Log()), jnp.where(known, states, -1))
+        loss = losses.crf(self.to_chain(), jnp.where(known, states, -1))
         return jnp.where((to_go < longest).all() | jnp.isnan(loss), loss, jnp.inf)

@@ -1,9 +1,13 @@
 """Rearranging stacks of semiring elements into the fields of a larger chain."""
 
+from typing import Any
+
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array
 
+from seqjax.chain import SparseTransition
 from seqjax.chain.trellis import Trellis
 from seqjax.semirings.base import Semiring
 from seqjax.semirings.elements import Stack, repeat
@@ -37,12 +41,13 @@ def edges_of(trellis: Trellis) -> Stack:
     return trellis.transition if trellis.varying else repeat(trellis.transition, 1)
 
 
-def joined(pieces: list[Stack], varying: bool) -> Stack:
-    """Join edges, each `[T, n]` or `[1, n]`, into the scores of a `SparseTransition`."""
+def listed(edges: list[tuple[Any, Any, Stack]], varying: bool) -> SparseTransition:
+    """Join groups of edges: sources and targets that broadcast, and `[T or 1, n]` scores."""
 
     def join(*leaves: Array) -> Array:
         (length,) = jnp.broadcast_shapes(*(leaf.shape[:1] for leaf in leaves))
-        edges = jnp.concatenate([jnp.broadcast_to(x, (length, *x.shape[1:])) for x in leaves], 1)
-        return edges[1:] if varying else edges[0]
+        scores = jnp.concatenate([jnp.broadcast_to(x, (length, *x.shape[1:])) for x in leaves], 1)
+        return scores[1:] if varying else scores[0]
 
-    return jax.tree.map(join, *pieces)
+    sources, targets = np.hstack([np.reshape(np.broadcast_arrays(*e[:2]), (2, -1)) for e in edges])
+    return SparseTransition(sources, targets, jax.tree.map(join, *(e[2] for e in edges)))

@@ -20,6 +20,7 @@ from seqjax.crf.trainers.base import Trainer
 from seqjax.data.labels import Label, SentenceError, collecting_labels, to_targets
 from seqjax.data.schemes import detect_scheme
 from seqjax.data.segmentation import keep_breaks
+from seqjax.eager import eager
 from seqjax.optimize.checkpoints import CheckpointLike
 from seqjax.optimize.loop import Callback, converting, shared_fit
 from seqjax.storage.files import StrPath
@@ -54,6 +55,7 @@ class Tagger:
         self.stop_reason = None if fit is None else fit.stop_reason
 
     @classmethod
+    @eager("losses.crf of crf.to_chain")
     @shared_fit()
     def train(
         cls,

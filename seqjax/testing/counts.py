@@ -20,14 +20,14 @@ class Counts(NamedTuple):
 
     empirical: Chain
     expected: Chain
-    covariances: list[Chain]  # the covariance matrix of the counts, times each direction
+    covariances: list[Chain]  # the counts' covariance, less that given the labels, by a direction
 
 
-def count(chains: Batch, labels: Batch, directions: Sequence[Chain]) -> Counts:
-    """Count on the given paths and under the chain's own distribution."""
+def count(chains: Batch, allowed: Batch, directions: Sequence[Chain]) -> Counts:
+    """Count under the chain's own distribution, and over only the labels that are `allowed`."""
     ranks = chains.ranks._replace(mask=None)
     masks = Batch(jax.device_get(chains.value.mask), chains.ranks.mask)
-    labels = Batch(np.asarray(labels.value), labels.ranks)
+    allowed = Batch(np.asarray(allowed.value), allowed.ranks)
     scores, *changes = (
         Batch(jax.tree.map(lambda field: np.asarray(field, np.float64), fields), ranks)
         for fields in (chains.value._replace(mask=None), *directions)
@@ -35,23 +35,24 @@ def count(chains: Batch, labels: Batch, directions: Sequence[Chain]) -> Counts:
     empirical, expected, *covariances = (
         Batch(jax.tree.map(np.zeros_like, scores.value), ranks) for _ in range(2 + len(changes))
     )
-    for index in np.ndindex(np.broadcast_shapes(chains.shape, labels.shape)):
-        path, mask = row(labels, index), row(masks, index)
-        live = np.arange(len(path)) if mask is None else np.flatnonzero(mask)
+    for index in np.ndindex(np.broadcast_shapes(chains.shape, allowed.shape)):
+        marks, mask = row(allowed, index), row(masks, index)
+        live = np.arange(len(marks)) if mask is None else np.flatnonzero(mask)
         if not len(live):
             continue
         unary, edges = _gather(row(scores, index), live)
-        nodes = np.eye(unary.shape[1])[path[live]]
-        pairs = nodes[:-1, :, None] * nodes[1:, None, :]
-        if not np.isfinite(score := unary[nodes > 0].sum() + edges[pairs > 0].sum()):
-            which = f" of sequence {', '.join(map(str, index))}" if index else ""
-            raise ValueError(f"the labels{which} score {score}; check the gradient on legal paths")
-        _scatter(row(empirical, index), live, nodes, pairs)
-        nodes, pairs = _posterior(unary, edges)
-        _scatter(row(expected, index), live, nodes, pairs)
-        for change, total in zip(changes, covariances, strict=True):
-            terms = _gather(row(change, index), live)
-            _scatter(row(total, index), live, *_covariance(nodes, pairs, *terms))
+        given = np.where(marks[live], unary, -np.inf)
+        for scored, counts, sign in (given, empirical, -1), (unary, expected, 1):
+            log_z, nodes, pairs = _posterior(scored, edges)
+            if not np.isfinite(log_z):
+                which = f" of sequence {', '.join(map(str, index))}" if index else ""
+                raise ValueError(
+                    f"the labels{which} score {log_z}; check the gradient on legal paths"
+                )
+            _scatter(row(counts, index), live, nodes, pairs)
+            for change, total in zip(changes, covariances, strict=True):
+                terms = _covariance(nodes, pairs, *_gather(row(change, index), live))
+                _scatter(row(total, index), live, sign * terms[0], sign * terms[1])
     return Counts(empirical.value, expected.value, [total.value for total in covariances])
 
 
@@ -78,8 +79,9 @@ def _scatter(total: Chain, live: Int[np.ndarray, " live"], nodes: Nodes, pairs: 
         total.transition[:] += pairs.sum(0)
 
 
-def _posterior(unary: Nodes, edges: Edges) -> tuple[Nodes, Edges]:
-    """Return the marginals of labels and of pairs."""
+@np.errstate(invalid="ignore")  # where no path is legal
+def _posterior(unary: Nodes, edges: Edges) -> tuple[float, Nodes, Edges]:
+    """Return log Z, and the marginals of labels and of pairs."""
     alpha, beta = unary.copy(), np.zeros_like(unary)
     for t, edge in enumerate(edges):
         alpha[t + 1] += np.logaddexp.reduce(alpha[t, :, None] + edge, axis=0)
@@ -87,7 +89,7 @@ def _posterior(unary: Nodes, edges: Edges) -> tuple[Nodes, Edges]:
         beta[t] = np.logaddexp.reduce(edges[t] + unary[t + 1] + beta[t + 1], axis=1)
     log_z = np.logaddexp.reduce(alpha[-1])
     pairs = alpha[:-1, :, None] + edges + (unary + beta)[1:, None, :]
-    return np.exp(alpha + beta - log_z), np.exp(pairs - log_z)
+    return log_z, np.exp(alpha + beta - log_z), np.exp(pairs - log_z)
 
 
 def _covariance(nodes: Nodes, pairs: Edges, unary: Nodes, edges: Edges) -> tuple[Nodes, Edges]:

@@ -7,9 +7,14 @@ import jax
 import numpy as np
 from jaxtyping import Array, ArrayLike, Int
 
+from seqjax import structures
 from seqjax.chain import Chain, log_prob
-from seqjax.chain.checks import check_chain, check_labels
+from seqjax.chain.batch import Batch
+from seqjax.chain.checks import check_labels
+from seqjax.chain.structure import Structure
+from seqjax.eager import eager
 from seqjax.testing.counts import count
+from seqjax.testing.differences import check_derivative
 from seqjax.testing.features import Features, Weights
 
 Tree: TypeAlias = Any
@@ -22,9 +27,10 @@ class GradientCheck(NamedTuple):
 
     Attributes:
         gradient: The autodiff gradient of the summed `log_prob`.
-        empirical: The feature counts on the given paths.
+        empirical: The feature counts on the given paths; with hidden states, their mean.
         expected: Their mean under the model.
-        gradient_error: The largest entry of `|gradient - (empirical - expected)|`.
+        gradient_error: The largest entry of `|gradient - (empirical - expected)|`, or if it is
+            larger, of the error that finite differences show in the slope of a score.
         hessian_error: The largest absolute error in the Hessian's products with standard normal
             directions, or None if the Hessian was not checked.
     """
@@ -36,8 +42,9 @@ class GradientCheck(NamedTuple):
     hessian_error: float | None
 
 
+@eager("jax.test_util.check_grads")
 def check_gradient(
-    to_chain: Callable[[Weights], Chain],
+    to_chain: Callable[[Weights], Chain | Structure],
     weights: Weights,
     labels: Int[ArrayLike, "*batch time"],
     *,
@@ -47,6 +54,8 @@ def check_gradient(
 
     With features f(y) = ∇ score(y), the gradient must be f(labels) - E[f], and the Hessian
     -Cov[f] + ∇²score(labels) - E[∇²score]. The last two terms vanish if `to_chain` is linear.
+    It may return a structure: the objective is then minus its `crf_loss`, and the counts for the
+    labels are averaged over whatever they leave hidden.
 
     The counts come from forward-backward in NumPy float64. The features are checked against finite
     differences, which finds a stray `stop_gradient` or a wrong custom derivative. The Hessian is
@@ -54,7 +63,8 @@ def check_gradient(
 
     Raises:
         AssertionError: If a derivative is off by more than the square root of the float type's
-            precision (3e-4 in float32), relative to the counts involved.
+            precision (3e-4 in float32), relative to the counts involved; or if the slope of a score
+            is off by 0.2% or more. Masked scores do not count, and a kink is no fault.
 
     >>> import jax.numpy as jnp
     >>> check = check_gradient(lambda w: Chain(jnp.zeros((3, 2)), w), jnp.zeros((2, 2)), [0, 0, 1])
@@ -62,16 +72,24 @@ def check_gradient(
     ([[1.0, 1.0], [0.0, 0.0]], [[0.5, 0.5], [0.5, 0.5]])
     """
     features = Features(to_chain, weights)
-    weights, chains = features.weights, check_chain(features.chain, dense=True)
-    paths = check_labels(labels, chains)
+    weights, chains, model = features.weights, features.chains, features.model
+    if isinstance(model, Structure):
+        paths = model._checked_labels(labels)
+        allowed = model._allowed(np.asarray(paths.value), chains.value)  # type: ignore[arg-type]
+    else:
+        paths = check_labels(labels, chains)
+        allowed = np.asarray(paths.value)[..., None] == np.arange(chains.value.unary.shape[-1])
     rng = np.random.default_rng(0)
     directions = [_normal(rng, weights) for _ in range(_DIRECTIONS if hessian else 0)]
     changes = [features.push(direction) for direction in directions]
-    counts = count(chains, paths, changes)
+    counts = count(chains, Batch(allowed, 2), changes)
     empirical, expected = features.pull(counts.empirical), features.pull(counts.expected)
 
     def objective(weights: Weights) -> Array:
-        return log_prob(to_chain(weights), paths.value).sum()
+        model = to_chain(weights)
+        if isinstance(model, Structure):
+            return -structures.crf_loss(model, paths.value).sum()
+        return log_prob(model, paths.value).sum()
 
     def hessian_times(weights: Weights, direction: Weights) -> Weights:
         return jax.vjp(jax.grad(objective), weights)[1](direction)[0]  # `custom_vjp` has no `jvp`
@@ -82,7 +100,7 @@ def check_gradient(
     signed = jax.tree.map(
         lambda a, b: (a + b) * rng.standard_normal(a.shape), counts.empirical, counts.expected
     )
-    allowed = jax.tree.map(
+    bounds = jax.tree.map(
         lambda *parts: features.precision**0.5 * (1 + sum(np.abs(_host(x)) for x in parts)),
         empirical,
         expected,
@@ -91,10 +109,10 @@ def check_gradient(
     gradient_error = _compare(
         gradient,
         _minus(empirical, expected),
-        allowed,
+        bounds,
         "the gradient is not empirical minus expected counts",
     )
-    features.check(_normal(rng, weights))
+    gradient_error = max(gradient_error, check_derivative(features))
 
     errors = []
     for direction, change, covariance in zip(directions, changes, counts.covariances, strict=True):
@@ -104,7 +122,7 @@ def check_gradient(
             _compare(
                 curvature_along(weights, direction),
                 _minus(curvature, features.pull(covariance)),
-                jax.tree.map(lambda bound, reach=reach: bound * reach, allowed),
+                jax.tree.map(lambda bound, reach=reach: bound * reach, bounds),
                 "along a random direction, the Hessian is not minus the covariance of the counts",
             )
         )

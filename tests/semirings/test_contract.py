@@ -30,6 +30,18 @@ def mean_score(answer):
     return answer.probs @ answer.scores
 
 
+def moments(answer):
+    return (
+        answer.log_z,
+        mean_score(answer),
+        answer.probs @ (answer.scores - mean_score(answer)) ** 2,
+    )
+
+
+def tempered(answer, temperature):
+    return temperature * np.logaddexp.reduce(answer.scores / temperature, initial=-np.inf)
+
+
 def factors(chain, paths):
     """Return the scores along each path, in order."""
     live = np.flatnonzero(chain.mask)
@@ -61,6 +73,12 @@ PATH_SUMS = {
     sr.Boolean(): lambda _, a: len(a.paths) > 0,
     sr.Count(): lambda _, a: len(a.paths),
     sr.Expectation(): lambda _, a: (a.log_z, mean_score(a)),
+    sr.Tempered(0.5): lambda _, a: tempered(a, 0.5),
+    sr.Product(sr.Variance(), sr.Histogram(2), sr.Tempered(3)): lambda _, a: (
+        moments(a),
+        (a.log_z, np.array([len(a.paths) > 0, 0])),
+        tempered(a, 3),
+    ),
     sr.KBest(4, sr.MaxPlus()): lambda _, a: best(a, 4),
     BEST_AND_TIES: lambda _, a: (best(a, 1)[0], ties(a)),
     sr.Product(sr.Expectation((2,)), sr.Product(sr.Boolean(), Matrices())): lambda c, a: (
@@ -85,7 +103,7 @@ def assert_same(found, wanted, rows=np.s_[...]):
 
 
 def test_every_public_semiring_is_covered():
-    assert {type(semiring).__name__ for semiring in PATH_SUMS} >= set(sr.__all__) - {"Semiring"}
+    assert [name for name in sr.__all__ if f"{name}(" not in repr(list(PATH_SUMS))] == ["Semiring"]
 
 
 @every_semiring

@@ -7,7 +7,9 @@ import pytest
 from numpy.testing import assert_allclose
 
 import seqjax as sj
-from seqjax.chain.checks import check_chain, check_labels
+from seqjax import structures
+from seqjax.chain.batch import Batch
+from seqjax.chain.checks import check_chain
 from seqjax.testing import check_gradient, gradient
 from seqjax.testing.counts import count
 from tests import oracle
@@ -58,7 +60,9 @@ def test_covariance_matches_enumeration():
     chain = chain._replace(mask=np.array([1, 0, 1, 1], bool))
     chain.transition[1, 0, 1] = -np.inf
     chains, exact = check_chain(chain), oracle.enumerate_all(chain)
-    (found,) = count(chains, check_labels(exact.paths[0], chains), [direction]).covariances
+    (found,) = count(
+        chains, Batch(np.eye(2, dtype=bool)[exact.paths[0]], 2), [direction]
+    ).covariances
     along = oracle.score(direction._replace(mask=chain.mask), exact.paths)
     for field, shape in enumerate(shapes):
         for index in itertools.product(*map(range, shape)):
@@ -109,6 +113,80 @@ def test_a_million_weights():
 def test_a_wrong_derivative_of_the_model_fails(function):
     with pytest.raises(AssertionError, match=r"weights\['state'\] disagrees with finite diff"):
         check_gradient(with_state(function), WEIGHTS, LABELS, hessian=False)
+
+
+def leaking(share):
+    return lambda x: (1 - share) * x + share * jax.lax.stop_gradient(x)
+
+
+def in_float32_only(function):
+    def strict(x):
+        return function(jax.lax.add(x, jnp.zeros(x.shape, jnp.float32)))
+
+    return strict
+
+
+@pytest.mark.parametrize(
+    "wrap",
+    [lambda f: f, in_float32_only, lambda f: lambda x: jnp.tanh(f(x.astype(jnp.float32)))],
+    ids=["any type", "refuses float64", "rounds to float32"],
+)
+def test_a_derivative_that_is_slightly_wrong_fails_and_is_measured(wrap):
+    with pytest.raises(AssertionError, match=r"differences by 0\.(19|20|21)%"):
+        check_gradient(with_state(wrap(leaking(0.002))), WEIGHTS, LABELS, hessian=False)
+    assert check_gradient(with_state(wrap(leaking(0))), WEIGHTS, LABELS, hessian=False)
+
+
+def test_an_error_too_small_to_fail_is_reported():
+    check = check_gradient(with_state(leaking(2e-4)), WEIGHTS, LABELS, hessian=False)
+    assert check.gradient_error > 1e-4
+
+
+@pytest.mark.parametrize("wrap", [lambda f: f, in_float32_only], ids=["float64", "float32"])
+def test_a_kink_is_no_fault_and_hides_none(wrap):
+    inputs = np.where([[[1], [0], [1], [0]]], X, 0)  # zero rows, both live and masked
+    weights = {"w": rng.normal(size=(2, 64)), "b": np.zeros(64), "v": rng.normal(size=(64, 3)) / 8}
+
+    def to_chain(w, leak=0):
+        hidden = wrap(jax.nn.relu)(inputs @ w["w"] + leaking(leak)(w["b"])[None, None])
+        return sj.Chain(hidden @ w["v"], BANS, mask=MASK)
+
+    assert check_gradient(to_chain, weights, LABELS, hessian=False).gradient_error < 1e-3
+    with pytest.raises(AssertionError, match=r"weights\['b'\] disagrees"):
+        check_gradient(lambda w: to_chain(w, 0.1), weights, LABELS, hessian=False)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("wrap", [lambda f: f, in_float32_only], ids=["float64", "float32"])
+def test_a_wide_network_raises_no_false_alarm(wrap):
+    inputs, labels = rng.normal(size=(8, 20, 16)), rng.integers(5, size=(8, 20))
+    weights = [rng.normal(size=(m, n)) / m**0.5 for m, n in [(16, 128), (128, 128), (128, 5)]]
+
+    def to_chain(w, leak=0):
+        hidden = jax.nn.relu(inputs.astype("f") @ wrap(leaking(leak))(w[0]))
+        return sj.Chain(jax.nn.relu(hidden @ w[1]) @ w[2], np.zeros((5, 5), "f"))
+
+    assert check_gradient(to_chain, weights, labels, hessian=False).gradient_error < 1e-2
+    with pytest.raises(AssertionError, match=r"weights\[0\] disagrees"):
+        check_gradient(lambda w: to_chain(w, 0.04), weights, labels, hessian=False)
+
+
+def test_masked_scores_do_not_count():
+    def to_chain(w):
+        chain = linear(w)
+        frozen = jax.lax.stop_gradient(chain.unary)
+        return chain._replace(unary=jnp.where(MASK[..., None], chain.unary, frozen))
+
+    assert check_gradient(to_chain, WEIGHTS, LABELS, hessian=False).gradient_error < 1e-5
+
+
+def test_a_structure_with_something_hidden():
+    def to_chain(w):
+        return structures.SemiMarkov(linear(w), w["state"])
+
+    check = check_gradient(to_chain, WEIGHTS, LABELS)
+    assert check.hessian_error < 1e-4
+    assert 0 < check.empirical["edge"][2, 2] < 1  # the last two are one segment, or two
 
 
 def test_a_nan_gradient_fails():

@@ -31,8 +31,6 @@ from seqjax.semirings.elements import float_dtype
 def read(model: HMM, sequences: Any, **extras: Any) -> Dataset:
     """Check a model, then check and encode sequences with any `inputs`, `labels` and `weights`."""
     check_model(model)
-    if not is_known(model):
-        raise TypeError("the model is traced; under jit, vmap or grad use hmm.to_chain")
     sizes = model.num_states, dynamics(model).num_inputs
     return encode(model, check(*join(sequences, model.emission), *sizes, **extras))
 

@@ -55,7 +55,9 @@ class Bernoulli(Emission):
         ones = statistics[0] + jnp.where(self.probs > 0, extra, 0)
         zeros = statistics[1] + jnp.where(self.probs < 1, extra, 0)
         probs = columns.ratio(ones, ones + zeros, self.probs)
-        return type(self)(jnp.minimum(probs, 1 - (zeros > 0) * jnp.finfo(probs.dtype).eps))
+        return type(self)(
+            jnp.minimum(probs, 1 - jnp.where(zeros > 0, jnp.finfo(probs.dtype).eps, 0))
+        )
 
     def sample(self, key: PRNGKeyArray, states: States) -> Int[Array, "time *step"]:
         return jax.random.bernoulli(key, jnp.asarray(self.probs)[states]).astype(jnp.int32)

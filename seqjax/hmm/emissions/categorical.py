@@ -100,8 +100,10 @@ class Categorical(Emission):
 
     def statistics(self, observations: Observations, weights: PerState) -> Array:
         # Counting in blocks keeps a small weight from vanishing beside a count of millions.
-        length, size = len(weights), max(self.num_symbols, 1024)
-        blocks = jnp.zeros((-(-length // size), self.num_symbols, self.num_states), weights.dtype)
+        length, size = weights.shape[0], max(self.num_symbols, 1024)
+        blocks = jnp.zeros(
+            ((length + size - 1) // size, self.num_symbols, self.num_states), weights.dtype
+        )
         places = jnp.arange(length) // size, self._indices(observations)
         return blocks.at[places].add(weights, mode="drop").sum(0).T
 

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Float
 
+from seqjax import sharding
 from seqjax.hmm.emissions.base import Observations, PerState
 from seqjax.semirings.logspace import where
 
@@ -17,7 +18,7 @@ Table = Float[Array, "states *step"]
 def summed(density: Callable[..., Array], observations: Observations, *tables: Table) -> PerState:
     """Add up `density(value, *parameters)` over the dimensions that are present."""
     size = math.prod(observations.shape[1:])
-    columns = [jnp.reshape(x, (len(x), size)).T for x in (observations, *tables)]
+    columns = [jnp.reshape(x, (x.shape[0], size)).T for x in (observations, *tables)]
 
     def term(values: Array, *parameters: Array) -> Float[Array, "states time"]:
         absent, each = jnp.isnan(values)[None], (own[:, None] for own in parameters)
@@ -27,8 +28,8 @@ def summed(density: Callable[..., Array], observations: Observations, *tables: T
         return jax.vmap(term)(*columns).sum(0)
 
     def in_turn() -> Array:
-        zeros = jnp.zeros((len(tables[0]), len(observations)), jnp.result_type(*columns))
-        return lax.scan(lambda total, column: (total + term(*column), None), zeros, columns)[0]
+        zeros = jnp.zeros((len(tables[0]), observations.shape[0]), jnp.result_type(*columns))
+        return sharding.scan(lambda total, column: (total + term(*column), None), zeros, columns)[0]
 
     # A CPU would store every term before adding them, and is quickest with time as the last axis.
     return (at_once() if size == 1 else lax.platform_dependent(cpu=in_turn, default=at_once)).T

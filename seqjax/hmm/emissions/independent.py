@@ -50,7 +50,7 @@ class Independent(Emission):
     ) -> Self:
         """Each of `parts` is a family for one column, or a pair of a family and its width."""
         pairs = [part if isinstance(part, tuple) else (part, 1) for part in parts]
-        columns, widths = observations.reshape(len(observations), -1), [w for _, w in pairs]
+        columns, widths = observations.reshape(observations.shape[0], -1), [w for _, w in pairs]
         if sum(widths) != columns.shape[1]:
             raise ValueError(
                 f"the parts cover {sum(widths)} of {columns.shape[1]} columns; pass a family such "

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool
 
+from seqjax.batching.padding import in_blocks
 from seqjax.hmm.emissions.base import Emission, Observations, PerState
 
 _BLOCK = 8192  # steps; more for a family so large that a block's sums would outweigh its data
@@ -40,16 +41,11 @@ def statistics(emission: Emission, observations: Observations, weights: PerState
 
 def _in_blocks(emission: Emission, observations: Observations, weights: PerState) -> Any:
     """Add up the statistics of blocks: one float32 sum of millions of terms loses three digits."""
-    length, num_states = weights.shape
+    num_states = weights.shape[1]
     rows = max(_BLOCK, sum(map(jnp.size, jax.tree.leaves(emission))) // num_states)
-    if (count := length // rows) < 2:
+    blocks = in_blocks(observations, rows, repeating=True), in_blocks(weights, rows)
+    if blocks[1].shape[0] == 1:
         return emission.statistics(observations, weights)
-
-    def blocked(values: Array, mode: str) -> Array:
-        padding = [(0, -length % count)] + [(0, 0)] * (values.ndim - 1)
-        return jnp.pad(values, padding, mode).reshape(count, -1, *values.shape[1:])
-
-    blocks = blocked(observations, "edge"), blocked(weights, "constant")
     each = jax.lax.map(lambda block: emission.statistics(*block), blocks)
     return jax.tree.map(lambda sums: sums.sum(0), each)
 
@@ -59,7 +55,7 @@ def _filled(
 ) -> tuple[Bool[Array, " time"], Observations]:
     """Put a real observation in each missing step: a NaN would survive a weight of zero."""
     missing = emission.missing(observations)
-    if not len(missing):
+    if not missing.size:
         return missing, observations
     stand_in = jnp.nan_to_num(jnp.take(observations, jnp.argmin(missing)[None], axis=0))
     rows = jnp.expand_dims(missing, range(1, observations.ndim))

@@ -56,6 +56,10 @@ class Poisson(Emission):
         return type(self)(columns.ratio(events + extra, steps, self.rates))
 
     def sample(self, key: PRNGKeyArray, states: States) -> Int[Array, "time *step"]:
+        if str(jax.random.key_impl(key)) != "threefry2x32":  # JAX draws these with no other
+            key = jax.random.wrap_key_data(
+                jax.random.bits(key, (2,), "uint32"), impl="threefry2x32"
+            )
         return jax.random.poisson(key, jnp.asarray(self.rates)[states])
 
     def embedding(self, observations: np.ndarray) -> np.ndarray:

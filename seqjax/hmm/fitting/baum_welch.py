@@ -16,6 +16,7 @@ from seqjax.batching.feed import Feed
 from seqjax.batching.streams import Stream
 from seqjax.compiling import tiers
 from seqjax.compiling.programs import program, size_of
+from seqjax.eager import eager
 from seqjax.hmm.data.batching import PackedBatch, mean_weight, to_feed
 from seqjax.hmm.data.checking import Dataset
 from seqjax.hmm.data.encoding import read
@@ -35,6 +36,7 @@ from seqjax.pytrees import unstack
 _BURST, _BURST_SIZE = 8, 2**24
 
 
+@eager("hmm.em_step")
 @shared_fit()
 def baum_welch(
     model: HMM,

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
-from seqjax.arrays import as_array, as_indices, cast, is_known, is_on_host
+from seqjax.arrays import as_array, as_indices, cast, is_known, is_on_host, is_symbolic
 from seqjax.batching import padding, shapes
 from seqjax.chain.packing import weighted_partition
 from seqjax.checks import check_range
@@ -24,8 +24,10 @@ from seqjax.hmm.model import HMM, require_model, step_work
 from seqjax.hmm.prior import Prior, check_prior
 from seqjax.hmm.scores import Steps, leading_shape, live_rows
 from seqjax.hmm.unfolding import Scores, split_scores
+from seqjax.pytrees import exportable
 
 
+@exportable
 class Update(NamedTuple):
     """The next model, and the log-likelihood of the one that went in."""
 
@@ -77,7 +79,8 @@ def em_step(
     model, steps = check_steps(model, observations, mask, None)
     dtype, size = model.log_initial.dtype, model.num_states
     shape = leading_shape(model, steps)
-    weights = cast(np.ones(shape[:-1]) if weights is None else as_array(weights), dtype)
+    ones: Any = jnp.ones if is_symbolic(*shape) else np.ones
+    weights = cast(ones(shape[:-1]) if weights is None else as_array(weights), dtype)
     if weights.shape != shape[:-1]:
         raise ValueError(f"weights has shape {weights.shape}; expected {shape[:-1]}")
     if is_known(weights):

@@ -14,6 +14,7 @@ from jaxtyping import Array, Float
 
 from seqjax import pytrees
 from seqjax.compiling.programs import program
+from seqjax.eager import eager
 from seqjax.hmm.data.batching import PackedBatch, pack_batch
 from seqjax.hmm.data.encoding import read
 from seqjax.hmm.dynamics import dynamics
@@ -49,6 +50,7 @@ def unconstrain(model: HMM, *, frozen: Freeze = ()) -> tuple[Any, Callable[[Any]
     return jax.tree.map(jnp.zeros_like, model), lambda params: _moved(model, params, masks)
 
 
+@eager("hmm.unconstrain and hmm.to_chain")
 def fit_by_gradient(
     model: HMM,
     sequences: Any,

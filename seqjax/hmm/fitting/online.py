@@ -14,6 +14,7 @@ from seqjax.batching.streams import Group, Stream
 from seqjax.checks import require_counts
 from seqjax.compiling import tiers
 from seqjax.compiling.programs import program
+from seqjax.eager import eager
 from seqjax.hmm.data.batching import PackedBatch, pack_batch
 from seqjax.hmm.data.checking import NOTHING_TO_FIT
 from seqjax.hmm.data.encoding import read_group
@@ -31,6 +32,7 @@ from seqjax.optimize.loop import UNLIMITED, Callback, Loop, shared_fit
 _NO_GROUP = Group(0, {"sequences": []}, None)
 
 
+@eager("hmm.em_step")
 @shared_fit()
 def online_em(
     model: HMM,

@@ -6,6 +6,7 @@ from jaxtyping import PRNGKeyArray
 
 from seqjax.batching.streams import Stream
 from seqjax.checks import check_key, require_counts
+from seqjax.eager import eager
 from seqjax.hmm.data import init_sample
 from seqjax.hmm.data.batching import to_feed
 from seqjax.hmm.data.checking import Dataset
@@ -20,6 +21,7 @@ from seqjax.optimize.checkpoints import CheckpointLike
 from seqjax.optimize.loop import Callback, Loop, shared_fit
 
 
+@eager("hmm.em_step")
 @shared_fit()
 def fit(
     key: PRNGKeyArray,

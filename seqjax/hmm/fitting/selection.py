@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from jaxtyping import PRNGKeyArray
 
+from seqjax.eager import eager
 from seqjax.hmm.data.encoding import read
 from seqjax.hmm.dynamics import dynamics
 from seqjax.hmm.emissions.base import Family
@@ -35,6 +36,7 @@ class Candidate(NamedTuple):
     held_out: float | None
 
 
+@eager("hmm.em_step and hmm.to_chain")
 def criteria(
     model: HMM,
     sequences: Any,
@@ -61,6 +63,7 @@ def criteria(
     return Criteria(total, num_parameters, aic, bic)
 
 
+@eager("hmm.em_step and hmm.to_chain")
 def sweep(
     key: PRNGKeyArray,
     sequences: Any,

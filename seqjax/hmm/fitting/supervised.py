@@ -9,6 +9,7 @@ from jaxtyping import Array
 
 from seqjax.checks import require_counts
 from seqjax.compiling.programs import program
+from seqjax.eager import eager
 from seqjax.hmm.data.encoding import encode
 from seqjax.hmm.dynamics import dynamics
 from seqjax.hmm.emissions import missing
@@ -29,6 +30,7 @@ from seqjax.optimize.loop import Loop, require_one_process, total
 from seqjax.pytrees import unstack
 
 
+@eager("hmm.em_step with labels")
 def fit_supervised(
     sequences: Any,
     labels: Any,

@@ -17,6 +17,7 @@ from seqjax.chain.trellis import to_trellis
 from seqjax.checks import require_counts
 from seqjax.compiling.programs import program
 from seqjax.data.ragged import Ragged
+from seqjax.eager import eager
 from seqjax.hmm.data.checking import as_values, check
 from seqjax.hmm.data.encoding import check_steps, read
 from seqjax.hmm.dynamics import dynamics
@@ -24,11 +25,13 @@ from seqjax.hmm.model import HMM, require_model
 from seqjax.hmm.queries.running import by_position
 from seqjax.hmm.scores import Steps, scores
 from seqjax.hmm.unfolding import fold_probs, unfolded
+from seqjax.pytrees import exportable
 from seqjax.semirings import Log, logspace
 from seqjax.semirings.elements import float_dtype
 
 
 @storage.register("hmm.Belief")
+@exportable
 class Belief(NamedTuple):
     """What `filter_step` carries from one observation to the next.
 
@@ -54,6 +57,7 @@ class Belief(NamedTuple):
         return jnp.exp(self.log_probs)
 
 
+@exportable
 class Forecast(NamedTuple):
     """The steps after a sequence.
 
@@ -67,6 +71,7 @@ class Forecast(NamedTuple):
     observations: Float[np.ndarray, "horizon *step"] | None
 
 
+@eager("hmm.filter_step or hmm.to_chain")
 def filter(model: HMM, sequences: Any, *, inputs: Any = None) -> Any:
     """Return P(state at t | observations up to t), `[T, K]`; zeros from an impossible one on.
 
@@ -99,6 +104,7 @@ def filter_step(model: HMM, belief: Belief, observation: Any, *, inputs: Any = N
     return _advance(belief, *check_steps(model, row, None, inputs))
 
 
+@eager("hmm.filter_step or hmm.to_chain")
 def forecast(model: HMM, sequences: Any, horizon: int, *, inputs: Any = None) -> Any:
     """Return a `Forecast` of the `horizon` steps after a sequence. `inputs` must cover those too.
 

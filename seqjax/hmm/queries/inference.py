@@ -8,21 +8,24 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float, PRNGKeyArray
 
+from seqjax import sharding
 from seqjax.arrays import is_on_host
 from seqjax.batching import padding
 from seqjax.batching.padding import split_key
 from seqjax.chain import Chain, packing, sample
 from seqjax.checks import check_key
+from seqjax.eager import eager
 from seqjax.hmm.data.checking import Dataset
 from seqjax.hmm.data.encoding import check_steps, read
 from seqjax.hmm.dynamics import dynamics
 from seqjax.hmm.emissions import missing
 from seqjax.hmm.model import HMM, emission_work
 from seqjax.hmm.queries.running import by_position, by_sequence
-from seqjax.hmm.scores import leading_shape, scores, step_scores, whole_step_scores
+from seqjax.hmm.scores import leading_shape, step_scores, whole_step_scores
 from seqjax.hmm.unfolding import fold_probs, fold_states, unfolded
 
 
+@eager("hmm.to_chain")
 def log_likelihood(
     model: HMM, sequences: Any, *, inputs: Any = None
 ) -> float | Float[np.ndarray, " sequences"]:
@@ -37,6 +40,7 @@ def log_likelihood(
     return totals[0] if dataset.single else totals
 
 
+@eager("hmm.to_chain")
 def smooth(model: HMM, sequences: Any, *, inputs: Any = None) -> Any:
     """Return P(state at t | the whole sequence), `[T, K]`; zeros if the sequence is impossible.
 
@@ -47,6 +51,7 @@ def smooth(model: HMM, sequences: Any, *, inputs: Any = None) -> Any:
     return by_position(_posteriors, model, read(model, sequences, inputs=inputs))
 
 
+@eager("hmm.to_chain")
 def decode(
     model: HMM,
     sequences: Any,
@@ -69,6 +74,7 @@ def decode(
     return by_position(queries[method], model, read(model, sequences, inputs=inputs))
 
 
+@eager("hmm.to_chain")
 def sample_states(
     key: PRNGKeyArray,
     model: HMM,
@@ -138,10 +144,13 @@ def to_chain(
     0.09237
     """
     model, steps = check_steps(model, observations, mask, inputs)
-    if not is_on_host(model, steps):
-        return unfolded(scores(model, steps))
-    # No step's scores depend on another's, so data of any shape are one column of them.
     shape = leading_shape(model, steps)
+    if not is_on_host(model, steps):
+        values = steps.observations
+        divided = sharding.batch_axes(values, values.ndim - len(shape) + 1, len(shape) - 1)
+        unary, edges = sharding.automatic(step_scores, model, steps, batch=divided)
+        return unfolded(dynamics(model).scores(unary, edges, steps.mask))
+    # No step's scores depend on another's, so data of any shape are one column of them.
     rows = jax.tree.map(lambda x: np.reshape(x, (math.prod(shape), *x.shape[len(shape) :])), steps)
     run = whole_step_scores if missing.has_whole_steps(rows.observations) else step_scores
     found = padding.map_rows(run, model, rows, cost=emission_work(model))

@@ -19,8 +19,10 @@ from seqjax.hmm.emissions import missing
 from seqjax.hmm.model import HMM, check_model, step_work
 from seqjax.hmm.scores import Steps, scores
 from seqjax.hmm.unfolding import fold_states, unfolded
+from seqjax.pytrees import exportable
 
 
+@exportable
 class Sample(NamedTuple):
     """A path of states and what they emitted. Symbols come as numbers."""
 
