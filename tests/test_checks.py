@@ -59,7 +59,7 @@ def test_a_structure_whose_first_field_is_static_makes_a_round_trip():
     class Scaled(Structure):
         factor: int = dataclasses.field(metadata={"static": True})
         table: float
-        _checked = _checked_labels = None
+        to_chain = None
 
     assert jax.tree.map(lambda leaf: leaf + 1, Scaled(2, 5.0)) == Scaled(2, 6.0)
 

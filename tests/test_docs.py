@@ -28,7 +28,12 @@ def blocks(page):
         yield "\n" * text.count("\n", 0, found.start(1)) + found[1]  # errors name the page's line
 
 
-@pytest.mark.parametrize("page", [p for p in PAGES if any(blocks(p))], ids=lambda page: page.name)
+def case(page):
+    is_story = page.suffix == ".ipynb"  # each is a small study
+    return pytest.param(page, id=page.name, marks=[pytest.mark.slow] * is_story)
+
+
+@pytest.mark.parametrize("page", [case(page) for page in PAGES if any(blocks(page))])
 def test_code_blocks_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setitem(sys.modules, "page", module := types.ModuleType("page"))

@@ -1,4 +1,4 @@
-"""Time sparse transitions beside dense ones, and each `method` on one long chain."""
+"""Time sparse transitions beside dense ones, each `method`, and a temperature."""
 
 import functools
 from collections.abc import Iterator
@@ -8,6 +8,7 @@ import numpy as np
 
 import seqjax as sj
 from experiments.benchmarks.timing import compare, describe_machine, table
+from seqjax import semirings as sr
 
 STATES, LENGTH = 2000, 500
 QUERIES = {
@@ -49,6 +50,23 @@ def method_rows() -> Iterator[list[object]]:
             yield [size, method, found.seconds, found.megabytes]
 
 
+def temperature_rows() -> Iterator[list[object]]:
+    """Differentiate log Z, and a tempered sum by its temperature too, in the caller's `jit`."""
+    plain = jax.jit(jax.value_and_grad(lambda chain: sj.log_partition(chain).sum()))
+    tempered = jax.jit(jax.value_and_grad(lambda *pair: sj.path_sum(*pair).sum(), (0, 1)))
+    for shape in (32, 128, 17), (64, 128, 64), (16, 256, 256), (1, 100_000, 4):
+        rng = np.random.default_rng(0)
+        fields = (rng.standard_normal(s, np.float32) for s in (shape, shape[-1:] * 2))
+        chain, semiring = jax.device_put((sj.Chain(*fields), sr.Tempered(0.5)))
+        calls = {
+            "plain": functools.partial(plain, sj.scaled(chain, 2)),
+            "tempered": functools.partial(tempered, chain, semiring),
+        }
+        found = compare(calls, lambda x: _agree({0: x["plain"][0] / 2, 1: x["tempered"][0]}))
+        before, after = (1e3 * each.seconds for each in found.values())
+        yield [shape, before, after, f"{after / before:.2f}"]
+
+
 def _agree(answers: dict) -> None:
     first, *others = answers.values()
     for other in others:
@@ -59,3 +77,4 @@ if __name__ == "__main__":
     describe_machine()
     table("2,000 states, ms", ["Edges", "Query", "Sparse", "Dense", "Speed-up"], sparse_rows())
     table("Marginals of a million steps", ["K", "Method", "Time, s", "Peak MB"], method_rows())
+    table("Value and gradient, ms", ["(B, T, K)", "Log Z", "Tempered", "Ratio"], temperature_rows())

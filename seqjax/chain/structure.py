@@ -4,12 +4,11 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import Any, Self
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
-from seqjax import pytrees
+from seqjax import pytrees, sharding
 from seqjax.chain.batch import Batch
 from seqjax.chain.checks import check_chain, check_labels
 from seqjax.chain.types import Chain, Path
@@ -26,7 +25,7 @@ class Structure(ABC):
     define `state_labels` too.
 
     >>> from dataclasses import dataclass
-    >>> import seqjax as sj
+    >>> import jax, seqjax as sj
     >>> @dataclass(frozen=True)
     ... class Rising(Structure):
     ...     unary: jax.Array
@@ -54,16 +53,22 @@ class Structure(ABC):
         """Return the outcome that a path of states means. By default it is a `Path` of labels."""
         if self.state_labels is None:
             return path
-        labels = jnp.asarray(self.state_labels, jnp.int32)[path.labels]
-        return Path(jnp.where(path.labels < 0, -1, labels), path.score)
+        owners = np.append(self.state_labels, -1).astype(np.int32)  # no state, -1, has no label
+        divided = sharding.batch_axes(path.labels, 0, path.labels.ndim)
+        return Path(sharding.automatic(jnp.take, owners, path.labels, batch=divided), path.score)
 
     def from_marginals(self, marginals: Float[Array, "*batch time states"]) -> Any:
         """Return what the states' marginals mean. By default they are added up for each label."""
         if self.state_labels is None:
             return marginals
         owners = np.asarray(self.state_labels)
-        totals = jax.ops.segment_sum(jnp.moveaxis(marginals, -1, 0), owners, owners.max() + 1)
-        return jnp.moveaxis(totals, 0, -1)
+
+        def totals(marginals: Array) -> Array:
+            empty = jnp.zeros((*marginals.shape[:-1], owners.max() + 1), marginals.dtype)
+            return empty.at[..., owners].add(marginals)
+
+        divided = sharding.batch_axes(marginals, 1, marginals.ndim - 1)
+        return sharding.automatic(totals, marginals, batch=divided)
 
     def to_elements(self, semiring: Semiring) -> Chain:
         """Do as `to_chain` when the fields hold a semiring's elements, for `lifted=True`."""

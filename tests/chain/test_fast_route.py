@@ -10,7 +10,6 @@ from numpy.testing import assert_allclose
 
 import seqjax as sj
 from seqjax import hmm, structures
-from seqjax import semirings as sr
 from seqjax.chain import exact, fast
 from seqjax.chain.trellis import to_trellis
 from seqjax.compiling import tiers
@@ -183,7 +182,7 @@ def test_a_confident_semi_markov_model_and_a_band_are_accepted():
     rng = np.random.default_rng(0)
     unary = np.float32(15 * np.eye(4)[rng.integers(4, size=30).repeat(6)])
     segments = structures.SemiMarkov(sj.Chain(unary, np.zeros((4, 4), "f")), np.zeros((8, 4), "f"))
-    assert is_accepted(segments._reduced(sr.Log()))
+    assert is_accepted(segments.to_chain())
     sources, targets = np.nonzero(np.tri(300, k=2) - np.tri(300, k=-1))
     band = sj.SparseTransition(sources, targets, np.zeros(len(sources), "f"))
     assert is_accepted(sj.Chain(rng.standard_normal((100, 300), "f"), band))

@@ -30,7 +30,14 @@ def test_nested_vmap_under_jit_equals_a_batch(name):
         arguments = chain, best_labels("per sequence")
     elif name in ("kl_divergence", "expectation"):
         arguments = chain, batch("per sequence", seed=1)
-    elif name == "sample":
+    elif name == "count_distribution":
+        query = functools.partial(query, size=3)
+        arguments = chain, sj.Chain(np.float32(chain.unary > 0), np.zeros_like(chain.transition))
+    elif name == "relaxed_score":
+        arguments = chain, np.full_like(chain.unary, 1 / K)
+    elif name == "scaled":
+        query = functools.partial(query, factor=2.0)
+    elif name in ("sample", "gumbel_crf", "perturb_and_map"):
         arguments = jax.random.split(jax.random.key(0), len(chain.unary)), chain
     found = jax.jit(jax.vmap(jax.vmap(query)))(*nest(arguments))
     wanted = nest(jax.device_get(query(*arguments)))

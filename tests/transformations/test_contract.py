@@ -1,7 +1,7 @@
 """Each query under each transformation, on as many devices as there are.
 
-Tracing finds nearly every fault, and compiling takes most of the time. So every pair is traced, and
-the slow tests run them too, on two devices.
+Tracing finds nearly every fault, and compiling takes most of the time. So every query is traced
+under each, and the slow tests compare the values, with further combinations.
 """
 
 import functools
@@ -54,6 +54,9 @@ def strictly(function, finish):
         return finish(function, DATA, WEIGHTS)
 
 
+WAYS = under_shard_map, on_a_mesh, exported, strictly
+
+
 def run(function, *arguments):
     return jax.tree.leaves(jax.device_get(jax.jit(function)(*arguments)))
 
@@ -63,11 +66,11 @@ def plain(name):
     return run(CASES[name], DATA, WEIGHTS)
 
 
-def pairs(names):
+def pairs(names, ways):
     return [
         pytest.param(name, way, id=f"{name}-{way.__name__}")
         for name in names
-        for way in (under_shard_map, on_a_mesh, exported, strictly)
+        for way in ways
         if not (way is exported and name in cases.IN_BLOCKS)
     ]
 
@@ -78,13 +81,14 @@ def test_every_query_and_loss_is_covered():
     assert set(names) <= set(cases.QUERIES)
 
 
-@pytest.mark.parametrize(("name", "way"), pairs(CASES))
+@pytest.mark.parametrize(("name", "way"), pairs(cases.QUERIES, WAYS[:3]))
 def test_traces(name, way):
-    assert jax.tree.leaves(way(CASES[name], jax.eval_shape))
+    with jax.numpy_dtype_promotion("strict"):
+        assert jax.tree.leaves(way(CASES[name], jax.eval_shape))
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("name", "way"), pairs(CASES))
+@pytest.mark.parametrize(("name", "way"), pairs(CASES, WAYS))
 def test_gives_the_plain_result(name, way):
     found, wanted = way(CASES[name], run), plain(name)
     assert not any(np.isnan(leaf).any() for leaf in wanted)
