@@ -40,6 +40,7 @@ bench: $(VENV)/.bench
 	$(BIN)/python -m experiments.benchmarks.graphs
 	$(BIN)/python -m experiments.benchmarks.layer
 	$(BIN)/python -m experiments.benchmarks.tagger
+	$(BIN)/python -m experiments.benchmarks.estimator
 	$(BIN)/python -m experiments.benchmarks.streams
 
 $(BIN)/python:

@@ -17,22 +17,26 @@ def register(cls: _Class) -> _Class:
     Under `jax.tree_util.register_dataclass`, two classes with as many fields have equal structures
     in JAX 0.10, and `jit` sometimes runs one's code for the other.
     """
-
-    def flatten(node: Any) -> tuple[list[Any], tuple[Any, ...]]:
-        children = [(jax.tree_util.GetAttrKey(n), getattr(node, n)) for n in fields(cls, False)]
-        return children, tuple(getattr(node, name) for name in fields(cls, True))
-
-    jax.tree_util.register_pytree_with_keys(cls, flatten, functools.partial(build, cls))
+    jax.tree_util.register_pytree_with_keys(
+        cls, functools.partial(flatten, cls), functools.partial(build, cls)
+    )
     # Users name their own classes, whose static fields may be anything.
     public = cls.__module__.startswith("seqjax.") and not cls.__name__.startswith("_")
     return exportable(cls) if public else cls
+
+
+def flatten(cls: type, node: Any) -> tuple[list[Any], tuple[Any, ...]]:
+    """Return a dataclass's children, each with its key, and its static fields."""
+    children = [(jax.tree_util.GetAttrKey(n), getattr(node, n)) for n in fields(cls, False)]
+    return children, tuple(getattr(node, name) for name in fields(cls, True))
 
 
 def build(cls: type, static: Any, children: Any) -> Any:
     """Make a dataclass without calling `__init__`, which may not take what JAX passes as leaves."""
     node: Any = object.__new__(cls)
     names = fields(cls, False) + fields(cls, True)
-    vars(node).update(zip(names, (*children, *static), strict=True))
+    for name, value in zip(names, (*children, *static), strict=True):
+        object.__setattr__(node, name, value)
     return node
 
 

@@ -17,6 +17,7 @@ class Entry(NamedTuple):
             of `l2`, `l1`, `l1_ratio`, `max_step`, `learning_rate`, `batch_size`, `epochs`, `seed`
             and `threads` that its signature names.
         crfsuite: The estimator's name for it, if it has one.
+        extended: The maker of a form that takes more of the estimator's arguments, by their names.
         max_iter: The default of `seqjax learn -m`, if that is not the trainer's own.
         transitions: Whether the model has any.
     """
@@ -25,6 +26,7 @@ class Entry(NamedTuple):
     crfsuite: str | None = None
     max_iter: int | None = None
     transitions: bool = True
+    extended: str | None = None
 
     @property
     def options(self) -> Collection[str]:
@@ -41,13 +43,16 @@ class Entry(NamedTuple):
 
 
 TRAINERS = {
-    "CRF-L2": Entry("gradient:LBFGS", crfsuite="lbfgs", max_iter=100_000),
+    "CRF-L2": Entry(
+        "gradient:LBFGS", crfsuite="lbfgs", max_iter=100_000, extended="gradient:CRFsuiteLBFGS"
+    ),
     "CRF-L1": Entry("gradient:elastic_net", max_iter=100_000),
     "SGD": Entry("minibatch:SGD", crfsuite="l2sgd"),
     "ADAM": Entry("minibatch:Adam"),
     "IIS": Entry("scaling:IterativeScaling", max_iter=100_000),
     "PERCEPTRON": Entry("margin:Perceptron", crfsuite="ap"),
-    "MIRA": Entry("margin:MIRA", crfsuite="pa"),
+    "MIRA": Entry("margin:MIRA", crfsuite="pa", extended="margin:PassiveAggressive"),
+    "AROW": Entry("arow:AROW", crfsuite="arow"),
     "SVM": Entry("margin:StructuredSVM"),
     "MEMM": Entry("gradient:memm", max_iter=100_000),
     "LOGISTIC": Entry("gradient:LBFGS", max_iter=100_000, transitions=False),

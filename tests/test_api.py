@@ -38,6 +38,9 @@ def described(name, thing):
         for member in sorted(n for n in own if not n.startswith(("_", "tree_"))):
             value = getattr(thing, member, None)
             yield from described(f"{name}.{member}", value if inspect.isroutine(value) else None)
+    elif inspect.ismodule(thing):
+        for member in thing.__all__:
+            yield from described(f"{name}.{member}", getattr(thing, member))
     elif inspect.isfunction(thing) or inspect.ismethod(thing):
         yield from parameters(name, thing)
 
@@ -62,6 +65,7 @@ def recorded():
 def test_nothing_public_has_changed_or_gone():
     now = set(surface())
     now |= {re.sub(r" = .*\),", "),", line) for line in now}  # a parameter may gain a default
+    now |= {re.sub(r"position \d+$", "keyword", line) for line in now}  # or a place
     assert sorted(set(recorded()) - now) == []
 
 

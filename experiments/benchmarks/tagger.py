@@ -28,10 +28,15 @@ def processes(ours: Path, theirs: Path) -> Iterator[tuple[Any, ...]]:
     train, test = fetch(TRAIN), fetch(TEST)
     learnt = run("seqjax", "learn", "-f", "3", "-c", "4", WINDOW, train, ours)
     yield "Learn", "seqjax", *learnt[:3], learnt.output[-3]
+    seen = run(
+        "seqjax", "learn", "--seen-pairs", "-f", "3", "-c", "4", WINDOW, train, f"{ours}-seen"
+    )
+    yield "", "seqjax --seen-pairs", *seen[:3], seen.output[-3]
     peer = run("experiments.crfsuite", "learn", WINDOW, train, theirs)
     yield "", "python-crfsuite", *peer[:3], f"{peer.seconds / learnt.seconds:.1f} times as long"
     taggers = {
         "seqjax": ("seqjax", "tag", "-m", ours, test),
+        "seqjax --seen-pairs": ("seqjax", "tag", "-m", f"{ours}-seen", test),
         "python-crfsuite": ("experiments.crfsuite", "tag", WINDOW, test, theirs),
     }
     for name, command in taggers.items():

@@ -61,13 +61,21 @@ class Lanes(NamedTuple):
         return np.bincount(self.owners.ravel() + 1, terms.ravel(), count + 1)[1:]
 
 
-def pack(lengths: Lengths, *, num_lanes: int, cost: float, shape: Shape | None = None) -> Lanes:
+def pack(
+    lengths: Lengths,
+    *,
+    num_lanes: int,
+    cost: float,
+    shape: Shape | None = None,
+    spare: Lengths | int = 0,
+) -> Lanes:
     """Fill up to `num_lanes` lanes evenly; fewer if the longest sequence would leave them empty.
 
     `cost` is the work at each place, which decides how much padding is affordable. A `shape` that
-    is known to hold the sequences is filled instead.
+    is known to hold the sequences is filled instead. A sequence can ask for `spare` room, which
+    stays empty at the end of its lane.
     """
-    sizes = np.where(lengths > 0, lengths + 1, 0)
+    sizes = np.where(lengths > 0, lengths + 1 + spare, 0)
     most = shapes.round_down(int(sizes.sum()) // int(sizes.max(initial=1)))
     num_lanes = shape[0] if shape else min(num_lanes, most)
     members: list[list[int]] = [[] for _ in range(num_lanes)]

@@ -21,7 +21,7 @@ from seqjax.chain.recursion import Messages, sweep
 from seqjax.chain.trellis import Trellis
 from seqjax.compiling.programs import traced_once
 from seqjax.semirings import Probability
-from seqjax.semirings.logspace import log, peak, where
+from seqjax.semirings.logspace import log, peak, quotient, where
 
 
 class _Range(NamedTuple):
@@ -39,19 +39,6 @@ def _range(like: Array) -> _Range:
 def _unscaled(message: Array) -> Array:
     """Divide by the unit. The test keeps XLA from merging two such factors, which would give 0."""
     return where(message < 0, 0, message * (1 / _range(message).unit))
-
-
-@jax.custom_jvp
-def _quotient(a: Array, scale: Array) -> Array:
-    """Return `a / scale`. JAX's own second derivative takes `scale ** -3`, which overflows."""
-    return a / scale
-
-
-@_quotient.defjvp
-def _(primals: tuple[Array, Array], tangents: tuple[Array, Array]) -> tuple[Array, Array]:
-    (a, scale), (a_change, scale_change) = primals, tangents
-    result, inverse = _quotient(a, scale), _quotient(jnp.ones_like(scale), scale)
-    return result, a_change * inverse - result * (scale_change * inverse)
 
 
 @dataclass(frozen=True)
@@ -76,7 +63,7 @@ class _Floored(Probability):
     def divide(self, a: Array, scale: Array) -> Array:
         # No weight is negative. The test stops XLA from giving 1 / scale a kernel of its own: on a
         # CPU, a step of more than eight kernels goes through a scheduler that can double its time.
-        return _quotient(a, where(a < 0, 1, scale))
+        return quotient(a, where(a < 0, 1, scale))
 
 
 @dataclass(frozen=True)
@@ -176,14 +163,14 @@ def posterior(
     else:
         trusted &= ~drift.may_have_drifted(weights, behind, joint, again, matters=trusted)
     counted = trusted & weights.live
-    shares = where(counted, _quotient(gradient_weights, where(counted, totals, 1)), 0)[:, None]
+    shares = where(counted, quotient(gradient_weights, where(counted, totals, 1)), 0)[:, None]
     # What is within the floors' reach is dropped, so that a score of -1e30 has no marginal.
     kept = joint * behind.scales[:, None] > 2 * scores.num_labels * floor
     edges = None
     if counts:
         # Rebuilding what leaves each position is cheaper than having the scan store it.
         arriving, scales = _unscaled(ahead.messages.arriving), ahead.messages.scales[:, None]
-        past = _quotient(abs(arriving * weights.unary), scales)[:-1]
+        past = quotient(abs(arriving * weights.unary), scales)[:-1]
         factors = Factors(past, where(kept, _unscaled(behind.leaving) * shares, 0)[1:])
         edges = factors if factored else _counts(weights, factors)
     return Posterior(ahead.log_partition, where(kept, joint * shares, 0), edges), trusted

@@ -19,7 +19,7 @@ from seqjax.chain.trellis import Trellis, centred, to_trellis
 from seqjax.chain.types import Chain
 from seqjax.checks import check_positive
 from seqjax.semirings import MaxPlus, Probability, Tempered
-from seqjax.semirings.logspace import or_zero, peak, positive, softmax, times, where
+from seqjax.semirings.logspace import or_zero, peak, positive, quotient, softmax, times, where
 
 Relaxed = Float[Array, "*batch time labels"]
 """A distribution over the labels at each position, in place of one label."""
@@ -27,14 +27,14 @@ Relaxed = Float[Array, "*batch time labels"]
 
 def gumbel_crf(
     key: PRNGKeyArray,
-    chain: Chain | Structure,
+    chain: Chain,
     *,
     temperature: Float[ArrayLike, ""] = 1.0,
     straight_through: bool = False,
 ) -> Relaxed:
     """Return a relaxed draw, `[..., T, K]`: `sample`, with a softmax beside each argmax.
 
-    This is the Gumbel-CRF of Fu and others (2020). A chain's largest entry at each position is the
+    This is the Gumbel-CRF of Fu and others (2020). The largest entry at each position is the
     exact draw that `sample` gives for this key. With `straight_through` the value is that draw,
     one-hot, and the gradient is the softmax's. Rows are zero where `sample` gives -1.
 
@@ -42,6 +42,11 @@ def gumbel_crf(
     >>> gumbel_crf(jax.random.key(0), chain).tolist()
     [[0.0, 1.0], [0.0, 1.0]]
     """
+    if isinstance(chain, Structure):
+        raise TypeError(
+            "in a structure the next state often fixes the label, which would leave gumbel_crf no "
+            "gradient; use perturb_and_map"
+        )
     return _drawn(key, chain, relax=_gumbel_crf, temperature=temperature, hard=straight_through)
 
 
@@ -141,7 +146,7 @@ def _score(chain: Chain, labels: Relaxed) -> Array:
     counted = jnp.stack([scores.live, scores.entered, scores.first, scores.last])
     whole = jnp.stack([mass, before.sum(1) * mass, mass, mass])
     legal = weighted(scores.map(lambda field: (field != -jnp.inf).astype(field.dtype)))
-    banned = legal <= 0
-    terms = weighted(scores.map(or_zero)) * (whole / where(banned, 1, legal))
+    banned = legal < 1e-30  # or the gradient, of order 1 / legal, would overflow
+    terms = quotient(weighted(scores.map(or_zero)), where(banned, 1, legal)) * whole
     total = where(counted, terms, 0).sum()
     return where((counted & banned).any() & ~jnp.isnan(total), -jnp.inf, total)

@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import Any, Self
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
@@ -20,12 +21,12 @@ Query = Callable[..., Any]
 class Structure(ABC):
     """A model that is run as a chain over states of its own, with one path for each outcome.
 
-    Subclass this as a frozen dataclass, which becomes a pytree, and define `to_chain`. A field that
-    holds no array needs `field(metadata={"static": True})`. If several states stand for one label,
-    define `state_labels` too.
+    Subclass this as a frozen dataclass, which becomes a pytree by itself, and define `to_chain`. A
+    field that holds no array needs `field(metadata={"static": True})`. If several states stand
+    for one label, define `state_labels` too.
 
     >>> from dataclasses import dataclass
-    >>> import jax, seqjax as sj
+    >>> import seqjax as sj
     >>> @dataclass(frozen=True)
     ... class Rising(Structure):
     ...     unary: jax.Array
@@ -83,7 +84,13 @@ class Structure(ABC):
         self, question: str, *others: Any, time_axis: int | None = None, **options: Any
     ) -> Any:
         """Call one of the methods below. The library's structures map it over padded sequences."""
-        return getattr(self, question)(*others, **options)
+        try:
+            return getattr(self, question)(*others, **options)
+        except jax.errors.JAXTypeError as error:
+            raise TypeError(
+                f"{type(self).__name__} reads a traced value in Python; declare each field that "
+                'sets a shape with field(metadata={"static": True})'
+            ) from error
 
     def _value(self, *others: "Structure", query: Query, **options: Any) -> Any:
         return query(*(each.to_chain() for each in (self, *others)), **options)

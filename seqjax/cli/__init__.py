@@ -5,6 +5,7 @@ import atexit
 import gc
 import os
 import sys
+import warnings
 from collections.abc import Sequence
 from importlib import import_module
 from typing import NoReturn
@@ -26,7 +27,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     gc.set_threshold(100_000)  # imports, tracing and corpora make millions of objects that all stay
     atexit.register(gc.freeze)
     try:
-        with interrupts.never_lost():
+        with interrupts.never_lost(), warnings.catch_warnings():
+            warnings.filterwarnings("default", category=UserWarning, module="seqjax")
+            warnings.showwarning = lambda message, *_, **__: _say(args, f"warning: {message}")
             import_module(f"seqjax.cli.{COMMANDS[args.command].module}").run(args)
             sys.stdout.flush()
     except BrokenPipeError:  # the reader closed the pipe, as `head` does
@@ -72,5 +75,9 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def _fail(args: argparse.Namespace, message: object, status: int = 1) -> int:
-    print(f"seqjax {args.command}: {message}", file=sys.stderr)
+    _say(args, message)
     return status
+
+
+def _say(args: argparse.Namespace, message: object) -> None:
+    print(f"seqjax {args.command}: {message}", file=sys.stderr)

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from seqjax.cli import learn_arguments
-from seqjax.cli.options import add_cache_switch, number
+from seqjax.cli.options import SCHEMES, add_cache_switch, number
 
 
 class Command(NamedTuple):
@@ -29,7 +29,7 @@ def _demo(parser: argparse.ArgumentParser) -> None:
 def _tag(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("files", metavar="FILE", nargs="*", help="the text to tag (default: standard input)")
-    add("-m", "--model", required=True, help="a seqjax model, or a CRF++ text model")
+    add("-m", "--model", required=True, help="a model of seqjax or CRF++")
     add(
         "-v",
         "--verbose",
@@ -60,7 +60,7 @@ def _tag(parser: argparse.ArgumentParser) -> None:
     add(
         "--scheme",
         type=str.upper,
-        choices=["BIO", "BIOES", "BMES"],
+        choices=SCHEMES,
         help="allow only well-formed spans",
     )
     add("--forced", action="store_true", help="obey the label column: ? is any, A|B is either")
@@ -69,6 +69,9 @@ def _tag(parser: argparse.ArgumentParser) -> None:
         action="store_true",
         help="write a row for each span: sentence, start, stop, type, probability, text",
     )
+    add("--text", action="store_true", help="read each line as raw text, and write its entities")
+    add("--jsonl", action="store_true", help="with --text, write a line of JSON for each")
+    add("--comments", metavar="PREFIX", help="copy the lines that start so (as in training)")
     add_cache_switch(parser)
 
 
@@ -79,20 +82,21 @@ def _evaluate(parser: argparse.ArgumentParser) -> None:
     add(
         "--scheme",
         type=str.upper,
-        choices=["BIO", "BIOES", "BMES", "PLAIN"],
+        choices=[*SCHEMES, "PLAIN"],
         help="the tag scheme; PLAIN gives accuracy alone (default: judged from the labels)",
     )
     add("--encoding", default="utf-8", help="the encoding of the input (default utf-8)")
+    add("--comments", metavar="PREFIX", help="skip the lines that start with this")
+    add("--column", help="the gold labels' column, from 0; or the CoNLL-U field to score (UPOS)")
     group = parser.add_argument_group("gold labels in a file of their own")
     group.add_argument("--gold", metavar="GOLD", help="the same tokens with their true labels")
     group.add_argument("--conllu", action="store_true", help="read CoNLL-U whatever the suffix")
-    group.add_argument("--column", default="UPOS", help="the CoNLL-U field to score (default UPOS)")
     group.add_argument("--segment", action="store_true", help="score FILE as segmented text")
 
 
 def _inspect(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("model", metavar="MODEL", help="a seqjax model, or a CRF++ text model")
+    add("model", metavar="MODEL", help="a model of seqjax or CRF++")
     add("--top", type=number(int, 0), default=10, metavar="N", help="rows in each list (10)")
     add("--encoding", default="utf-8", help="of the output and a CRF++ model (utf-8)")
 
@@ -114,7 +118,7 @@ COMMANDS = {
         "tag",
         _tag,
         "Tag column files, CoNLL-U or raw text with a trained model, as crf_test does.",
-        "seqjax tag -m model -v1 test.txt",
+        "seqjax tag -m model -v1 test.txt\n  seqjax tag -m model --text --jsonl lines.txt",
     ),
     "eval": Command(
         "evaluate",

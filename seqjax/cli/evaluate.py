@@ -2,14 +2,17 @@
 
 import argparse
 import itertools
+import re
 import sys
 from collections.abc import Iterator
 from typing import NamedTuple
 
 from seqjax import data
-from seqjax.data import evaluate, read_columns
+from seqjax.cli.corpora import chosen
+from seqjax.data import evaluate
+from seqjax.data.columns import Sentence, read_blocks
 from seqjax.data.conllu import is_conllu
-from seqjax.data.lines import name_of
+from seqjax.data.lines import name_of, numbered_lines
 
 _BOUNDARY = "-X-"  # conlleval's own sentence separator
 
@@ -32,16 +35,35 @@ def run(args: argparse.Namespace) -> None:
 def _from_one_file(args: argparse.Namespace) -> Iterator[tuple[list[str], list[str]]]:
     if args.conllu or args.segment or is_conllu(args.file):
         raise ValueError("this format has no room for gold labels; name their file with --gold")
-    for sentence in read_columns(args.file, encoding=args.encoding):
+    for sentence in _sentences(args.file, args):
         if len(sentence.rows[0]) < 2:
             raise ValueError(
                 f"{sentence.source}, line {sentence.line}: one column only; expected the gold and "
                 "predicted labels as the last two, separated by spaces or tabs"
             )
-        for boundary, group in itertools.groupby(sentence.rows, lambda row: row[0] == _BOUNDARY):
+        rows = chosen(sentence, [0, _gold_column(args, -2), -1])
+        for boundary, group in itertools.groupby(rows, lambda row: row[0] == _BOUNDARY):
             if not boundary:
-                rows = list(group)
-                yield [row[-2] for row in rows], [row[-1] for row in rows]
+                _, gold, predicted = map(list, zip(*group, strict=True))
+                yield gold, predicted
+
+
+def _sentences(path: str, args: argparse.Namespace) -> Iterator[Sentence]:
+    lines = numbered_lines(path, encoding=args.encoding)
+    opening = list(itertools.islice(lines, 4))
+    for number, line in opening:
+        if found := re.fullmatch(r"# (\d+ )?\d\.\d{6}", line):
+            raise ValueError(
+                f"{name_of(path)}, line {number}: this is the output of `tag "
+                f"{'-n' if found[1] else '-v'}`, which cannot be scored; tag without that flag"
+            )
+    blocks = read_blocks(itertools.chain(opening, lines), name_of(path), comments=args.comments)
+    return (sentence for sentence, _ in blocks if sentence.rows)
+
+
+def _gold_column(args: argparse.Namespace, usual: int) -> int:
+    is_number = args.column is not None and args.column.isdecimal()
+    return int(args.column) if is_number else usual
 
 
 def _from_two_files(args: argparse.Namespace) -> Iterator[tuple[list[str], list[str]]]:
@@ -63,7 +85,11 @@ def _read(path: str, args: argparse.Namespace, *, conllu: bool) -> Iterator[_Lab
     if conllu:
         for block in data.read_conllu(path, encoding=args.encoding):
             forms = block.column("FORM")
-            pair = data.to_bmes(forms) if args.segment else (forms, block.column(args.column))
+            pair = (
+                data.to_bmes(forms)
+                if args.segment
+                else (forms, block.column(args.column or "UPOS"))
+            )
             if forms:
                 yield _Labelled(f"{name}, line {block.line}", *pair)
     elif args.segment:
@@ -71,5 +97,7 @@ def _read(path: str, args: argparse.Namespace, *, conllu: bool) -> Iterator[_Lab
             if words:
                 yield _Labelled(f"{name}, line {number}", *data.to_bmes(words))
     else:
-        for each in data.read_columns(path, encoding=args.encoding):
-            yield _Labelled(f"{name}, line {each.line}", each.column(0), each.column(-1))
+        column = _gold_column(args, -1) if path == args.gold else -1
+        for each in _sentences(path, args):
+            tokens, labels = map(list, zip(*chosen(each, [0, column]), strict=True))
+            yield _Labelled(f"{name}, line {each.line}", tokens, labels)

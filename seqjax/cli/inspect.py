@@ -1,6 +1,7 @@
 """`seqjax inspect`: what a model has learnt."""
 
 import argparse
+import math
 import sys
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -9,6 +10,7 @@ import numpy as np
 
 from seqjax.cli import models
 from seqjax.data.lines import encoder
+from seqjax.tagger import tables
 from seqjax.tagger.model import TaggerModel
 
 
@@ -24,8 +26,8 @@ def run(args: argparse.Namespace) -> None:
 def _describe(model: TaggerModel, top: int) -> Iterator[str]:
     labels, features, weights = model.labels, model.features, model.weights
     settings = features.extractor.settings()
-    tables = [table for table in weights if table is not None]
-    kind = "CRF" if len(tables) > 1 else "per-token classifier"
+    present = [table for table in weights if table is not None]
+    kind = "CRF" if len(present) > 1 else "per-token classifier"
     yield f"Model: {'MEMM' if model.local else kind}" + ", for word segmentation" * model.segments
     yield f"Labels ({len(labels)}): {' '.join(labels)}"
     if "lines" in settings:
@@ -36,10 +38,17 @@ def _describe(model: TaggerModel, top: int) -> Iterator[str]:
             if settings
             else "Input: feature dicts"
         )
+    if columns := model.reading.columns:
+        yield f"Columns: {','.join(map(str, columns[:-1]))}, and the label in {columns[-1]}"
+    if model.reading.comments:
+        yield f"Comments: {model.reading.comments}"
     for name, entries in settings.get("gazetteers", {}).items():
         yield f"Gazetteer {name}: {len(entries)} entries"
     yield f"Features: {len(features.state)} state, {len(features.edge)} edge"
-    sizes = sum(table.size for table in tables), sum((table != 0).sum() for table in tables)
+    sizes = (
+        sum(math.prod(table.shape) for table in present),
+        sum(map(tables.count_nonzero, present)),
+    )
     yield "Weights: {}, of which {} are not zero".format(*sizes)
     lists = [
         ("transitions", weights.transition, "{} -> {}", [labels, labels]),
@@ -47,7 +56,7 @@ def _describe(model: TaggerModel, top: int) -> Iterator[str]:
         ("edge features", weights.edge, "{1} -> {2}\t{0}", [features.edge.names, labels, labels]),
     ]
     for title, table, layout, axes in lists:
-        if table is not None and table.any() and top:
+        if table is not None and tables.count_nonzero(table) and top:
             yield f"\nStrongest {title}:"
             yield from _strongest(table, layout, axes, top)
 
@@ -70,8 +79,8 @@ def _describe_network(model: TaggerModel, top: int) -> Iterator[str]:
 
 
 def _strongest(table: Any, layout: str, axes: list[Sequence[str]], top: int) -> Iterator[str]:
-    order = np.argsort(-np.abs(table), axis=None, kind="stable")[:top]
-    for index in zip(*np.unravel_index(order, table.shape), strict=True):
-        if table[index]:
-            names = (axis[place] for axis, place in zip(axes, index, strict=True))
-            yield f"{table[index]:+10.4f}\t{layout.format(*names)}"
+    cells, values = tables.to_cells(table)
+    for n in np.argsort(-np.abs(values), kind="stable")[:top]:
+        index = np.unravel_index(cells[n], table.shape)
+        names = (axis[place] for axis, place in zip(axes, index, strict=True))
+        yield f"{values[n]:+10.4f}\t{layout.format(*names)}"

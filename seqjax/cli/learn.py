@@ -3,29 +3,28 @@
 import argparse
 import dataclasses
 import itertools
-import os
 import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from seqjax import losses
 from seqjax.batching import pooling
-from seqjax.cli import learn_neural, learn_scale
-from seqjax.cli.corpora import Example, Layout
+from seqjax.cli import learn_neural, learn_outputs, learn_scale
+from seqjax.cli.corpora import Example, Layout, column_numbers
 from seqjax.cli.learn_arguments import PROCESS, entry, flag
 from seqjax.cli.learn_log import Report
 from seqjax.cli.options import use_cache
 from seqjax.crf.fitting import make_loop
-from seqjax.data.conllu import field_index, is_conllu
+from seqjax.crf.trainers.margin import Online
+from seqjax.data.conllu import is_conllu
 from seqjax.data.lines import numbered_lines
 from seqjax.optimize.checkpoints import require_same
 from seqjax.optimize.loop import shared_fit
 from seqjax.registry import TRAINERS, Entry
-from seqjax.storage.files import remove_drafts, require_writable
-from seqjax.tagger import files, training
+from seqjax.tagger import defaults, files, training
 from seqjax.tagger.builtin import Builtin
 from seqjax.tagger.extractor import Extractor
-from seqjax.tagger.model import TaggerModel
+from seqjax.tagger.model import Reading, TaggerModel
 from seqjax.tagger.templates import Templates
 
 _TRAINER_OPTIONS = "l1_ratio", "learning_rate", "batch_size"  # which only some trainers take
@@ -47,15 +46,23 @@ def _learn(args: argparse.Namespace) -> None:
     start = None if args.warm_start is None else files.read(args.warm_start, args.encoding)
     layout = _layout(args, start)
     first, examples = _own_examples(layout, train_path)
+    if layout.columns[-1:] == (-1,) and first.width:
+        if first.width - 1 in layout.columns:
+            raise ValueError(
+                f"column {first.width - 1} is the label; take it out of --inputs, or name another "
+                "with --column"
+            )
+        layout = layout._replace(columns=(*layout.columns[:-1], first.width - 1))
     extractor = _extractor(args, start, first)
     held_out = [] if args.held_out is None else list(layout.read(args.held_out))
     for example in held_out[:1]:
         _check_width(example, len(first.tokens[0]))
+    reading = Reading(layout.columns, layout.comments, first.width)
     if learn_neural.is_chosen(args):
-        learn_neural.learn(args, layout, list(examples), held_out)
+        learn_neural.learn(args, layout, reading, list(examples), held_out)
         return
 
-    args.cost = args.cost or training.default_cost(extractor)
+    args.cost = args.cost or defaults.default_cost(extractor)
     trainer = entry(args).make(
         l2=1 / args.cost,
         max_step=args.cost,
@@ -74,8 +81,11 @@ def _learn(args: argparse.Namespace) -> None:
         top_features=args.top_features,
         max_weights=args.max_weights or training.MAX_WEIGHTS,
         on_disk=args.on_disk,
+        least_pair_count=args.seen_pairs,
     )
-    start = training_set.start._replace(fields=layout.fields, segments=layout.segments)
+    start = training_set.start._replace(
+        fields=layout.fields, segments=layout.segments, reading=reading
+    )
     training_set = dataclasses.replace(training_set, start=start)
     if training_set.feed.counts["partial"] and not trainer._takes_partial_labels:
         others = _names(lambda other: other.make()._takes_partial_labels)
@@ -83,12 +93,14 @@ def _learn(args: argparse.Namespace) -> None:
     summary = {
         "Number of sentences": training_set.feed.counts["sequences"],
         "Number of labels": len(start.labels),
-        "Number of features": sum(table.size for table in start.weights if table is not None),
+        "Number of features": training_set.num_weights,
         "Freq": args.freq,
         "eta": f"{args.eta:g}",
         "C": f"{args.cost:g}",
     }
     if learn_scale.writes():
+        is_sparse = isinstance(trainer, Online) or getattr(trainer, "l1", 0) > 0
+        learn_outputs.check_model(args, training_set, is_sparse=is_sparse)
         print(
             *(f"{name + ':':<21}{value}" for name, value in summary.items()), sep="\n", flush=True
         )
@@ -126,7 +138,7 @@ def _check_options(args: argparse.Namespace) -> None:
     if len(args.files) == 2 and _is_template(args.files[0], args.encoding):
         raise ValueError(f"{args.files[0]} is a template; expected TEMPLATE TRAIN MODEL")
     if learn_scale.writes():
-        _check_outputs(args)
+        learn_outputs.check_names(args)
 
 
 def _check_trainer(args: argparse.Namespace) -> None:
@@ -150,24 +162,6 @@ def _names(suits: Callable[[Entry], bool]) -> str:
     return f"{', '.join(others)} or {last}" if others else last
 
 
-def _check_outputs(args: argparse.Namespace) -> None:
-    *inputs, name = args.files
-    inputs = [path.replace(PROCESS, "0") for path in inputs]
-    inputs += [*(args.gazetteer or []), *([args.held_out] if args.held_out else [])]
-    models = [name, f"{name}.txt"] if args.textmodel else [name]
-    saved = [] if args.checkpoint is None else [args.checkpoint]
-    for target in map(Path, models + saved):
-        require_writable(target)
-        if target.is_file() and not os.access(target, os.W_OK):
-            raise ValueError(f"cannot write {target}, which is read-only; name another file")
-        if target.exists() and any(Path(p).exists() and target.samefile(p) for p in inputs):
-            raise ValueError(f"{target} is one of the inputs; name another file to write")
-    for checkpoint, model in itertools.product(saved, models):
-        if Path(model).resolve() == Path(checkpoint).resolve():
-            raise ValueError(f"{model} is the model; give the checkpoint another name")
-        remove_drafts(model)  # of a run that was killed as it wrote
-
-
 def _is_template(path: str, encoding: str) -> bool:
     try:
         return Path(path).is_file() and Templates.read(path, encoding=encoding).num_columns > 0
@@ -176,19 +170,42 @@ def _is_template(path: str, encoding: str) -> bool:
 
 
 def _layout(args: argparse.Namespace, start: TaggerModel | None) -> Layout:
-    if (args.column or args.inputs) and not (args.conllu or is_conllu(args.files[-2])):
-        raise ValueError("--column and --inputs name CoNLL-U fields; pass --conllu for such a file")
-    *inputs, column = ("FORM", "UPOS") if start is None else start.fields
-    fields = *(args.inputs.split(",") if args.inputs else inputs), args.column or column
-    if field_index(fields[-1]) in [field_index(field) for field in fields[:-1]]:
-        raise ValueError(f"{fields[-1]} is the field to predict; take it out of --inputs")
+    fields, known = (start.fields, start.reading) if start else (("FORM", "UPOS"), Reading())
     segments = args.segment or (start is not None and start.segments)
-    return Layout(args.encoding, fields, args.conllu, segments, args.partial)
+    comments = known.comments if args.comments is None else args.comments
+    layout = Layout(
+        args.encoding, fields, args.conllu, segments, args.partial, known.columns, comments
+    )
+    if args.text:
+        for name in ("conllu", "segment", "partial", "column", "inputs", "comments"):
+            if getattr(args, name):
+                raise ValueError(f"{flag(name)} does not go with --text")
+        return layout._replace(columns=(), comments=None, text_scheme=args.scheme or "BIO")
+    if not (args.column or args.inputs):
+        return layout
+    if args.conllu or is_conllu(args.files[-2]):
+        chosen = (
+            *(args.inputs.split(",") if args.inputs else fields[:-1]),
+            args.column or fields[-1],
+        )
+        layout = layout._replace(fields=chosen)
+    elif segments:
+        raise ValueError("segmented text has no columns; drop --column and --inputs")
+    else:
+        *spare, column = column_numbers("--column", args.column) if args.column else [-1]
+        inputs = column_numbers("--inputs", args.inputs) if args.inputs else range(column)
+        if spare or not inputs:
+            raise ValueError("--column takes one number, and --inputs must leave something to read")
+        layout = layout._replace(columns=(*inputs, column))
+        chosen = tuple(map(str, layout.columns))
+    if chosen[-1] in chosen[:-1]:
+        raise ValueError(f"{chosen[-1]} is the field to predict; take it out of --inputs")
+    return layout
 
 
 def _extractor(args: argparse.Namespace, start: TaggerModel | None, first: Example) -> Extractor:
     width = len(first.tokens[0])
-    extractor: Extractor = Builtin(num_columns=width)
+    extractor: Extractor = defaults.builtin(width, args.checkpoint)
     if len(args.files) == 3:
         extractor = Templates.read(args.files[0], encoding=args.encoding)
     elif start is not None:
@@ -209,7 +226,7 @@ def _extractor(args: argparse.Namespace, start: TaggerModel | None, first: Examp
         segments = args.segment or (start is not None and start.segments)
         entries = map(" ".join, names) if segments else names
         gazetteers.setdefault(Path(path).name.partition(".")[0], []).extend(entries)
-    return training.with_gazetteers(extractor, gazetteers)
+    return defaults.with_gazetteers(extractor, gazetteers)
 
 
 def _check_width(example: Example, needed: int) -> None:

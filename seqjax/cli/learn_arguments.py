@@ -2,7 +2,7 @@
 
 import argparse
 
-from seqjax.cli.options import add_cache_switch, number
+from seqjax.cli.options import SCHEMES, add_cache_switch, number
 from seqjax.registry import TRAINERS, Entry
 
 PROCESS = "{process}"
@@ -69,14 +69,29 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("input").add_argument
     add("--encoding", default="utf-8", help="of every text file (utf-8)")
     add("--conllu", action="store_true", help="read CoNLL-U whatever the suffix")
-    add("--column", type=str.upper, metavar="FIELD", help="the CoNLL-U field to predict (UPOS)")
-    add("--inputs", type=str.upper, metavar="FIELD,...", help="the CoNLL-U fields to read (FORM)")
+    add(
+        "--column",
+        type=str.upper,
+        metavar="N",
+        help="the label's column, from 0 (the last); or a CoNLL-U field (UPOS)",
+    )
+    add(
+        "--inputs",
+        type=str.upper,
+        metavar="N,...",
+        help="the columns to read (those before the label); or CoNLL-U fields (FORM)",
+    )
+    add("--comments", metavar="PREFIX", help="skip the lines of a column file that start with this")
+    add("--text", action="store_true", help="read JSON Lines of raw text and its entities")
     add("--segment", action="store_true", help="learn to split text into words")
     add("--partial", action="store_true", help="read the label ? as any, and A|B as either")
 
     add = parser.add_argument_group("features").add_argument
     add("--gazetteer", action="append", metavar="FILE", help="names, one to a line; may repeat")
     add("--top-features", type=number(int, 1), metavar="N", help="keep N by information gain")
+    add(
+        "--seen-pairs", action="store_true", help="weigh a feature for only the labels seen with it"
+    )
     add("--max-weights", type=count, metavar="N", help="refuse a larger table (50000000)")
 
     add = parser.add_argument_group("training").add_argument
@@ -101,7 +116,7 @@ def _add_neural_arguments(parser: argparse.ArgumentParser) -> None:
     add("--bert", metavar="NAME", help="fine-tune BERT or RoBERTa: a folder or a Hugging Face name")
     add = group.add_argument
     add("--head", type=str.lower, choices=["crf", "softmax"], help="softmax has no transitions")
-    add("--scheme", type=str.upper, choices=["BIO", "BIOES", "BMES"], help="make its rules hard")
+    add("--scheme", type=str.upper, choices=SCHEMES, help="make its rules hard")
     add("--patience", type=size, metavar="N", help="stop after N epochs with no held-out gain (5)")
     add("--crf-learning-rate", type=number(float, 1e-30), metavar="RATE", help="the head's own")
     add("--vectors", metavar="FILE", help="BiLSTM: word vectors, as GloVe or word2vec text")

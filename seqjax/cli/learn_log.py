@@ -5,11 +5,11 @@ from collections.abc import Sequence
 import numpy as np
 
 from seqjax.cli.corpora import Example
-from seqjax.crf.inference import CheckedInputs
 from seqjax.data.labels import score_paths
 from seqjax.optimize.loop import Step
+from seqjax.tagger import tables
 from seqjax.tagger.corpus import Batch
-from seqjax.tagger.features import Encoded, concatenate
+from seqjax.tagger.encoded import Encoded, concatenate
 from seqjax.tagger.model import TaggerModel
 from seqjax.tagger.training import TrainingSet
 
@@ -38,7 +38,7 @@ class Report:
             wrong = ~self.targets[np.arange(len(found)), found]
         owners = np.arange(len(self.sample.lengths)).repeat(self.sample.lengths)
         terr, serr = wrong.mean(), np.mean(np.bincount(owners, wrong) > 0)
-        active = sum(np.count_nonzero(np.asarray(t) != 0) for t in model.weights if t is not None)
+        active = sum(tables.count_nonzero(table) for table in model.weights if table is not None)
         change = abs(self.last - value) / self.last if self.last else 1.0
         self.last = value
         print(
@@ -56,11 +56,10 @@ class Report:
 
 
 def _decode(model: TaggerModel, encoded: Encoded) -> list[np.ndarray]:
-    return CheckedInputs.of(model.weights, model.inputs(encoded), local=model.local).best_paths()
+    return model.checked(encoded).best_paths()
 
 
 def _every(stride: int, batch: Batch) -> Batch:
-    lengths, *fields = batch.encoded
-    chosen = (np.arange(len(lengths)) % stride == 0).repeat(lengths)
-    rows = (None if field is None else field[chosen] for field in fields)
-    return Batch(Encoded(lengths[::stride], *rows), batch.targets[chosen])  # type: ignore[arg-type]
+    lengths = batch.encoded.lengths
+    chosen = np.arange(len(lengths)) % stride == 0
+    return Batch(batch.encoded.take(chosen), batch.targets[chosen.repeat(lengths)])

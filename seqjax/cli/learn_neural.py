@@ -15,6 +15,8 @@ from seqjax.cli.learn_arguments import flag
 from seqjax.cli.models import holds_network
 from seqjax.data.labels import SentenceError
 from seqjax.data.schemes import detect_scheme
+from seqjax.storage.files import require_writable
+from seqjax.tagger.model import Reading
 
 _BILSTM = ("vectors", "hidden_size", "num_layers", "dropout")
 _BERT = ("freeze", "window")
@@ -22,6 +24,7 @@ _TRAINING = ("head", "scheme", "patience", "crf_learning_rate")
 _LOG_LINEAR = {
     **dict.fromkeys(["cost", "gazetteer", "top_features", "max_weights", "warm_start", "l1_ratio"]),
     **{"algorithm": "CRF-L2", "eta": 1e-4, "thread": 0, "textmodel": False, "on_disk": None},
+    "seen_pairs": False,
 }
 """The options that no network takes, and their values when they are not given."""
 
@@ -36,7 +39,11 @@ def check_options(args: argparse.Namespace) -> None:
     for names, applies, model in (
         (_BILSTM, args.bilstm, "--bilstm"),
         (_BERT, args.bert is not None, "--bert"),
-        (_TRAINING, is_chosen(args), "--bilstm or --bert"),
+        (
+            [x for x in _TRAINING if x != "scheme" or not args.text],
+            is_chosen(args),
+            "--bilstm or --bert",
+        ),
         (["patience"], args.held_out is not None, "--held-out"),
     ):
         if not applies and (given := list(_given(args, names))):
@@ -63,11 +70,13 @@ def check_options(args: argparse.Namespace) -> None:
 def learn(
     args: argparse.Namespace,
     layout: Layout,
+    reading: Reading,
     examples: Sequence[Example],
     held_out: Sequence[Example],
 ) -> None:
     """Train a network, and write the model."""
     from seqjax import nn
+    from seqjax.nn.encoder import weights_of
 
     began, writes = time.perf_counter(), learn_scale.writes()
     sentences, labels = [x.tokens for x in examples], [x.labels for x in examples]
@@ -79,6 +88,7 @@ def learn(
     encoder = _encoder(args, sentences)
     count = pooling.total(len(sentences))
     if writes:
+        require_writable(args.files[-1], sum(x.nbytes for x in weights_of(encoder).values()))
         print(f"{'Number of sentences:':<21}{count}", flush=True)
     try:
         tagger = nn.Tagger.train(sentences, labels, encoder=encoder, **options)
@@ -86,8 +96,8 @@ def learn(
         raise ValueError(f"{examples[error.number].where}: this sentence {error.fault}") from None
     if not writes:
         return
-    reading: dict[str, Any] = {"fields": layout.fields, "segments": layout.segments}
-    nn.Tagger(tagger._model._replace(**reading)).save(args.files[-1])
+    model = tagger._model._replace(fields=layout.fields, segments=layout.segments, reading=reading)
+    nn.Tagger(model).save(args.files[-1])
     scores = tagger.held_out_scores[1:]
     kept = f"; kept epoch {len(scores) - scores[::-1].argmax()}" if len(scores) else ""
     print(f"\nDone! {time.perf_counter() - began:.2f} s ({tagger.stop_reason}{kept})")

@@ -1,28 +1,23 @@
 """Opening a model file of either kind. Flax is imported only for a neural one."""
 
-import json
 from importlib import import_module
 from pathlib import Path
 
-import safetensors
-
+from seqjax.storage.files import StrPath, plain_file
+from seqjax.storage.models import kind_of
 from seqjax.tagger import files
 from seqjax.tagger.model import TaggerModel
 
 
 def read(path: str, encoding: str) -> TaggerModel:
     """Return the model in a file."""
-    if holds_network(path):
-        return import_module("seqjax.nn.files").read(path)
-    return files.read(path, encoding)
+    with plain_file(path) as plain:
+        if holds_network(plain):
+            return import_module("seqjax.nn.files").read(plain)
+        return files.read(plain, encoding)
 
 
-def holds_network(path: str) -> bool:
+def holds_network(path: StrPath) -> bool:
     """Whether a file's header says that it is a neural tagger."""
-    if not Path(path).is_file():  # looking into a pipe would use it up
-        return False
-    try:
-        with safetensors.safe_open(path, framework="np") as file:
-            return json.loads(file.metadata()["seqjax"])["model"]["class"] == "nn.File"
-    except (OSError, safetensors.SafetensorError, LookupError, TypeError, ValueError):
-        return False  # the usual reader says what is wrong with it
+    # Looking into a pipe would use it up.
+    return Path(path).is_file() and kind_of(path) == "nn.File"

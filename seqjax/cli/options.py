@@ -6,6 +6,7 @@ import os
 from collections.abc import Callable
 
 UNKNOWN = "?"
+SCHEMES = ["BIO", "IOB1", "IOE", "IO", "BIOES", "BMES", "BMEWO"]
 
 
 def number(kind: type, least: float, most: float = math.inf) -> Callable[[str], float]:

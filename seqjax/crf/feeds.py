@@ -11,6 +11,7 @@ from seqjax.batching.feed import Feed
 from seqjax.batching.lanes import pack
 from seqjax.batching.streams import Group, Stream
 from seqjax.compiling.tiers import chain_work
+from seqjax.crf.entries import Entries, Scattered, lay_entries
 from seqjax.crf.features import Features, Sparse, as_features
 from seqjax.crf.inference import CheckedInputs
 from seqjax.crf.model import CRF, as_arrays
@@ -21,16 +22,20 @@ _PLACES = 2**16  # for each device, in a streamed block; each block also makes a
 _MOST_LANES = 2**20
 
 
-def whole(data: CheckedInputs) -> Feed[PackedBatch]:
+def whole(data: CheckedInputs, entries: Entries | None = None) -> Feed[PackedBatch]:
     """Pack checked sequences into one block."""
-    return _with_data(Feed([packed(data)], data, _count))
+    block = packed(data, entries=entries)
+    return _with_data(Feed([block], data if entries is None else block, _count))
 
 
 def streamed(model: CRF, stream: Stream, folder: StrPath | None = None) -> Feed[PackedBatch]:
-    """Take a stream of sequences and `labels`. With a folder, pack it once, to a file there."""
+    """Take a stream with `labels` and any `entries`. With a folder, pack it once."""
 
     def block(group: Group) -> PackedBatch:
-        return packed(_checked(model, group), group.shape)
+        entries = group.columns.get("entries")
+        return packed(
+            _checked(model, group), group.shape, Entries.joined(entries) if entries else None
+        )
 
     options: dict[str, Any] = {"length_of": _length, "places": _PLACES, "folder": folder}
     return _with_data(Feed.streamed(stream, block, _count, **options))
@@ -42,14 +47,19 @@ def checked_groups(model: CRF, stream: Stream) -> Iterator[tuple[int, CheckedInp
         yield group.first, _checked(model, group)
 
 
-def packed(data: CheckedInputs, shape: shapes.Shape | None = None) -> PackedBatch:
+def packed(
+    data: CheckedInputs, shape: shapes.Shape | None = None, entries: Entries | None = None
+) -> PackedBatch:
     """Lay labelled sequences out in as many lanes as they can fill, or in the shape given."""
     assert data.allowed is not None
-    k = data.model.num_labels
-    lanes = pack(data.features.lengths, num_lanes=_MOST_LANES, cost=chain_work(k + 1), shape=shape)
+    k, lengths = data.model.num_labels, data.features.lengths
+    spare = 0 if entries is None or shape or not lengths.any() else entries.spare_room(lengths)
+    lanes = pack(lengths, num_lanes=_MOST_LANES, cost=chain_work(k + 1), shape=shape, spare=spare)
     batch = lay_out(data.model, lanes, data.features.values, data.allowed)
-    features = (_with_spare_slots(block, lanes.rows.size * k) for block in batch.features)
-    return batch._replace(features=Features(*features))
+    features = Features(*(_with_spare_slots(x, lanes.rows.size * k) for x in batch.features))
+    if entries is not None and len(entries.counts):
+        features = features._replace(state=lay_entries(features.state, entries, lanes, k))
+    return batch._replace(features=features)
 
 
 def _with_spare_slots(block: Any, scores: int) -> Any:
@@ -74,7 +84,7 @@ def _count(block: PackedBatch) -> dict[str, float]:
         "places": block.mask.size,
         "sequences": int(block.starts.sum()),
         "partial": bool(block.partial),
-        "sparse state": isinstance(block.features.state, Sparse),
+        "sparse state": isinstance(block.features.state, Sparse | Scattered),
         "sparse edge": isinstance(block.features.edge, Sparse),
     }
 

@@ -109,9 +109,14 @@ def train(
     loop: Loop,
     *,
     unused: CRF | None = None,
-    vocabulary: Any = None,
+    about: dict[str, Any] | None = None,
+    padded: Callable[[], CheckedInputs] | None = None,
 ) -> Fit:
-    """Run a trainer, holding the `unused` weights at 0. A checkpoint records the `vocabulary`."""
+    """Run a trainer, holding the `unused` weights at 0.
+
+    A checkpoint records the values in `about`. If the feed has entries, `padded` gives its data
+    without any, as the first format of checkpoints knew them.
+    """
     name, source = type(trainer).__name__, feed.source
     if feed.counts["partial"] and not trainer._takes_partial_labels:
         raise ValueError(
@@ -125,13 +130,15 @@ def train(
     require_additive(trainer.loss, model)
     weights, masks = split_bans(model, CRF(None) if unused is None else unused)
     options = trainer._settings | {
-        "features or labels": vocabulary,
+        "features or labels": None,
         "starting weights": (weights, masks),
+        **(about or {}),
     }
     options.pop("threads", None)  # they change nothing but the rounding
+    padded = (lambda: source) if isinstance(source, CheckedInputs) else padded
     checkpointer = loop.checkpointer(
         (source.features, source.allowed) if isinstance(source, CheckedInputs) else source,
-        migration=migration.from_first_format(source, trainer),
+        migration=migration.from_first_format(padded, trainer),
         trainer=name,
         **options,
     )

@@ -1,6 +1,5 @@
 """Labels and their probabilities for a list of sequences of any lengths."""
 
-import functools
 import math
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple, Self
@@ -91,12 +90,12 @@ class CheckedInputs(NamedTuple):
 
     def best_paths(self) -> list[Int[np.ndarray, " time"]]:
         """Return each sequence's best path."""
-        return self._by_position(packing.best_labels, np.int32, ())
+        return self.by_position(packing.best_labels, np.int32, ()).split()
 
     def marginals(self) -> list[Float[np.ndarray, "time labels"]]:
         """Return each sequence's marginals."""
         row = (self.model.num_labels,)
-        return self._by_position(packing.posteriors, self.model.state.dtype, row)
+        return self.by_position(packing.posteriors, self.model.state.dtype, row).split()
 
     def each(self, query: Callable[[Chain], Any]) -> Iterator[tuple[int, Any]]:
         """Yield each non-empty sequence's number, and a query's result for its padded chain."""
@@ -107,13 +106,14 @@ class CheckedInputs(NamedTuple):
                 if number >= 0:
                     yield number, jax.tree.unflatten(structure, [a[lane] for a in results])
 
-    def _by_position(self, query: Any, dtype: Any, row: tuple[int, ...]) -> list[np.ndarray]:
+    def by_position(self, query: Any, dtype: Any, row: tuple[int, ...], *arguments: Any) -> Ragged:
+        """Run `query(lanes, *arguments)`, which gives rows and each lane's legality."""
         lengths = self.features.lengths
         layout = cover(lengths, range(len(lengths)))
-        rows = mapping.by_position(functools.partial(self._run, query), layout, lengths)
-        return Ragged(np.empty((0, *row), dtype) if rows is None else rows, lengths).split()
+        rows = mapping.by_position(lambda x: self._run(query, x, *arguments), layout, lengths)
+        return Ragged(np.empty((0, *row), dtype) if rows is None else rows, lengths)
 
-    def _run(self, query: Callable[[Chain], Any], lanes: Lanes) -> Any:
+    def _run(self, query: Callable[..., Any], lanes: Lanes, *arguments: Any) -> Any:
         batch = lay_out(self.model, lanes, self.features.values, self.allowed)
         chain, k = scores(self.model, batch.features, batch.mask), self.model.num_labels
         zeros = np.zeros(k, chain.unary.dtype)
@@ -130,12 +130,12 @@ class CheckedInputs(NamedTuple):
             chain = chain._replace(**{n: np.where(x, getattr(chain, n), -np.inf) for n, x in rules})
         if query is packing.best_labels and len(lanes.rows) == 1:
             work = math.inf  # latency matters for one sentence, and tuning costs little here
-        return _query(query, chain, work=work)
+        return _query(query, chain, *arguments, work=work)
 
 
 @program(static=1)
-def _query(query: Callable[[Chain], Any], chain: Chain) -> Any:
-    return query(chain)
+def _query(query: Callable[..., Any], chain: Chain, *arguments: Any) -> Any:
+    return query(chain, *arguments)
 
 
 def _local_unary(lanes: Chain) -> Float[Array, "lanes time labels"]:

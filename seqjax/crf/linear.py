@@ -14,12 +14,14 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Float
 
+from seqjax.crf.entries import Scattered
 from seqjax.crf.features import Sparse
 from seqjax.semirings.logspace import or_zero
 
-Block = Sparse | Float[Array, "*positions features"]
+Block = Sparse | Scattered | Float[Array, "*positions features"]
 
 _HOST_CHUNK = 2**18  # numbers gathered at once, which then stay in the processor's cache
+_SKIPPING: dict[str, Any] = {"mode": "drop", "wrap_negative_indices": False}
 
 
 def apply(weights: Float[Array, "features *row"], block: Block) -> Float[Array, "..."]:
@@ -28,6 +30,10 @@ def apply(weights: Float[Array, "features *row"], block: Block) -> Float[Array, 
     NumPy weights keep the work on the host, where no shape needs compiling. The ids must then have
     been checked.
     """
+    if isinstance(block, Scattered):
+        scores, (places, cells) = apply(weights, block.sparse), _indices(block, weights.shape[1])
+        terms = _valued(weights.ravel()[cells], block)
+        return scores.ravel().at[places].add(terms, **_SKIPPING).reshape(scores.shape)
     table = weights.reshape(len(weights), -1 if len(weights) else 0)
     if isinstance(table, np.ndarray):
         positions = (block.ids if isinstance(block, Sparse) else block).shape[:-1]
@@ -64,7 +70,7 @@ def apply_by_lane(weights: Float[Array, "features *row"], block: Block) -> Float
     the open, each slot is gathered to memory, and the sum is redone by each of its users.
     """
     whole = functools.partial(apply, weights)
-    if not isinstance(block, Sparse):
+    if not isinstance(block, Sparse | Scattered):
         return whole(block)
     return lax.platform_dependent(block, cpu=functools.partial(lax.map, whole), default=whole)
 
@@ -80,6 +86,13 @@ def accumulate(
     """Add `value × amounts[position]` to the row of each feature that fires."""
     if not weights.size:
         return weights
+    if isinstance(block, Scattered):
+        weights, (places, cells) = (
+            accumulate(weights, block.sparse, amounts),
+            _indices(block, weights.shape[1]),
+        )
+        terms = _valued(jnp.where(places < 0, 0, amounts.ravel()[places]), block)
+        return weights.ravel().at[cells].add(terms).reshape(weights.shape)
     table = weights.reshape(len(weights), -1)
     amounts = amounts.reshape(-1, table.shape[1])
     block = jax.tree.map(lambda leaf: leaf.reshape(len(amounts), leaf.shape[-1]), block)
@@ -88,9 +101,39 @@ def accumulate(
 
     def add(table: Array, slot: Sparse) -> Array:
         rows = amounts if slot.values is None else amounts * slot.values[:, None]
-        return table.at[slot.ids].add(rows, mode="drop", wrap_negative_indices=False)
+        return table.at[slot.ids].add(rows, **_SKIPPING)
 
     return _over_slots(add, table, block, unroll=1).reshape(weights.shape)
+
+
+def rewritten(rule: Callable[..., Array], block: Block | None, *tables: Array) -> Array:
+    """Return the first table with `rule(*tables)` wherever a feature fires, passing over no others.
+
+    It may be applied to other weights too, so it must leave those as they are.
+    """
+    table = tables[0]
+    if not isinstance(block, Sparse | Scattered) or not table.size:
+        return rule(*tables)
+    ids = (block if isinstance(block, Sparse) else block.sparse).ids.ravel()
+    rows = rule(*(each[ids] for each in tables))
+    if isinstance(block, Scattered):
+        cells = block.cells.ravel()
+        singles = rule(*(each.ravel()[cells] for each in tables))
+        table = table.ravel().at[cells].set(singles).reshape(table.shape)
+    return table.at[ids].set(rows)
+
+
+def _indices(block: Scattered, width: int) -> tuple[Array, Array]:
+    """Return where each entry lies in the flattened scores and weights, whose rows may be wider."""
+    k, length = block.num_labels, block.sparse.ids.shape[-2]
+    places, cells = (x.reshape(-1, x.shape[-1]) for x in (block.places, block.cells))
+    lanes = length * k * jnp.arange(len(places), dtype=places.dtype)[:, None]
+    places = jnp.where(places < 0, -1, places + lanes)
+    return (places + places // k * (width - k)).ravel(), (cells + cells // k * (width - k)).ravel()
+
+
+def _valued(terms: Array, block: Scattered) -> Array:
+    return terms if block.values is None else terms * block.values.ravel().astype(terms.dtype)
 
 
 def _on_host(table: np.ndarray, block: Any) -> Float[np.ndarray, "positions row"]:

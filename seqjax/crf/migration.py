@@ -1,5 +1,6 @@
 """Resuming a CRF's fit from a checkpoint of format 1, which depended on the data's padding."""
 
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -14,9 +15,9 @@ from seqjax.crf.trainers.minibatch import SGD
 from seqjax.optimize.checkpoints import Migration
 
 
-def from_first_format(source: Any, trainer: Trainer) -> Migration:
-    """Return the migration for a fit to this `Feed.source`."""
-    data = (lambda: _blocks(source)) if isinstance(source, CheckedInputs) else None
+def from_first_format(inputs: Callable[[], CheckedInputs] | None, trainer: Trainer) -> Migration:
+    """Return the migration for a fit to the data that `inputs` gives; without it, to a stream."""
+    data = (lambda: _blocks(inputs())) if inputs else None
     # It recorded these trainers as a `Minibatch`; the command line's flags are still compared.
     renamed = "trainer", "optimizer", "loss", "epochs", "learning_rate"
     return Migration(

@@ -5,6 +5,7 @@ from seqjax.data.conllu import read_conllu
 from seqjax.data.metrics import evaluate
 from seqjax.data.schemes import constraints, spans
 from seqjax.data.segmentation import from_bmes, read_words, to_bmes
+from seqjax.data.text import tokenize
 
 __all__ = [
     "constraints",
@@ -15,4 +16,5 @@ __all__ = [
     "read_words",
     "spans",
     "to_bmes",
+    "tokenize",
 ]

@@ -1,4 +1,4 @@
-"""CoNLL-U, read so that it can be written back with one column changed."""
+"""CoNLL-U and CoNLL-U Plus, read so that it can be written back with one column changed."""
 
 import itertools
 import re
@@ -10,13 +10,20 @@ from seqjax.data.lines import Source, name_of, numbered_lines
 FIELDS = ("ID", "FORM", "LEMMA", "UPOS", "XPOS", "FEATS", "HEAD", "DEPREL", "DEPS", "MISC")
 
 _RANGE_OR_EMPTY_NODE = re.compile(r"[0-9]+[-.][0-9]+")
+_DECLARATION = re.compile(r"#\s*global\.columns\s*=(.*)")
+
+
+class _Rows(list[list[str]]):
+    """Rows that know the names of their fields."""
+
+    fields: tuple[str, ...] = FIELDS
 
 
 class ConlluSentence(NamedTuple):
     """The words of one sentence, and the text that they came from.
 
     Attributes:
-        rows: The ten fields of each word. Comments, ranges and empty nodes are not words.
+        rows: The fields of each word. Comments, ranges and empty nodes are not words.
         source: The file's name.
         line: The number of the first of `lines`.
         lines: Every line since the previous sentence.
@@ -31,7 +38,7 @@ class ConlluSentence(NamedTuple):
 
     def column(self, field: int | str) -> list[str]:
         """Return one field of each word, by its name (such as `"UPOS"`) or its place from 0."""
-        index = field_index(field)
+        index = self._index(field)
         return [row[index] for row in self.rows]
 
     def with_column(self, field: int | str, values: Sequence[str]) -> str:
@@ -41,10 +48,18 @@ class ConlluSentence(NamedTuple):
                 f"{self.source}, line {self.line}: the sentence has {len(self.rows)} words "
                 f"but {len(values)} values were given"
             )
-        index, lines = field_index(field), list(self.lines)
+        index, lines = self._index(field), list(self.lines)
         for place, row, value in zip(self.word_lines, self.rows, values, strict=True):
             lines[place] = "\t".join([*row[:index], value, *row[index + 1 :]])
         return "\n".join(lines) + "\n\n"
+
+    def _index(self, field: int | str) -> int:
+        fields = getattr(self.rows, "fields", FIELDS)
+        if isinstance(field, str) and field.upper() in fields:
+            return fields.index(field.upper())
+        if isinstance(field, int) and 0 <= field < len(fields):
+            return field
+        raise ValueError(f"{self.source} has no field {field!r}; choose from {', '.join(fields)}")
 
 
 def read_conllu(
@@ -52,33 +67,42 @@ def read_conllu(
 ) -> Iterator[ConlluSentence]:
     """Stream the sentences of a CoNLL-U file. The options are those of `read_columns`.
 
-    Comments after the last word of the file come as a final sentence with no rows.
+    Comments after the last word of the file come as a final sentence with no rows. A comment
+    `# global.columns = ...` declares the fields of the sentences after it.
     """
     name, empty = name_of(source), True
-    sentence = ConlluSentence([], name, 1, [], [])
+    fields: tuple[str, ...] = FIELDS
+    sentence = ConlluSentence(_Rows(), name, 1, [], [])
     for number, line in itertools.chain(numbered_lines(source, encoding=encoding), [(0, "")]):
         if not line.strip(" \t"):
             if sentence.rows:
                 yield sentence
-                sentence, empty = ConlluSentence([], name, 1, [], []), False
+                sentence, empty = ConlluSentence(_Rows(), name, 1, [], []), False
             elif sentence.lines:
                 sentence.lines.append("")
             continue
         if not sentence.lines:
             sentence = sentence._replace(line=number)
-        if not line.startswith("#"):
-            row = line.split("\t")
-            if len(row) != len(FIELDS):
+        if declared := _DECLARATION.match(line):
+            fields = tuple(declared[1].upper().split())
+        vars(sentence.rows)["fields"] = fields
+        if not line.startswith("#") or (
+            fields[:1] != ("ID",) and line.count("\t") == len(fields) - 1 > 0
+        ):
+            row, word = line.split("\t"), str(len(sentence.rows) + 1)
+            if len(row) != len(fields):
                 raise ValueError(
                     f"{name}, line {number}: {len(row)} tab-separated field(s) where CoNLL-U "
-                    f"has {len(FIELDS)}: {line[:60]!r}"
+                    f"has {len(fields)}: {line[:60]!r}; other fields need a first line such as "
+                    "# global.columns = ID FORM UPOS"
                 )
-            if row[0] == str(len(sentence.rows) + 1):
+            own = row[fields.index("ID")] if "ID" in fields else word
+            if own == word:
                 sentence.rows.append(row)
                 sentence.word_lines.append(len(sentence.lines))
-            elif not _RANGE_OR_EMPTY_NODE.fullmatch(row[0]):
+            elif not _RANGE_OR_EMPTY_NODE.fullmatch(own):
                 raise ValueError(
-                    f"{name}, line {number}: ID {row[0]!r} where {len(sentence.rows) + 1} was "
+                    f"{name}, line {number}: ID {own!r} where {word} was "
                     "expected; words count from 1, and a blank line ends each sentence"
                 )
         sentence.lines.append(line)
@@ -90,15 +114,6 @@ def read_conllu(
         yield sentence
 
 
-def field_index(field: int | str) -> int:
-    """Return the place of a field that is given by name, in any case, or by place."""
-    if isinstance(field, str) and field.upper() in FIELDS:
-        return FIELDS.index(field.upper())
-    if isinstance(field, int) and 0 <= field < len(FIELDS):
-        return field
-    raise ValueError(f"CoNLL-U has no field {field!r}; choose from {', '.join(FIELDS)}")
-
-
 def is_conllu(source: Source) -> bool:
-    """Return whether a file's name ends in `.conllu` or `.conllu.gz`."""
-    return name_of(source).lower().removesuffix(".gz").endswith(".conllu")
+    """Return whether a file's name ends in `.conllu`, `.conllup` or `.cupt`, before any `.gz`."""
+    return name_of(source).lower().removesuffix(".gz").endswith((".conllu", ".conllup", ".cupt"))

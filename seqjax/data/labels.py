@@ -2,7 +2,7 @@
 
 import collections
 import itertools
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -32,10 +32,27 @@ def collecting_labels(
         if tokens is None or row is None:
             missing = "tokens" if tokens is None else "labels"
             raise SentenceError(number, f"has no {missing}; give as many label lists as sentences")
-        if isinstance(row, str):
+        if isinstance(row, str) or not isinstance(row, Iterable):
             raise SentenceError(number, f"has the labels {row!r:.60}; give a list, one for a token")
         kept.append(list(row))
         yield tokens
+
+
+def read_held_out(
+    held_out: Any, read: Callable[[Iterable[Any]], Any]
+) -> tuple[Any, list[list[Label]]]:
+    """Check a pair of sentences and labels. `read` gives the sentences a form with `lengths`."""
+    if not isinstance(held_out, tuple | list) or len(held_out) != 2:
+        raise TypeError(f"held_out is {held_out!r:.60}; pass a pair, (sentences, labels)")
+    rows: list[list[Label]] = []
+    try:
+        sentences = read(collecting_labels(held_out[0], held_out[1], rows))
+        if not (names := sorted(names_in(rows))):
+            raise ValueError("there is no token with a label")
+        to_targets(rows, names, sentences.lengths)
+    except ValueError as error:
+        raise ValueError(f"in the held-out data, {error}") from None
+    return sentences, rows
 
 
 def names_in(labels: Sequence[Sequence[Label]]) -> set[str]:
@@ -103,7 +120,11 @@ def score_paths(
 ) -> Evaluation:
     """Evaluate numbered predictions. Where the gold gives a choice, any of it is right."""
     found = [[names[y] for y in path] for path in paths]
-    return evaluate([list(map(_nearest, *pair)) for pair in zip(gold, found, strict=True)], found)
+    nearest = [list(map(_nearest, *pair)) for pair in zip(gold, found, strict=True)]
+    try:
+        return evaluate(nearest, found)
+    except ValueError:  # labels of no known scheme are no reason to stop a fit
+        return evaluate(nearest, found, scheme="plain")
 
 
 def _nearest(gold: Label, found: str) -> str:

@@ -2,11 +2,13 @@
 
 import itertools
 import operator
+import re
+import warnings
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from seqjax.data.schemes import check_scheme, detect_scheme, spans
+from seqjax.data.schemes import SCHEMES, check_scheme, detect_scheme, respelt, spans, split_label
 
 
 class Counts(NamedTuple):
@@ -33,7 +35,7 @@ class Evaluation(NamedTuple):
     """Token and span counts. Every score derived from them is a fraction, from 0 to 1.
 
     Attributes:
-        scheme: BIO, BIOES or BMES; None for plain tags, which have no spans.
+        scheme: The tag scheme; None for plain tags, which have no spans.
         tokens: The number of tokens.
         correct_tokens: The number whose two labels are equal.
         spans: The counts over all types; under BMES, of words.
@@ -83,7 +85,7 @@ def evaluate(
     Args:
         gold: The true labels of each sentence.
         predicted: The labels to score.
-        scheme: BIO, BIOES, BMES, or `plain` for accuracy alone; by default the labels decide.
+        scheme: A tag scheme, or `plain` for accuracy alone; by default the labels decide.
         strict: Count only well-formed spans. Otherwise a stray `I-X` starts one, as in conlleval.
 
     >>> gold, predicted = [["B-X", "I-X"]], [["I-X", "I-X"]]
@@ -93,10 +95,24 @@ def evaluate(
     gold, predicted = list(gold), list(predicted)
     _check_lengths(gold, predicted)
     labels = sorted(set(itertools.chain(*gold, *predicted)))
+    if usual := respelt(labels):
+        gold, predicted = (
+            [[usual.get(x, x) for x in row] for row in rows] for rows in (gold, predicted)
+        )
+        labels = [usual.get(label, label) for label in labels]
     if scheme is None:
-        scheme = detect_scheme(labels)
+        scheme = _detected(labels, gold)
     else:
         scheme = None if scheme.lower() == "plain" else check_scheme(scheme, labels)
+    if scheme and strict and (lost := _ill_formed(gold, scheme)):
+        suited = (n for n in SCHEMES if SCHEMES[n] == SCHEMES[scheme] and not _ill_formed(gold, n))
+        warnings.warn(
+            f"{lost} gold span(s) break the {scheme} scheme, and strict scoring leaves them out; "
+            + next(
+                (f"the gold labels follow {name}" for name in suited), "drop strict to count them"
+            ),
+            stacklevel=2,
+        )
     expected, found, correct = Counter[str](), Counter[str](), Counter[str]()
     if scheme:
         for pair in zip(gold, predicted, strict=True):
@@ -111,6 +127,26 @@ def evaluate(
         spans=Counts(expected.total(), found.total(), correct.total()),
         by_type={k: Counts(expected[k], found[k], correct[k]) for k in sorted(expected | found)},
     )
+
+
+def _detected(labels: list[str], gold: Sequence[Sequence[str]]) -> str | None:
+    """Judge the scheme from the labels, and tell IOB1 from BIO by how the gold uses them."""
+    if (scheme := detect_scheme(labels)) is None:
+        return None
+    strays = [label for label in labels if split_label(label)[0] == "O" != label]
+    for label in (label for label in strays if re.match(r"[A-Za-z]-.", label)):
+        raise ValueError(
+            f"the label {label!r} has a prefix that the {scheme} scheme lacks, and its spans would "
+            "not count; correct it, or score accuracy alone with the scheme 'plain'"
+        )
+    is_iob1 = (
+        scheme == "BIO" and not strays and _ill_formed(gold, "BIO") > _ill_formed(gold, "IOB1")
+    )
+    return "IOB1" if is_iob1 else scheme
+
+
+def _ill_formed(gold: Sequence[Sequence[str]], scheme: str) -> int:
+    return sum(len(spans(row)) - len(spans(row, strict=scheme)) for row in gold)
 
 
 def _check_lengths(gold: list[Sequence[str]], predicted: list[Sequence[str]]) -> None:

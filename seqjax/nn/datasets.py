@@ -13,10 +13,11 @@ from seqjax.data.labels import (
     SentenceError,
     collecting_labels,
     names_in,
-    score_paths,
+    read_held_out,
     to_targets,
 )
 from seqjax.data.ragged import Ragged
+from seqjax.data.schemes import usable_constraints
 from seqjax.nn.encoder import Reader, Sentences, Text, listed
 from seqjax.nn.layer import violation
 from seqjax.tagger.model import TaggerModel
@@ -41,6 +42,7 @@ class TrainingSet(NamedTuple):
         targets = to_targets(rows, names, text.lengths)
         if scheme is not None:
             _require_legal(targets, names, scheme)
+            usable_constraints(names, scheme)
         return cls(text, names, targets.values)
 
 
@@ -53,23 +55,11 @@ class ValidationSet(NamedTuple):
     @classmethod
     def of(cls, reader: Reader, held_out: tuple[Sentences, Labels]) -> Self:
         """Read a pair of sentences and labels."""
-        if not isinstance(held_out, tuple | list) or len(held_out) != 2:
-            raise TypeError(f"held_out is {held_out!r:.60}; pass a pair, (sentences, labels)")
-        try:
-            text, rows = _read(reader, *held_out)
-            if not (names := sorted(names_in(rows))):
-                raise ValueError("there is no token with a label")
-            to_targets(rows, names, text.lengths)
-        except ValueError as error:
-            raise ValueError(f"in the held-out data, {error}") from None
-        return cls(text, rows)
+        return cls(*read_held_out(held_out, lambda sentences: reader.read(listed(sentences))))
 
     def score(self, model: TaggerModel) -> float:
         """Return span F1, or accuracy for plain tags."""
-        inputs = model.inputs(model.features.scores(self.text))
-        paths = CheckedInputs.of(model.weights, inputs).best_paths()
-        result = score_paths(self.gold, paths, model.labels)
-        return result.f1 if result.scheme else result.accuracy
+        return model.score(model.features.scores(self.text), self.gold)
 
 
 def _read(reader: Reader, sentences: Sentences, labels: Labels) -> tuple[Text, list[list[Label]]]:

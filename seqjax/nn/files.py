@@ -13,7 +13,7 @@ from seqjax.nn.encoder import fill, weights_of
 from seqjax.nn.lexicon import Lexicon
 from seqjax.nn.network import Network, tagger_model
 from seqjax.storage.files import StrPath
-from seqjax.tagger.model import TaggerModel
+from seqjax.tagger.model import Reading, TaggerModel
 
 
 @storage.register("nn.File")
@@ -28,6 +28,7 @@ class File(NamedTuple):
     weights: dict[str, np.ndarray]
     fields: tuple[str, ...]
     segments: bool
+    reading: Reading = Reading()
 
     @classmethod
     def of(cls, model: TaggerModel) -> Self:
@@ -36,7 +37,7 @@ class File(NamedTuple):
         head = network.labels, network.head, network.scheme
         encoder = network.encoder.reader, network.encoder.settings
         weights = jax.device_get(weights_of(network))
-        return cls(*head, *encoder, weights, tuple(model.fields), model.segments)
+        return cls(*head, *encoder, weights, tuple(model.fields), model.segments, model.reading)
 
     def to_model(self) -> TaggerModel:
         """Rebuild the tagger."""
@@ -49,7 +50,9 @@ class File(NamedTuple):
 
         network = nnx.eval_shape(outline)
         fill(network, self.weights)
-        return tagger_model(network)._replace(fields=tuple(self.fields), segments=self.segments)
+        return tagger_model(network)._replace(
+            fields=tuple(self.fields), segments=self.segments, reading=self.reading
+        )
 
 
 def read(path: StrPath) -> TaggerModel:

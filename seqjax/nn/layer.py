@@ -20,7 +20,7 @@ class CRF(nnx.Module):
     Args:
         num_labels: K.
         names: The name of each label, for `scheme` and for error messages.
-        scheme: BIO, BIOES or BMES, whose rules for those names become hard constraints.
+        scheme: A tag scheme such as BIO, whose rules for those names become hard constraints.
         constraints: Any others: boolean `(start, transition, end)`, True where allowed.
         rngs: For the initial scores.
 

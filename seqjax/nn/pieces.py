@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import re
 from collections.abc import Sequence
 from dataclasses import astuple, dataclass
 from importlib import import_module
@@ -80,12 +81,24 @@ class Splitter:
         tokenizer.encode_special_tokens = True  # the word `[SEP]` is text, not a separator
         return tokenizer
 
+    @functools.cached_property
+    def _special(self) -> set[int]:
+        added = self.tokenizer.get_added_tokens_decoder().items()
+        return {self.opening, self.closing, *(n for n, token in added if token.special)} - {
+            self.unknown
+        }
+
     def read(self, sentences: Sequence[Sequence[Any]]) -> Text:
         """Split each distinct word once."""
         words, lengths = read_column(sentences, 0, first=0, reader="BERT"), lengths_of(sentences)
         forms = [[word.encode("utf-8", "replace").decode()] for word in words.strings]
-        found = self.tokenizer.encode_batch(forms, is_pretokenized=True, add_special_tokens=False)
-        by_form = [each.ids or [self.unknown] for each in found]
+        encode = functools.partial(
+            self.tokenizer.encode_batch, is_pretokenized=True, add_special_tokens=False
+        )
+        by_form = [each.ids or [self.unknown] for each in encode(forms)]
+        for number, ids in enumerate(by_form):
+            if not self._special.isdisjoint(ids):  # XLM-R's own vocabulary has `<s>` as a piece
+                by_form[number] = encode([re.findall(r"\w+|.", forms[number][0])])[0].ids
         pieces = map(by_form.__getitem__, words.codes.tolist())
         content = [self._windows(list(itertools.islice(pieces, n))) for n in lengths.tolist()]
         return Text(lengths, np.array([each.ids.size for each in content], int), content)

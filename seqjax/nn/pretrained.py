@@ -15,6 +15,17 @@ from seqjax.nn.transformer import Settings
 from seqjax.storage.files import StrPath
 
 _ARCHITECTURES = ("bert", "roberta", "xlm-roberta")
+# The classes of `transformers` that do no more than their files say.
+_TOKENIZERS = re.compile(
+    r"(Bert|DistilBert|Electra|MobileBert|Roberta|XLMRoberta|Camembert|PreTrained)Tokenizer(Fast)?"
+    r"|TokenizersBackend"
+)
+_OPTIONAL = "tokenizer.json", "tokenizer_config.json", "added_tokens.json"
+_NORMALIZER = {
+    "do_lower_case": "lowercase",
+    "strip_accents": "strip_accents",
+    "tokenize_chinese_chars": "handle_chinese_chars",
+}
 _MODULES = {
     "embeddings.word_embeddings": "words",
     "embeddings.position_embeddings": "positions",
@@ -111,23 +122,27 @@ class Pretrained:
 
     def _tokenizer(self) -> Any:
         library = optional("tokenizers")
-        whole = self._find("tokenizer.json")
-        is_bert = self.config["model_type"] == "bert"
+        options = self._json(name) if self._find(name := "tokenizer_config.json") else {}
+        kind = options.get("tokenizer_class") or self.config.get("tokenizer_class")
+        if kind and not _TOKENIZERS.fullmatch(str(kind)):
+            raise ValueError(
+                f"{self.name} has a {kind}, whose pieces seqjax cannot reproduce; use a model with "
+                "the tokenizer of BERT, RoBERTa or XLM-R"
+            )
+        whole, is_bert = self._find("tokenizer.json"), self.config["model_type"] == "bert"
         parts = ["vocab.txt"] if is_bert else ["vocab.json", "merges.txt"]
         paths = [str(self._require(name, "tokenizer.json or ")) for name in parts if not whole]
-        stated = not whole and self._find("tokenizer_config.json")
-        options = self._json("tokenizer_config.json") if stated else {}
+        added = self._json(name) if self._find(name := "added_tokens.json") else {}
         try:
             if whole:
-                return library.Tokenizer.from_file(str(whole))
-            built = (
-                _word_pieces(library, paths[0], options)
-                if is_bert
-                else _byte_pairs(library, *paths)
-            )
-            return library.Tokenizer.from_str(built.to_str())
+                tokenizer = library.Tokenizer.from_file(str(whole))
+            else:
+                built = _word_pieces(library, *paths) if is_bert else _byte_pairs(library, *paths)
+                tokenizer = library.Tokenizer.from_str(built.to_str())
+            _configure(library, tokenizer, options, added)
         except Exception as error:  # tokenizers raises nothing narrower
             raise ValueError(f"{self.name}: cannot read its tokenizer ({error})") from None
+        return tokenizer
 
     def _shards(self) -> list[Path]:
         if whole := self._find("model.safetensors"):
@@ -164,13 +179,22 @@ class Pretrained:
         hub, errors = optional("huggingface_hub"), optional("huggingface_hub.errors")
         try:
             return Path(hub.hf_hub_download(self.name, name, revision=self.revision))
+        except errors.LocalEntryNotFoundError as error:
+            # Without the hub, only the cache can tell that a model has no such file.
+            cached = hub.try_to_load_from_cache(self.name, name, revision=self.revision)
+            if cached is not None or (name in _OPTIONAL and hub.constants.HF_HUB_OFFLINE):
+                return None
+            cause = error.__cause__ or error
+            fault = f"could not be reached, and {name} is not in the cache ({_brief(cause)})"
         except errors.EntryNotFoundError:
             return None
-        except errors.HfHubHTTPError as error:
-            raise ValueError(
-                f"{self.name} is no folder, and the Hugging Face hub did not give it: "
-                + " ".join(str(error).split())
-            ) from None
+        except Exception as error:  # which HTTP library raises it depends on the hub's version
+            fault = f"did not give its {name} ({_brief(error)})"
+        raise ValueError(f"{self.name} is no folder, and the Hugging Face hub {fault}") from None
+
+
+def _brief(error: BaseException) -> str:
+    return " ".join(str(error).split())[:200] or type(error).__name__
 
 
 def _translated(block: str | None, module: str, leaf: str) -> tuple[str, bool]:
@@ -185,15 +209,27 @@ def _translated(block: str | None, module: str, leaf: str) -> tuple[str, bool]:
     return f"{prefix}{_MODULES[module]}.{leaf}", leaf == "kernel"
 
 
-def _word_pieces(library: Any, vocabulary: str, options: dict[str, Any]) -> Any:
+def _configure(
+    library: Any, tokenizer: Any, options: dict[str, Any], added: dict[str, Any]
+) -> None:
+    """Apply what `transformers` takes from the files beside the tokenizer's own."""
+    is_bert = "Bert" in (options.get("tokenizer_class") or "Bert")
+    if is_bert and isinstance(tokenizer.normalizer, library.normalizers.BertNormalizer):
+        for name in _NORMALIZER.keys() & options.keys():
+            setattr(tokenizer.normalizer, _NORMALIZER[name], options[name])
+    tokens = {int(number): {"content": word} for word, number in added.items()}
+    tokens |= {int(n): token for n, token in (options.get("added_tokens_decoder") or {}).items()}
+    known = tokenizer.get_added_tokens_decoder()
+    for number in sorted(tokens.keys() - known.keys()):
+        tokenizer.add_tokens([token := library.AddedToken(**tokens[number])])
+        if tokenizer.token_to_id(token.content) != number:
+            raise ValueError(f"the added token {token.content!r} does not get its number, {number}")
+
+
+def _word_pieces(library: Any, vocabulary: str) -> Any:
     pieces = library.models.WordPiece.read_file(vocabulary)
     is_cased = any(piece.isalpha() and piece.isascii() and piece.istitle() for piece in pieces)
-    return library.BertWordPieceTokenizer(
-        pieces,
-        lowercase=options.get("do_lower_case", not is_cased),
-        strip_accents=options.get("strip_accents"),
-        handle_chinese_chars=options.get("tokenize_chinese_chars", True),
-    )
+    return library.BertWordPieceTokenizer(pieces, lowercase=not is_cased)
 
 
 def _byte_pairs(library: Any, vocabulary: str, merges: str) -> Any:

@@ -8,6 +8,7 @@ from flax import nnx
 
 from seqjax import storage, tagger
 from seqjax.compiling import tiers
+from seqjax.data.schemes import usable_constraints
 from seqjax.eager import eager
 from seqjax.nn import files
 from seqjax.nn.bert import Bert
@@ -26,8 +27,8 @@ from seqjax.tagger.model import TaggerModel
 class Tagger(tagger.Tagger):
     """A BiLSTM-CRF or BERT-CRF, made by `train`, `load` or `from_pretrained`.
 
-    It answers as any `tagger.Tagger` does: `tag`, `marginals`, `top_k`, `spans` and `segment`. Its
-    `model` holds the transitions, and takes the network's score for each label as its features.
+    It answers as any `tagger.Tagger` does: `tag`, `marginals`, `top_k`, `entities` and the rest.
+    Its `model` holds the transitions, and takes the network's label scores as its features.
 
     Attributes:
         objectives: The loss per token during each epoch, dropout included. Entry 0 is that of the
@@ -40,7 +41,6 @@ class Tagger(tagger.Tagger):
         if not isinstance(getattr(model, "features", None), Scorer):
             raise TypeError("make a tagger with Tagger.train(...) or Tagger.load(path)")
         super().__init__(model)
-        self.held_out_scores = np.zeros(0)
 
     @classmethod
     @eager("nn.CRF in a step of your own")
@@ -73,7 +73,7 @@ class Tagger(tagger.Tagger):
             labels: For each token a label; or a set of labels, or None, where it is not certain.
             encoder: A `BiLSTM` or a `Bert`.
             head: `crf`, or `softmax` to learn no transitions.
-            scheme: BIO, BIOES or BMES, whose rules the tagger then always keeps.
+            scheme: A tag scheme, whose rules the tagger then always keeps.
             held_out: Sentences and labels. The epoch that scores best on them is the one returned.
             patience: Stop after this many epochs with no better held-out score.
             freeze: Train the head alone.
@@ -132,6 +132,10 @@ class Tagger(tagger.Tagger):
         trained.objectives, trained.stop_reason = result.values, result.stop_reason
         return trained
 
+    @staticmethod
+    def _scheme_options(scheme: str) -> dict[str, Any]:
+        return {"scheme": scheme}
+
     @classmethod
     def from_pretrained(
         cls,
@@ -147,6 +151,8 @@ class Tagger(tagger.Tagger):
         """
         pretrained = Pretrained(name, revision)
         labels, reader = pretrained.labels(), pretrained.splitter(window)
+        if scheme is not None:
+            usable_constraints(labels, scheme)
         weights = pretrained.weights()
         network = Network(Bert._of(pretrained, reader, weights), labels, "softmax", scheme)
         try:

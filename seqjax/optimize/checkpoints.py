@@ -172,6 +172,14 @@ class Checkpointer:
         self._saved = {n: [_leaf(x, arrays) for x in xs] for n, xs in content["states"].items()}
 
 
+def lacks_option(checkpoint: CheckpointLike, name: str) -> bool:
+    """Whether there is a checkpoint to resume, and it records no option of this name."""
+    path = checkpoint.path if isinstance(checkpoint, Checkpoint) else checkpoint
+    found = isinstance(path, str | os.PathLike) and processes.is_first() and Path(path).is_file()
+    lacks = found and name not in json.loads(_load(path).header)["identity"]  # type: ignore[arg-type]
+    return checkpoint is not None and processes.gather(lacks)[0]
+
+
 def require_same(**options: Any) -> None:
     """Refuse to go on if the processes were given different options."""
     if not processes.alone():

@@ -84,9 +84,19 @@ class _State(NamedTuple):
 
 
 def algorithm(
-    value_and_grad: ValueAndGrad, params: Tree, *, l1: float = 0.0, scale: Tree = None
+    value_and_grad: ValueAndGrad,
+    params: Tree,
+    *,
+    l1: float = 0.0,
+    scale: Tree = None,
+    history: int = _MEMORY,
+    epsilon: float = 0.0,
 ) -> Algorithm:
-    """Return L-BFGS from `params`. `scale` is a guess at the weights' relative step sizes."""
+    """Return L-BFGS from `params`, with a memory of `history` steps.
+
+    `scale` is a guess at the weights' relative step sizes. A gradient no longer than `epsilon`
+    times the weights, or than `epsilon`, ends the fit.
+    """
     require_numbers(l1=l1)
     params, penalty = as_floats(params), l1 or None
     scale = jax.tree.map(lambda _: 1.0, params) if scale is None else scale
@@ -97,7 +107,7 @@ def algorithm(
         return _Point(params, total(terms) + (l1 and l1 * float(_l1_norm(params))), gradient)
 
     def init() -> _State:
-        return _State(_Point(params, math.inf, params), _empty_memory(params), params)
+        return _State(_Point(params, math.inf, params), _empty_memory(history, params), params)
 
     def evaluate(state: _State) -> tuple[_State, Iterate]:
         here = visit(state.here.params)
@@ -109,6 +119,9 @@ def algorithm(
         direction, steepest, slope, memory = _direction(
             memory, here.params, here.gradient, last_gradient, scale, penalty
         )
+        if epsilon and _length(steepest) <= epsilon * max(float(_length(here.params)), 1):
+            state = state._replace(memory=memory)
+            return state, Iterate(here.params, here.value, stop_reason="converged")
         slope, rounding = float(slope), 16 * precision * abs(here.value)
         there = _search(visit, here, direction, steepest, slope, penalty, rounding)
         reason: StopReason | None
@@ -117,7 +130,7 @@ def algorithm(
             state = _State(there, memory, here.gradient, False, lowest, idle)
             reason = "converged" if idle > _MOST_IDLE_STEPS else None
         elif not memory_is_empty:  # the remembered curvature may have misled the search
-            return step(state._replace(memory=_empty_memory(params), memory_is_empty=True))
+            return step(state._replace(memory=_empty_memory(history, params), memory_is_empty=True))
         else:
             flat = -slope <= math.sqrt(precision) * max(abs(here.value), 1)
             state = state._replace(memory=memory, memory_is_empty=False)
@@ -161,8 +174,13 @@ def _search(
 
 
 @program(in_fit=True)
-def _empty_memory(params: Tree) -> optax.ScaleByLBFGSState:
-    return optax.scale_by_lbfgs(_MEMORY).init(params)
+def _length(tree: Tree) -> Array:
+    return optax.tree.norm(tree)
+
+
+@program(static=1, in_fit=True)
+def _empty_memory(history: int, params: Tree) -> optax.ScaleByLBFGSState:
+    return optax.scale_by_lbfgs(history).init(params)
 
 
 @program(donate=0, in_fit=True)
@@ -178,7 +196,7 @@ def _direction(
     steepest = _with_l1(params, gradient, l1)
     # Optax learns curvature from the change in what it is given, which must be the smooth part's.
     earlier = jax.tree.map(lambda s, g, b, c: (s - g + b) * c, steepest, gradient, before, scale)
-    ascent, memory = optax.scale_by_lbfgs(_MEMORY).update(
+    ascent, memory = optax.scale_by_lbfgs(len(memory.weights_memory)).update(
         jax.tree.map(jnp.multiply, steepest, scale),
         memory._replace(updates=earlier),
         jax.tree.map(jnp.divide, params, scale),

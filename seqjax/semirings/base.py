@@ -1,6 +1,9 @@
 """The interface of a semiring."""
 
+import contextvars
+import functools
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
@@ -8,8 +11,8 @@ import jax
 from jax.typing import DTypeLike
 from jaxtyping import Array, Float
 
-from seqjax.semirings.elements import Element, Stack, float_dtype, fold, stacked
-from seqjax.semirings.parameters import combinator, is_hashable, is_pytree
+from seqjax.semirings.elements import Element, Stack, float_dtype, fold
+from seqjax.semirings.parameters import is_hashable, is_pytree
 
 # Each optional member, and those whose meaning it rests on.
 _SHORTCUTS = {
@@ -45,7 +48,6 @@ class Semiring(ABC):
     2.0
     """
 
-    _adds_by_sum: ClassVar[bool] = False  # so a subclass that changes `sum` changes `add`
     _associative: ClassVar[bool] = True  # or the kernel must sum all of a step's terms at once
 
     def __init_subclass__(cls, **options: Any) -> None:
@@ -57,14 +59,15 @@ class Semiring(ABC):
 
         if cls.__module__.startswith("seqjax."):
             return
-        if depth("sum") < depth("add") and vars(cls.__mro__[depth("add")]).get("_adds_by_sum"):
-            cls.add, cls.sum = add_by_sum, cls.sum  # type: ignore[method-assign,assignment]
         stale = {name for name, uses in _SHORTCUTS.items() if min(map(depth, uses)) < depth(name)}
         if not stale >= {"scale", "divide"}:  # whoever wrote one of the two relies on the other
             stale -= {"scale", "divide"}
+        inherited = cls.sum
         for name in stale:
             if cls.__mro__[depth(name)] is not Semiring:
                 setattr(cls, name, vars(Semiring)[name])
+        if cls.sum is not inherited:
+            cls.add, cls.sum = _kept_apart(cls.add, inherited)  # type: ignore[method-assign]
 
     @abstractmethod
     def zero(self, dtype: DTypeLike) -> Element:
@@ -122,12 +125,24 @@ class Semiring(ABC):
         )
 
 
-def add_by_sum(semiring: Semiring, a: Element, b: Element) -> Element:
-    """Add two elements as a stack."""
-    return semiring.sum(stacked(a, b))
+_adding = contextvars.ContextVar("adding", default=False)
 
 
-@combinator
+def _kept_apart(add: Callable[..., Element], inherited: Callable[..., Element]) -> tuple[Any, Any]:
+    """Return an `add` and a `sum` that folds it. Within that `add`, `sum` is still the old one."""
+
+    @functools.wraps(add)
+    def marked(self: Semiring, a: Element, b: Element) -> Element:
+        context = contextvars.copy_context()
+        context.run(_adding.set, True)
+        return context.run(add, self, a, b)
+
+    def total(self: Semiring, stack: Stack) -> Element:
+        return (inherited if _adding.get() else Semiring.sum)(self, stack)
+
+    return marked, total
+
+
 @dataclass(frozen=True)
 class _Opposite(Semiring):
     base: Semiring

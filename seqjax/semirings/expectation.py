@@ -5,7 +5,7 @@ divided by the weight, so they survive long chains.
 """
 
 import operator
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 import jax
 import jax.numpy as jnp
@@ -13,7 +13,6 @@ from jax import lax
 from jax.typing import DTypeLike
 from jaxtyping import Array, Float
 
-from seqjax import pytrees
 from seqjax.checks import require_counts
 from seqjax.semirings import logspace
 from seqjax.semirings.elements import select, stacked
@@ -27,6 +26,9 @@ class _Conditional(Commutative):
 
     def zero(self, dtype: DTypeLike) -> Weighted:
         return jnp.array(-jnp.inf, dtype), *map(jnp.zeros_like, self.one(dtype)[1:])
+
+    def add(self, a: Weighted, b: Weighted) -> Weighted:
+        return self.sum(stacked(a, b))
 
     def _canonical(self, log_weight: Array, *statistics: Array) -> Weighted:
         zeros = map(jnp.zeros_like, statistics)
@@ -44,7 +46,7 @@ class _Conditional(Commutative):
 class _Moments(_Conditional):
     """The statistics add along a path."""
 
-    shape: tuple[int, ...] = field(default=(), metadata={"static": True})
+    shape: tuple[int, ...] = ()
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "shape", jnp.broadcast_shapes(self.shape))  # a hashable tuple
@@ -64,7 +66,6 @@ class _Moments(_Conditional):
         return self.mul(a, tuple(map(operator.neg, scale)))
 
 
-@pytrees.register
 @dataclass(frozen=True)
 class Expectation(_Moments):
     """Elements are `(log_weight, mean)`: the path sum is log Z and the mean of a sum of terms.
@@ -79,19 +80,13 @@ class Expectation(_Moments):
     3.0
     """
 
-    _adds_by_sum = True
-
     def one(self, dtype: DTypeLike) -> Weighted:
         return jnp.zeros((), dtype), jnp.zeros(self.shape, dtype)
-
-    def add(self, a: Weighted, b: Weighted) -> Weighted:
-        return self._mixed(stacked(a, b))
 
     def sum(self, stack: Weighted) -> Weighted:
         return self._mixed(stack)
 
 
-@pytrees.register
 @dataclass(frozen=True)
 class Variance(_Moments):
     """Elements are `(log_weight, mean, variance)`: as `Expectation`, with the sum's variance.
@@ -108,9 +103,6 @@ class Variance(_Moments):
     def one(self, dtype: DTypeLike) -> Weighted:
         return jnp.zeros((), dtype), jnp.zeros(self.shape, dtype), jnp.zeros(self.shape, dtype)
 
-    def add(self, a: Weighted, b: Weighted) -> Weighted:
-        return Variance.sum(self, stacked(a, b))
-
     def sum(self, stack: Weighted) -> Weighted:
         log_weights, means, variances = jax.vmap(self._canonical)(*stack)
         mean = self._mixed((log_weights, means))[1]
@@ -119,7 +111,6 @@ class Variance(_Moments):
         return self._mixed((log_weights, means, variances + apart**2))
 
 
-@pytrees.register
 @dataclass(frozen=True)
 class Histogram(_Conditional):
     """Elements are `(log_weight, probabilities)`: log Z and the distribution of a count.
@@ -133,16 +124,13 @@ class Histogram(_Conditional):
     [0.25, 0.5, 0.25]
     """
 
-    size: int = field(metadata={"static": True})
+    size: int
 
     def __post_init__(self) -> None:
         require_counts(1, size=self.size)
 
     def one(self, dtype: DTypeLike) -> Weighted:
         return jnp.zeros((), dtype), jnp.eye(1, self.size, dtype=dtype)[0]
-
-    def add(self, a: Weighted, b: Weighted) -> Weighted:
-        return Histogram.sum(self, stacked(a, b))
 
     def mul(self, a: Weighted, b: Weighted) -> Weighted:
         # `b` may hold one sure count in place of its probabilities.

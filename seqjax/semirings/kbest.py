@@ -12,10 +12,9 @@ from jaxtyping import Array, Float
 from seqjax.checks import require_counts
 from seqjax.semirings.base import Semiring, require_semiring
 from seqjax.semirings.elements import Element, Stack, concatenate, float_dtype, length, repeat, take
-from seqjax.semirings.parameters import combinator
+from seqjax.semirings.parameters import expose_parameters
 
 
-@combinator
 @dataclass(frozen=True)
 class KBest(Semiring):
     """The `k` best elements of a ranked `base`, stacked best first and filled up with its zero.
@@ -33,6 +32,7 @@ class KBest(Semiring):
     def __post_init__(self) -> None:
         require_counts(1, k=self.k)
         require_semiring(self.base, "base")
+        expose_parameters(self, self.base)
 
     def zero(self, dtype: DTypeLike) -> Stack:
         return repeat(self.base.zero(dtype), self.k)

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
@@ -58,3 +59,16 @@ def softmax(x: Float[Array, "*shape"], axis: int = -1) -> Float[Array, "*shape"]
     weights = jnp.exp(x - peak(x, axis))
     total = weights.sum(axis, keepdims=True)
     return weights / where(total == 0, 1, total)
+
+
+@jax.custom_jvp
+def quotient(a: Array, scale: Array) -> Array:
+    """Return `a / scale`. JAX's own second derivative takes `scale ** -3`, which overflows."""
+    return a / scale
+
+
+@quotient.defjvp
+def _(primals: tuple[Array, Array], tangents: tuple[Array, Array]) -> tuple[Array, Array]:
+    (a, scale), (a_change, scale_change) = primals, tangents
+    result, inverse = quotient(a, scale), quotient(jnp.ones_like(scale), scale)
+    return result, a_change * inverse - result * (scale_change * inverse)

@@ -11,7 +11,7 @@ from jaxtyping import Array, Bool, Float
 from seqjax.semirings.base import Semiring, require_semiring
 from seqjax.semirings.elements import Element, Stack, float_dtype, select
 from seqjax.semirings.kbest import KBest
-from seqjax.semirings.parameters import combinator
+from seqjax.semirings.parameters import expose_parameters
 
 Parts = tuple[Element, ...]
 
@@ -29,6 +29,7 @@ class _Combined(Semiring):
     def __post_init__(self) -> None:
         for number, part in enumerate(self._parts):
             require_semiring(part, ("first", "second", f"part {number + 1}")[min(number, 2)])
+        expose_parameters(self, *self._parts)
 
     def zero(self, dtype: DTypeLike) -> Parts:
         return tuple(part.zero(dtype) for part in self._parts)
@@ -57,7 +58,6 @@ class _Combined(Semiring):
         return tuple(getattr(part, method)(*own) for part, *own in columns)
 
 
-@combinator
 @dataclass(frozen=True, init=False, repr=False)
 class Product(_Combined):
     """Any number of independent path sums in one pass. An element is a tuple, with one for each.
@@ -70,8 +70,8 @@ class Product(_Combined):
     """
 
     first: Semiring
-    second: Semiring | None
-    _others: tuple[Semiring, ...]
+    second: Semiring | None = None
+    _others: tuple[Semiring, ...] = ()
 
     def __init__(
         self,
@@ -101,7 +101,6 @@ class Product(_Combined):
         return self._each("vecmat", vector, matrix)
 
 
-@combinator
 @dataclass(frozen=True)
 class Lexicographic(_Combined):
     """The best paths under `first`, summed under `second`.

@@ -1,15 +1,15 @@
 """Passing a semiring into compiled code: its arrays are traced, and the rest is static."""
 
 import dataclasses
-from collections.abc import Hashable
-from typing import Any, Self, TypeVar
+import functools
+from collections.abc import Hashable, Iterator
+from typing import Any, Self
 
 import jax
 import numpy as np
 
 from seqjax import pytrees
 
-_Class = TypeVar("_Class", bound=type)
 ARRAYS = jax.Array, np.ndarray, np.floating
 
 
@@ -32,17 +32,11 @@ class Argument:
     """A semiring or an array as an argument of `jit`. `value` gives it back."""
 
     def __init__(self, value: Any) -> None:
-        types: list[type] = []  # they tell apart dataclasses that JAX 0.10 takes for equal
-
-        def visit(node: Any) -> bool:
-            if hasattr(_unwrapped(node), "mul"):
-                types.append(type(_unwrapped(node)))
-            return False
-
-        leaves, structure = jax.tree.flatten(value, is_leaf=visit)
+        leaves, structure = jax.tree.flatten(value)
         traced = ARRAYS if is_hashable(value) else (*ARRAYS, float)
         self._leaves = [leaf if isinstance(leaf, traced) else _Static(leaf) for leaf in leaves]
-        self._structure = structure, tuple(types)
+        # The classes tell apart dataclasses whose structures JAX 0.10 takes for equal.
+        self._structure = structure, tuple(_classes(value))
 
     @property
     def value(self) -> Any:
@@ -63,14 +57,21 @@ class Argument:
         return argument
 
 
-def combinator(cls: _Class) -> _Class:
-    """Make a dataclass of semirings a pytree, in which a part that is no pytree is static."""
+def expose_parameters(combinator: Any, *parts: Any) -> None:
+    """Make a dataclass of semirings a pytree if a part of it is one. Otherwise it stays a leaf."""
+    if any(map(is_pytree, parts)) and not is_pytree(combinator):
+        object.__setattr__(combinator, "__class__", _as_pytree(combinator.__class__))
+
+
+@functools.cache
+def _as_pytree(plain: type) -> type:
+    """Return a subclass that is a pytree, in which each part that is none is static."""
+    names = {"__module__": plain.__module__, "__qualname__": plain.__qualname__}
+    reduce = {"__reduce__": lambda self: (_unpickled, (plain, vars(self)))}
+    cls = type(plain.__name__, (plain,), names | reduce)
 
     def flatten(node: Any) -> tuple[list[Any], tuple[Any, ...]]:
-        parts = [
-            (jax.tree_util.GetAttrKey(n), getattr(node, n)) for n in pytrees.fields(cls, False)
-        ]
-        static = tuple(getattr(node, name) for name in pytrees.fields(cls, True))
+        parts, static = pytrees.flatten(cls, node)
         return [(key, _each(_wrapped, part)) for key, part in parts], static
 
     def unflatten(static: Any, parts: Any) -> Any:
@@ -78,6 +79,19 @@ def combinator(cls: _Class) -> _Class:
 
     jax.tree_util.register_pytree_with_keys(cls, flatten, unflatten)
     return cls
+
+
+def _unpickled(plain: type, fields: dict[str, Any]) -> Any:
+    return plain(**fields)
+
+
+def _classes(value: Any) -> Iterator[type]:
+    """Yield the class of a semiring, and of each that it combines."""
+    if hasattr(value, "mul"):
+        yield type(value)
+        is_own = type(value).__module__.startswith("seqjax.")
+        for part in getattr(value, "_parts", [getattr(value, "base", None)]) if is_own else ():
+            yield from _classes(part)
 
 
 def is_pytree(value: Any) -> bool:

@@ -11,11 +11,11 @@ from seqjax.semirings.base import Semiring
 from seqjax.semirings.elements import stacked
 from seqjax.semirings.parameters import Argument
 
-_SCORES = 0.1, 0.4, 0.2, 0.3
+_SCORES = np.outer([10, 0.1, 0.01, 0.001], [1, 4, 2, 3]).astype(np.float32)
 
 
 def require_associative(semiring: Semiring, why: str) -> None:
-    """Try one sum in two groupings, unless the semiring is made of the library's own."""
+    """Try a few sums in two groupings, unless the semiring is made of the library's own."""
     argument = Argument(semiring)
     if argument.is_built_in:
         return
@@ -35,14 +35,16 @@ def _grouping_matters(structure: Any, types: tuple[Any, ...]) -> bool:
         try:
             # Ones stand in for its arrays, which may be traced.
             semiring = jax.tree.unflatten(structure, [jnp.ones(*each) for each in types]).value
-            a, b, c, d = (semiring.lift(jnp.float32(score)) for score in _SCORES)
-            whole = semiring.sum(stacked(a, b, c, d))
-            in_turn = functools.reduce(semiring.add, (b, c, d), a)
-            apart = jax.tree.map(_differ, whole, in_turn)
+            apart = jax.tree.map(_differ, *jax.vmap(functools.partial(_both, semiring))(_SCORES))
         except (TypeError, ValueError, IndexError, AttributeError, NotImplementedError):
             return False  # its elements do not come from `lift`
     return any(jax.tree.leaves(apart))
 
 
+def _both(semiring: Semiring, scores: jax.Array) -> tuple[Any, Any]:
+    terms = list(map(semiring.lift, scores))
+    return semiring.sum(stacked(*terms)), functools.reduce(semiring.add, terms)
+
+
 def _differ(a: Any, b: Any) -> bool:
-    return not np.allclose(np.float64(a), np.float64(b), rtol=1e-3, atol=1e-4, equal_nan=True)
+    return not np.allclose(np.float64(a), np.float64(b), rtol=1e-4, atol=2e-6, equal_nan=True)

@@ -47,7 +47,6 @@ class _LogScores(Commutative):
         return a - scale
 
 
-@pytrees.register
 @dataclass(frozen=True)
 class Log(_LogScores):
     """Total weight in log space, `(logaddexp, +)`: the path sum is log Z.
@@ -56,10 +55,8 @@ class Log(_LogScores):
     1.6094
     """
 
-    _adds_by_sum = True
-
     def add(self, a: Scalar, b: Scalar) -> Scalar:
-        return Log.sum(self, jnp.stack([a, b]))
+        return self.sum(jnp.stack([a, b]))
 
     def sum(self, stack: Vector) -> Scalar:
         return logspace.logsumexp(stack, axis=0)
@@ -83,8 +80,6 @@ class Tempered(_LogScores):
 
     temperature: Any
 
-    _adds_by_sum = True
-
     def __post_init__(self) -> None:
         object.__setattr__(self, "temperature", check_positive("temperature", self.temperature))
 
@@ -92,7 +87,7 @@ class Tempered(_LogScores):
         return f"{type(self).__name__}({self.temperature})"
 
     def add(self, a: Scalar, b: Scalar) -> Scalar:
-        return Tempered.sum(self, jnp.stack([a, b]))
+        return self.sum(jnp.stack([a, b]))
 
     def sum(self, stack: Vector) -> Scalar:
         temperature, top = logspace.positive(self.temperature, stack), logspace.peak(stack, 0)
@@ -103,7 +98,6 @@ class Tempered(_LogScores):
         return self.sum(vector[:, None] + matrix)
 
 
-@pytrees.register
 @dataclass(frozen=True)
 class MaxPlus(_LogScores):
     """The best path's score, `(max, +)`.
@@ -125,7 +119,6 @@ class MaxPlus(_LogScores):
         return (a,)
 
 
-@pytrees.register
 @dataclass(frozen=True)
 class Probability(Commutative):
     """Total weight, `(+, ×)`: the path sum is Z.
@@ -157,7 +150,6 @@ class Probability(Commutative):
         return stack.sum(axis=0)
 
 
-@pytrees.register
 @dataclass(frozen=True)
 class Count(Probability):
     """The number of legal paths, as a float.
@@ -176,7 +168,6 @@ class Count(Probability):
         return jnp.where(jnp.isnan(score), lax.stop_gradient(score), legal)
 
 
-@pytrees.register
 @dataclass(frozen=True)
 class Boolean(Commutative):
     """Whether any legal path exists, `(or, and)`.

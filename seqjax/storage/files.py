@@ -1,5 +1,6 @@
-"""Writing a file so that a failure leaves the old one as it was."""
+"""Writing a file so that a failure leaves the old one as it was, and reading one in any form."""
 
+import gzip
 import os
 import secrets
 import shutil
@@ -8,7 +9,7 @@ import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 StrPath = str | os.PathLike[str]
 
@@ -17,8 +18,8 @@ StrPath = str | os.PathLike[str]
 def atomic(path: StrPath) -> Iterator[BinaryIO]:
     """Yield a binary file that takes the place of `path` only if the block ends without error."""
     path = Path(path)
-    if path.exists() and not path.is_file():  # a device or a pipe must not be replaced
-        with named(path), path.open("wb") as file:
+    if is_stream(path):
+        with named(path), path.open("ab") as file:
             yield file
         return
     target = path.resolve()
@@ -38,6 +39,52 @@ def atomic(path: StrPath) -> Iterator[BinaryIO]:
 
 
 @contextmanager
+def writing(path: StrPath) -> Iterator[Any]:
+    """Do as `atomic`, and compress a file whose name ends in `.gz`."""
+    with atomic(path) as file:
+        if not _has_gzip_name(path):
+            yield file
+            return
+        with gzip.GzipFile("", "wb", 6, file, mtime=0) as packed:
+            yield packed
+
+
+@contextmanager
+def plain_file(path: StrPath) -> Iterator[StrPath]:
+    """Yield a file that can be mapped and read twice: this one, or a copy of a pipe or a `.gz`."""
+    if Path(path).is_dir() or (Path(path).is_file() and not _has_gzip_name(path)):
+        Path(path).open("rb").close()  # safetensors would name no folder or lack of permission
+        yield path
+        return
+    if Path(path).is_char_device():
+        raise ValueError(f"{path} is a device; name a model file")
+    with Path(path).open("rb") as file, tempfile.TemporaryDirectory() as folder:
+        copy = Path(folder, "model")
+        try:
+            with copy.open("wb") as out:
+                # The first release wrote a model uncompressed whatever its name.
+                is_packed = file.peek(3)[:3] == b"\x1f\x8b\x08"
+                shutil.copyfileobj(gzip.GzipFile(fileobj=file) if is_packed else file, out)
+            yield copy
+        except (EOFError, gzip.BadGzipFile, zlib.error) as error:
+            raise ValueError(f"{path} is truncated or damaged ({error})") from None
+        except ValueError as error:
+            raise ValueError(str(error).replace(str(copy), os.fspath(path))) from None
+
+
+def is_stream(path: StrPath) -> bool:
+    """Whether a name stands for a device, a pipe or an open file, none of which may be replaced."""
+    name = Path(path)
+    if name.exists() and not name.is_file():
+        return True
+    while name.parent.resolve() != Path("/dev/fd").resolve():
+        if not (name.exists() and name.is_symlink()):
+            return False
+        name = name.parent / name.readlink()
+    return True
+
+
+@contextmanager
 def named(path: StrPath) -> Iterator[None]:
     """Give a failure the name that the user knows. That of a full disk has none of its own."""
     try:
@@ -49,19 +96,20 @@ def named(path: StrPath) -> Iterator[None]:
         raise
 
 
-def require_writable(path: StrPath) -> None:
-    """Refuse now a file that `atomic` could not write later. Only trying is proof."""
+def require_writable(path: StrPath, size: int = 1) -> None:
+    """Refuse now a file of `size` bytes that `atomic` could not write later, by trying."""
     target = Path(path).resolve()
     if target.is_dir():
         raise ValueError(f"{path} is a folder; name a file")
     try:
-        if target.is_file() or not target.exists():
-            with tempfile.TemporaryFile(dir=target.parent, buffering=0) as probe:
-                probe.write(b"\0")
+        if not is_stream(path):
+            with tempfile.TemporaryFile(dir=target.parent) as probe:
+                for done in range(0, size, 2**20):
+                    probe.write(bytes(min(size - done, 2**20)))
     except OSError as error:
         raise ValueError(
             f"cannot write {path} ({error.strerror}); check that its folder exists, is writable "
-            "and has room"
+            "and has room" + f" for {size / 1e6:.3g} MB" * (size > 1)
         ) from None
 
 
@@ -70,6 +118,10 @@ def remove_drafts(path: StrPath) -> None:
     target = Path(path).resolve()
     for draft in target.parent.glob(_draft_name(target, "*")):
         draft.unlink(missing_ok=True)
+
+
+def _has_gzip_name(path: StrPath) -> bool:
+    return os.fspath(path).lower().endswith(".gz")
 
 
 def _draft_name(target: Path, token: str) -> str:

@@ -3,18 +3,18 @@
 import dataclasses
 import json
 import os
+import zlib
 from collections.abc import Callable
 from importlib import import_module
-from pathlib import Path
 from typing import Any, TypeVar
 
 import numpy as np
 import safetensors
 import safetensors.numpy
 
-from seqjax.storage.files import StrPath, atomic
+from seqjax.storage.files import StrPath, plain_file, writing
 
-VERSION = 1
+VERSION = 2
 
 _Class = TypeVar("_Class", bound=type)
 _CLASSES: dict[str, type] = {}
@@ -46,16 +46,43 @@ def save(path: StrPath, model: Any) -> None:
     """
     if not isinstance(path, str | os.PathLike):
         raise TypeError(f"path is a {type(path).__name__}; call save(path, model)")
-    arrays: dict[str, np.ndarray] = {}
-    header = {"version": VERSION, "model": _describe(model, "model", arrays)}
-    content = safetensors.numpy.save(arrays, metadata={"seqjax": json.dumps(header)})
-    with atomic(path) as file:
+    content = to_bytes(model)
+    with writing(path) as file:
         file.write(content)
+
+
+def to_bytes(model: Any) -> bytes:
+    """Return the contents of a model's file."""
+    arrays: dict[str, np.ndarray] = {}
+    described = _describe(model, "model", arrays)
+    header = {"version": VERSION, "model": described, "checksum": _checksum(described, arrays)}
+    return safetensors.numpy.save(arrays, metadata={"seqjax": json.dumps(header)})
 
 
 def load(path: StrPath) -> Any:
     """Read what `save` wrote, identical to the bit, with NumPy arrays as its leaves."""
-    Path(path).open("rb").close()  # safetensors names neither a folder nor a lack of permission
+    with plain_file(path) as plain:
+        return _load(plain)
+
+
+def kind_of(path: StrPath) -> str | None:
+    """Return the registered name of what a plain file holds, "" if it has none, or None."""
+    try:
+        with safetensors.safe_open(path, framework="np") as file:
+            model = json.loads(file.metadata()["seqjax"])["model"]
+    except (
+        OSError,
+        safetensors.SafetensorError,
+        LookupError,
+        TypeError,
+        ValueError,
+        RecursionError,
+    ):
+        return None
+    return str(model.get("class", "")) if isinstance(model, dict) else ""
+
+
+def _load(path: StrPath) -> Any:
     try:
         with safetensors.safe_open(path, framework="np") as file:
             text = (file.metadata() or {}).get("seqjax")
@@ -67,7 +94,11 @@ def load(path: StrPath) -> Any:
                     f"has format version {header['version']}, but this seqjax reads up to "
                     f"{VERSION}; upgrade seqjax"
                 )
-            return _build(header["model"], file.get_tensor)
+            arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+        is_checked = header["version"] > 1 or "checksum" in header
+        if is_checked and header["checksum"] != _checksum(header["model"], arrays):
+            raise _UnusableError("is damaged: its contents do not match its checksum")
+        return _build(header["model"], arrays.__getitem__)
     except _UnusableError as error:
         raise ValueError(f"{path} {error}") from None
     except (safetensors.SafetensorError, KeyError, TypeError, ValueError, RecursionError) as error:
@@ -78,6 +109,15 @@ def load(path: StrPath) -> Any:
 
 class _UnusableError(Exception):
     """A sound file that cannot be loaded, and why."""
+
+
+def _checksum(described: Any, arrays: dict[str, np.ndarray]) -> int:
+    layout = [(name, arrays[name].dtype.name, arrays[name].shape) for name in sorted(arrays)]
+    found = zlib.crc32(json.dumps([described, layout]).encode())
+    for name in sorted(arrays):
+        native = arrays[name].astype(arrays[name].dtype.newbyteorder("<"), copy=False)
+        found = zlib.crc32(native.reshape(-1).view(np.uint8).data, found)
+    return found
 
 
 def _describe(value: Any, place: str, arrays: dict[str, np.ndarray]) -> Any:

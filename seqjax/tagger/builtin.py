@@ -12,32 +12,40 @@ from seqjax.data.tokens import Column, Positions, join, lengths_of, read_column
 from seqjax.tagger.extractor import Table
 from seqjax.tagger.gazetteer import Gazetteer
 
+LATEST = 2
+
 _BAG = (-3, -2, -1, 1, 2, 3)
 
 
 class Builtin:
     """The extractor for words, and for any further columns beside them.
 
-    Saved models depend on the exact strings made here: add features under new names, and never
-    change what an old name means.
+    Saved models depend on the exact strings made here, so any change makes a new version.
 
     Args:
         num_columns: How many cells of each row to read; the first is the word.
         gazetteers: The entries of each name list, by the list's name.
+        version: Which set of features.
     """
 
     transition = True
+    version = 1  # as in the pickles of the first release
 
     def __init__(
         self,
         *,
         num_columns: int = 1,
         gazetteers: Mapping[str, Iterable[str | Sequence[str]]] | None = None,
+        version: int = LATEST,
     ) -> None:
+        if version not in range(1, LATEST + 1):
+            raise ValueError(f"there are no built-in features of version {version!r}")
         if num_columns < 1:
             raise ValueError("the built-in features need a column of words before the label")
-        self.num_columns = num_columns
-        self.gazetteers = {name: Gazetteer(names) for name, names in (gazetteers or {}).items()}
+        self.num_columns, self.version = num_columns, version
+        self.gazetteers = {
+            name: Gazetteer(names, loose=version > 1) for name, names in (gazetteers or {}).items()
+        }
 
     def extract(self, sentences: Sequence[Sequence[Any]], first: int) -> tuple[Table, Table]:
         lengths = lengths_of(sentences)
@@ -49,6 +57,7 @@ class Builtin:
         lower = word.map(str.lower)
         slots = itertools.chain(
             _word_features(word, lower, positions),
+            _further_features(word, lower, positions) if self.version > 1 else (),
             *(_column_features(f"column{n}", c, lower, positions) for n, c in enumerate(others, 1)),
             self._gazetteer_features(word, lengths),
         )
@@ -56,7 +65,7 @@ class Builtin:
 
     def settings(self) -> dict[str, Any]:
         gazetteers = {name: sorted(names.entries) for name, names in self.gazetteers.items()}
-        return {"num_columns": self.num_columns, "gazetteers": gazetteers}
+        return {"num_columns": self.num_columns, "gazetteers": gazetteers, "version": self.version}
 
     def _gazetteer_features(self, word: Column, lengths: np.ndarray) -> Iterator[Column]:
         for name, gazetteer in self.gazetteers.items():
@@ -89,6 +98,10 @@ def _word_features(word: Column, lower: Column, positions: Positions) -> Iterato
     yield join("pair[+1]=", lower, " ", at(lower, 1))
     for offset in _BAG:
         yield join("before=" if offset < 0 else "after=", at(lower, offset))
+
+
+def _further_features(word: Column, lower: Column, positions: Positions) -> Iterator[Column]:
+    yield from ()
 
 
 def _column_features(

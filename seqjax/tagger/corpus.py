@@ -11,7 +11,8 @@ from seqjax.batching import pooling
 from seqjax.data.labels import Label, LabelCodes, collecting_labels
 from seqjax.storage.files import StrPath
 from seqjax.storage.spool import Spool
-from seqjax.tagger.features import Encoded, Features, concatenate
+from seqjax.tagger.encoded import Encoded, concatenate
+from seqjax.tagger.features import Features
 
 
 class Batch(NamedTuple):

@@ -1,21 +1,26 @@
-"""CRF++'s text models, as `crf_learn -t` writes them."""
+"""CRF++'s models: reading both kinds, and writing the text that `crf_learn -t` does."""
 
+import collections
 import itertools
 import math
 import os
-from collections.abc import Iterator
-from typing import NamedTuple
+import re
+import warnings
+from collections.abc import Iterable, Iterator
+from typing import Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Float
 
 from seqjax.data.lines import Source, name_of, numbered_lines, open_bytes
 from seqjax.data.vocabulary import Vocabulary
-from seqjax.storage import atomic
+from seqjax.storage.files import writing
+from seqjax.tagger import crfpp_binary
 from seqjax.tagger.features import Features
 from seqjax.tagger.templates import Templates
 
 _VERSION = 100
+_DECIMALS = 16  # of every weight that CRF++ writes
 
 _Lines = Iterator[tuple[int, str]]
 
@@ -33,27 +38,32 @@ class TextModel(NamedTuple):
 def is_model(path: Source) -> bool:
     """Return whether a file starts like a CRF++ model, text or binary."""
     head = _head(path)
-    return _is_binary(head) or head.removeprefix(b"\xef\xbb\xbf").startswith(b"version:")
+    text = head.removeprefix(b"\xef\xbb\xbf")
+    return _is_binary(head) or re.match(rb"version: *[0-9]+\s*[\r\n]cost-factor:", text) is not None
 
 
 def read_model(path: Source, *, encoding: str = "utf-8") -> TextModel:
-    """Read a text model. Its cost factor is multiplied into the weights, which are float64."""
+    """Read a model. Its cost factor is multiplied into the weights, which are float64."""
     name = name_of(path)
     if _is_binary(_head(path)):
-        raise ValueError(
-            f"{name} is a binary CRF++ model; export it as text by training with `crf_learn -t`, "
-            f"and use the {name}.txt that this writes"
-        )
-    lines = numbered_lines(path, encoding=encoding)
-    size, cost_factor = _read_header(lines, name)
-    labels = [label for _, label in _section(lines)]
-    numbered = {f"{name}, line {number}": line for number, line in _section(lines)}
-    templates = Templates(list(numbered.values()), origins=list(numbered))
-    if not labels or len(set(labels)) < len(labels) or not templates.lines:
+        with open_bytes(path) as file:
+            labels, lines, offsets, weights = crfpp_binary.parse(file.read(), name, encoding)
+        origins = [f"{name}, template {n}" for n, _ in enumerate(lines, 1)]
+    else:
+        labels, lines, origins, offsets, weights = _parse_text(path, encoding)
+    templates, k = Templates(lines, origins=origins), len(labels)
+    if not labels or len(set(labels)) < k or not lines:
         raise ValueError(f"{name} is damaged: it needs distinct labels, then templates")
-    k = len(labels)
-    state, edge = _read_offsets(lines, name, num_labels=k, size=size)
-    weights = cost_factor * _read_weights(lines, name, size=size)
+    state, edge = ({x: n for x, n in offsets.items() if x[:1] == kind} for kind in "UB")
+    # Each weight belongs to one feature, so a model is no larger in memory than its file.
+    starts = np.array([*state.values(), *edge.values()], object)
+    order, widths = np.argsort(starts), np.repeat([k, k * k], [len(state), len(edge)])
+    ends = np.append(0, starts[order] + widths[order])
+    if len(starts) < len(offsets) or (ends > np.append(starts[order], len(weights))).any():
+        raise ValueError(
+            f"{name} is damaged: its features do not each have their own among its "
+            f"{len(weights)} weights"
+        )
 
     def gather(offsets: list[int], width: int) -> np.ndarray:
         return weights[np.array(offsets, np.int64)[:, None] + np.arange(width)]
@@ -68,6 +78,16 @@ def read_model(path: Source, *, encoding: str = "utf-8") -> TextModel:
         gather(list(edge.values()), k * k).reshape(-1, k, k),
         transition,
     )
+
+
+def faults(features: Features, labels: Iterable[str], encoding: str) -> Iterator[str]:
+    """Say what CRF++ would misread in a text model of these template features."""
+    if "0\n".encode(encoding) != b"0\n":
+        yield f"it cannot read {encoding}"
+    yield from getattr(features.extractor, "crfpp_faults", tuple)()
+    for name in itertools.chain(labels, features.state.names, features.edge.names):
+        if " " in name or "\t" in name:
+            yield f"{name!r:.60} has a space in it"
 
 
 def write_model(path: str | os.PathLike[str], model: TextModel, *, encoding: str = "utf-8") -> None:
@@ -98,8 +118,10 @@ def write_model(path: str | os.PathLike[str], model: TextModel, *, encoding: str
     for line in itertools.chain(*sections):
         if not line or "\n" in line or "\r" in line:
             raise ValueError(f"a CRF++ model cannot hold {line!r}, as it is not one line of text")
+    for fault in itertools.islice(faults(model.features, model.labels, encoding), 1):
+        warnings.warn(f"only seqjax will read {path} rightly, and not CRF++: {fault}", stacklevel=4)
     text = "".join("".join(f"{line}\n" for line in section) + "\n" for section in sections)
-    with atomic(path) as file:
+    with writing(path) as file:
         file.write(text.encode(encoding))
         for start in range(0, len(weights), 65536):
             block = weights[start : start + 65536].tolist()
@@ -108,12 +130,22 @@ def write_model(path: str | os.PathLike[str], model: TextModel, *, encoding: str
 
 def _head(path: Source) -> bytes:
     with open_bytes(path) as file:
-        return file.peek(16)[:16]
+        return file.peek(64)[:64]
 
 
 def _is_binary(head: bytes) -> bool:
     # A safetensors file starts with a 64-bit length, which could be 100 too, and then a brace.
     return head[:4] == _VERSION.to_bytes(4, "little") and head[4:9] != b"\0\0\0\0{"
+
+
+def _parse_text(path: Source, encoding: str) -> tuple[Any, ...]:
+    name, lines = name_of(path), numbered_lines(path, encoding=encoding)
+    size, cost_factor = _read_header(lines, name)
+    labels = [label for _, label in _section(lines)]
+    templates = {f"{name}, line {number}": line for number, line in _section(lines)}
+    offsets = _read_offsets(lines, name, num_labels=len(labels), size=size)
+    weights = cost_factor * _read_weights(lines, name, size=size)
+    return labels, list(templates.values()), list(templates), offsets, weights
 
 
 def _section(lines: _Lines) -> _Lines:
@@ -137,10 +169,8 @@ def _read_header(lines: _Lines, name: str) -> tuple[int, float]:
     return size, cost_factor
 
 
-def _read_offsets(
-    lines: _Lines, name: str, *, num_labels: int, size: int
-) -> tuple[dict[str, int], dict[str, int]]:
-    offsets: dict[str, dict[str, int]] = {"U": {}, "B": {}}
+def _read_offsets(lines: _Lines, name: str, *, num_labels: int, size: int) -> dict[str, int]:
+    offsets = {}
     widths = {"U": num_labels, "B": num_labels**2}
     for number, line in _section(lines):
         offset, _, feature = line.partition(" ")
@@ -150,11 +180,13 @@ def _read_offsets(
                 f"{name}, line {number}: {line[:60]!r} is not an offset into the {size} weights "
                 "followed by a feature; the model is damaged"
             )
-        offsets[kind][feature] = int(offset)
-    return offsets["U"], offsets["B"]
+        offsets[feature] = int(offset)
+    return offsets
 
 
 def _read_weights(lines: _Lines, name: str, *, size: int) -> np.ndarray:
+    last = collections.deque(["", ""], 2)
+
     def parse() -> Iterator[float]:
         for number, line in lines:
             try:
@@ -165,6 +197,7 @@ def _read_weights(lines: _Lines, name: str, *, size: int) -> np.ndarray:
                 weight = math.nan
             if not math.isfinite(weight):
                 raise ValueError(f"{name}, line {number}: {line[:60]!r} is not a finite weight")
+            last.append(line)
             yield weight
 
     weights = np.fromiter(parse(), np.float64)
@@ -173,4 +206,7 @@ def _read_weights(lines: _Lines, name: str, *, size: int) -> np.ndarray:
             f"{name} has {len(weights)} weights where its header promises {size}; "
             "it is truncated or damaged"
         )
+    before, final = (len(line.strip().partition(".")[2]) for line in last)
+    if final < before == _DECIMALS:
+        raise ValueError(f"{name} is truncated: its last weight, {last[1]}, is cut short")
     return weights

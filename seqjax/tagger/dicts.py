@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from seqjax.tagger.extractor import Table
+from seqjax.crf.entries import ranges
+from seqjax.tagger.extractor import Spill, Table, num_slots
 
 _LARGEST = float(np.finfo(np.float32).max)
 _NUMBERS = (float, int, np.bool_, numbers.Real)
@@ -37,18 +38,19 @@ class Dicts:
                 except ValueError as error:
                     raise ValueError(f"sentence {number}, token {position}: {error}") from None
                 stops.append(len(names))
-        sizes = np.diff(stops)
-        filled = np.arange(sizes.max(initial=0)) < sizes[:, None]
-        index = dict(zip(dict.fromkeys(names), itertools.count()))
-        places = np.full(filled.shape, -1, np.int32)
-        places[filled] = np.fromiter(map(index.__getitem__, names), np.int32)
-        values = None
-        if weighted:
-            flat = np.ones(len(names), np.float32)
-            flat[list(weighted)] = list(weighted.values())
-            values = np.zeros(filled.shape, np.float32)
-            values[filled] = flat
-        return Table(list(index), places, values), Table.empty(len(sizes))
+        sizes, index = np.diff(stops), dict(zip(dict.fromkeys(names), itertools.count()))
+        codes = np.fromiter(map(index.__getitem__, names), np.int32, len(names))
+        flat = np.ones(len(names), np.float32)
+        flat[list(weighted)] = list(weighted.values())
+
+        filled = np.arange(slots := num_slots(sizes)) < sizes[:, None]
+        extra = np.maximum(sizes - slots, 0)
+        spilt = ranges(np.array(stops[:-1], int) + slots, extra)
+        spill = Spill(np.arange(len(sizes)).repeat(extra), codes[spilt], flat[spilt])
+        places, values = np.full(filled.shape, -1, np.int32), np.zeros(filled.shape, np.float32)
+        places[filled], values[filled] = np.delete(codes, spilt), np.delete(flat, spilt)
+        table = Table(list(index), places, values if weighted else None, Spill.joined([spill]))
+        return table, Table.empty(len(sizes))
 
     def settings(self) -> dict[str, Any]:
         return {}
@@ -72,6 +74,8 @@ def _flatten(features: Any, prefix: str, names: list[str], weighted: dict[int, f
             names.append(name)
         elif value is False:
             continue
+        elif type(value) is float and value == 1:
+            names.append(name)
         elif isinstance(value, _NUMBERS):
             number = value if isinstance(value, int) else float(value)  # an int may not fit a float
             if not abs(number) <= _LARGEST:

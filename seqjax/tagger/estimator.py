@@ -2,82 +2,137 @@
 
 import dataclasses
 import math
+import numbers
+import warnings
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 
 from seqjax import crf, data
 from seqjax.crf.fitting import make_loop
+from seqjax.crf.trainers.margin import Online
+from seqjax.data.labels import read_held_out
 from seqjax.optimize.loop import Step, require_one_process
 from seqjax.registry import TRAINERS
-from seqjax.tagger import training
+from seqjax.storage.files import StrPath, require_writable
+from seqjax.tagger import files, tables, training
 from seqjax.tagger.dicts import Dicts
+from seqjax.tagger.log import TrainingLog
+from seqjax.tagger.lookalikes import Predictions, SentenceTagger
 from seqjax.tagger.tagger import Labels, Sentences, Tagger
 
-_OPTIONS = {"c1": "l1", "c2": "l2", "c": "max_step"}  # what the trainers call them
+_RENAMED = {"c1": "l1", "c2": "l2", "c": "max_step"}  # what the trainers call them
+_ALGORITHMS = {"averaged-perceptron": "ap", "passive-aggressive": "pa"}
+_ALWAYS_USED = {"algorithm", "min_freq", "all_possible_states", "all_possible_transitions"}
+_ALWAYS_USED |= {"max_iterations", "period", "delta", "verbose", "model_filename"}
+_REMEDY = "Raise min_freq, turn all_possible_states off, or use Tagger.train with max_weights"
 
 
 class NotFittedError(ValueError, AttributeError):
     """Both kinds, as scikit-learn's is, so that `hasattr(estimator, "classes_")` is False."""
 
 
-@dataclasses.dataclass(eq=False)
+@dataclasses.dataclass(eq=False, repr=False)
 class CRF:
     """A stand-in for `sklearn_crfsuite.CRF`. A token is a dict of features, or a list of names.
 
     Attributes:
-        algorithm: `lbfgs`, `l2sgd`, `ap` (the averaged perceptron) or `pa` (MIRA).
+        algorithm: `lbfgs`, `l2sgd`, `ap` (the averaged perceptron), `pa` (MIRA) or `arow`.
         min_freq: Give no weight to a feature and label that occur together less often than this.
         all_possible_states: Give weights to features and labels that never occur together.
         all_possible_transitions: Give weights to transitions that never occur.
         c1: The objective gains `c1 · Σ|w|`; by default 0.
         c2: The objective gains `c2 · Σw²`; by default 1.
         max_iterations: The most iterations; by default as many as the trainer's.
-        delta: Stop once the objective falls by less than this fraction in `period` iterations.
+        num_memories: How many steps `lbfgs` remembers; by default 10.
+        epsilon: Stop `lbfgs` once the gradient is this short beside the weights; and `ap`, `pa` or
+            `arow` once the mean loss is this small.
         period: By default 10, and `delta` 1e-5.
-        c: The longest step of `pa`; by default 1.
+        delta: Stop once the objective falls by less than this fraction in `period` iterations.
+        pa_type: Whether `c` is unused (0), limits a step (1, the default) or penalises it (2).
+        c: For `pa`; by default 1.
+        averaging: Whether `pa` averages its weights, as it does by default.
+        variance: Each weight's first variance under `arow`; by default 1.
+        gamma: What holds back the steps of `arow`; by default 1.
         verbose: Whether to print each iteration's objective.
+        model_filename: A model of CRFsuite or seqjax to predict with. `fit` writes its own there.
+
+    Every other argument has no effect here, and `fit` warns of it.
     """
 
     algorithm: str | None = None
-    _: dataclasses.KW_ONLY
     min_freq: float | None = None
     all_possible_states: bool | None = None
     all_possible_transitions: bool | None = None
     c1: float | None = None
     c2: float | None = None
     max_iterations: int | None = None
-    delta: float | None = None
+    num_memories: int | None = None
+    epsilon: float | None = None
     period: int | None = None
+    delta: float | None = None
+    linesearch: str | None = None
+    max_linesearch: int | None = None
+    calibration_eta: float | None = None
+    calibration_rate: float | None = None
+    calibration_samples: int | None = None
+    calibration_candidates: int | None = None
+    calibration_max_trials: int | None = None
+    pa_type: int | None = None
     c: float | None = None
+    error_sensitive: bool | None = None
+    averaging: bool | None = None
+    variance: float | None = None
+    gamma: float | None = None
     verbose: bool = False
+    model_filename: StrPath | None = None
+    keep_tempfiles: bool = False
+    trainer_cls: Any = None
 
     def fit(self, X: Sentences, y: Labels, X_dev: Any = None, y_dev: Any = None) -> Self:
-        """Train. With `verbose`, each iteration also prints its accuracy on the `dev` data."""
+        """Train. Each iteration's scores on the `dev` data go into `training_log_`."""
         if (X_dev is None) != (y_dev is None):
             raise ValueError("pass both X_dev and y_dev, or neither")
         require_one_process("the estimator", "use Tagger.train")
-        held_out = None if X_dev is None else (list(X_dev), list(y_dev))
-        trainer, period, values = self._trainer(), self.period or 10, []
-        training_set = training.prepare(X, y, Dicts(), min_count=math.ceil(self.min_freq or 1))
+        trainer, period, values = self._trainer(), _whole(self.period) or 10, []
+        if self.model_filename is not None:
+            require_writable(self.model_filename)
+        training_set = training.prepare(
+            X,
+            y,
+            Dicts(),
+            min_count=math.ceil(self.min_freq or 1),
+            least_pair_count=self._least(self.all_possible_states),
+            remedy=_REMEDY,
+        )
+        features, log = training_set.start.features, TrainingLog(training_set.num_weights)
+        held_out = None if X_dev is None else read_held_out((X_dev, y_dev), features.encode)
+        least_loss = -math.inf
+        if self.epsilon and isinstance(trainer, Online):
+            least_loss = self.epsilon * training_set.feed.counts["sequences"]
 
         def has_converged(step: Step) -> bool:
+            entry = log.add(step, held_out)
             if self.verbose:
-                found = held_out and Tagger(step.params).tag(held_out[0])
-                score = f" accuracy={_accuracy(held_out[1], found):.4f}" if held_out else ""
+                score = f" accuracy={entry['item_accuracy_float']:.4f}" if held_out else ""
                 print(f"iteration={step.iteration} objective={step.value:.5f}{score}")
             values.append(step.value)
             recent, delta = values[-period - 1 :], 1e-5 if self.delta is None else self.delta
-            return len(recent) > period and max(recent) - min(recent) <= delta * step.value
+            is_flat = len(recent) > period and max(recent) - min(recent) <= delta * step.value
+            return is_flat or (step.iteration > 0 and step.value < least_loss)
 
-        loop = make_loop(trainer, self.max_iterations, 0.0, has_converged)
-        self._tagger = Tagger(*training_set.train(trainer, loop, self._unused(training_set)))
+        loop = make_loop(trainer, _whole(self.max_iterations), 0.0, has_converged)
+        trained = training_set.train(trainer, loop, self._unused_transitions(training_set))
+        self._tagger, self._log = SentenceTagger(*trained), log
+        if self.model_filename is not None:
+            self._tagger.save(self.model_filename)
         return self
 
     def predict(self, X: Sentences) -> list[list[str]]:
         """Return each sentence's most probable labels."""
-        return self.tagger_.tag(X)
+        return Predictions(Tagger.tag(self.tagger_, X))
 
     def predict_single(self, xseq: Sequence[Any]) -> list[str]:
         """Return one sentence's most probable labels."""
@@ -85,8 +140,10 @@ class CRF:
 
     def predict_marginals(self, X: Sentences) -> list[list[dict[str, float]]]:
         """Return for each token a dict from label to probability."""
-        labels, tables = self.classes_, self.tagger_.marginals(X)
-        return [[dict(zip(labels, row, strict=True)) for row in t.tolist()] for t in tables]
+        labels, found = self.classes_, self.tagger_.marginals(X)
+        return Predictions(
+            [dict(zip(labels, row, strict=True)) for row in t.tolist()] for t in found
+        )
 
     def predict_marginals_single(self, xseq: Sequence[Any]) -> list[dict[str, float]]:
         """Return `predict_marginals` for one sentence."""
@@ -98,10 +155,28 @@ class CRF:
 
     @property
     def tagger_(self) -> Tagger:
-        """The trained `Tagger`."""
+        """The trained `Tagger`. It also has `pycrfsuite.Tagger`'s methods for one sentence."""
         if not hasattr(self, "_tagger"):
-            raise NotFittedError("this CRF is not fitted; call fit(X, y) first")
+            if not self.__sklearn_is_fitted__():
+                raise NotFittedError("this CRF is not fitted; call fit(X, y) first")
+            self._tagger = SentenceTagger.load(self.model_filename or "")
+        self._tagger.__class__ = SentenceTagger  # the first release pickled a plain one
         return self._tagger
+
+    @property
+    def training_log_(self) -> TrainingLog | None:
+        """What happened in `fit`, or None."""
+        return vars(self).get("_log")
+
+    @property
+    def size_(self) -> int:
+        """The bytes in the model's file."""
+        return files.size_of(self.tagger_._model)
+
+    @property
+    def num_attributes_(self) -> int:
+        """How many features have a weight."""
+        return len(self.tagger_.state_features)
 
     @property
     def classes_(self) -> list[str]:
@@ -116,12 +191,12 @@ class CRF:
     @property
     def state_features_(self) -> dict[tuple[str, str], float]:
         """The weights that are not zero, by feature and label."""
-        return _by_name(self.tagger_.model.state, self.attributes_, self.classes_)
+        return _by_name(self.tagger_._model.weights.state, self.attributes_, self.classes_)
 
     @property
     def transition_features_(self) -> dict[tuple[str, str], float]:
         """The weights that are not zero, by previous and current label."""
-        return _by_name(self.tagger_.model.transition, self.classes_, self.classes_)
+        return _by_name(self.tagger_._model.weights.transition, self.classes_, self.classes_)
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
         """Return the constructor's arguments."""
@@ -135,44 +210,60 @@ class CRF:
         return self
 
     def __sklearn_is_fitted__(self) -> bool:
-        return hasattr(self, "_tagger")
+        return hasattr(self, "_tagger") or Path(self.model_filename or "").is_file()
+
+    def __repr__(self) -> str:
+        return f"CRF({', '.join(f'{name}={value!r}' for name, value in self._given.items())})"
 
     def __sklearn_tags__(self) -> Any:
         from sklearn.utils import Tags, TargetTags  # only scikit-learn calls this
 
         return Tags(estimator_type=None, target_tags=TargetTags(required=True))
 
+    @property
+    def _given(self) -> dict[str, Any]:
+        defaults = {field.name: field.default for field in dataclasses.fields(self)}
+        return {name: x for name, x in self.get_params().items() if x is not defaults[name]}
+
     def _trainer(self) -> crf.Trainer:
         entries = {entry.crfsuite: entry for entry in TRAINERS.values() if entry.crfsuite}
-        if (entry := entries.get(self.algorithm or "lbfgs")) is None:
+        algorithm = _ALGORITHMS.get(self.algorithm or "", self.algorithm or "lbfgs")
+        if (entry := entries.get(algorithm)) is None:
             raise ValueError(f"algorithm is {self.algorithm!r}; choose from {', '.join(entries)}")
-        for name, option in _OPTIONS.items():
-            value = getattr(self, name)
-            if value and (option not in entry.options or not value > 0):
-                users = " or ".join(n for n, other in entries.items() if option in other.options)
-                raise ValueError(f"{name} is {value}; it must be positive, and used with {users}")
-        l2 = 2 * (1.0 if self.c2 is None else self.c2)
-        return entry.make(l1=self.c1, l2=l2, max_step=self.c or None, epochs=self.max_iterations)
+        entry = entry._replace(maker=entry.extended or entry.maker)
+        options: dict[str, Any] = {"l2": 2.0}
+        used = _ALWAYS_USED | ({"epsilon"} if isinstance(entry.make(), Online) else set())
+        for name, value in self._given.items():
+            if isinstance(value, numbers.Real) and not float(value) >= 0:
+                raise ValueError(f"{name} is {value}; pass 0 or more")
+            if (option := _RENAMED.get(name, name)) in entry.options:
+                options[option] = 2 * value if name == "c2" else value
+            elif name not in used and (value or name == "error_sensitive"):
+                warnings.warn(f"{name} has no effect on {algorithm} in seqjax", stacklevel=3)
+        options |= {
+            "max_step": options.get("max_step") or None,
+            "epochs": _whole(self.max_iterations),
+            "num_memories": _whole(self.num_memories) or None,
+        }
+        return entry.make(**options)
 
-    def _unused(self, training_set: training.TrainingSet) -> crf.CRF:
-        """Mark the weights that CRFsuite would not have."""
-        [((lengths, ids, *_), labels)] = training_set.batches
-        k, size = len(training_set.start.labels), training_set.start.weights.state.size
-        if labels.ndim > 1:  # with partial labels, any pair may occur
-            return crf.CRF(None)
+    def _least(self, everything: bool | None) -> float:
+        """Return how often a pair must occur to have a weight."""
+        return max(self.min_freq or 0, not everything)
+
+    def _unused_transitions(self, training_set: training.TrainingSet) -> np.ndarray | None:
+        [(encoded, labels)], k = training_set.batches, len(training_set.start.labels)
+        if labels.ndim > 1 or not (least := self._least(self.all_possible_transitions)):
+            return None  # with partial labels, any pair may occur
         entered = np.ones(len(labels) + 1, bool)
-        entered[np.cumsum(lengths)] = False
+        entered[np.cumsum(encoded.lengths)] = False
+        pairs = (labels[:-1] * k + labels[1:])[entered[1:-1]]
+        return (np.bincount(pairs, minlength=k * k) < least).reshape(k, k)
 
-        def rare(keys: np.ndarray, size: int, everything: bool | None) -> np.ndarray | None:
-            least = max(self.min_freq or 0, not everything)
-            return (np.bincount(keys, minlength=size) < least).reshape(-1, k) if least else None
 
-        return crf.CRF(
-            rare((ids * k + labels[:, None])[ids >= 0], size, self.all_possible_states),
-            rare(
-                (labels[:-1] * k + labels[1:])[entered[1:-1]], k * k, self.all_possible_transitions
-            ),
-        )
+def _whole(value: Any) -> Any:
+    """Read 10.0 as 10, as a search over a range of floats may give it."""
+    return int(value) if isinstance(value, float | np.floating) and value % 1 == 0 else value
 
 
 def _accuracy(gold: Any, found: Any) -> float:
@@ -180,4 +271,5 @@ def _accuracy(gold: Any, found: Any) -> float:
 
 
 def _by_name(table: Any, rows: list[str], columns: list[str]) -> dict[tuple[str, str], float]:
-    return {(rows[i], columns[j]): float(table[i, j]) for i, j in np.argwhere(table).tolist()}
+    pairs = zip(*(part.tolist() for part in tables.to_cells(table)), strict=True)
+    return {(rows[n // len(columns)], columns[n % len(columns)]): weight for n, weight in pairs}

@@ -4,7 +4,6 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-from jaxtyping import Float, Int
 
 from seqjax import crf
 from seqjax.data.ragged import Ragged
@@ -12,39 +11,13 @@ from seqjax.data.tokens import lengths_of
 from seqjax.data.vocabulary import Vocabulary, from_bytes, to_bytes
 from seqjax.tagger.builtin import Builtin
 from seqjax.tagger.dicts import Dicts
+from seqjax.tagger.encoded import Encoded, concatenate
 from seqjax.tagger.extractor import Extractor, Table
 from seqjax.tagger.templates import Templates
-from seqjax.tagger.vocabulary import VocabularyBuilder, translate
+from seqjax.tagger.vocabulary import VocabularyBuilder
 
 _EXTRACTORS: dict[str, type] = {"templates": Templates, "builtin": Builtin, "dicts": Dicts}
 _BATCH_TOKENS = 250_000  # bounds how much of a streamed corpus is held as strings
-
-
-class Encoded(NamedTuple):
-    """The feature ids of some sentences, laid end to end; -1 is an empty slot.
-
-    Attributes:
-        lengths: The number of tokens in each sentence.
-        ids: The state features of each token. One that appears twice counts twice.
-        values: The value of each, or None if all are 1.
-        edge_ids: The features of the edge into each token; none at the first of a sentence.
-    """
-
-    lengths: Int[np.ndarray, " sentences"]
-    ids: Int[np.ndarray, "tokens slots"]
-    values: Float[np.ndarray, "tokens slots"] | None
-    edge_ids: Int[np.ndarray, "tokens edge_slots"]
-
-    def translated(self, state: np.ndarray, edge: np.ndarray) -> "Encoded":
-        """Give each state and edge feature its new id."""
-        return self._replace(
-            ids=translate(self.ids, state), edge_ids=translate(self.edge_ids, edge)
-        )
-
-    def compact(self) -> "Encoded":
-        """Move each token's features to its first slots, and drop the slots left empty."""
-        ids, values = _compact(self.ids, self.values)
-        return Encoded(self.lengths, ids, values, _compact(self.edge_ids, None)[0])
 
 
 class Features(NamedTuple):
@@ -72,7 +45,7 @@ class Features(NamedTuple):
         return getattr(self.extractor, "num_columns", None)
 
     def to_crf(self, encoded: Encoded) -> Ragged:
-        """Return encoded sentences as `crf.Features`."""
+        """Return encoded sentences as `crf.Features`, less any spill."""
         blocks = crf.Sparse(encoded.ids, encoded.values), crf.Sparse(encoded.edge_ids)
         return Ragged(crf.Features(*blocks), encoded.lengths)
 
@@ -80,11 +53,8 @@ class Features(NamedTuple):
         """Return the ids of the known features; an unknown one leaves its slot empty."""
         return concatenate(
             [
-                Encoded(
-                    lengths,
-                    translate(state.places, self.state.lookup(state.names)),
-                    state.values,
-                    translate(edge.places, self.edge.lookup(edge.names)),
+                _encoded(lengths, state, edge).translated(
+                    self.state.lookup(state.names), self.edge.lookup(edge.names)
                 )
                 for lengths, state, edge in self._extract(sentences)
             ]
@@ -107,7 +77,9 @@ class Features(NamedTuple):
         """Do as `grow`, but pass `keep` batches of provisional ids, and return the final ids."""
         states, edges = VocabularyBuilder(self.state), VocabularyBuilder(self.edge)
         for lengths, state, edge in self._extract(sentences):
-            keep(Encoded(lengths, states.add(*state[:2]), state.values, edges.add(*edge[:2])))
+            spilt = [state.spill.ids] if state.spill else []
+            ids = states.add(state.names, state.places, *spilt), edges.add(edge.names, edge.places)
+            keep(_encoded(lengths, state, edge).translated(*ids))
         state_names, state_ids = states.finish(min_count)
         edge_names, edge_ids = edges.finish(min_count)
         return Features(self.extractor, state_names, edge_names), state_ids, edge_ids
@@ -144,7 +116,9 @@ class Features(NamedTuple):
     ) -> "Features":
         """Undo `to_arrays`. Other arrays and settings are ignored."""
         try:
-            extractor = _EXTRACTORS[settings["extractor"]](**from_bytes(arrays["extractor"]))
+            kind = _EXTRACTORS[settings["extractor"]]
+            first = {"version": 1} if kind is Builtin else {}  # which the first release left out
+            extractor = kind(**first | from_bytes(arrays["extractor"]))
             state, edge = (Vocabulary(from_bytes(arrays[k])) for k in ("state_names", "edge_names"))
         except (KeyError, TypeError, ValueError) as error:
             raise ValueError(
@@ -157,7 +131,9 @@ class Features(NamedTuple):
         batch: list[Sequence[Any]] = []
         first = size = 0
         for number, sentence in enumerate(sentences):
-            if isinstance(sentence, str | bytes | Mapping):
+            if type(sentence).__name__ == "ItemSequence":  # python-crfsuite's
+                sentence = sentence.items()  # type: ignore[attr-defined]
+            if isinstance(sentence, str | bytes | Mapping) or not isinstance(sentence, Iterable):
                 raise ValueError(
                     f"sentence {number} is {sentence!r:.60}; expected a list of tokens"
                 )
@@ -169,6 +145,10 @@ class Features(NamedTuple):
         yield lengths_of(batch), *self.extractor.extract(batch, first)
 
 
+def _encoded(lengths: np.ndarray, state: Table, edge: Table) -> Encoded:
+    return Encoded(lengths, state.places, state.values, edge.places, state.spill)
+
+
 def _chosen(choice: np.ndarray | None, size: int) -> np.ndarray:
     return np.arange(size) if choice is None else np.arange(size)[choice]
 
@@ -177,29 +157,3 @@ def _new_ids(choice: np.ndarray | None, size: int) -> np.ndarray:
     kept, new_ids = _chosen(choice, size), np.full(size, -1, np.int32)
     new_ids[kept] = np.arange(len(kept))
     return new_ids
-
-
-def concatenate(batches: Sequence[Encoded]) -> Encoded:
-    """Join batches, which may have different numbers of slots."""
-    if len(batches) == 1:
-        return batches[0]
-    lengths, ids, values, edge_ids = zip(*batches, strict=True)
-    stacked = None
-    if any(v is not None for v in values):
-        pairs = zip(ids, values, strict=True)
-        stacked = _stack([np.ones(i.shape, np.float32) if v is None else v for i, v in pairs], 0)
-    return Encoded(np.concatenate(lengths), _stack(ids, -1), stacked, _stack(edge_ids, -1))
-
-
-def _stack(tables: Sequence[np.ndarray], fill: int) -> np.ndarray:
-    slots = max(table.shape[1] for table in tables)
-    return np.concatenate(
-        [np.pad(t, ((0, 0), (0, slots - t.shape[1])), constant_values=fill) for t in tables]
-    )
-
-
-def _compact(ids: np.ndarray, values: np.ndarray | None) -> tuple[np.ndarray, np.ndarray | None]:
-    slots = (ids >= 0).sum(1).max(initial=0)
-    order = np.argsort(ids < 0, axis=1, kind="stable")[:, :slots]
-    moved = None if values is None else np.take_along_axis(values, order, 1)
-    return np.take_along_axis(ids, order, 1), moved

@@ -1,5 +1,7 @@
 """Lists of names, matched against runs of tokens without regard to case."""
 
+import re
+import unicodedata
 from collections.abc import Iterable, Sequence
 
 
@@ -8,11 +10,17 @@ class Gazetteer:
 
     >>> Gazetteer(["New York", "York"]).mark(["in", "new", "York"])
     ['', 'B', 'ES']
+    >>> Gazetteer(["Washington, D.C."]).mark(["Washington", ",", "D.C."])
+    ['B', 'I', 'E']
     """
 
-    def __init__(self, entries: Iterable[str | Sequence[str]]) -> None:
+    loose = False  # as in the pickles of the first release
+
+    def __init__(self, entries: Iterable[str | Sequence[str]], *, loose: bool = True) -> None:
+        """With `loose`, neither Unicode's forms nor the spaces around punctuation matter."""
+        self.loose = loose
         texts = (entry if isinstance(entry, str) else " ".join(entry) for entry in entries)
-        self.entries = frozenset(map(_normalise, texts)) - {""}
+        self.entries = frozenset(map(self._normalise, texts)) - {""}
         self._prefixes = {
             " ".join(words[:stop])
             for words in map(str.split, self.entries)
@@ -21,7 +29,7 @@ class Gazetteer:
 
     def mark(self, tokens: Sequence[str]) -> list[str]:
         """Return the places (B, I, E, S) that each token has in the entries that cover it."""
-        words = [_normalise(token) for token in tokens]
+        words = [self._normalise(token) for token in tokens]
         places: dict[int, set[str]] = {}
         for start, phrase in enumerate(words):
             stop = start + 1
@@ -35,6 +43,8 @@ class Gazetteer:
                 phrase, stop = f"{phrase} {words[stop]}", stop + 1
         return ["".join(sorted(places[t])) if t in places else "" for t in range(len(words))]
 
-
-def _normalise(text: str) -> str:
-    return " ".join(text.casefold().split())
+    def _normalise(self, text: str) -> str:
+        if not self.loose:
+            return " ".join(text.casefold().split())
+        folded = unicodedata.normalize("NFKC", unicodedata.normalize("NFKC", text).casefold())
+        return " ".join(re.findall(r"\w+|\S", folded.replace("’", "'")))

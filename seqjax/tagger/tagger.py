@@ -1,5 +1,6 @@
 """A trained tagger: tokens in, labels out."""
 
+import dataclasses
 import functools
 import itertools
 import os
@@ -14,19 +15,21 @@ from seqjax import crf, data
 from seqjax.batching.lanes import standard_loads
 from seqjax.compiling import tiers
 from seqjax.crf.fitting import make_loop
-from seqjax.crf.inference import CheckedInputs, on_host
+from seqjax.crf.inference import CheckedInputs
 from seqjax.crf.reading import read_targets
 from seqjax.crf.trainers.base import Trainer
-from seqjax.data.labels import Label, SentenceError, collecting_labels, to_targets
-from seqjax.data.schemes import detect_scheme
+from seqjax.data import text
+from seqjax.data.labels import Label, SentenceError, collecting_labels, read_held_out, to_targets
+from seqjax.data.schemes import detect_scheme, usable_constraints
 from seqjax.data.segmentation import keep_breaks
 from seqjax.eager import eager
 from seqjax.optimize.checkpoints import CheckpointLike
-from seqjax.optimize.loop import Callback, converting, shared_fit
+from seqjax.optimize.loop import Callback, Step, shared_fit
 from seqjax.storage.files import StrPath
-from seqjax.tagger import files, training
+from seqjax.tagger import defaults, files, tables, training
 from seqjax.tagger.model import TaggerModel
-from seqjax.tagger.probabilities import Span, Tagging, best_spans, best_taggings
+from seqjax.tagger.probabilities import Tagging, best_taggings
+from seqjax.tagger.spans import Entity, Span, best_spans
 
 Sentences = Iterable[Sequence[Any]]
 Labels = Iterable[Sequence[Label]]
@@ -39,13 +42,16 @@ class Tagger:
     Every method takes many sentences, from a list or a generator. Two options restrict the labels,
     and probabilities are then conditional on them:
 
-    - `scheme`: BIO, BIOES or BMES, whose rules become hard constraints.
+    - `scheme`: a tag scheme such as BIO, whose rules become hard constraints.
     - `forced`: for each token of each sentence, a label, a set of labels, or None for any.
 
     Attributes:
         objectives: The training objective at each iteration; empty for a tagger from a file.
         stop_reason: Why training stopped; None for a tagger from a file.
+        held_out_scores: Span F1, or accuracy for plain tags, at each iteration.
     """
+
+    held_out_scores = np.zeros(0)
 
     def __init__(self, model: TaggerModel, fit: crf.Fit | None = None) -> None:
         if not isinstance(model, TaggerModel):
@@ -76,6 +82,8 @@ class Tagger:
         progress: bool | None = None,
         checkpoint: CheckpointLike = None,
         on_disk: StrPath | None = None,
+        seen_pairs: bool = False,
+        held_out: tuple[Sentences, Labels] | None = None,
     ) -> Self:
         """Train a tagger, reading the sentences and their labels once.
 
@@ -97,11 +105,15 @@ class Tagger:
             progress: As for `crf.fit`.
             checkpoint: As for `crf.fit`.
             on_disk: A folder in which to keep the encoded corpus, in place of memory.
+            seen_pairs: Give a feature weights for only the labels that it is seen with.
+            held_out: Sentences and labels to score at each iteration. They do not change the fit.
         """
         old = None if start is None else start._model
-        extractor, sentences = training.choose_extractor(sentences, template, gazetteers, old)
-        trainer = crf.LBFGS(l2=1 / training.default_cost(extractor)) if trainer is None else trainer
-        loop = make_loop(trainer, max_iter, tol, converting(callback, cls), progress, checkpoint)
+        extractor, sentences = defaults.choose_extractor(
+            sentences, template, gazetteers, old, checkpoint
+        )
+        trainer = crf.LBFGS(l2=1 / defaults.default_cost(extractor)) if trainer is None else trainer
+        loop = make_loop(trainer, max_iter, tol, None, progress, checkpoint)
         training_set = training.prepare(
             sentences,
             labels,
@@ -112,12 +124,68 @@ class Tagger:
             top_features=top_features,
             max_weights=max_weights,
             on_disk=on_disk,
+            least_pair_count=bool(seen_pairs),
         )
-        return cls(*training_set.train(trainer, loop))
+        features, scores = training_set.start.features, list[float]()
+        validation = None if held_out is None else read_held_out(held_out, features.encode)
+
+        def made(model: TaggerModel, fit: crf.Fit | None = None) -> Any:
+            tagger = cls(model, fit)
+            tagger.held_out_scores = np.array(scores)
+            return tagger
+
+        def report(step: Step) -> object:
+            scores.extend([step.params.score(*validation)] if validation else [])
+            return callback and callback(step._replace(params=made(step.params)))
+
+        loop = dataclasses.replace(loop, callback=report if callback or validation else None)
+        return made(*training_set.train(trainer, loop))
+
+    @classmethod
+    def train_on_text(
+        cls,
+        texts: Iterable[str],
+        spans: Iterable[Iterable[Any]],
+        *,
+        tokenizer: text.Tokenizer | None = None,
+        scheme: str = "BIO",
+        held_out: tuple[Iterable[str], Iterable[Iterable[Any]]] | None = None,
+        **options: Any,
+    ) -> Self:
+        """Train on strings and their entities. A warning lists any that falls inside a token.
+
+        Args:
+            texts: The strings.
+            spans: For each, its entities as `(start, stop, type)`, counted in characters.
+            tokenizer: Gives a text's tokens, as strings or as `(start, stop)` pairs. By default it
+                is `data.tokenize`. A model does not store your own; pass it to `entities` too.
+            scheme: The tag scheme in which to label the tokens.
+            held_out: More texts and spans.
+            **options: As for `train`.
+
+        >>> tagger = Tagger.train_on_text(["Ann saw New York."], [[(8, 16, "LOC")]])
+        >>> [(e.start, e.stop, e.type, e.text) for e in tagger.entities(["Bo saw New  York!"])[0]]
+        [(7, 16, 'LOC', 'New  York')]
+        """
+
+        def labelled(texts: Iterable[str], spans: Any) -> tuple[Sentences, Labels]:
+            tokens = text.split_texts(texts, tokenizer)
+            return [each.words for each in tokens], text.to_labels(tokens, spans, scheme)
+
+        options |= {} if held_out is None else {"held_out": labelled(*held_out)}
+        tagger = cls.train(*labelled(texts, spans), **options | cls._scheme_options(scheme))
+        reading = tagger._model.reading._replace(own_tokens=tokenizer not in (None, text.tokenize))
+        tagger._model = tagger._model._replace(reading=reading)
+        return tagger
+
+    @staticmethod
+    def _scheme_options(scheme: str) -> dict[str, Any]:
+        """Return what tells `train` of a scheme, if it can keep one."""
+        return {}
 
     @classmethod
     def load(cls, path: StrPath, *, encoding: str = "utf-8") -> Self:
-        """Read what `save` or `seqjax learn` wrote, or a CRF++ text model in that encoding."""
+        """Read a model of seqjax, of CRFsuite, or of CRF++ with its text in that encoding."""
         return cls(files.read(path, encoding))
 
     def save(self, path: StrPath) -> None:
@@ -145,8 +213,8 @@ class Tagger:
 
     @property
     def model(self) -> crf.CRF:
-        """The weights."""
-        return self._model.weights
+        """The weights, with a zero for each pair that has none."""
+        return self._model.weights._replace(state=tables.dense(self._model.weights.state))
 
     def tag(
         self, sentences: Sentences, *, scheme: str | None = None, forced: Labels | None = None
@@ -190,6 +258,29 @@ class Tagger:
         _require_legal(spans is not None for spans in found)
         return [spans or [] for spans in found]
 
+    def entities(
+        self,
+        texts: Iterable[str],
+        *,
+        tokenizer: text.Tokenizer | None = None,
+        scheme: str | None = None,
+    ) -> list[list[Entity]]:
+        """Return the `spans` of each string, with offsets in characters.
+
+        The tokens are those of `data.tokenize`, or of a `tokenizer` as for `train_on_text`.
+        """
+        texts = texts if isinstance(texts, str) else list(texts)
+        tokens = text.split_texts(texts, self._model.tokenizer(tokenizer))
+        sentences = [each.words for each in tokens]
+        found: list[list[Entity]] = [[] for _ in tokens]
+        for number, spans in enumerate(self.spans(sentences, scheme=scheme)):
+            for first, last, kind, probability in spans:
+                start, stop = tokens[number].starts[first], tokens[number].stops[last - 1]
+                found[number].append(
+                    Entity(start, stop, kind, texts[number][start:stop], probability)
+                )
+        return found
+
     def segment(self, texts: Iterable[str]) -> list[list[str]]:
         """Split each text into words, with a tagger trained on `data.to_bmes`.
 
@@ -204,7 +295,7 @@ class Tagger:
         return list(map(data.from_bmes, characters, labels))
 
     def warm_up(self, *, top_k: Iterable[int] = ()) -> None:
-        """Compile now all that `tag`, `marginals`, `spans` and `segment` will need.
+        """Compile now all that `tag`, `marginals`, `spans`, `entities` and `segment` will need.
 
         No request then compiles, whatever its number of sentences, its scheme or its forced labels,
         unless a sentence has more than 255 tokens. `top_k` lists the values of `k` to prepare too.
@@ -218,11 +309,7 @@ class Tagger:
             queries.append(functools.partial(best_spans, names=self.labels))
         with tiers.forced(tiers.Tier.TUNED):
             for lengths, query in itertools.product(standard_loads(), queries):
-                query(
-                    CheckedInputs(
-                        self._weights, self._model.blank(lengths), None, None, self._model.local
-                    )
-                )
+                query(self._on_host.blank(lengths))
 
     def __repr__(self) -> str:
         count = len(self.state_features) + len(self.edge_features)
@@ -231,29 +318,32 @@ class Tagger:
     # A pickle keeps the model under "_parts", as the first release did.
 
     def __getstate__(self) -> dict[str, Any]:
-        state = {name: x for name, x in vars(self).items() if name not in ("_weights", "_model")}
-        return state | {"_parts": self._model._replace(weights=jax.device_get(self.model))}
+        state = {name: x for name, x in vars(self).items() if name not in ("_on_host", "_model")}
+        return state | {"_parts": self._model._replace(weights=jax.device_get(self._model.weights))}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
         self._model = vars(self).pop("_parts")
 
     @functools.cached_property
-    def _weights(self) -> crf.CRF:
-        return on_host(self.model)
+    def _on_host(self) -> TaggerModel:
+        return self._model.on_host()
 
     def _checked(self, sentences: Sentences, scheme: str | None, forced: Any) -> CheckedInputs:
-        rules = None if scheme is None else data.constraints(self.labels, scheme=scheme)
+        rules = None if scheme is None else _constraints(self.labels, scheme)
         features, rows = self._model.features, list[list[Label]]()
         encoded = features.encode(
             sentences if forced is None else collecting_labels(sentences, forced, rows)
         )
-        inputs, allowed = self._model.inputs(encoded), None
+        (weights, inputs), allowed = self._on_host.inputs(encoded), None
         if forced is not None:
             allowed = read_targets(
                 to_targets(rows, self.labels, encoded.lengths), inputs, len(self.labels)
             )
-        return CheckedInputs(self._weights, inputs, allowed, rules, self._model.local)
+        return CheckedInputs(weights, inputs, allowed, rules, self._model.local)
+
+
+_constraints = functools.lru_cache(maxsize=16)(usable_constraints)
 
 
 def _require_legal(found: Iterable[object]) -> None:

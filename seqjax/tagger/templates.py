@@ -2,7 +2,7 @@
 
 import functools
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,6 +12,7 @@ from seqjax.data.tokens import Column, Positions, join, lengths_of, read_column
 from seqjax.tagger.extractor import Table
 
 MAX_ROW = 1000
+_CRFPP_ROWS = 8
 
 _MACRO = re.compile(r"%x\[(-?[0-9]+),([0-9]+)\]")
 _COMMENT = re.compile(r"(^|[ \t])#.*")
@@ -60,6 +61,12 @@ class Templates:
         kept = {f"{source}, line {n}": line for n, line in enumerate(lines, 1) if line}
         if not kept:
             raise ValueError(f"{source} has no templates; expected lines such as U00:%x[0,0]")
+        for where, line in kept.items():  # a saved model may have such text, and keeps it
+            if found := re.search(r"%[A-Za-z\[(]", _MACRO.sub(" ", line)):
+                raise ValueError(
+                    f"{where}: {line} has a malformed macro at {found[0]}; the only one is "
+                    "%x[row,column], as in %x[-1,0]"
+                )
         return cls(list(kept.values()), origins=list(kept))
 
     @classmethod
@@ -81,6 +88,14 @@ class Templates:
                     f"{template.where}: {template.text} reads column {column}, which {what}; "
                     f"the data has {num_columns} column(s) before the label, counted from 0"
                 )
+
+    def crfpp_faults(self) -> Iterator[str]:
+        """Say which lines CRF++ would not read as seqjax does."""
+        for template in self._templates:
+            if any(abs(row) > _CRFPP_ROWS for row, _, _ in template.macros):
+                yield f"{template.where} reads beyond {_CRFPP_ROWS} rows either way"
+            if "%" in _MACRO.sub("", template.text):
+                yield f"{template.where} has a % that is no macro"
 
     def extract(self, sentences: Sequence[Sequence[Any]], first: int) -> tuple[Table, Table]:
         positions = Positions.of(lengths_of(sentences))

@@ -18,14 +18,12 @@ class VocabularyBuilder:
         self._ids, self._num_known = _numbering(known.names), len(known)
         self._counts = np.zeros(len(known), np.int64)
 
-    def add(self, names: Sequence[str], places: Int[np.ndarray, "*shape"]) -> np.ndarray:
-        """Count the name at each place, where -1 is none, and return its provisional id."""
-        ids = translate(places, np.fromiter(map(self._ids.__getitem__, names), np.int32))
-        before, self._counts = (
-            self._counts,
-            np.bincount(ids.ravel() + 1, None, len(self._ids) + 1)[1:],
-        )
-        self._counts[: len(before)] += before
+    def add(self, names: Sequence[str], *places: np.ndarray) -> Int[np.ndarray, " names"]:
+        """Count the name at each place, where -1 is none. Return each name's provisional id."""
+        ids = np.fromiter(map(self._ids.__getitem__, names), np.int32)
+        self._counts = np.pad(self._counts, (0, len(self._ids) - len(self._counts)))
+        for each in places:
+            np.add.at(self._counts, ids, np.bincount(each.ravel() + 1, None, len(ids) + 1)[1:])
         return ids
 
     def finish(self, min_count: int) -> tuple[Vocabulary, Int[np.ndarray, " provisional"]]:

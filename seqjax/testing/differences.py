@@ -59,7 +59,8 @@ def _check(features: Features, precision: float) -> float:
         for number in range(_POINTS):
             point = nearby() if number else start
             claimed, found, gaps = _slopes(features, point, jax.tree.unflatten(structure, moves))
-            size = abs(found) + np.sqrt(np.mean(found**2))
+            # Autodiff rounds too, in proportion to the terms that cancel in a slope.
+            size = abs(found) + min(1e4 * precision, 1) * np.sqrt(np.mean(found**2))
             suspects = suspects & (gaps > max(_TOLERANCE, 32 * precision) * size)
             errors = np.minimum(errors, gaps)
             if not suspects.any():

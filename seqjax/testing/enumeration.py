@@ -44,6 +44,7 @@ def enumerate_paths(
     listed = chain.transition if isinstance(chain.transition, SparseTransition) else None
     if not is_known(chains.value.mask):
         raise TypeError("the mask is traced but decides which paths exist; call this outside jit")
+    chains = jax.device_get(chains) if is_known(chains) else chains
     rows = (row(chains, index) for index in np.ndindex(chains.shape))
     sums = [_one_sequence(each, listed, semiring, lifted) for each in rows]
     return jax.tree.map(

@@ -74,3 +74,14 @@ def test_soft_rows_score_their_mean_and_skip_bans():
 
     ring = sj.Chain(np.zeros((T, K)), sj.SparseTransition([0, 1, 2], [1, 2, 0], jnp.full(3, 2.0)))
     assert_allclose(sj.relaxed_score(ring, rows), 2 * (T - 1), rtol=1e-5)
+
+
+def test_cold_draws_have_finite_gradients_beside_a_ban():
+    prior = sj.Chain(np.zeros((20, 2)), np.float32([[1, -np.inf], [0, 1]]))
+
+    def score(unary, key):
+        rows = sj.gumbel_crf(key, sj.Chain(unary, np.eye(2)), temperature=0.02)
+        return sj.relaxed_score(prior, rows)
+
+    gradients = jax.jit(jax.vmap(jax.grad(score), (None, 0)))
+    assert np.isfinite(gradients(prior.unary, jax.random.split(KEY, 200))).all()

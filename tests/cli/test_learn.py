@@ -11,6 +11,8 @@ from tests.tagger.reference import LABELS, SENTENCES, TextModel
 TINY = "tiny.template tiny.data model"
 LINE = r"iter=\d+ terr=[01]\.\d{5} serr=[01]\.\d{5} act=\d+ obj=\d+\.\d{5} diff=\d+\.\d{5}"
 
+OLD = "version: 100\ncost-factor: 1\n"  # the start of a model
+
 
 def logged(output, name="obj"):
     return [float(value) for value in re.findall(rf"\b{name}=(\S+)", output)]
@@ -113,10 +115,10 @@ def test_an_interrupted_run_leaves_the_old_model(seqjax, monkeypatch):
             raise KeyboardInterrupt
 
     monkeypatch.setattr(learn_log.Report, "__call__", interrupt)
-    Path("model").write_text("old")
+    Path("model").write_text(OLD)
     before = set(Path().iterdir())
     assert "interrupted" in seqjax(f"learn -t {TINY}", status=130)
-    assert (Path("model").read_text(), set(Path().iterdir())) == ("old", before)
+    assert (Path("model").read_text(), set(Path().iterdir())) == (OLD, before)
 
 
 @pytest.mark.parametrize(
@@ -141,9 +143,9 @@ def test_an_interrupted_run_leaves_the_old_model(seqjax, monkeypatch):
     ],
 )
 def test_mistakes_get_one_line_and_leave_the_old_model(seqjax, arguments, text, message):
-    Path("model").write_text("old")
+    Path("model").write_text(OLD)
     assert re.search(message, seqjax(f"learn {arguments}", text, status=1))
-    assert Path("model").read_text() == "old"
+    assert Path("model").read_text() == OLD
 
 
 @pytest.mark.parametrize("flag", ["-c 0", "-c nan", "-f 1.5", "-e -1", "-a ANNEAL", "--fast"])

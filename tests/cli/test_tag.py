@@ -112,7 +112,7 @@ def test_segmentation(seqjax):
 )
 def test_encodings_and_odd_tokens_make_a_round_trip(seqjax, encoding, word):
     space = "\xa0" if encoding == "latin-1" else "\u3000"
-    text = f"{word}\tB-{word}\n{space}\t:\n#\t#\na b\t:\n"
+    text = f"{word}\tB-{word}\n{space}\t:\n#\t#\n"
     Path("train").write_text(text, encoding)
     Path("template").write_text("U:%x[0,0] # the word\r\nB\r\n")
     assert re.search("line 1: .*--encoding", seqjax("learn template train model", status=1))
@@ -146,7 +146,7 @@ def test_the_c_locale_and_a_pipe_that_stays_open(tmp_path):
     [
         ("tag -m absent", "", "absent: No such file"),
         ("tag -m tiny.data", "", "tiny.data is not"),
-        ("tag -m binary", "", "binary CRF++ model; export it as text"),
+        ("tag -m binary", "", "truncated or damaged CRF++ model"),
         (TAG, "York\n", "line 1: 1 column(s) where the model reads 2"),
         (TAG, "a b\nc\n", "line 2: 1 column"),
         (f"{TAG} --forced", "a b O\n\na b X\n", "line 3: this sentence has the label 'X'"),

@@ -3,6 +3,7 @@ import re
 
 import pytest
 
+from seqjax import data
 from seqjax.data import constraints, evaluate, from_bmes, read_columns, spans, to_bmes
 from seqjax.data.schemes import detect_scheme
 from seqjax.data.segmentation import keep_breaks
@@ -124,3 +125,42 @@ def test_conlleval_report(data_dir):
     sentences = list(read_columns(data_dir / "conlleval/output.txt"))
     result = evaluate((s.column(-2) for s in sentences), (s.column(-1) for s in sentences))
     assert result.report() == (data_dir / "conlleval/result.txt").read_text()
+
+
+@pytest.mark.parametrize(
+    ("gold", "found"),
+    [
+        ("B-P E-P O W-L", "B-P E-P O O"),
+        ("B-P M-P E-P W-L", "B-P M-P E-P O"),
+        ("B_P I_P O B_L", "B_P I_P O O"),
+        ("PER-B PER-I O LOC-B", "PER-B PER-I O O"),
+        ("I-P I-P B-P O", "I-P I-P O O"),
+        ("I-P E-P O E-L", "I-P E-P O O"),
+        ("I-P I-P O I-L", "I-P I-P O O"),
+    ],
+)
+@pytest.mark.parametrize("strict", [False, True])
+def test_one_span_of_two_is_found_in_any_scheme_and_spelling(gold, found, strict):
+    assert data.evaluate([gold.split()], [found.split()], strict=strict).spans == (2, 1, 1)
+
+
+def test_an_unknown_prefix_is_refused_and_gold_that_breaks_its_scheme_is_reported():
+    with pytest.raises(ValueError, match="'X-L' has a prefix that the BIO scheme lacks"):
+        data.evaluate([["B-P", "X-L"]], [["B-P", "O"]])
+    with pytest.warns(UserWarning, match="1 gold span.*follow IOB1"):
+        data.evaluate([["I-P", "B-P"]], [["I-P", "B-P"]], scheme="BIO", strict=True)
+
+
+@pytest.mark.parametrize(
+    ("scheme", "pattern"),
+    [("IOB1", "(O|[Ii]|(?<=[IB])B|(?<=[ib])b)*"), ("IOE", "(O|I*E|i*e)*"), ("IO", "[OIi]*")],
+)
+def test_the_further_schemes_allow_what_their_definitions_do(scheme, pattern):
+    letters = [x for x in "OIiBbEe" if x in pattern]
+    labels = ["O" if x == "O" else f"{x.upper()}-{'XY'[x.islower()]}" for x in letters]
+    start, transition, end = data.constraints(labels, scheme=scheme)
+    for path in itertools.product(range(len(labels)), repeat=4):
+        legal = start[path[0]] and transition[path[:-1], path[1:]].all() and end[path[-1]]
+        assert legal == bool(re.fullmatch(pattern, "".join(letters[y] for y in path)))
+        named = [labels[y] for y in path]
+        assert legal == (data.spans(named) == data.spans(named, strict=scheme))

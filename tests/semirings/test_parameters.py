@@ -1,6 +1,7 @@
 """Semirings that hold numbers, change between calls, or inherit from others."""
 
 import dataclasses
+import pickle
 from dataclasses import dataclass
 
 import jax
@@ -110,6 +111,11 @@ class OnlyAdd(sr.Log):
         return super().add(2 * a, 2 * b) / 2
 
 
+class AddBySum(sr.Log):
+    def add(self, a, b):
+        return self.sum(2 * jnp.stack([a, b])) / 2
+
+
 class OnlySum(sr.Log):
     def sum(self, stack):
         return super().sum(2 * stack) / 2
@@ -121,7 +127,7 @@ class OnlyMul(sr.MaxPlus):
 
 @pytest.mark.parametrize(
     ("semiring", "wanted"),
-    [(OnlyAdd(), free_energy(0.5)), (OnlySum(), free_energy(0.5)), (OnlyMul(), 1)],
+    [*((kind(), free_energy(0.5)) for kind in (OnlyAdd, AddBySum, OnlySum)), (OnlyMul(), 1)],
     ids=repr,
 )
 def test_a_subclass_that_changes_one_operation(semiring, wanted):
@@ -131,7 +137,8 @@ def test_a_subclass_that_changes_one_operation(semiring, wanted):
 
 class Lawless(sr.Log):
     def sum(self, stack):
-        return jnp.max(stack, 0) + 0.1 * jnp.isfinite(stack).sum(0) ** 2.0
+        near = stack > jnp.max(stack, 0, keepdims=True) - 0.05  # as sparsemax at a low temperature
+        return jnp.max(stack, 0) + 0.01 * (near.sum(0) - 1.0) ** 2
 
 
 @pytest.mark.parametrize(
@@ -151,6 +158,14 @@ def test_a_product_is_still_a_dataclass():
     product = sr.Product(sr.Log(), sr.Count(), sr.Boolean())
     changed = dataclasses.replace(product, first=sr.MaxPlus())
     assert changed == sr.Product(sr.MaxPlus(), sr.Count(), sr.Boolean()) != product
+    assert dataclass(frozen=True)(type("Own", (sr.Product,), {}))(sr.Log(), sr.Count()).second
+
+
+def test_only_a_semiring_with_parameters_is_a_pytree():
+    plain = [sr.Log(), sr.Expectation(), sr.Product(sr.Log(), sr.KBest(2, sr.MaxPlus()))]
+    assert jax.tree.leaves(plain) == plain
+    tempered = sr.Product(sr.Tempered(2), sr.Log())
+    assert jax.tree.leaves(pickle.loads(pickle.dumps(tempered))) == [2]
 
 
 @dataclass(frozen=True)

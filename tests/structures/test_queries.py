@@ -104,6 +104,7 @@ CHAIN = sj.Chain(np.zeros((4, 2)), np.zeros((2, 2)))
     [
         (lambda: sj.pair_marginals(AtMost(1, CHAIN)), r"pass its to_chain\(\)"),
         (lambda: sj.path_sum(AtMost(1, CHAIN), sr.Log(), lifted=True), "to_elements"),
+        (lambda: sj.gumbel_crf(jax.random.key(0), AtMost(1, CHAIN)), "use perturb_and_map"),
         (lambda: sj.scaled(AtMost(1, CHAIN), 2), "scale them before"),
         (lambda: sj.kl_divergence(CHAIN, AtMost(1, CHAIN)), "one kind and size"),
         (lambda: sj.kl_divergence(AtMost(2, CHAIN), AtMost(1, CHAIN)), "one kind and size"),

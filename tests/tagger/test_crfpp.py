@@ -1,6 +1,7 @@
 import itertools
 from pathlib import Path
 
+import chex
 import numpy as np
 import pytest
 
@@ -46,6 +47,7 @@ def test_predictions_match_crf_test():
 
 @pytest.mark.parametrize("encoding", ["utf-8", "euc-jp"])
 @pytest.mark.parametrize("lines", [["U:%x[0,0] # text", "B", "B1:%x[0,0]"], ["U:%x[0,0]"], ["B"]])
+@pytest.mark.filterwarnings("ignore:only seqjax will read")
 def test_round_trip(tmp_path, lines, encoding):
     features, _ = Features(Templates(lines)).grow([["太郎", "a b", "\u3000", "#"]])
     normal = np.random.default_rng(0).normal
@@ -80,14 +82,35 @@ def test_cost_factor_and_crlf(tmp_path):
     assert (crfpp.read_model(edited(tmp_path, b"\n", b"\r\n")).state == state).all()
 
 
-def test_binary_models_get_advice(tmp_path):
-    path = tmp_path / "model"
-    path.write_bytes(np.array([100, 0], "<u4").tobytes() + np.float64(1).tobytes())
-    assert crfpp.is_model(path)
-    assert crfpp.is_model(TINY)
+def by_name(model):
+    return dict(
+        zip(model.features.state.names, model.state.tolist(), strict=True)
+    ), model.transition
+
+
+def test_the_binary_model_equals_its_text():
+    binary, text = crfpp.read_model(FOLDER / "tiny.model"), crfpp.read_model(TINY)
+    assert (binary.labels, binary.features.extractor.lines) == (
+        text.labels,
+        text.features.extractor.lines,
+    )
+    assert binary.features.edge.names == text.features.edge.names
+    chex.assert_trees_all_close(by_name(binary), by_name(text), atol=1e-6)
     assert not crfpp.is_model(FOLDER / "tiny.data")
-    with pytest.raises(ValueError, match=r"binary CRF\+\+ model.*crf_learn -t"):
+
+
+def test_a_text_model_cut_inside_its_last_weight_is_refused(tmp_path):
+    (path := tmp_path / "model").write_bytes(TINY.read_bytes().rstrip())
+    assert crfpp.read_model(path).labels
+    path.write_bytes(TINY.read_bytes()[:-12])
+    with pytest.raises(ValueError, match=r"last weight.*cut short"):
         crfpp.read_model(path)
+
+
+def test_what_only_seqjax_could_read_is_written_with_a_warning(tmp_path):
+    model = crfpp.read_model(TINY)
+    with pytest.warns(UserWarning, match="not CRF.*utf-16"):
+        crfpp.write_model(tmp_path / "model", model, encoding="utf-16")
 
 
 @pytest.mark.parametrize(

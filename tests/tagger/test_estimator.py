@@ -1,14 +1,18 @@
 """The estimator, beside python-crfsuite and inside scikit-learn."""
 
+import inspect
+import json
 import pickle
 
 import numpy as np
 import pycrfsuite
 import pytest
+import sklearn_crfsuite
+import sklearn_crfsuite.metrics
 from sklearn.base import clone
-from sklearn.model_selection import GridSearchCV
+from sklearn.model_selection import GridSearchCV, cross_val_predict
 
-from seqjax.tagger import CRF
+from seqjax.tagger import CRF, Tagger, metrics, scorers
 from tests.tagger.reference import LABELS, SENTENCES
 
 X = [
@@ -51,7 +55,14 @@ def test_it_finds_crfsuites_weights_and_marginals(options, tmp_path):
 
 
 @pytest.mark.parametrize(
-    "options", [{"algorithm": "l2sgd", "c2": 0.01}, {"algorithm": "ap"}, {"algorithm": "pa"}]
+    "options",
+    [
+        {"algorithm": "l2sgd", "c2": 0.01},
+        {"algorithm": "ap"},
+        {"algorithm": "arow"},
+        *({"algorithm": "pa", "pa_type": n, "averaging": n > 0} for n in range(3)),
+    ],
+    ids=str,
 )
 @pytest.mark.slow
 def test_online_algorithms_learn_the_corpus(options):
@@ -62,7 +73,9 @@ def test_online_algorithms_learn_the_corpus(options):
 
 def test_grid_search_prefers_the_penalty_that_fits():
     model, halves = CRF(max_iterations=30), [(np.arange(4), np.arange(4, 8))]
-    search = GridSearchCV(model, {"c2": [1000.0, 0.01]}, cv=halves).fit(X * 2, LABELS * 2)
+    search = GridSearchCV(
+        model, {"c2": [1000.0, 0.01]}, cv=halves, scoring=scorers.flat_accuracy
+    ).fit(X * 2, LABELS * 2)
     assert (search.best_params_, search.best_score_) == ({"c2": 0.01}, 1)
     best = search.best_estimator_
     assert pickle.loads(pickle.dumps(best)).predict_marginals(X) == best.predict_marginals(X)
@@ -77,8 +90,8 @@ def test_verbose_scores_the_held_out_data(capsys):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"algorithm": "arow"}, "choose from lbfgs"),
-        ({"algorithm": "ap", "c1": 0.1}, "c1 is 0.1"),
+        ({"algorithm": "sgd"}, "choose from lbfgs"),
+        ({"algorithm": "pa", "pa_type": 3}, "pa_type is 3"),
         ({"c2": -1}, "c2 is -1"),
         ({"cost": 1}, "no parameter cost"),
     ],
@@ -91,3 +104,90 @@ def test_mistakes(options, message):
 def test_predicting_before_fitting():
     with pytest.raises(ValueError, match="not fitted"):
         CRF().predict(X)
+
+
+def test_it_takes_every_argument_of_sklearn_crfsuite_in_its_place():
+    ours, theirs = (inspect.signature(c).parameters.values() for c in (CRF, sklearn_crfsuite.CRF))
+    assert [(x.name, x.default) for x in ours] == [(x.name, x.default) for x in theirs]
+
+
+@pytest.mark.parametrize(
+    "options", [{"linesearch": "Backtracking"}, {"algorithm": "ap", "c1": 0.1}]
+)
+def test_an_argument_that_cannot_apply_gets_a_warning(options):
+    with pytest.warns(UserWarning, match=f"{[*options][-1]} has no effect"):
+        CRF(max_iterations=0, **options).fit(X, LABELS)
+
+
+def test_a_loose_epsilon_stops_sooner():
+    loose, tight = (CRF(epsilon=e, num_memories=10.0).fit(X, LABELS) for e in (0.1, 1e-9))
+    assert 0 < len(loose.training_log_.iterations) < len(tight.training_log_.iterations)
+
+
+@pytest.fixture(scope="module")
+def peer():
+    return sklearn_crfsuite.CRF(c2=0.1, all_possible_states=True).fit(X, LABELS, X, LABELS)
+
+
+def test_an_imported_model_answers_as_crfsuite_does(peer):
+    model = CRF(model_filename=peer.modelfile.name)
+    assert model.state_features_ == pytest.approx(
+        {k: w for k, w in peer.state_features_.items() if w}
+    )
+    assert model.num_attributes_ == peer.num_attributes_
+    ours, theirs = model.tagger_, peer.tagger_
+    assert ours.labels() == sorted(theirs.labels())
+    for tokens in X[0], pycrfsuite.ItemSequence(X[1]), [["word:John"], ["bias", "new"]]:
+        assert ours.tag(tokens) == theirs.tag(tokens) == ours.tag()
+        assert ours.marginal("O", 1) == pytest.approx(theirs.marginal("O", 1), abs=1e-5)
+        assert ours.probability(ours.tag()) == pytest.approx(
+            theirs.probability(ours.tag()), abs=1e-5
+        )
+    assert ours.tag(X) == Tagger.load(peer.modelfile.name).tag(X) == peer.predict(X).tolist()
+
+
+def test_a_damaged_crfsuite_model_is_refused(peer, tmp_path):
+    with open(peer.modelfile.name, "rb") as file:  # noqa: PTH123
+        whole = file.read()
+    for content in whole[:-1], whole[:8] + b"\xff" * (len(whole) - 8):
+        (tmp_path / "model").write_bytes(content)
+        with pytest.raises(ValueError, match="damaged"):
+            Tagger.load(tmp_path / "model")
+
+
+def test_the_log_the_size_and_the_file(peer, tmp_path):
+    items = list(map(pycrfsuite.ItemSequence, X))
+    model = CRF(
+        c2=0.1, all_possible_states=True, max_iterations=40.0, model_filename=tmp_path / "m"
+    )
+    model.fit(items, LABELS, X, LABELS)
+    assert model.size_ == (tmp_path / "m").stat().st_size
+    assert CRF(model_filename=tmp_path / "m").predict(X) == model.predict(X)
+    ours, theirs = (each.training_log_.last_iteration for each in (model, peer))
+    for name in "loss", "feature_norm", "avg_f1", "item_accuracy_float", "instance_accuracy_float":
+        assert ours[name] == pytest.approx(theirs[name], rel=0.02)
+    assert ours["scores"]["O"] == theirs["scores"]["O"]
+    assert model.training_log_.iterations[0]["num"] == 1
+
+
+def test_predictions_are_a_list_and_an_array():
+    found = cross_val_predict(CRF(c2=0.01, max_iterations=30), X * 2, LABELS * 2, cv=2)
+    assert found.tolist() == LABELS * 2
+    found = CRF(c2=0.01, max_iterations=30).fit(X, LABELS).predict(X)
+    assert json.loads(json.dumps(found)) == found == pickle.loads(pickle.dumps(found)) == LABELS
+    assert (found.shape, found.dtype, found[[1, 0]].tolist()) == ((4,), object, LABELS[1::-1])
+
+
+def test_flat_labels_name_the_sentence():
+    with pytest.raises(ValueError, match="sentence 0 has the labels 0"):
+        CRF().fit(X, [0, 1, 0, 1])
+
+
+@pytest.mark.parametrize("name", metrics.__all__)
+def test_metrics_equal_sklearn_crfsuite_s(name):
+    gold, found = [["A", "B"], ["B"], ["C", "A", "A"]], [["A", "C"], ["B"], ["C", "B", "A"]]
+    options = {} if "accuracy" in name else {"labels": ["A", "B", "C"]}
+    options |= {"average": "weighted"} if options and "report" not in name else {}
+    options |= {"beta": 2} if "beta" in name else {}
+    ours, theirs = getattr(metrics, name), getattr(sklearn_crfsuite.metrics, name)
+    assert ours(gold, found, **options) == theirs(gold, found, **options)

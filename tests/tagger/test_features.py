@@ -183,4 +183,8 @@ def test_information_gain():
         present = (ids[labels >= 0] == feature).any(1)
         pairs = list(zip(present, known, strict=True))
         expected.append(entropy(known) + entropy(present) - entropy(pairs))
-    np.testing.assert_allclose(information_gain(ids, labels, num_features=14), expected, atol=1e-12)
+    np.testing.assert_allclose(
+        information_gain(np.nonzero(ids >= 0)[0], ids[ids >= 0], labels, num_features=14),
+        expected,
+        atol=1e-12,
+    )

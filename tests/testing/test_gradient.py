@@ -137,6 +137,14 @@ def test_a_derivative_that_is_slightly_wrong_fails_and_is_measured(wrap):
     assert check_gradient(with_state(wrap(leaking(0))), WEIGHTS, LABELS, hessian=False)
 
 
+def test_steep_scores_hide_no_fault_in_the_others():
+    def to_chain(w):
+        return sj.Chain(300 * w[:12].reshape(4, 3), leaking(0.004)(w[12:]).reshape(3, 3))
+
+    with pytest.raises(AssertionError, match="finite differences"):
+        check_gradient(to_chain, rng.normal(size=21) / 300, LABELS[0], hessian=False)
+
+
 def test_an_error_too_small_to_fail_is_reported():
     check = check_gradient(with_state(leaking(2e-4)), WEIGHTS, LABELS, hessian=False)
     assert check.gradient_error > 1e-4

@@ -1,7 +1,8 @@
 """L-BFGS and OWL-QN, on the gradient of any loss over all the data."""
 
 import functools
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -11,6 +12,7 @@ from seqjax import losses
 from seqjax.compiling import tiers
 from seqjax.compiling.programs import program
 from seqjax.crf import linear
+from seqjax.crf.entries import Scattered
 from seqjax.crf.features import Sparse
 from seqjax.crf.model import CRF
 from seqjax.crf.packed import Loss, PackedBatch
@@ -46,7 +48,24 @@ class LBFGS(Trainer):
             problem.weights,
             l1=self.l1,
             scale=_step_sizes(problem._feed.total(_activity, problem.weights, tier=once)[1]),
+            **self._search,
         )
+
+    @property
+    def _search(self) -> dict[str, Any]:
+        return {}
+
+
+@dataclass(frozen=True, kw_only=True)
+class CRFsuiteLBFGS(LBFGS):
+    """`LBFGS` with two more of CRFsuite's options."""
+
+    num_memories: int = 10
+    epsilon: float = 0.0
+
+    @property
+    def _search(self) -> dict[str, Any]:
+        return {"history": self.num_memories, "epsilon": self.epsilon}
 
 
 def elastic_net(*, l2: float = 1.0, l1_ratio: float = 1.0, threads: int = 0) -> LBFGS:
@@ -67,13 +86,26 @@ def _activity(weights: CRF, batch: PackedBatch) -> tuple[Array, CRF]:
         if (table := getattr(weights, name)) is None:
             continue
         count = jnp.zeros(len(table), mask.dtype)
+        if isinstance(block, Scattered):
+            squares = replace(_squared(block), sparse=_squared(block.sparse))
+            everywhere = mask[..., None].repeat(table.shape[1], -1)
+            counts[name] = linear.accumulate(jnp.zeros_like(table), squares, everywhere)
+            continue
         if isinstance(block, Sparse):
-            squares = Sparse(block.ids, None if block.values is None else block.values**2)
-            count = linear.accumulate(count, squares, mask)
+            count = linear.accumulate(count, _squared(block), mask)
         elif block is not None:
             count = jnp.square(block).sum(range(block.ndim - 1))
         counts[name] = jnp.expand_dims(count, range(1, table.ndim))
     return jnp.zeros(1), CRF(**counts)
+
+
+def _squared(block: Any) -> Any:
+    values = None if block.values is None else block.values**2
+    return (
+        block._replace(values=values)
+        if isinstance(block, Sparse)
+        else replace(block, values=values)
+    )
 
 
 @program(in_fit=True)

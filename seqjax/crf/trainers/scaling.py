@@ -22,7 +22,6 @@ from jaxtyping import Array, Float
 from seqjax.chain import Chain
 from seqjax.chain.packing import join, join_labels, weighted_partition
 from seqjax.compiling.programs import program
-from seqjax.crf.features import Sparse
 from seqjax.crf.model import CRF, accumulate, scores
 from seqjax.crf.packed import PackedBatch
 from seqjax.crf.problem import Problem, WeightMasks
@@ -45,8 +44,8 @@ class IterativeScaling(Trainer):
 
     def algorithm(self, problem: Problem) -> Algorithm:
         weights, [batch] = problem.weights, jax.device_put(list(problem._feed))
-        values = [b.values if isinstance(b, Sparse) else b for b in batch.features]
-        if any((np.asarray(leaf) < 0).any() for leaf in jax.tree.leaves(values)):
+        values = (x for x in jax.tree.leaves(batch.features) if x.dtype.kind == "f")
+        if any((np.asarray(leaf) < 0).any() for leaf in values):
             raise ValueError("iterative scaling cannot use negative features; use LBFGS")
         owners = batch.starts.cumsum().reshape(batch.mask.shape) - 1
         totals = np.bincount(owners.ravel(), np.ravel(_largest_totals(weights, batch)))
