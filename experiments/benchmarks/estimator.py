@@ -25,7 +25,7 @@ def processes() -> Iterator[list[object]]:
 
 
 def span_rows() -> Iterator[list[object]]:
-    """Ask a chunker for spans and marginals; and one whose types are split seven ways, at length."""
+    """Ask a chunker for spans and marginals, and then one whose types are split seven ways."""
     train, test = columns("conll2000/train.txt"), columns("conll2000/test.txt").sentences
     sentences, labels = train.sentences[:2000], train.labels[:2000]
     split = [[y if y == "O" else f"{y}{n % 7}" for y in row] for n, row in enumerate(labels)]

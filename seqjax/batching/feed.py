@@ -1,6 +1,7 @@
 """Training data as blocks of lanes: one that stays on the devices, or a stream of them."""
 
 import collections
+import contextlib
 import functools
 import os
 import threading
@@ -14,6 +15,7 @@ import numpy as np
 from seqjax.arrays import devices, platform
 from seqjax.batching import pooling, shapes, sums
 from seqjax.batching.streams import Group, Stream
+from seqjax.compiling import memory
 from seqjax.compiling.tiers import Tier
 from seqjax.storage.files import StrPath
 from seqjax.storage.spool import Spool
@@ -39,6 +41,7 @@ class Feed(Generic[Block]):
         self._blocks, self.source, self._count, self.threads = blocks, source, count, threads
         self._block_counts: list[Mapping[str, float]] | None = None
         self._fell_back = threading.Event()
+        self._compiled: set[sums.Part] = set()
 
     @classmethod
     def streamed(
@@ -122,16 +125,20 @@ class Feed(Generic[Block]):
         shared: Any,
         *static: Hashable,
         tier: Tier,
+        quick: bool = False,
         batch: Block | None = None,
     ) -> tuple[np.ndarray, Any]:
         """Return `sums.total` over the data of every process, or over one batch from each."""
         blocks = self._placed if batch is None else [batch]
         if tier is Tier.OPTIMISTIC and self._fell_back.is_set():
             tier = Tier.TUNED  # data that needed the fallback once are likely to again
-        options: dict[str, Any] = {"static": static, "threads": self.threads}
-        return sums.total(
-            part, shared, blocks, tier=tier, on_fallback=self._fell_back.set, **options
-        )
+        options: dict[str, Any] = {"static": static, "threads": self.threads, "quick": quick}
+        will_compile = tier is not Tier.CHEAP and part not in self._compiled
+        self._compiled.add(part)
+        with memory.released() if will_compile else contextlib.nullcontext():
+            return sums.total(
+                part, shared, blocks, tier=tier, on_fallback=self._fell_back.set, **options
+            )
 
     @functools.cached_property
     def _placed(self) -> Iterable[Block]:

@@ -56,6 +56,7 @@ def total(
     tier: Tier,
     static: tuple[Hashable, ...] = (),
     threads: int = 1,
+    quick: bool = False,
     on_fallback: Callable[[], None] = lambda: None,
 ) -> tuple[Float[np.ndarray, "*objectives"], Tree]:
     """Add up `part(*static, shared, lanes)` over the blocks of every process; each has some.
@@ -63,11 +64,11 @@ def total(
     The terms are added in float64, on the host. The sums arrive on the first device. A CPU runs
     `threads` blocks side by side, and few more are read ahead, so a stream takes constant memory.
     Under the optimistic tier, a block whose terms hold a NaN is run again with the fallback, and
-    `on_fallback` is called.
+    `on_fallback` is called; with `quick`, the first run is compiled less thoroughly.
     """
     copies: dict[Mesh | None, Tree] = {None: shared}
     running: collections.deque[tuple[tuple, Array, Tree]] = collections.deque()
-    value, sums, run = np.float64(0), None, _run.at(tier, quick=tier is Tier.OPTIMISTIC)
+    value, sums, run = np.float64(0), None, _run.at(tier, quick=quick and tier is Tier.OPTIMISTIC)
 
     def finish() -> None:
         nonlocal value, sums

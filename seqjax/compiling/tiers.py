@@ -77,9 +77,8 @@ def for_fit(work: float, *, iterations: int = _ITERATIONS, optimistic: bool = Fa
     Earlier calls do not count, so the same fit always has the same rounding. A caller that can
     act on a NaN passes `optimistic`.
     """
-    if optimistic and is_mid_size(work, iterations):
-        return _forced.get() or Tier.OPTIMISTIC
-    return _forced.get() or (Tier.CHEAP if work * iterations < BREAK_EVEN else Tier.TUNED)
+    tuned = Tier.OPTIMISTIC if optimistic else Tier.TUNED
+    return _forced.get() or (Tier.CHEAP if work * iterations < BREAK_EVEN else tuned)
 
 
 def is_mid_size(work: float, iterations: int = _ITERATIONS) -> bool:

@@ -6,6 +6,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from seqjax.arrays import platform
 from seqjax.batching import feed, shapes
 from seqjax.batching.feed import Feed
 from seqjax.batching.lanes import pack
@@ -25,6 +26,8 @@ _MOST_LANES = 2**20
 def whole(data: CheckedInputs, entries: Entries | None = None) -> Feed[PackedBatch]:
     """Pack checked sequences into one block."""
     block = packed(data, entries=entries)
+    if platform() == "cpu":  # arrays that JAX has aligned can be used in place, with no second copy
+        block = jax.tree.map(lambda leaf: np.asarray(jax.device_put(leaf)), block)
     return _with_data(Feed([block], data if entries is None else block, _count))
 
 

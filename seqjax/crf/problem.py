@@ -77,11 +77,12 @@ class Problem:
         self._masks = jax.device_put(WeightMasks(*map(padded, masks)))
         self._feed, self._loss, self._rows = feed, loss, jax.tree.map(len, weights)
         self._work = feed.counts["places"] * tiers.chain_work(weights.num_labels + 1)  # of a pass
-        self._tier = tiers.for_fit(self._work, optimistic=losses.properties_of(loss).built_in)
+        tier = tiers.for_fit(self._work, optimistic=losses.properties_of(loss).built_in)
+        self._compiling: dict[str, Any] = {"tier": tier, "quick": tiers.is_mid_size(self._work)}
 
     def objective(self, weights: CRF, *, l2: float = 0.0) -> float:
         """Return the trainer's loss summed over the data, plus `l2/2 · Σw²`."""
-        value, _ = self._feed.total(_losses, (weights, self._masks), self._loss, tier=self._tier)
+        value, _ = self._feed.total(_losses, (weights, self._masks), self._loss, **self._compiling)
         return float(value) + float(penalty(weights, l2))
 
     def value_and_gradient(self, weights: CRF, *, l2: float = 0.0) -> tuple[float, CRF]:
@@ -90,7 +91,7 @@ class Problem:
 
     def _on_batch(self, weights: CRF, l2: float, batch: PackedBatch | None) -> tuple[float, CRF]:
         value, gradient = self._feed.total(
-            _with_gradient, (weights, self._masks), self._loss, tier=self._tier, batch=batch
+            _with_gradient, (weights, self._masks), self._loss, batch=batch, **self._compiling
         )
         penalised, gradient = _penalised(gradient, weights, l2)
         return float(value) + float(penalised), gradient

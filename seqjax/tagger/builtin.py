@@ -14,8 +14,6 @@ from seqjax.tagger.gazetteer import Gazetteer
 
 LATEST = 2
 
-_BAG = (-3, -2, -1, 1, 2, 3)
-
 
 class Builtin:
     """The extractor for words, and for any further columns beside them.
@@ -57,7 +55,7 @@ class Builtin:
         lower = word.map(str.lower)
         slots = itertools.chain(
             _word_features(word, lower, positions),
-            _further_features(word, lower, positions) if self.version > 1 else (),
+            _bags(lower, positions) if self.version == 1 else _spellings(word, lower, positions),
             *(_column_features(f"column{n}", c, lower, positions) for n, c in enumerate(others, 1)),
             self._gazetteer_features(word, lengths),
         )
@@ -96,12 +94,24 @@ def _word_features(word: Column, lower: Column, positions: Positions) -> Iterato
         yield join(f"suffix2[{offset:+}]=", at(suffixes[2], offset))
     yield join("pair[-1]=", at(lower, -1), " ", lower)
     yield join("pair[+1]=", lower, " ", at(lower, 1))
-    for offset in _BAG:
-        yield join("before=" if offset < 0 else "after=", at(lower, offset))
 
 
-def _further_features(word: Column, lower: Column, positions: Positions) -> Iterator[Column]:
-    yield from ()
+def _bags(lower: Column, positions: Positions) -> Iterator[Column]:
+    for offset in (-3, -2, -1, 1, 2, 3):
+        yield join("before=" if offset < 0 else "after=", positions.shift(lower, offset))
+
+
+def _spellings(word: Column, lower: Column, positions: Positions) -> Iterator[Column]:
+    at, shape = positions.shift, word.map(_shape)
+    yield join("bias", word.map(lambda _: ""))
+    for n in (5, 6):
+        yield join(f"suffix{n}=", lower.map(lambda w, n=n: w[-n:]))  # type: ignore[misc]
+    yield join("shapes[-1]=", at(shape, -1), " ", shape)
+    yield join("shapes[+1]=", shape, " ", at(shape, 1))
+    for offset in (-2, 2):
+        yield join(f"shape[{offset:+}]=", at(shape, offset))
+    for n in range(1, 7):  # three characters that are neither a prefix nor a suffix
+        yield join("inner=", lower.map(lambda w, n=n: w[n : n + 3] if n + 3 < len(w) else ""))  # type: ignore[misc]
 
 
 def _column_features(

@@ -21,7 +21,7 @@ from seqjax.tagger.vocabulary import translate
 
 _TOKENS = 16_384  # at a time
 _SMALL = 2**17  # a table of this size gains nothing by entries
-_ENTRIES_FOR_A_ROW = 8  # for each label; from here on, a row takes less memory and time
+_ENTRIES_FOR_A_ROW = 4  # for each label; from here on, a row takes less memory and time
 
 Keys = Int[np.ndarray, " pairs"]
 """Each pair's feature × K + label, in rising order."""

@@ -127,15 +127,15 @@ def _algorithm(
     starts: Sequence[HMM], feed: Feed[PackedBatch], prior: Prior, frozen: Frozen, loop: Loop
 ) -> Algorithm:
     places = feed.source.lengths.sum() if isinstance(feed.source, Dataset) else math.inf
-    tier = tiers.for_fit(places * len(starts) * step_work(starts[0]), optimistic=True)
-    block = feed.on_one_device
-    if block is not None and tier is tiers.Tier.TUNED:  # an unused fallback still takes memory
-        tier = tiers.Tier.OPTIMISTIC
+    work, block = places * len(starts) * step_work(starts[0]), feed.on_one_device
+    tier = tiers.for_fit(work, optimistic=True)
 
     def look_ahead(stack: HMM, limit: int) -> list[tuple[HMM, em.Report]]:
         nonlocal tier
         if block is None:
-            likelihoods, counts = feed.total(_collect_each, stack, tier=tier)
+            likelihoods, counts = feed.total(
+                _collect_each, stack, tier=tier, quick=tiers.is_mid_size(work)
+            )
             mean_weight(feed)  # a stream has now been counted, and may be empty
             following, report = jax.device_get(_maximize_each(stack, counts, prior, frozen))
             return [(following, report._replace(terms=likelihoods))]
