@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import json
+from collections.abc import Callable
 from typing import Any, TypeVar
 
 import jax
@@ -61,10 +62,31 @@ def fields(cls: type, static: bool) -> list[str]:
     return [f.name for f in dataclasses.fields(cls) if f.metadata.get("static", False) == static]
 
 
-def unstack(stack: Any) -> list[Any]:
+def stack(trees: list[Any]) -> Any:
+    """Join pytrees along a new first axis of their leaves, on the host."""
+    return jax.tree.map(lambda *leaves: np.stack(leaves), *trees)
+
+
+def unstack(stacked: Any) -> list[Any]:
     """Split a pytree along the first axis of its leaves."""
-    leaves, structure = jax.tree.flatten(stack)
+    leaves, structure = jax.tree.flatten(stacked)
     return [jax.tree.unflatten(structure, each) for each in zip(*leaves, strict=True)]
+
+
+def named_leaves(tree: Any) -> dict[str, Any]:
+    """Return the leaves of a pytree under names such as `emission.parts.0.rates`."""
+    return {_name(path): leaf for path, leaf in jax.tree.leaves_with_path(tree)}
+
+
+def map_named(function: Callable[..., Any], tree: Any, *others: Any, is_leaf: Any = None) -> Any:
+    """Do as `jax.tree.map`, with each leaf's name as the function's first argument."""
+    return jax.tree.map_with_path(
+        lambda path, *leaves: function(_name(path), *leaves), tree, *others, is_leaf=is_leaf
+    )
+
+
+def _name(path: Any) -> str:
+    return jax.tree_util.keystr(path, simple=True, separator=".")
 
 
 def _plain(value: Any) -> Any:

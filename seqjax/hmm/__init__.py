@@ -2,18 +2,29 @@
 
 from seqjax.hmm.emissions.base import Emission
 from seqjax.hmm.emissions.bernoulli import Bernoulli
+from seqjax.hmm.emissions.beta import Beta
 from seqjax.hmm.emissions.categorical import Categorical
+from seqjax.hmm.emissions.covariates import WithCovariates
 from seqjax.hmm.emissions.diagonal import DiagonalGaussian
 from seqjax.hmm.emissions.gaussian import Gaussian
 from seqjax.hmm.emissions.independent import Independent
 from seqjax.hmm.emissions.mixture import GaussianMixture
+from seqjax.hmm.emissions.negative_binomial import NegativeBinomial
 from seqjax.hmm.emissions.poisson import Poisson
+from seqjax.hmm.emissions.positive import Gamma, LogNormal
+from seqjax.hmm.emissions.ranges import parameter
 from seqjax.hmm.emissions.regression import Regression, lagged
+from seqjax.hmm.emissions.spherical import SphericalGaussian
+from seqjax.hmm.emissions.student import StudentT
 from seqjax.hmm.emissions.tied import TiedGaussian
+from seqjax.hmm.emissions.trials import Binomial, Multinomial
+from seqjax.hmm.emissions.von_mises import VonMises
+from seqjax.hmm.emissions.zero_inflated import ZeroInflated
 from seqjax.hmm.fitting.baum_welch import baum_welch
 from seqjax.hmm.fitting.em import Update, em_step
 from seqjax.hmm.fitting.gradient import fit_by_gradient, unconstrain
 from seqjax.hmm.fitting.online import online_em
+from seqjax.hmm.fitting.parametric import ParameterFit, fit_parameters
 from seqjax.hmm.fitting.restarts import fit
 from seqjax.hmm.fitting.results import Fit
 from seqjax.hmm.fitting.selection import Candidate, Criteria, criteria, sweep
@@ -30,6 +41,8 @@ __all__ = [
     "HMM",
     "Belief",
     "Bernoulli",
+    "Beta",
+    "Binomial",
     "Candidate",
     "Categorical",
     "Criteria",
@@ -37,15 +50,25 @@ __all__ = [
     "Emission",
     "Fit",
     "Forecast",
+    "Gamma",
     "Gaussian",
     "GaussianMixture",
     "Independent",
+    "LogNormal",
+    "Multinomial",
+    "NegativeBinomial",
+    "ParameterFit",
     "Poisson",
     "Prior",
     "Regression",
     "Sample",
+    "SphericalGaussian",
+    "StudentT",
     "TiedGaussian",
     "Update",
+    "VonMises",
+    "WithCovariates",
+    "ZeroInflated",
     "baum_welch",
     "criteria",
     "decode",
@@ -55,11 +78,13 @@ __all__ = [
     "filter_step",
     "fit",
     "fit_by_gradient",
+    "fit_parameters",
     "fit_supervised",
     "forecast",
     "lagged",
     "log_likelihood",
     "online_em",
+    "parameter",
     "sample",
     "sample_states",
     "smooth",

@@ -10,14 +10,18 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
 
-from seqjax.arrays import is_known
+from seqjax.arrays import as_array, is_known
 from seqjax.chain import Chain
 from seqjax.chain.edges import SparseEdges
 from seqjax.compiling import tiers
-from seqjax.hmm import simplex
+from seqjax.hmm import long_run, simplex
 from seqjax.hmm.emissions.base import Frozen
+from seqjax.hmm.emissions.basis import Basis
+from seqjax.hmm.emissions.ranges import REACH
 from seqjax.hmm.prior import Prior
 from seqjax.hmm.unfolding import Scores, legal_edges
+from seqjax.optimize import newton
+from seqjax.semirings.logspace import where
 from seqjax.structures import SemiMarkov
 
 
@@ -71,6 +75,19 @@ class Dynamics:
         """Return the model that takes no inputs, and is this one for inputs of zero."""
         return self.model._replace(input_weights=None)
 
+    def at_inputs(self, inputs: Any) -> Any:
+        """Return the model that takes no inputs, and is this one while they keep one value."""
+        if inputs is not None:
+            raise ValueError("got inputs, but this model's transitions do not depend on any")
+        return self.model
+
+    def from_stationary(self) -> Any:
+        """Return the model whose sequences start from the stationary distribution."""
+        remedy = 'it has no one stationary start, so leave out "stationary"'
+        self.require_no_inputs(remedy)
+        self.require_no_durations(remedy)
+        return self.model._replace(log_initial=long_run.log_start(self.model.log_transition))
+
     # Inference.
 
     def transitions(self, inputs: Float[Array, "*steps inputs"] | None) -> Array | None:
@@ -92,6 +109,16 @@ class Dynamics:
         """Return the counts to start the transition from, given those of neighbouring steps."""
         return pairs
 
+    def expand(
+        self, pairs: Array, inputs: Any, frozen: Frozen, basis: Basis | None
+    ) -> newton.Quadratic | None:
+        """Expand the log-likelihood of each step's expected pairs, unless counting will do."""
+        return None
+
+    def ascend(self, found: Any, prior: Prior, frozen: Frozen, basis: Basis | None) -> Any:
+        """Return the model after a Newton step on what `expand` found."""
+        return self.model
+
     def maximize(
         self, starts: Array, pairs: Array, stays: Any, prior: Prior, frozen: Frozen
     ) -> Any:
@@ -108,7 +135,7 @@ class Dynamics:
         pairs = self._concentrations(prior).items()
         return sum(simplex.log_prior(x, getattr(self.model, name)) for name, x in pairs)  # type: ignore[return-value]
 
-    def moved(self, step: Any, frozen: Frozen) -> Any:
+    def moved(self, step: Any, frozen: Frozen, basis: Basis | None = None) -> Any:
         """Return the model with valid dynamics for any real `step`, which is laid out like it."""
         tables = {name: getattr(self.model, name) for name in self.shapes(self.size)}
         for name, old in tables.items():
@@ -157,6 +184,59 @@ class _InputDriven(Dynamics):
         )
         base = jnp.broadcast_to(self.model.log_transition, pushes.shape)
         return simplex.normalised(base + pushes, base)
+
+    def at_inputs(self, inputs: Any) -> Any:
+        if inputs is None:
+            self.require_no_inputs("pass one value of them, as inputs=...")
+        inputs = as_array(inputs).reshape(-1) * 1.0
+        if len(inputs) != self.num_inputs:
+            raise ValueError(
+                f"got {len(inputs)} inputs; pass one value for each of {self.num_inputs}"
+            )
+        return self.at_zero_inputs()._replace(log_transition=self.transitions(inputs))
+
+    def expand(
+        self, pairs: Array, inputs: Any, frozen: Frozen, basis: Basis | None
+    ) -> newton.Quadratic:
+        def objective(step: newton.Step) -> Array:
+            logs = dynamics(self._stepped(step, frozen, basis)).transitions(inputs[..., 1:, :])
+            return (pairs * where(pairs > 0, logs, 0)).sum()
+
+        like = jnp.zeros((self.size, 1, self.size * (1 + self.num_inputs)), pairs.dtype)
+        return newton.expand(objective, like, pairs.reshape(-1, self.size, self.size).sum((0, 2)))
+
+    def ascend(self, found: Any, prior: Prior, frozen: Frozen, basis: Basis | None) -> Any:
+        found = found.plus(
+            lambda step: dynamics(self._stepped(step, frozen, basis)).log_prior(prior)
+        )
+        shape = self.model.input_weights.shape
+        staying = np.broadcast_to(np.eye(self.size, dtype=bool)[..., None], shape)
+        # Only differences within a row matter, so the weights are those against staying.
+        intercepts = frozen.get("log_transition", np.zeros(shape[:2], bool))
+        held = jnp.concatenate([intercepts[..., None], frozen.get("input_weights", staying)], -1)
+        reach = np.full(found.gradient.shape[-1], REACH)
+        return self._stepped(
+            newton.step(found, reach, held.reshape(self.size, 1, -1)), frozen, basis
+        )
+
+    def maximize(
+        self, starts: Array, pairs: Array, stays: Any, prior: Prior, frozen: Frozen
+    ) -> Any:
+        new = super().maximize(starts, pairs, stays, prior, frozen)
+        return new._replace(log_transition=self.model.log_transition)
+
+    def moved(self, step: Any, frozen: Frozen, basis: Basis | None = None) -> Any:
+        if basis is not None:
+            slopes = basis.slopes(step.input_weights)
+            intercepts = step.log_transition + basis.shift(slopes)
+            step = step._replace(log_transition=intercepts, input_weights=slopes)
+        return super().moved(step, frozen)
+
+    def _stepped(self, step: newton.Step, frozen: Frozen, basis: Basis | None) -> Any:
+        terms = step.reshape(self.size, self.size, -1)
+        own = {"log_transition": terms[..., 0], "input_weights": terms[..., 1:]}
+        laid_out = self.model._replace(log_initial=0, **own)
+        return self.moved(laid_out, frozen, basis)._replace(log_initial=self.model.log_initial)
 
 
 class _WithDurations(Dynamics):

@@ -10,7 +10,7 @@ from jaxtyping import Array, Float
 
 from seqjax import storage
 from seqjax.arrays import as_array, is_known
-from seqjax.hmm import simplex
+from seqjax.hmm import long_run, simplex
 from seqjax.hmm.dynamics import dynamics
 from seqjax.hmm.emissions.base import Emission
 from seqjax.hmm.emissions.categorical import Categorical
@@ -50,12 +50,16 @@ class HMM(NamedTuple):
     ) -> Self:
         """Build from probabilities. `emission` is a family, or `[K, V]` symbol probabilities.
 
+        `initial` may be "stationary", for the distribution that the transition settles to.
+
         >>> model = HMM.from_probs([1.0, 0.0], [[0.5, 0.5], [0.0, 1.0]], [[1.0], [1.0]])
         >>> model.num_states, model.log_initial.tolist()
         (2, [0.0, -inf])
         """
         if not isinstance(emission, Emission) and not callable(emission):
             emission = Categorical.from_probs(emission)
+        stationary = long_run.is_stationary(initial)
+        initial = np.full(len(transition), 1 / len(transition)) if stationary else initial
         logs = simplex.to_logs(initial, "initial"), simplex.to_logs(transition, "transition")
         model = cls(
             *logs,
@@ -64,7 +68,7 @@ class HMM(NamedTuple):
             None if durations is None else simplex.to_logs(durations, "durations"),
         )
         check_model(model)
-        return model
+        return dynamics(model).from_stationary() if stationary else model
 
     @property
     def initial(self) -> Float[Array, " states"]:

@@ -31,7 +31,8 @@ class Iterate:
         value: Their objective.
         rounding: For a method that never worsens, a bound on the error in `value`. The fit stops
             at a larger step the wrong way.
-        steep: Whether the gradient is too large for a small step to mean convergence.
+        small: Whether the step to here was small enough for convergence. By default, its relative
+            change in `value` decides.
         stop_reason: Set when there is no further step. The fit then ends at the iterate before.
     """
 
@@ -39,7 +40,7 @@ class Iterate:
     value: float
     _: KW_ONLY
     rounding: float = math.inf
-    steep: bool = False
+    small: bool | None = None
     stop_reason: StopReason | None = None
 
 

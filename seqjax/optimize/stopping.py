@@ -48,8 +48,8 @@ class Run:
                 return False
             # For a method that never worsens, a step the wrong way is rounding, and no gain.
             change = gain if math.isfinite(iterate.rounding) else abs(gain)
-            small = self.tol > 0 and not iterate.steep and change <= self.tol * abs(last)
-            self.small_steps = self.small_steps + 1 if small else 0
+            small = change <= self.tol * abs(last) if iterate.small is None else iterate.small
+            self.small_steps = self.small_steps + 1 if small and self.tol > 0 else 0
             if self.small_steps >= self.patience:
                 self.reason = "converged"
         self.params, self.moved = iterate.params, True

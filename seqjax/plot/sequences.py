@@ -1,4 +1,4 @@
-"""Figures along a sequence. A long one is averaged in bins, so a million steps draw quickly."""
+"""Figures along a sequence. A long one is drawn in bins, so a million steps draw quickly."""
 
 import itertools
 from collections.abc import Sequence
@@ -100,8 +100,9 @@ def signal(
 def _draw(ax: Axes, values: Float[np.ndarray, " time"], dashes: str, smooth: bool) -> None:
     firsts = _firsts(len(values), min(200, len(values) // 20 + 1) if smooth else _BINS)
     if not smooth and len(firsts) < len(values):
-        low, high = (bound.reduceat(values, firsts) for bound in (np.fmin, np.fmax))
-        ax.fill_between(firsts, low, high, color="black", alpha=0.2, linewidth=0)
+        # The line passes through each bin's extremes, as one through every value would.
+        bounds = np.column_stack([bound.reduceat(values, firsts) for bound in (np.fmin, np.fmax)])
+        ax.plot(np.repeat(firsts, 2), bounds.ravel(), color="black", alpha=0.55, linewidth=0.4)
     present = np.add.reduceat(~np.isnan(values), firsts, dtype=float)
     means = np.add.reduceat(np.nan_to_num(values), firsts) / np.where(present, present, np.nan)
     ax.plot(

@@ -28,7 +28,9 @@ def transitions(
     ax.figure.colorbar(image, ax=ax, label="Probability" if probabilities else f"Score{note}")
     for (i, j), value in np.ndenumerate(values if size <= 8 else []):
         dark = np.mean(shades(scale(value))[:3]) < 0.5
-        ax.text(j, i, f"{value:.2f}", ha="center", va="center", color="white" if dark else "black")
+        text = _probability(value) if probabilities else f"{value:.2f}"
+        look = {"color": "white" if dark else "black", "size": min(10, 280 / size / len(text))}
+        ax.text(j, i, text, ha="center", va="center", **look)
     labels = style.named(names, size)
     style.label_ticks(ax.xaxis, labels, rotation=90 * (size * max(map(len, labels)) > 30))
     style.label_ticks(ax.yaxis, labels)
@@ -43,7 +45,10 @@ def state_diagram(
     min_prob: float = 0.05,
     ax: Axes | None = None,
 ) -> Axes:
-    """Draw the states in a ring, with an arrow for each probability of `min_prob` or more."""
+    """Draw the states in a ring, with an arrow for each probability of `min_prob` or more.
+
+    A state with no such way out, or no such way in, has a dashed arrow for its likeliest one.
+    """
     probs, size = _square(table), len(np.asarray(table))
     if not _are_probabilities(probs):
         raise ValueError("the table's rows must be probabilities, such as model.transition")
@@ -64,7 +69,9 @@ def state_diagram(
             size=10 if size <= 12 else 7,
             **style.LITERAL,
         )
-    for i, j in np.argwhere(probs >= max(min_prob, 1e-30)):
+    likely = probs >= max(min_prob, 1e-30)
+    rare = _rare_moves(probs, likely)
+    for i, j in np.argwhere(likely | rare):
         across = places[i, ::-1] * [1, -1] if i == j else (places[j] - places[i])[::-1] * [1, -1]
         if i == j:
             ends = [
@@ -83,17 +90,42 @@ def state_diagram(
             "mutation_scale": 12,
             "linewidth": 0.5 + 2 * probs[i, j],
             "color": "0.3",
+            "linestyle": (0, (6, 3)) if rare[i, j] else "solid",
         }
         clear: dict[str, Any] = {} if i == j else {"patchA": nodes[i], "patchB": nodes[j]}
         ax.add_patch(FancyArrowPatch(ends[0], ends[1], **look, **clear))
         if size <= 3:
             x, y = middle
-            ax.text(x, y, f"{probs[i, j]:.2g}", ha="center", va="center", backgroundcolor="white")
+            ax.text(
+                x, y, _probability(probs[i, j]), ha="center", va="center", backgroundcolor="white"
+            )
     reach = 1 + 2.8 * radius
     ax.set(xlim=(-reach, reach), ylim=(-reach, reach) if size > 2 else (-0.6, 0.6), aspect="equal")
-    ax.set_title(f"Transitions with probability {min_prob:g} or more")
+    note = ";\ndashed, a state's likeliest rarer way in or out" * bool(rare.any())
+    ax.set_title(f"Transitions with probability {min_prob:g} or more{note}")
     ax.set_axis_off()
     return ax
+
+
+def _probability(value: float) -> str:
+    """Give two decimals, or as many as tell a probability from 0 and from 1."""
+    gap = min(value, 1 - value)
+    if gap <= 0 or gap >= 0.01:
+        return f"{value:.2f}"
+    if value < 1e-4:
+        return f"{value:.0e}"
+    return f"{value:.{min(-int(np.floor(np.log10(gap))), 7)}f}"
+
+
+def _rare_moves(probs: np.ndarray, likely: np.ndarray) -> np.ndarray:
+    """Mark the moves without which a state would look absorbing, or out of reach."""
+    moves = probs * (1 - np.eye(len(probs)))
+    rare, shown = np.zeros_like(likely), likely & (moves > 0)
+    for axis in 1, 0:
+        lacking = ~(shown | rare).any(axis, keepdims=True)
+        best = np.expand_dims(moves.argmax(axis), axis) == np.indices(moves.shape)[axis]
+        rare |= lacking & best & (moves > 0)
+    return rare
 
 
 def _square(table: Table) -> np.ndarray:

@@ -1,9 +1,19 @@
 """The studies against Zucchini and MacDonald's tables, and against hmmlearn 0.3.3."""
 
+import jax
 import numpy as np
 import pytest
+from statsmodels.datasets import macrodata
 
-from experiments import diphtheriae, earthquakes, japanese_vowels, lambda_phage, old_faithful
+from experiments import (
+    diphtheriae,
+    earthquakes,
+    elk,
+    japanese_vowels,
+    lambda_phage,
+    old_faithful,
+    regimes,
+)
 from experiments.datasets import genome
 from experiments.peers import hmmlearn_history
 from seqjax import hmm
@@ -79,3 +89,61 @@ def test_a_whole_genome_in_float32_agrees_with_float64():
         for path in (narrow.path, wide.path)
     ]
     assert scores[0] == pytest.approx(scores[1], abs=1e-3)
+
+
+@real_data
+@pytest.mark.slow
+@pytest.mark.parametrize(("num_states", "best"), [(2, -341.87870), (3, -328.52748)])
+def test_earthquakes_from_data_alone(num_states, best):
+    fit = hmm.fit(jax.random.key(0), earthquakes.load(), num_states, hmm.Poisson)
+    assert fit.log_likelihoods[-1] == pytest.approx(best, abs=1e-3)
+
+
+@real_data
+@pytest.mark.slow
+def test_the_elk_fit_is_movehmms():
+    moves, water = elk.columns(elk.load())
+    fit = hmm.fit(jax.random.key(0), moves, 2, elk.MOVEMENT, inputs=water)
+    steps, turns = (model := hmm.sort_states(fit.model)).emission.parts
+    assert fit.log_likelihoods[-1] == pytest.approx(-1887.446, abs=2e-3)
+    assert steps.base.means == pytest.approx([0.3525, 3.3330], 2e-3)
+    assert turns.concentrations == pytest.approx([0.6012, 0.2224], abs=1e-3)
+    assert model.input_weights[[0, 1], [1, 0], 0] == pytest.approx([-0.3657, 1.0591], abs=2e-3)
+
+
+@pytest.mark.slow
+def test_the_federal_funds_fit_is_statas():
+    fit = regimes.fit_rates()
+    model = hmm.sort_states(fit.model)
+    assert fit.log_likelihoods[-1] == pytest.approx(-508.63592, abs=1e-3)
+    assert model.emission.means[:, 0] == pytest.approx([3.70877, 9.556793], abs=1e-3)
+    assert np.diag(model.transition) == pytest.approx([0.9820939, 0.9496413], abs=1e-4)
+
+
+@pytest.mark.slow
+def test_hamiltons_fit_is_eviews():
+    fit = hmm.fit_parameters(regimes.hamilton, regimes.ROUGH, regimes.GROWTH)
+    assert fit.log_likelihoods[-1] == pytest.approx(-181.26339, abs=1e-3)
+    assert fit.params["means"] == pytest.approx([-0.358811, 1.163516], abs=1e-3)
+    assert fit.params["lags"] == pytest.approx(
+        [0.013486, -0.057521, -0.246983, -0.212923], abs=1e-3
+    )
+
+
+@real_data
+@pytest.mark.slow
+def test_market_regimes_are_the_same_in_any_units():
+    stays = [hmm.dwell_times(regimes.fit_market(unit * regimes.returns())) for unit in (1, 100)]
+    np.testing.assert_allclose(*stays, 2e-3)
+    assert stays[0][-1] == pytest.approx(11.6, abs=0.06)
+
+
+@pytest.mark.slow
+def test_an_autoregression_of_log_gdp_converges():
+    rows = hmm.lagged(np.log(macrodata.load_pandas().data.realgdp), 4)
+    fit = hmm.fit(jax.random.key(0), rows, 1, hmm.Regression.family(lags=4))
+    squares = np.linalg.lstsq(np.column_stack([rows[4:, 1:], np.ones(199)]), rows[4:, 0])[1][0]
+    assert fit.stop_reason == "converged"
+    assert fit.log_likelihoods[-1] == pytest.approx(
+        -199 / 2 * np.log(2 * np.pi * np.e * squares / 199), abs=0.01
+    )

@@ -15,6 +15,7 @@ from seqjax.compiling.tiers import Tier
 from seqjax.hmm.data.batching import pack_batch
 from seqjax.hmm.data.encoding import read
 from seqjax.hmm.fitting import em
+from seqjax.hmm.fitting.restrictions import Restrictions
 from seqjax.hmm.prior import check_prior
 from tests.hmm.reference import EMISSIONS, model_of, simulate
 
@@ -33,11 +34,11 @@ def assert_usable(fit):
 
 
 @pytest.mark.parametrize("last", [0.0, 1000.0])
-def test_a_state_with_no_data_or_only_the_last_step_is_reported(last):
+def test_a_state_with_no_data_is_reported_but_not_one_with_the_last_step(last):
     model = model_of(hmm.Gaussian([[0.0], [1000.0]], np.ones((2, 1, 1))))
     fit = hmm.baum_welch(model, np.append(NOISE[1:, 0], last))
     assert_usable(fit)
-    assert fit.unused_states == (1,)
+    assert fit.unused_states == (() if last else (1,))
     assert fit.model.emission.means[1, 0] == 1000
 
 
@@ -169,7 +170,8 @@ def test_memory_grows_with_steps_times_states():
     emission = hmm.Gaussian(np.zeros((size, 2)), np.tile(np.eye(2), (size, 1, 1)))
     model = hmm.HMM.from_probs(np.full(size, 1 / size), np.full((size, size), 1 / size), emission)
     data = pack_batch(model, read(model, np.zeros((length, 2))))
-    compiled = em.step.at(Tier.TUNED).lower(model, data, check_prior(None, "float32"), {}).compile()
+    options = check_prior(None, "float32"), Restrictions()
+    compiled = em.step.at(Tier.TUNED).lower(model, data, *options).compile()
     assert compiled.memory_analysis().temp_size_in_bytes < 20 * 4 * length * size
 
 

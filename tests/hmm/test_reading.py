@@ -3,6 +3,7 @@
 import jax
 import jax.numpy as jnp
 import numpy as np
+import pandas as pd
 import pytest
 
 from seqjax import hmm
@@ -102,3 +103,43 @@ def test_fit_reads_words_by_the_declared_alphabet():
 def test_a_mistaken_call_gets_its_remedy(call, message):
     with pytest.raises((TypeError, ValueError), match=message):
         call(jax.random.key(0))
+
+
+def test_rows_given_as_lists_get_a_warning():
+    for rows in [[0], [0], [1]], [[0.5, 1.0]] * 200:
+        with pytest.raises(UserWarning, match=r"np\.array"):
+            hmm.fit(jax.random.key(0), rows, 2, hmm.Gaussian)
+
+
+def test_sparse_codes_are_refused():
+    with pytest.raises(ValueError, match=r"21 symbols have codes up to 11000020.* renumber"):
+        hmm.fit(jax.random.key(0), 11_000_000 + np.arange(21), 2, hmm.Categorical)
+
+
+def test_a_soft_masked_genome_needs_one_option():
+    probs = [[0.4, 0.1, 0.1, 0.4], [0.1, 0.4, 0.4, 0.1]]
+    strict, either = (
+        model_of(hmm.Categorical.from_probs(probs, alphabet="ACGT", unknown="N", ignore_case=on))
+        for on in (False, True)
+    )
+    assert hmm.log_likelihood(either, "ACgtn") == hmm.log_likelihood(strict, "ACGTN")
+    with pytest.raises(ValueError, match=r"'g' at position 2 .*ignore_case=True"):
+        hmm.decode(strict, "ACgt")
+
+
+def test_pandas_own_missing_value_is_missing():
+    frame, model = pd.DataFrame({"a": [1, pd.NA], "b": [0.5, 2.0]}), model_of(EMISSIONS["diagonal"])
+    expected = hmm.log_likelihood(model, np.array([[1, 0.5], [np.nan, 2]]))
+    assert hmm.log_likelihood(model, frame) == expected
+    assert hmm.log_likelihood(model, frame.convert_dtypes()) == expected
+
+
+def test_a_raw_series_for_an_autoregression_names_lagged():
+    with pytest.raises(ValueError, match=r"hmm\.lagged\(series, 1\)"):
+        hmm.decode(model_of(EMISSIONS["regression"]), np.ones((9, 2)))
+
+
+@pytest.mark.parametrize("query", [hmm.decode, hmm.smooth])
+def test_a_reading_whose_density_overflows_is_named(query):
+    with pytest.raises(ValueError, match=r"e\+2[45] at position 1 .*column 1"):
+        query(model_of(EMISSIONS["diagonal"]), np.array([[0, 0], [0, 1e25], [1, 1]]))

@@ -67,11 +67,15 @@ def check(
     return Dataset(observations, single, weights, inputs, labels)
 
 
-def check_group(group: Group, num_states: int, emission: Emission | None = None) -> Dataset:
+def check_group(
+    group: Group, num_states: int, emission: Emission | None = None, num_inputs: int | None = None
+) -> Dataset:
     """Check some items of a stream, each of which is one sequence."""
     extras: dict[str, Any] = dict(group.columns)
     with group.located():
-        return check(join_many(extras.pop("sequences"), emission), False, num_states, **extras)
+        return check(
+            join_many(extras.pop("sequences"), emission), False, num_states, num_inputs, **extras
+        )
 
 
 def as_values(sequence: Any) -> Any:
@@ -85,6 +89,8 @@ def as_values(sequence: Any) -> Any:
     if not is_known(sequence):
         return as_array(sequence)
     values = np.asarray(sequence)
+    if values.dtype == object and hasattr(sequence, "isna"):  # pandas has its own missing values
+        return np.where(np.asarray(sequence.isna()), np.nan, values)
     # NumPy would turn a NaN or a number among strings into a string.
     return np.asarray(sequence, object) if values.dtype.kind == "U" else values
 
@@ -116,9 +122,8 @@ def join(data: Any, emission: Emission | None = None, alphabet: Any = ()) -> tup
         raise TypeError(f"got a {type(data).__name__}; pass a sequence, or a list of sequences")
     sequences = _each([data] if single else data, "observations")
     if step is not None:
-        sequences = [
-            with_step_shape(sequence, step, number) for number, sequence in enumerate(sequences)
-        ]
+        lags = getattr(emission, "lags", 0)
+        sequences = [with_step_shape(x, step, n, lags=lags) for n, x in enumerate(sequences)]
     joined = Ragged.of(sequences, "observations")
     return joined._replace(
         values=with_step_shape(joined.values, step, 0)
@@ -156,8 +161,8 @@ def require_inputs(num_inputs: int | None, inputs: Any) -> None:
         raise ValueError("this model's transitions depend on inputs; pass inputs=...")
     if inputs is not None and num_inputs is None:
         raise ValueError(
-            "got inputs, but the model has no input_weights; add them with "
-            "model._replace(input_weights=np.zeros((K, K, F))). A Regression's inputs are "
+            "got inputs, but the model has no input_weights; pass them to hmm.fit, or add them "
+            "with model._replace(input_weights=np.zeros((K, K, F))). A Regression's inputs are "
             "columns of the observations"
         )
 
@@ -218,14 +223,16 @@ def _is_step(item: Any, step: tuple[int, ...] | None, words: bool) -> bool:
 
 
 def with_step_shape(
-    values: np.ndarray, step: Any, number: int, name: str = "observations"
+    values: np.ndarray, step: Any, number: int, name: str = "observations", lags: int = 0
 ) -> np.ndarray:
     """Take `[T]` and `[T, 1]` alike, and refuse any other difference from the model's step."""
     if not values.ndim or values.shape[1:] == step:
         return values
     if not len(values) or math.prod(values.shape[1:]) == math.prod(step) == 1:
         return values.reshape(len(values), *step)
+    remedy = "an array is one sequence, so pass list(array) if its rows are several"
+    remedy = f"an autoregression takes hmm.lagged(series, {lags})" if lags else remedy
     raise ValueError(
         f"{name}: position 0 of sequence {number} has shape {values.shape[1:]}, but the model "
-        f"expects {step}; an array is one sequence, so pass list(array) if its rows are several"
+        f"expects {step}; {remedy}"
     )

@@ -37,7 +37,7 @@ def read(model: HMM, sequences: Any, **extras: Any) -> Dataset:
 
 def read_group(model: HMM, group: Group) -> Dataset:
     """Do as `read` for some items of a stream."""
-    dataset = check_group(group, model.num_states, model.emission)
+    dataset = check_group(group, model.num_states, model.emission, dynamics(model).num_inputs)
     with group.located():
         return encode(model, dataset)
 
@@ -70,7 +70,8 @@ def check_steps(model: HMM, observations: Any, mask: Any, inputs: Any) -> tuple[
     shape = values.shape[: values.ndim - len(step)]
     if not shape or values.shape[len(shape) :] != step:
         expected = ", ".join(map(str, ("...", "T", *step)))
-        raise ValueError(f"observations has shape {values.shape}; expected ({expected})")
+        remedy = ", as hmm.lagged gives" if getattr(model.emission, "lags", 0) else ""
+        raise ValueError(f"observations has shape {values.shape}; expected ({expected}){remedy}")
     if mask is not None:
         if (
             mask.shape[-1:] != shape[-1:]

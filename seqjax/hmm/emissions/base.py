@@ -2,9 +2,10 @@
 
 import functools
 import inspect
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import jax
 import jax.numpy as jnp
@@ -12,7 +13,8 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, Shaped
 
 from seqjax import pytrees
-from seqjax.arrays import as_array
+from seqjax.arrays import as_array, is_known
+from seqjax.hmm.emissions import numeric, ranges
 from seqjax.hmm.prior import Prior
 
 Observations = Float[Array, "time *step"]
@@ -29,43 +31,70 @@ Family = Any
 class Emission(ABC):
     """A distribution of observations for each state: a frozen dataclass, which becomes a pytree.
 
-    A family defines the four abstract methods, and `blank` if `hmm.fit` is to start it from data.
-    The other methods have defaults that suit fields whose first axis is the state. Steps that are
+    A family needs `log_density`, and a range for each field, declared with `hmm.parameter`. Its
+    class statement may name the observations' range too, as in `(hmm.Emission, support="count")`.
+    The other methods have defaults that suit fields whose first axis is the state. One with a
+    closed-form M-step defines `statistics` and `maximize`, and needs no ranges. Steps that are
     wholly missing, frozen fields and states with no data are all handled by the caller. A field
     that holds no array needs `field(metadata={"static": True})`.
     """
+
+    _support: ClassVar[ranges.Range | None] = None
+    _by_column: ClassVar[bool] = False  # whether each column has its own parameters and density
 
     @abstractmethod
     def log_density(self, observations: Observations) -> PerState:
         """Return log p(observation | state)."""
 
-    @abstractmethod
-    def statistics(self, observations: Observations, weights: PerState) -> Any:
-        """Return sufficient statistics: a pytree of sums over time, which add across batches."""
-
-    @abstractmethod
-    def maximize(self, statistics: Any, prior: Prior, frozen: Frozen) -> Self:
-        """Return the parameters that best explain statistics which this instance collected."""
-
-    @abstractmethod
     def sample(self, key: PRNGKeyArray, states: States) -> Shaped[Array, "time *step"]:
         """Draw an observation for each state."""
+        raise self._lacks("sample(self, key, states)")
+
+    def cdf(self, observations: Observations) -> Float[Array, "time states *step"]:
+        """Return P(a value no greater than this one | state), for each column alone."""
+        raise self._lacks("cdf(self, observations)")
+
+    # The M-step.
+
+    def statistics(self, observations: Observations, weights: PerState) -> Any:
+        """Return what `maximize` needs: a pytree of sums over time, which add across batches."""
+        if not overrides(self, "moved") and not ranges.declared(self):
+            raise TypeError(
+                f"{type(self).__name__} cannot be fitted; declare each field's range, as in "
+                'rates: jax.Array = hmm.parameter("positive"), or define statistics and maximize'
+            )
+        return numeric.statistics(self, lambda step: self.moved(step, {}), observations, weights)
+
+    def maximize(self, statistics: Any, prior: Prior, frozen: Frozen) -> Self:
+        """Return parameters that better explain statistics which this instance collected."""
+        return numeric.maximize(self, lambda step: self.moved(step, {}), statistics, prior, frozen)
 
     # Starting from data.
 
     @classmethod
-    def blank(cls, num_states: int, observations: np.ndarray) -> Self:
-        """Return any valid parameters of the shape that these observations need."""
-        raise TypeError(
-            f"{cls.__name__} cannot start from data; give it a classmethod "
-            "blank(num_states, observations), or pass a starting model to hmm.baum_welch"
-        )
+    def blank(cls, num_states: int, observations: np.ndarray, **values: Any) -> Self:
+        """Return any valid parameters of the shape that these observations need.
+
+        By default each is in the middle of its range, unless `values` holds it.
+        """
+        declared, shape = ranges.declared(cls), (num_states, *observations.shape[1:])
+        if declared.keys() != set(pytrees.fields(cls, False)):
+            raise TypeError(
+                f"{cls.__name__} cannot start from data; declare its fields with hmm.parameter, "
+                "give it a classmethod blank(num_states, observations), or pass a starting model "
+                "to hmm.baum_welch"
+            )
+        for name, allowed in declared.items():
+            given = np.asarray(values.get(name, allowed.typical(shape)), float)
+            values[name] = np.broadcast_to(given.T, shape[::-1]).T.copy()
+        return cls(**values)
 
     @classmethod
     def family(cls, **options: Any) -> Family:
         """Return this family with options for its `blank`, to pass to `hmm.fit`."""
         try:
-            inspect.signature(cls.blank).bind_partial(**options)
+            bound = inspect.signature(cls.blank).bind_partial(**options)
+            inspect.signature(cls).bind_partial(**bound.arguments.get("values", {}))
         except TypeError as error:
             raise TypeError(f"{cls.__name__}.family() {error}") from None
         return functools.partial(cls.blank, **options)
@@ -82,12 +111,20 @@ class Emission(ABC):
 
     @property
     def observation_shape(self) -> tuple[int, ...]:
-        """The shape of one step."""
+        """The shape of one step. By default it is that of a draw, or of one state's parameter."""
+        if not overrides(self, "sample"):
+            return np.shape(jax.tree.leaves(self)[0])[1:]
         return jax.eval_shape(lambda: self.sample(jax.random.key(0), jnp.zeros(1, int))).shape[1:]
 
     def encode(self, values: np.ndarray, refuse: Refuse) -> Float[np.ndarray, "time *step"]:
         """Turn a user's values into floats with NaN for missing, and refuse impossible ones."""
-        return as_numbers(values, refuse)
+        numbers = as_numbers(values, refuse)
+        if self._support:
+            wrong = ~self._support.contains(numbers) & ~np.isnan(numbers)
+            zero = (numbers[wrong][:1] == 0).any()
+            remedy = "; for a mass at zero, use hmm.ZeroInflated" if zero else ""
+            refuse(wrong, f"{self._support}, or NaN if it is missing{remedy}")
+        return numbers
 
     def missing(self, observations: Observations) -> Bool[Array, " time"]:
         """Mark the steps that say nothing about the state."""
@@ -95,8 +132,14 @@ class Emission(ABC):
 
     # Describing and changing the parameters.
 
-    def check(self) -> None:  # noqa: B027
+    def check(self) -> None:
         """Raise `ValueError` if the parameters are not valid."""
+        for name, allowed in ranges.declared(self).items():
+            values, which = getattr(self, name), f"{type(self).__name__}.{name}"
+            if not np.ndim(values) or len(values) != self.num_states:
+                raise ValueError(f"{which} has shape {np.shape(values)}; give each state an entry")
+            if is_known(values) and not allowed.contains(np.asarray(values)).all():
+                raise ValueError(f"{which} must each be {allowed}")
 
     @property
     def num_states(self) -> int:
@@ -106,7 +149,8 @@ class Emission(ABC):
     @property
     def num_parameters(self) -> int:
         """How many numbers are free, for AIC and BIC."""
-        return sum(np.size(leaf) for leaf in jax.tree.leaves(self))
+        redundant = self.num_states * sum(self._redundant().values())
+        return sum(np.size(leaf) for leaf in jax.tree.leaves(self)) - redundant
 
     def mean(self) -> Float[Array, "states *step"] | None:
         """Return each state's expected observation, or None if there is no such number."""
@@ -118,14 +162,17 @@ class Emission(ABC):
 
     def moved(self, step: Self, frozen: Frozen) -> Self:
         """Return valid parameters for any real `step`; these same ones for a step of zeros."""
-        return jax.tree.map(jnp.add, self, step)
+        declared, real = ranges.declared(self), ranges.Range()
+        return pytrees.map_named(
+            lambda name, x, by: declared.get(name, real).moved(x, by, frozen.get(name)), self, step
+        )
 
     def carried(self, statistics: Any, new: Self) -> Any:
         """Restate this instance's statistics for `new`, if they are relative to its parameters."""
-        return statistics
+        return statistics if overrides(self, "statistics") else numeric.carried(statistics)
 
     def log_prior(self, prior: Prior) -> Float[Array, ""] | float:
-        """Return the log density, less its constant, of the prior that `maximize` uses."""
+        """Return the log density, less its constant, of the family's prior, if it has one."""
         return 0.0
 
     def rounding(self) -> Float[Array, ""] | float:
@@ -145,14 +192,54 @@ class Emission(ABC):
         """Draw observations from `[T, num_given]` inputs, following a `previous` step if any."""
         return self.sample(key, states)
 
+    def _reaches(self) -> dict[str, float]:
+        """Return how far one Newton step may move each leaf that is a parameter."""
+        declared = ranges.declared(self)
+        usual = ranges.REACH if overrides(self, "moved") else math.inf
+        names = pytrees.named_leaves(self)
+        return {name: declared[name].reach if name in declared else usual for name in names}
+
+    def _redundant(self) -> dict[str, int]:
+        """Return, by field, how many of a state's entries follow from the rest, if any do."""
+        shares = (n for n, x in ranges.declared(self).items() if x is ranges.NAMED["simplex"])
+        return {name: math.prod(np.shape(getattr(self, name))[1:-1]) for name in shares}
+
+    @property
+    def _is_discrete(self) -> bool:
+        return self._support is ranges.NAMED["count"]
+
+    @property
+    def _num_outputs(self) -> int:
+        """How many of the first columns are drawn, rather than given."""
+        return math.prod(self.observation_shape) - self.num_given
+
+    def _require_drawable(self) -> None:  # noqa: B027
+        """Refuse known parameters whose draws would overflow."""
+
+    def _lacks(self, method: str) -> TypeError:
+        return TypeError(f"this call needs {type(self).__name__} to have a method {method}")
+
     def __post_init__(self) -> None:
         for name in pytrees.fields(type(self), False):
             if isinstance(value := getattr(self, name), list | tuple):
                 object.__setattr__(self, name, as_array(value) * 1.0)
 
-    def __init_subclass__(cls, **options: Any) -> None:
+    def __init_subclass__(cls, support: ranges.RangeLike | None = None, **options: Any) -> None:
         super().__init_subclass__(**options)
+        if support is not None:
+            cls._support = ranges.as_range(support)
         pytrees.register(cls)
+
+
+def overrides(emission: Emission, method: str) -> bool:
+    """Whether a family has its own version of a method."""
+    return getattr(type(emission), method) is not getattr(Emission, method)
+
+
+def within(masks: Frozen, part: str) -> Frozen:
+    """Return the masks of one part of a model, under the part's own names for its fields."""
+    prefix = f"{part}."
+    return {n.removeprefix(prefix): mask for n, mask in masks.items() if n.startswith(prefix)}
 
 
 def blank(family: Family, num_states: int, observations: np.ndarray) -> Emission:
@@ -164,6 +251,22 @@ def blank(family: Family, num_states: int, observations: np.ndarray) -> Emission
             "hmm.Categorical.family(alphabet=...). To start from parameters, use hmm.baum_welch"
         )
     return make(num_states, observations)
+
+
+def under(part: str, values: Mapping[str, Any]) -> dict[str, Any]:
+    """Undo `within`."""
+    return {f"{part}.{name}": value for name, value in values.items()}
+
+
+def within_columns(refuse: Refuse, shape: tuple[int, ...], first: int) -> Refuse:
+    """Return the `refuse` of a part, whose columns begin at `first` in an array of this shape."""
+
+    def refuse_part(bad: np.ndarray, expected: str) -> None:
+        whole, width = np.zeros(shape, bool), math.prod(bad.shape[1:])
+        whole[:, first : first + width] = bad.reshape(-1, width)
+        refuse(whole, expected)
+
+    return refuse_part
 
 
 def as_numbers(values: np.ndarray, refuse: Refuse) -> np.ndarray:

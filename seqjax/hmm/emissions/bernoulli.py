@@ -9,7 +9,6 @@ import numpy as np
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from seqjax import storage
-from seqjax.arrays import is_known
 from seqjax.hmm import simplex
 from seqjax.hmm.emissions import columns
 from seqjax.hmm.emissions.base import (
@@ -22,20 +21,21 @@ from seqjax.hmm.emissions.base import (
     as_numbers,
     require_shapes,
 )
+from seqjax.hmm.emissions.ranges import parameter
 from seqjax.hmm.prior import Prior
 from seqjax.semirings import logspace
 
 
 @storage.register("hmm.Bernoulli")
 @dataclass(frozen=True, eq=False)
-class Bernoulli(Emission):
+class Bernoulli(Emission, support="count"):
     """A 0 or a 1 at each step, with `probs` of shape `[K]`; or D independent ones, `[K, D]`.
 
     >>> jnp.exp(Bernoulli([0.25, 1.0]).log_density(jnp.array([0.0]))).tolist()
     [[0.75, 0.0]]
     """
 
-    probs: Float[Any, "states *step"]
+    probs: Float[Any, "states *step"] = parameter("probability")
 
     @classmethod
     def blank(cls, num_states: int, observations: np.ndarray) -> Self:
@@ -51,12 +51,11 @@ class Bernoulli(Emission):
         return columns.totals(observations, weights), columns.totals(1 - observations, weights)
 
     def maximize(self, statistics: tuple[Array, Array], prior: Prior, frozen: Frozen) -> Self:
-        extra = simplex.extra_counts(prior.emission, self.probs)
-        ones = statistics[0] + jnp.where(self.probs > 0, extra, 0)
-        zeros = statistics[1] + jnp.where(self.probs < 1, extra, 0)
-        probs = columns.ratio(ones, ones + zeros, self.probs)
-        return type(self)(
-            jnp.minimum(probs, 1 - jnp.where(zeros > 0, jnp.finfo(probs.dtype).eps, 0))
+        return type(self)(estimate(*statistics, prior, self.probs))
+
+    def cdf(self, observations: Observations) -> Float[Array, "time states *step"]:
+        return columns.each(
+            lambda x, p: jnp.where(x < 0, 0, jnp.where(x < 1, 1 - p, 1)), observations, self.probs
         )
 
     def sample(self, key: PRNGKeyArray, states: States) -> Int[Array, "time *step"]:
@@ -73,15 +72,18 @@ class Bernoulli(Emission):
 
     def check(self) -> None:
         require_shapes(self, probs="KD" if np.ndim(self.probs) > 1 else "K")
-        if is_known(self) and not (abs(np.asarray(self.probs) - 0.5) <= 0.5).all():
-            raise ValueError("Bernoulli.probs must each be from 0 to 1")
+        super().check()
 
     def mean(self) -> Array:
         return self.probs
 
-    def moved(self, step: Self, frozen: Frozen) -> Self:
-        log_odds = logspace.log(self.probs) - logspace.log(1 - self.probs)
-        return type(self)(jax.nn.sigmoid(log_odds + step.probs))
-
     def log_prior(self, prior: Prior) -> Array:
         return simplex.log_prior(prior.emission, logspace.log(self.probs * (1 - self.probs)))
+
+
+def estimate(ones: Array, zeros: Array, prior: Prior, old: Array) -> Array:
+    """Return the most probable chances of a 1. One that was 0 or 1 gets nothing from the prior."""
+    extra = simplex.extra_counts(prior.emission, old)
+    ones, zeros = ones + jnp.where(old > 0, extra, 0), zeros + jnp.where(old < 1, extra, 0)
+    probs = columns.ratio(ones, ones + zeros, old)
+    return jnp.minimum(probs, 1 - jnp.where(zeros > 0, jnp.finfo(probs.dtype).eps, 0))

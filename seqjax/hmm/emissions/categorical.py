@@ -1,6 +1,8 @@
 """Symbols from a finite alphabet."""
 
 import itertools
+import math
+import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
@@ -28,13 +30,14 @@ from seqjax.hmm.prior import Prior
 
 @storage.register("hmm.Categorical")
 @dataclass(frozen=True, eq=False)
-class Categorical(Emission):
+class Categorical(Emission, support="count"):
     """One of V symbols at each step: a number from 0 to V - 1, or a string of the alphabet.
 
     Attributes:
         log_probs: `[K, V]`.
         alphabet: The symbols' names, if they have any.
         unknown: Names that mean a missing step, as NaN and None always do.
+        ignore_case: Whether a name in upper or lower case stands for the symbol too.
 
     >>> bases = Categorical.from_probs([[0.5, 0.5], [0.1, 0.9]], alphabet="AC", unknown="N")
     >>> bases.alphabet, bases.num_symbols
@@ -44,6 +47,7 @@ class Categorical(Emission):
     log_probs: Float[Any, "states symbols"]
     alphabet: tuple[str, ...] = field(default=(), kw_only=True, metadata={"static": True})
     unknown: tuple[str, ...] = field(default=(), kw_only=True, metadata={"static": True})
+    ignore_case: bool = field(default=False, kw_only=True, metadata={"static": True})
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -52,11 +56,16 @@ class Categorical(Emission):
 
     @classmethod
     def from_probs(
-        cls, probs: Any, *, alphabet: Sequence[str] = (), unknown: Sequence[str] = ()
+        cls,
+        probs: Any,
+        *,
+        alphabet: Sequence[str] = (),
+        unknown: Sequence[str] = (),
+        ignore_case: bool = False,
     ) -> Self:
         """Build from `[K, V]` probabilities."""
         logs = simplex.to_logs(probs, "emission")
-        return cls(logs, alphabet=tuple(alphabet), unknown=tuple(unknown))
+        return cls(logs, alphabet=tuple(alphabet), unknown=tuple(unknown), ignore_case=ignore_case)
 
     @classmethod
     def blank(
@@ -66,14 +75,11 @@ class Categorical(Emission):
         *,
         alphabet: Sequence[str] | int | None = None,
         unknown: Sequence[str] = (),
+        ignore_case: bool = False,
     ) -> Self:
         """`alphabet` holds the symbols' names, or is their number; by default, those seen."""
-        if alphabet is None and observations.dtype.kind in "biuf":
-            alphabet = int(observations.max(where=np.isfinite(observations), initial=0)) + 1
-        elif alphabet is None:
-            seen = {x for x in observations.ravel().tolist() if x is not None and x == x}
-            texts = sorted(x for x in seen if isinstance(x, str) and x not in tuple(unknown))
-            alphabet = texts or int(max(seen, default=0)) + 1
+        if alphabet is None:
+            alphabet = _alphabet(observations, tuple(unknown), ignore_case)
         size, names = (
             (int(alphabet), ())
             if isinstance(alphabet, int | np.integer)
@@ -82,7 +88,7 @@ class Categorical(Emission):
         if not 0 < size <= 2**24:
             raise ValueError(f"the alphabet has {size} symbols; it may have from 1 to {2**24}")
         logs = np.full((num_states, size), -np.log(size))
-        return cls(logs, alphabet=tuple(names), unknown=tuple(unknown))
+        return cls(logs, alphabet=tuple(names), unknown=tuple(unknown), ignore_case=ignore_case)
 
     @property
     def probs(self) -> Float[Array, "states symbols"]:
@@ -134,11 +140,9 @@ class Categorical(Emission):
         if values.dtype.kind in "UO" and self.alphabet:
             shown = ", ".join(map(repr, self.alphabet[:10])) + ", ..." * (self.num_symbols > 10)
             expected = f"one of {shown}"
-            numbers: dict[Any, float] = {number: number for number in range(self.num_symbols)}
-            numbers |= dict.fromkeys([*self.unknown, None], np.nan)
-            numbers |= {name: number for number, name in enumerate(self.alphabet)}
-            found = map(numbers.get, values.tolist(), itertools.repeat(-1))
-            values = np.where(values != values, np.nan, np.fromiter(found, float, len(values)))
+            given, values = values, self._numbered(values, self.ignore_case)
+            if (self._numbered(given[values < 0][:1], True) != -1).any():
+                expected += " (for either case, give the Categorical ignore_case=True)"
         symbols = as_numbers(values, refuse)
         outside = (symbols < 0) | (symbols >= self.num_symbols) | (np.floor(symbols) < symbols)
         refuse(outside, f"a symbol of the alphabet: {expected}, or NaN if it is missing")
@@ -174,7 +178,43 @@ class Categorical(Emission):
     def log_prior(self, prior: Prior) -> Array:
         return simplex.log_prior(prior.emission, self.log_probs)
 
+    def _redundant(self) -> dict[str, int]:
+        return {"log_probs": 1}
+
+    def _numbered(self, names: np.ndarray, ignore_case: bool) -> np.ndarray:
+        """Return each name's number: NaN if it means missing, and -1 if it is no symbol."""
+        known = dict.fromkeys(self.unknown, np.nan) | {x: n for n, x in enumerate(self.alphabet)}
+        numbers: dict[Any, float] = {None: np.nan} | {n: n for n in range(self.num_symbols)}
+        if ignore_case:
+            numbers |= {case(x): n for x, n in known.items() for case in (str.lower, str.upper)}
+        found = map((numbers | known).get, names.tolist(), itertools.repeat(-1))
+        return np.where(names != names, np.nan, np.fromiter(found, float, len(names)))
+
     def _indices(self, observations: Observations) -> Int[Array, " time"]:
         """Send anything that is no symbol past the end, where indexing cannot wrap it round."""
         valid = (observations >= 0) & (observations == jnp.floor(observations))
         return jnp.where(valid, observations, np.inf).clip(max=self.num_symbols).astype(jnp.int32)
+
+
+def _alphabet(observations: np.ndarray, unknown: tuple[str, ...], ignore_case: bool) -> Any:
+    """Return the names that occur, or else how many numbered symbols there must be."""
+    values = observations.ravel() if observations.dtype == object else np.unique(observations)
+    seen = {x for x in values.tolist() if x is not None and x == x and x not in unknown}
+    if texts := {x for x in seen if isinstance(x, str)}:
+        if ignore_case:
+            return sorted({x.upper() for x in texts} - {x.upper() for x in unknown})
+        if texts >= set("ACGTacgt") and texts <= set("ACGTNacgtn"):
+            warnings.warn(
+                "a, c, g and t count as four more symbols beside A, C, G and T; for a soft-masked "
+                "genome, pass hmm.Categorical.family(ignore_case=True)",
+                stacklevel=2,
+            )
+        return sorted(texts)
+    size = int(max(filter(math.isfinite, seen), default=0)) + 1
+    if size > max(10_000, 1000 * len(seen)):
+        raise ValueError(
+            f"{len(seen)} symbols have codes up to {size - 1}, and each code below that would be a "
+            "symbol too; renumber them from 0, as np.unique(x, return_inverse=True) does, or pass "
+            f"hmm.Categorical.family(alphabet={size}) if there are so many"
+        )
+    return max(size, 1)

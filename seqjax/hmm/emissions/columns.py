@@ -35,6 +35,12 @@ def summed(density: Callable[..., Array], observations: Observations, *tables: T
     return (at_once() if size == 1 else lax.platform_dependent(cpu=in_turn, default=at_once)).T
 
 
+def each(function: Callable[..., Array], observations: Observations, *tables: Table) -> Array:
+    """Return `function(value, *parameters)` for every step, state and dimension."""
+    values = jnp.asarray(observations, jnp.result_type(*tables, float))
+    return function(*jnp.broadcast_arrays(values[:, None], *(table[None] for table in tables)))
+
+
 def totals(values: Observations, weights: PerState) -> Table:
     """Return each state's weighted sum of the values that are present."""
     return jnp.tensordot(

@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
+from jax.scipy import stats
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from seqjax import storage
@@ -20,6 +21,7 @@ from seqjax.hmm.emissions.base import (
     States,
     require_shapes,
 )
+from seqjax.hmm.emissions.ranges import parameter
 from seqjax.hmm.prior import Prior
 from seqjax.semirings.logspace import where
 
@@ -36,8 +38,8 @@ class DiagonalGaussian(Emission):
     4
     """
 
-    means: Float[Any, "states dims"]
-    variances: Float[Any, "states dims"]
+    means: Float[Any, "states dims"] = parameter("real")
+    variances: Float[Any, "states dims"] = parameter("positive")
 
     @classmethod
     def blank(cls, num_states: int, observations: np.ndarray) -> Self:
@@ -48,6 +50,9 @@ class DiagonalGaussian(Emission):
             return -((x - mean) ** 2 / variance + jnp.log(2 * np.pi * variance)) / 2
 
         return columns.summed(density, observations, self.means, self.variances)
+
+    def cdf(self, observations: Observations) -> Float[Array, "time states dims"]:
+        return columns.each(stats.norm.cdf, observations, self.means, jnp.sqrt(self.variances))
 
     def statistics(self, observations: Observations, weights: PerState) -> Statistics:
         values, scale = observations.T, spread.Scale.of(observations, weights)

@@ -7,11 +7,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
+from jax.scipy import stats
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from seqjax import storage
 from seqjax.arrays import is_known
-from seqjax.hmm.emissions import normal, spread
+from seqjax.hmm.emissions import columns, normal, spread
 from seqjax.hmm.emissions.base import (
     Emission,
     Frozen,
@@ -20,6 +21,7 @@ from seqjax.hmm.emissions.base import (
     States,
     require_shapes,
 )
+from seqjax.hmm.emissions.ranges import parameter
 from seqjax.hmm.prior import Prior
 
 Statistics = tuple[normal.Moments, spread.Scale]
@@ -34,7 +36,7 @@ class Gaussian(Emission):
     -0.9189
     """
 
-    means: Float[Any, "states dims"]
+    means: Float[Any, "states dims"] = parameter("real")
     covariances: Float[Any, "states dims dims"]
 
     @classmethod
@@ -47,6 +49,10 @@ class Gaussian(Emission):
         return normal.log_density(
             lambda mean: values - mean[:, None], self.means, self.covariances, holes
         )
+
+    def cdf(self, observations: Observations) -> Float[Array, "time states dims"]:
+        deviations = normal.deviations(self.covariances)
+        return columns.each(stats.norm.cdf, observations, self.means, deviations)
 
     def statistics(self, observations: Observations, weights: PerState) -> Statistics:
         values, holes = observations.T, jnp.isnan(observations).any()
@@ -103,3 +109,6 @@ class Gaussian(Emission):
 
     def rounding(self) -> Array:
         return normal.rounding(self.covariances, self.means)
+
+    def _redundant(self) -> dict[str, int]:
+        return {"covariances": normal.mirrored(self.covariances)}

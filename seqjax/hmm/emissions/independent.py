@@ -21,6 +21,9 @@ from seqjax.hmm.emissions.base import (
     Refuse,
     States,
     blank,
+    under,
+    within,
+    within_columns,
 )
 from seqjax.hmm.prior import Prior
 
@@ -91,15 +94,10 @@ class Independent(Emission):
 
     def encode(self, values: np.ndarray, refuse: Refuse) -> np.ndarray:
         encoded = np.empty(values.shape, jnp.result_type(float))
-        owned = _blocks(np.arange(values.shape[1])[None], self._widths)
-        for (part, block), (columns,) in zip(self._split(values), owned, strict=True):
-
-            def refuse_here(bad: np.ndarray, expected: str, columns: np.ndarray = columns) -> None:
-                whole = np.zeros(values.shape, bool)
-                whole[:, columns] = bad.reshape(-1, len(columns))
-                refuse(whole, expected)
-
-            encoded[:, columns] = part.encode(block, refuse_here).reshape(-1, len(columns))
+        ends = np.cumsum(self._widths).tolist()
+        for (part, block), width, end in zip(self._split(values), self._widths, ends, strict=True):
+            own = part.encode(block, within_columns(refuse, values.shape, end - width))
+            encoded[:, end - width : end] = own.reshape(-1, width)
         return encoded
 
     def check(self) -> None:
@@ -157,11 +155,21 @@ class Independent(Emission):
         return [(part, block.reshape(-1, *part.observation_shape)) for part, block in pairs]
 
     def _frozen(self, frozen: Frozen) -> list[Frozen]:
-        prefixes = [f"parts.{number}." for number in range(len(self.parts))]
-        return [
-            {name.removeprefix(own): mask for name, mask in frozen.items() if name.startswith(own)}
-            for own in prefixes
-        ]
+        return [within(frozen, f"parts.{number}") for number in range(len(self.parts))]
+
+    def _reaches(self) -> dict[str, float]:
+        return self._gathered("_reaches")
+
+    def _redundant(self) -> dict[str, int]:
+        return self._gathered("_redundant")
+
+    def _gathered(self, method: str) -> dict[str, Any]:
+        each = (under(f"parts.{n}", getattr(part, method)()) for n, part in enumerate(self.parts))
+        return {name: value for found in each for name, value in found.items()}
+
+    def _require_drawable(self) -> None:
+        for part in self.parts:
+            part._require_drawable()
 
 
 def _blocks(columns: Any, widths: list[int]) -> list[Any]:

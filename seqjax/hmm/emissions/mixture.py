@@ -119,6 +119,12 @@ class GaussianMixture(Emission):
     def rounding(self) -> Array:
         return self._components.rounding()
 
+    def _redundant(self) -> dict[str, int]:
+        each = self._components._redundant()
+        return {"weights": 1} | {
+            name: count * self.weights.shape[1] for name, count in each.items()
+        }
+
     @property
     def _components(self) -> Any:
         """The components of all states, as a family with K·M states."""

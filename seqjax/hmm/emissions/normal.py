@@ -5,6 +5,7 @@ them. Moments about zero would lose a spread of 0.1 beside a mean of 1e4. Time i
 """
 
 import functools
+import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -133,6 +134,11 @@ def moved(covariances: Array, step: Array) -> Array:
     change = jnp.where(diagonal, spread.stretch(step), jnp.tril(step))
     factors = dot(factored(covariances)[0], change)
     return dot(factors, factors.mT)
+
+
+def mirrored(covariances: Covariances) -> int:
+    """Count the entries above one matrix's diagonal."""
+    return math.comb(covariances.shape[-1], 2)
 
 
 def deviations(covariances: Array) -> Array:

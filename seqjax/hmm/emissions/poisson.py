@@ -3,40 +3,37 @@
 from dataclasses import dataclass
 from typing import Any, Self
 
-import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.scipy.special import gammaln, xlogy
+from jax.scipy import stats
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from seqjax import storage
-from seqjax.arrays import is_known
 from seqjax.hmm import simplex
-from seqjax.hmm.emissions import columns
+from seqjax.hmm.emissions import columns, counts
 from seqjax.hmm.emissions.base import (
     Emission,
     Frozen,
     Observations,
     PerState,
-    Refuse,
     States,
-    as_numbers,
     require_shapes,
 )
+from seqjax.hmm.emissions.ranges import NAMED, parameter
 from seqjax.hmm.prior import Prior
 from seqjax.semirings import logspace
 
 
 @storage.register("hmm.Poisson")
 @dataclass(frozen=True, eq=False)
-class Poisson(Emission):
+class Poisson(Emission, support="count"):
     """A count at each step, with `rates` of shape `[K]`; or D independent ones, `[K, D]`.
 
     >>> Poisson([1.0, 2.0]).log_density(jnp.array([0.0])).round(4).tolist()
     [[-1.0, -2.0]]
     """
 
-    rates: Float[Any, "states *step"]
+    rates: Float[Any, "states *step"] = parameter("non-negative")
 
     @classmethod
     def blank(cls, num_states: int, observations: np.ndarray) -> Self:
@@ -56,11 +53,10 @@ class Poisson(Emission):
         return type(self)(columns.ratio(events + extra, steps, self.rates))
 
     def sample(self, key: PRNGKeyArray, states: States) -> Int[Array, "time *step"]:
-        if str(jax.random.key_impl(key)) != "threefry2x32":  # JAX draws these with no other
-            key = jax.random.wrap_key_data(
-                jax.random.bits(key, (2,), "uint32"), impl="threefry2x32"
-            )
-        return jax.random.poisson(key, jnp.asarray(self.rates)[states])
+        return counts.draw(key, jnp.asarray(self.rates)[states])
+
+    def cdf(self, observations: Observations) -> Float[Array, "time states *step"]:
+        return columns.each(stats.poisson.cdf, observations, self.rates)
 
     def embedding(self, observations: np.ndarray) -> np.ndarray:
         return np.sqrt(super().embedding(observations))  # every rate then has the same spread
@@ -69,38 +65,19 @@ class Poisson(Emission):
     def observation_shape(self) -> tuple[int, ...]:
         return self.rates.shape[1:]
 
-    def encode(self, values: np.ndarray, refuse: Refuse) -> np.ndarray:
-        counts = as_numbers(values, refuse)
-        wrong = (counts < 0) | (np.floor(counts) < counts)
-        refuse(wrong, "a count: a whole number, 0 or more, or NaN if it is missing")
-        return counts
-
     def check(self) -> None:
         require_shapes(self, rates="KD" if np.ndim(self.rates) > 1 else "K")
-        if is_known(self) and not (np.isfinite(self.rates) & (np.asarray(self.rates) >= 0)).all():
-            raise ValueError("Poisson.rates must each be finite, and 0 or more")
+        super().check()
 
     def mean(self) -> Array:
         return self.rates
 
-    def moved(self, step: Self, frozen: Frozen) -> Self:
-        return type(self)(self.rates * jnp.exp(step.rates))
-
     def log_prior(self, prior: Prior) -> Array:
         return simplex.log_prior(prior.emission, logspace.log(self.rates))
 
+    def _require_drawable(self) -> None:
+        counts.require_drawable(self.rates)
+
 
 def _log_density(count: Array, rate: Array) -> Array:
-    """Return x log λ - λ - log x! as its peak less a deviance, which keeps a large x's digits."""
-    x = jnp.maximum(count, 1)
-    near = abs(rate - x) < x / 2
-    log_ratio = jnp.where(
-        near, jnp.log1p(jnp.where(near, rate - x, 0) / x), logspace.log(rate) - jnp.log(x)
-    )
-    stirling = (
-        -jnp.log(2 * np.pi * x) / 2
-        - (1 - (1 - (2 / 7 - 3 / 14 / x**2) / x**2) / 30 / x**2) / 12 / x
-    )
-    peak = jnp.where(x > 15, stirling, xlogy(x, x) - x - gammaln(x + 1))
-    density = jnp.where(count == 0, -rate, peak + x * log_ratio - (rate - x))
-    return jnp.where((count >= 0) & (count == jnp.floor(count)), density, np.nan)
+    return jnp.where(NAMED["count"].contains(count), counts.log_poisson(count, rate), np.nan)

@@ -20,7 +20,9 @@ from seqjax.hmm.emissions.base import (
     States,
     require_shapes,
 )
+from seqjax.hmm.emissions.basis import Basis
 from seqjax.hmm.emissions.gaussian import Gaussian, Statistics
+from seqjax.hmm.emissions.ranges import parameter
 from seqjax.hmm.prior import Prior
 
 
@@ -44,8 +46,8 @@ class Regression(Emission):
     (2,)
     """
 
-    weights: Float[Any, "states outputs inputs"]
-    biases: Float[Any, "states outputs"]
+    weights: Float[Any, "states outputs inputs"] = parameter("real")
+    biases: Float[Any, "states outputs"] = parameter("real")
     covariances: Float[Any, "states outputs outputs"]
     lags: int = field(default=0, kw_only=True, metadata={"static": True})
     center: Any = field(default=None, kw_only=True)
@@ -83,8 +85,24 @@ class Regression(Emission):
         )
 
     def statistics(self, observations: Observations, weights: PerState) -> Statistics:
+        return self._statistics(observations, weights, self._basis)
+
+    def maximize(self, statistics: Statistics, prior: Prior, frozen: Frozen) -> Self:
+        (found, scale), basis = statistics, self._basis
+        if "biases" in frozen:  # a bias is the value at 0, so the moments must be about 0 too
+            center = basis.center
+            back = jnp.eye(len(center) + 1, dtype=center.dtype).at[1:, 0].set(center)[None]
+            xx = normal.dot(normal.dot(back, found.xx), back.mT)
+            found = found._replace(xx=xx, rx=normal.dot(found.rx, back.mT))
+            basis = basis._replace(center=0 * center)
+        return self._maximize((found, scale), prior, frozen, basis)
+
+    def _statistics(
+        self, observations: Observations, weights: PerState, basis: Basis
+    ) -> Statistics:
         y, x = self._split(observations)
-        terms = jnp.concatenate([jnp.ones_like(x[:1]), x - self._center[:, None]])
+        white = normal.dot(basis.whitener, x - basis.center[:, None])
+        terms = jnp.concatenate([jnp.ones_like(y[:1]), white])
 
         def moments(state: tuple[Array, ...]) -> normal.Moments:
             slopes, biases, covariance, weight = state
@@ -94,21 +112,18 @@ class Regression(Emission):
         found = lax.map(moments, (self.weights, self.biases, self.covariances, weights.T))
         return found, spread.Scale.of(y.T, weights)
 
-    def maximize(self, statistics: Statistics, prior: Prior, frozen: Frozen) -> Self:
-        (found, scale), center, held = statistics, self._center, None
-        if "biases" in frozen:  # a bias is the value at 0, so the moments must be about 0 too
-            back = jnp.eye(len(center) + 1, dtype=center.dtype).at[1:, 0].set(center)[None]
-            xx = normal.dot(normal.dot(back, found.xx), back.mT)
-            found, center = found._replace(xx=xx, rx=normal.dot(found.rx, back.mT)), 0 * center
+    def _maximize(self, statistics: Statistics, prior: Prior, frozen: Frozen, basis: Basis) -> Self:
+        (found, scale), held = statistics, None
         if frozen.keys() & {"biases", "weights"}:
             biases = frozen.get("biases", jnp.zeros(self.biases.shape, bool))
             slopes = frozen.get("weights", jnp.zeros(self.weights.shape, bool))
             held = jnp.concatenate([biases[..., None], slopes], axis=-1)
         changes = jax.vmap(normal.correction)(found, self.covariances, held)
+        slopes = basis.slopes(changes[..., 1:])
         return replace(
             self,
-            weights=self.weights + changes[..., 1:],
-            biases=self.biases + changes[..., 0] - normal.dot(changes[..., 1:], center),
+            weights=self.weights + slopes,
+            biases=self.biases + (changes[..., 0] + basis.shift(slopes)),
             covariances=normal.covariances(found, changes, scale, prior, self.covariances),
         )
 
@@ -182,6 +197,28 @@ class Regression(Emission):
     def rounding(self) -> Array:
         sizes = abs(self.biases) + normal.dot(abs(self.weights), abs(self._center))
         return normal.rounding(self.covariances, 4 * sizes)
+
+    def _redundant(self) -> dict[str, int]:
+        return {"covariances": normal.mirrored(self.covariances)}
+
+    def _reaches(self) -> dict[str, float]:
+        return {name: reach for name, reach in super()._reaches().items() if name != "center"}
+
+    def _covariates(self, observations: Any) -> Float[Any, "time inputs"]:
+        return observations[:, self.weights.shape[1] :]
+
+    def _in_basis(self, step: Self, basis: Basis) -> Self:
+        deviations = normal.deviations(self.covariances)
+        slopes = basis.slopes(step.weights) * deviations.mean(0)[None, :, None]
+        return replace(step, weights=slopes, biases=step.biases + basis.shift(slopes) / deviations)
+
+    @property
+    def _num_outputs(self) -> int:
+        return self.weights.shape[1]
+
+    @property
+    def _basis(self) -> Basis:
+        return Basis(self._center, jnp.eye(len(self._center), dtype=self._center.dtype))
 
     @property
     def _center(self) -> Float[Array, " inputs"]:

@@ -114,11 +114,11 @@ def pooled(observations: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     exact[~np.isfinite(numbers)] = np.nan
     columns = np.ma.masked_invalid(exact)
     means, variances = np.ma.filled(columns.mean(0), 0), np.ma.filled(columns.var(0), 0)
-    _require_range(means, np.sqrt(variances), numbers.dtype, (abs(exact - numbers) > 0).any(0))
+    require_range(means, np.sqrt(variances), numbers.dtype, (abs(exact - numbers) > 0).any(0))
     return means, np.where(variances > 0, variances, 1.0)
 
 
-def _require_range(means: np.ndarray, spreads: np.ndarray, dtype: Any, rounded: np.ndarray) -> None:
+def require_range(means: np.ndarray, spreads: np.ndarray, dtype: Any, rounded: Any) -> None:
     """Refuse a column whose spread is lost in rounding, or whose squares leave the type's range."""
     limits = np.finfo(dtype)
     blurred = rounded & (spreads < 32 * limits.eps * abs(means))

@@ -91,6 +91,9 @@ class TiedGaussian(Emission):
     def rounding(self) -> Array:
         return self._untied.rounding()
 
+    def _reaches(self) -> dict[str, float]:
+        return {}  # its covariance has no state axis, so nothing more can be shared
+
     @property
     def _untied(self) -> Gaussian:
         shape = (self.num_states, *self.covariance.shape)

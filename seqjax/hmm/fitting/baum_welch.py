@@ -1,39 +1,37 @@
 """Baum-Welch: the EM step in a loop, from one start or from several at once."""
 
+import dataclasses
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import lax
-from jaxtyping import Array, Float
 
 from seqjax import pytrees
 from seqjax.batching.feed import Feed
 from seqjax.batching.streams import Stream
-from seqjax.compiling import tiers
-from seqjax.compiling.programs import program, size_of
 from seqjax.eager import eager
 from seqjax.hmm.data.batching import PackedBatch, mean_weight, to_feed
-from seqjax.hmm.data.checking import Dataset
 from seqjax.hmm.data.encoding import read
-from seqjax.hmm.emissions.base import Frozen
-from seqjax.hmm.fitting import em
-from seqjax.hmm.fitting.frozen import Freeze, resolve, restore
-from seqjax.hmm.fitting.results import Fit, History
+from seqjax.hmm.fitting import acceleration
+from seqjax.hmm.fitting.acceleration import Progress
+from seqjax.hmm.fitting.frozen import Freeze, restore
+from seqjax.hmm.fitting.restrictions import Restrictions, prior_for
+from seqjax.hmm.fitting.results import Fit, History, explained
+from seqjax.hmm.fitting.stepping import Evaluated, Stepper
 from seqjax.hmm.model import HMM, check_model, step_work, with_dtype
-from seqjax.hmm.prior import Prior, check_prior
+from seqjax.hmm.prior import Prior
 from seqjax.optimize.algorithms import Algorithm, Iterate
 from seqjax.optimize.checkpoints import CheckpointLike, Migration
-from seqjax.optimize.loop import Callback, Loop, shared_fit, total
-from seqjax.pytrees import unstack
+from seqjax.optimize.loop import Callback, Loop, shared_fit
+from seqjax.pytrees import stack, unstack
 
-# Several steps share one call, which on a CPU would otherwise spend a third of its time mapping
-# its scratch memory afresh. The size, in steps × states × restarts, keeps a call to about a second.
-_BURST, _BURST_SIZE = 8, 2**24
+_APART = 2**21  # the work of one E-step from which restarts run one at a time, so that some can end
+_HORIZON = 50  # a run is dropped if so many gains like its latest would still leave it behind
+_TWINS = 0.1  # the distance within which two runs have found the same maximum
 
 
 @eager("hmm.em_step")
@@ -42,10 +40,13 @@ def baum_welch(
     model: HMM,
     sequences: Any,
     *,
+    inputs: Any = None,
     labels: Any = None,
     weights: Any = None,
     prior: Prior | None = None,
     frozen: Freeze = (),
+    shared: Freeze = (),
+    initial: Literal["stationary"] | None = None,
     max_iter: int = 100,
     tol: float = 1e-6,
     callback: Callback | None = None,
@@ -57,14 +58,20 @@ def baum_welch(
     Args:
         model: Where to start.
         sequences: One sequence, or a list of them with any lengths. For more than fits in memory,
-            a function that returns an iterator over them; `labels` and `weights` may then be too.
+            a function that returns an iterator over them; `inputs`, `labels` and `weights` may then
+            be too.
+        inputs: `[T, F]` for each sequence, if the model has `input_weights`.
         labels: The state at each step, or -1 where it is not known, arranged like `sequences`.
         weights: How many times each sequence counts.
         prior: By default none, which gives maximum likelihood.
         frozen: Names to leave unchanged, such as "transition", "emission" or "means"; or a dict
             from a name to booleans for its entries or its states.
-        max_iter: The most iterations.
-        tol: Stop once an iteration's relative gain is below this; 0 runs `max_iter` of them.
+        shared: Fields of the emission that are equal in all states, such as "variances"; or a dict
+            from a name to booleans for one state's entries.
+        initial: "stationary" ties the initial distribution to the transition.
+        max_iter: The most iterations. After the eighth, each is a SQUAREM cycle of four E-steps.
+        tol: Stop once the model is within about this much log-likelihood of where EM is taking it.
+            0 takes `max_iter` steps of plain EM.
         callback: Called with an `optimize.Step` that holds the model; returning True stops.
         progress: Whether to show a bar; by default, on a terminal.
         checkpoint: A path or an `optimize.Checkpoint` to save to, and to resume from if it exists.
@@ -77,36 +84,43 @@ def baum_welch(
     """
     loop = Loop(max_iter, tol, callback, progress, checkpoint, maximize=True)
     check_model(model)
-    em.require_closed_form(model)
-    extras = {"labels": labels, "weights": weights}
+    restrictions = Restrictions.of(model, frozen, shared, initial)
+    extras = {"inputs": inputs, "labels": labels, "weights": weights}
     source = (
         Stream(sequences, **extras) if callable(sequences) else read(model, sequences, **extras)
     )
-    return run_restarts([model], to_feed(model, source), prior, resolve(model, frozen), loop)
+    starts, feed = [restrictions.start(model)], to_feed(model, source)
+    return run_restarts(
+        starts, feed, prior_for(model, prior), restrictions.whitened(model, feed), loop
+    )
 
 
 def run_restarts(
     starts: Sequence[HMM],
     feed: Feed[PackedBatch],
-    prior: Prior | None,
-    frozen: Frozen,
+    prior: Prior,
+    restrictions: Restrictions,
     loop: Loop,
     made_from: Any = None,
+    *,
+    trained: bool = False,
 ) -> Fit:
-    """Run EM from each start, all under one `vmap`, and return the best fit.
+    """Run EM from each start, and return the best fit. Starts that are `trained` are judged sooner.
 
     The last bits of computed starts can vary, so a checkpoint records what they were `made_from`.
     """
-    prior = check_prior(prior, jnp.result_type(float))
-    options = {"starting model": made_from or starts, "prior": prior, "frozen": frozen}
-    migration = Migration(None, ("starting model",), _same_shapes) if made_from else None
+    options = {"starting model": made_from or starts, "prior": prior, **restrictions.options}
+    migration = Migration(None, ("starting model",) if made_from else (), _from_format_1)
     checkpointer = loop.checkpointer(
         feed.source, method="baum_welch", migration=migration, **options
     )
     if feed.is_whole:
         mean_weight(feed)  # refuses empty data without a wait for the compiler
-    results, state = loop.run(_algorithm(starts, feed, prior, frozen, loop), checkpointer)
-    return state.history.best(results, mean_weight(feed))
+    results, state = loop.run(
+        algorithm(starts, feed, prior, restrictions, loop, trained), checkpointer
+    )
+    dropped = [progress.verdict == "dropped" for progress in state.progress]
+    return explained(state.history.best(results, mean_weight(feed), dropped), feed.source)
 
 
 @pytrees.register
@@ -114,117 +128,101 @@ def run_restarts(
 class _State:
     models: HMM  # stacked
     earlier: History
-    # The report on these models with their successors, and perhaps further steps. It is not saved.
-    ahead: Sequence[tuple[HMM, em.Report]] = field(default=(), metadata={"static": True})
+    progress: list[Progress]
+    # Each of these models, evaluated, and perhaps further steps from it. They are not saved.
+    ahead: Sequence[Sequence[Evaluated]] = field(default=(), metadata={"static": True})
 
     @property
     def history(self) -> History:
-        _, report = self.ahead[0]
-        return self.earlier.extended([total(terms) for terms in report.terms], report.departures)
+        now = [steps[0] for steps in self.ahead]
+        return self.earlier.extended([x.likelihood for x in now], [x.report.visits for x in now])
 
 
-def _algorithm(
-    starts: Sequence[HMM], feed: Feed[PackedBatch], prior: Prior, frozen: Frozen, loop: Loop
+def algorithm(
+    starts: Sequence[HMM],
+    feed: Feed[PackedBatch],
+    prior: Prior,
+    restrictions: Restrictions,
+    loop: Loop,
+    trained: bool = False,
 ) -> Algorithm:
-    places = feed.source.lengths.sum() if isinstance(feed.source, Dataset) else math.inf
-    work, block = places * len(starts) * step_work(starts[0]), feed.on_one_device
-    tier = tiers.for_fit(work, optimistic=True)
-
-    def look_ahead(stack: HMM, limit: int) -> list[tuple[HMM, em.Report]]:
-        nonlocal tier
-        if block is None:
-            likelihoods, counts = feed.total(
-                _collect_each, stack, tier=tier, quick=tiers.is_mid_size(work)
-            )
-            mean_weight(feed)  # a stream has now been counted, and may be empty
-            following, report = jax.device_get(_maximize_each(stack, counts, prior, frozen))
-            return [(following, report._replace(terms=likelihoods))]
-        count, found = jax.device_get(
-            _burst.at(tier)(stack, block, prior, frozen, limit, float(loop.tol))
-        )
-        if tier is tiers.Tier.OPTIMISTIC and np.isnan(found[1].terms).any():
-            tier = tiers.Tier.TUNED
-            return look_ahead(stack, limit)
-        return unstack(found)[:count]
+    """Return EM from several starts at once."""
+    tol, is_whole = loop.tol, feed.is_whole
+    apart = bool(tol and is_whole and feed.source.lengths.sum() * step_work(starts[0]) >= _APART)
+    stepper = Stepper(starts[0], len(starts), feed, prior, restrictions, apart=apart)
+    plain = min(acceleration.PLAIN, loop.max_iter) if tol else loop.max_iter
 
     def init() -> _State:
-        typed = (with_dtype(start, jnp.result_type(float)) for start in starts)
-        return _State(jax.tree.map(lambda *leaves: np.stack(leaves), *typed), History())
+        typed = [jax.device_get(with_dtype(start, jnp.result_type(float))) for start in starts]
+        return _State(stack(typed), History(), list(map(Progress, typed)))
+
+    def look_ahead(models: Sequence[HMM | None], done: int) -> list[list[Evaluated]]:
+        most = max(plain + 1 - done, 1)
+        return stepper.advance(models, min(most, 1 if apart else 5) if tol else most)
 
     def evaluate(state: _State) -> tuple[_State, list[Iterate]]:
         done = len(state.earlier.likelihoods)
-        ahead = state.ahead or look_ahead(state.models, loop.max_iter + 1 - done)
-        (_, report), iterates = ahead[0], []
-        for n, (model, start) in enumerate(zip(unstack(state.models), starts, strict=True)):
-            value = total(report.terms[n]) + float(report.log_prior[n])
-            model = restore(model, start, frozen) if done else start
-            iterates.append(Iterate(model, value, rounding=float(report.rounding[n])))
-        return _State(state.models, state.earlier, ahead), iterates
+        ahead, iterates = state.ahead or look_ahead(unstack(state.models), done), []
+        for (now, *_), progress, start in zip(ahead, state.progress, starts, strict=True):
+            iterates.append(
+                Iterate(
+                    restore(now.model, start, restrictions.frozen) if done else start,
+                    now.value,
+                    rounding=float(now.report.rounding),
+                    small=progress.verdict == "converged",
+                    stop_reason="stalled" if progress.verdict in ("stalled", "dropped") else None,
+                )
+            )
+        return dataclasses.replace(state, ahead=ahead), iterates
 
     def step(state: _State) -> tuple[_State, list[Iterate]]:
-        (following, _), *ahead = state.ahead
-        return evaluate(_State(following, state.history, ahead))
+        history, progress, ahead = state.history, list(state.progress), list(state.ahead)
+        done, now, weight = len(history.likelihoods), [x[0] for x in ahead], mean_weight(feed)
+        live = [n for n, x in enumerate(now) if not progress[n].verdict and math.isfinite(x.value)]
+        origins: list[HMM | None] = [None] * len(now)
+        for n in live:
+            origins[n] = progress[n].leap if progress[n].stride > 1 else now[n].following
+        if done <= plain:
+            waiting = [steps[1:] for steps in ahead]
+            steps = waiting if all(waiting[n] for n in live) else look_ahead(origins, done)
+            for n in live:
+                ahead[n] = steps[n]
+                if tol:
+                    progress[n] = acceleration.after_step(
+                        progress[n], now[n], steps[n][0], tol, weight
+                    )
+        else:
+            cycles = stepper.advance(origins, acceleration.CYCLE, acceleration.CYCLE)
+            for n in live:
+                progress[n], *ahead[n] = acceleration.after_cycle(  # type: ignore[call-overload]
+                    progress[n], now[n], cycles[n], restrictions, tol, weight
+                )
+        now = [steps[0] for steps in ahead]
+        if tol and done >= (1 if trained else acceleration.PLAIN + 4):
+            progress = _without_losers(progress, now, weight, early=apart)
+        return evaluate(_State(stack([x.model for x in now]), history, progress, ahead))
 
     return Algorithm(init=init, evaluate=evaluate, step=step)
 
 
-def _same_shapes(saved: list[Any], first: _State) -> dict[str, list[Any]]:
-    """Check a checkpoint of format 1 by its models' shapes, for want of its starting model."""
+def _without_losers(
+    progress: list[Progress], now: Sequence[Evaluated], weight: float, *, early: bool
+) -> list[Progress]:
+    """Drop runs that cannot catch up, or follow another. It is `early` if the best runs on."""
+    order = [n for n in np.argsort([-x.value for x in now]) if progress[n].verdict != "dropped"]
+    order = [n for n in order if progress[n].verdict != "failed" and math.isfinite(now[n].value)]
+    for place, n in enumerate(order):
+        if not place or progress[n].verdict or not (early or progress[order[0]].verdict):
+            continue
+        gaps = (now[n].report.terms - now[other].report.terms for other in order[:place])
+        is_twin = any(acceleration.distance(gap, weight) < _TWINS for gap in gaps)
+        if is_twin or now[n].value + _HORIZON * progress[n].gain < now[order[0]].value:
+            progress[n] = progress[n]._replace(verdict="dropped")
+    return progress
+
+
+def _from_format_1(saved: list[Any], first: _State) -> dict[str, list[Any]]:
+    """Check such a checkpoint by its models' shapes, for want of its starting model."""
     if [np.shape(x) for x in saved[:-2]] != [x.shape for x in jax.tree.leaves(first.models)]:
         raise ValueError("a different starting model")
-    return {"state": saved}
-
-
-@program()
-def _burst(
-    stack: HMM, data: PackedBatch, prior: Prior, frozen: Frozen, limit: int, tol: float
-) -> tuple[Array, tuple[HMM, em.Report]]:
-    """Take up to `limit` steps, or fewer once the gains are small. The loop decides the stop."""
-
-    def advance(state: tuple) -> tuple:
-        count, stack, before, _, kept = state
-        stack, report = step = _step_each(stack, data, prior, frozen)
-        value = report.terms.reshape(len(before), -1).sum(1) + report.log_prior
-        going = (tol == 0) | (value - before >= tol * abs(value)).any()
-        kept = jax.tree.map(lambda steps, new: steps.at[count].set(new), kept, step)
-        return count + 1, stack, value, going, kept
-
-    like = jax.eval_shape(_step_each, stack, data, prior, frozen)
-    size = data.gradient_weights.size * stack.log_initial.size + size_of(like)
-    room = min(max(_BURST_SIZE // size, 1), _BURST)
-    kept = jax.tree.map(lambda leaf: jnp.zeros((room, *leaf.shape), leaf.dtype), like)
-    start = jnp.int32(0), stack, jnp.full_like(like[1].log_prior, -jnp.inf), True, kept
-    count, *_, kept = lax.while_loop(
-        lambda state: (state[0] < jnp.minimum(limit, room)) & state[3], advance, start
-    )
-    return count, kept
-
-
-def _step_each(
-    stack: HMM, data: PackedBatch, prior: Prior, frozen: Frozen
-) -> tuple[HMM, em.Report]:
-    return _each(lambda model: em.step(model, data, prior, frozen), stack)
-
-
-def _collect_each(
-    stack: HMM, data: PackedBatch
-) -> tuple[Float[Array, "restarts terms"], em.Counts]:
-    terms, counts = _each(lambda model: em.collect(model, data), stack)
-    return terms.reshape(len(terms), -1), counts
-
-
-@program(in_fit=True)
-def _maximize_each(
-    stack: HMM, counts: em.Counts, prior: Prior, frozen: Frozen
-) -> tuple[HMM, em.Report]:
-    def finish(model: HMM, counts: em.Counts) -> tuple[HMM, em.Report]:
-        return em.maximize(model, counts, prior, frozen), em.assess(model, None, counts, prior)
-
-    return _each(finish, stack, counts)
-
-
-def _each(function: Callable[..., Any], stack: HMM, *others: Any) -> Any:
-    if len(stack.log_initial) > 1:
-        return jax.vmap(function)(stack, *others)
-    # A batch of one would turn plain matrix products into slower batched ones.
-    return jax.tree.map(lambda leaf: leaf[None], function(*unstack((stack, *others))[0]))
+    return {"state": [*saved, *jax.tree.leaves(first.progress)]}

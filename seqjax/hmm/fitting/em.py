@@ -1,5 +1,6 @@
 """One step of expectation-maximisation. The expected counts are the gradient of log Z."""
 
+import functools
 import math
 from typing import Any, NamedTuple
 
@@ -13,18 +14,25 @@ from seqjax.batching import padding, shapes
 from seqjax.chain.packing import weighted_partition
 from seqjax.checks import check_range
 from seqjax.compiling.programs import program
+from seqjax.hmm import long_run, simplex
 from seqjax.hmm.data.batching import Layout, PackedBatch
 from seqjax.hmm.data.checking import read_weights
 from seqjax.hmm.data.encoding import check_steps
 from seqjax.hmm.dynamics import dynamics
 from seqjax.hmm.emissions import missing
-from seqjax.hmm.emissions.base import Emission, Frozen, Observations, PerState
-from seqjax.hmm.fitting.frozen import Freeze, of_emission, resolve, restore
+from seqjax.hmm.emissions.base import Emission, Observations, PerState
+from seqjax.hmm.emissions.parts import unconstrained
+from seqjax.hmm.fitting.frozen import Freeze, of_emission, restore
+from seqjax.hmm.fitting.restrictions import Restrictions, prior_for
 from seqjax.hmm.model import HMM, require_model, step_work
-from seqjax.hmm.prior import Prior, check_prior
+from seqjax.hmm.prior import Prior
 from seqjax.hmm.scores import Steps, leading_shape, live_rows
 from seqjax.hmm.unfolding import Scores, split_scores
+from seqjax.optimize import newton
 from seqjax.pytrees import exportable
+
+# Newton steps towards a start end at this gain for each observation, or at this number.
+_ROUGH_GAIN, _MOST_STEPS = 1e-4, 100
 
 
 @exportable
@@ -45,6 +53,7 @@ class Counts(NamedTuple):
     seen: Float[Array, " states"]  # 0 for a state that no observation has any weight on
     weight: Float[Array, ""]
     magnitude: Float[Array, ""]  # the sum of the sizes of the log-likelihood's terms
+    expansion: newton.Quadratic | None = None  # of the transitions, if they depend on inputs
 
 
 class Report(NamedTuple):
@@ -53,7 +62,8 @@ class Report(NamedTuple):
     terms: Any  # their sum is the weighted log-likelihood
     log_prior: Float[Array, ""]
     rounding: Float[Array, ""]  # a bound on the error in the sum of the two
-    departures: Float[Array, " states"]  # the expected number of transitions out of each state
+    visits: Float[Array, " states"]  # the expected number of steps, or of stays, in each state
+    length: Any = 1.0  # the share of Newton's step that the M-step could take
 
 
 def em_step(
@@ -75,7 +85,7 @@ def em_step(
     >>> jax.jit(em_step)(model, jnp.array([2, 4])).model.emission.rates.tolist()
     [3.0]
     """
-    require_closed_form(model)
+    require_no_inputs(model)
     model, steps = check_steps(model, observations, mask, None)
     dtype, size = model.log_initial.dtype, model.num_states
     shape = leading_shape(model, steps)
@@ -103,42 +113,92 @@ def em_step(
         larger = shapes.bucket_batch(shape, cost)
         spare = {0: larger[0] - shape[0]} if weights.ndim else {}
         steps, weights, shape = steps.padded(shape, larger), padding.pad(weights, spare), larger
-    arguments = model, steps, weights, layout, check_prior(prior, dtype), resolve(model, frozen)
+    arguments = (
+        model,
+        steps,
+        weights,
+        layout,
+        prior_for(model, prior, dtype),
+        Restrictions.of(model, frozen),
+    )
     return _update(*arguments, work=math.prod(shape) * cost)
 
 
 @program(inline=True)
 def _update(
-    model: HMM, steps: Steps, weights: Array, layout: Layout, prior: Prior, frozen: Frozen
+    model: HMM,
+    steps: Steps,
+    weights: Array,
+    layout: Layout,
+    prior: Prior,
+    restrictions: Restrictions,
 ) -> Update:
     gradient_weights = jnp.broadcast_to(weights[..., None], leading_shape(model, steps))
-    model, report = step(model, PackedBatch(steps, gradient_weights, layout), prior, frozen)
+    model, report = step(model, PackedBatch(steps, gradient_weights, layout), prior, restrictions)
     return Update(model, report.terms.sum())
 
 
 @program()
-def step(model: HMM, data: PackedBatch, prior: Prior, frozen: Frozen) -> tuple[HMM, Report]:
+def step(
+    model: HMM, data: PackedBatch, prior: Prior, restrictions: Restrictions
+) -> tuple[HMM, Report]:
     """Return the next model, and a report on this one."""
-    terms, counts = collect(model, data)
-    return maximize(model, counts, prior, frozen), assess(model, terms, counts, prior)
+    scores = data.scores(model)
+    terms, expected = expect(scores, data)
+    counts = _counted(model, data, restrictions, terms, expected)
+    report = assess(model, terms, counts, prior)
+    if not is_inexact(counts, restrictions):
+        return maximize(model, counts, prior, restrictions), report
+
+    def improves(new: HMM) -> Array:
+        each = map(_gain, *map(_tables, (expected, data.scores(new), scores)))
+        return sum(each) + log_prior(new, prior) - report.log_prior >= -report.rounding / 2
+
+    propose = functools.partial(maximize, model, counts, prior, restrictions)
+    new, length = newton.backtrack(propose, improves, model)
+    return new, report._replace(length=length)
 
 
-def collect(model: HMM, data: PackedBatch) -> tuple[Float[Array, "*batch time"], Counts]:
+def collect(
+    model: HMM, data: PackedBatch, restrictions: Restrictions
+) -> tuple[Float[Array, "*batch time"], Counts]:
     """The E-step: return the terms of the log-likelihood, and the expected counts."""
     terms, expected = expect(data.scores(model), data)
-    chain, stays = split_scores(expected)
-    posteriors = chain.unary.reshape(-1, model.num_states)
+    return terms, _counted(model, data, restrictions, terms, expected)
+
+
+def _counted(
+    model: HMM, data: PackedBatch, restrictions: Restrictions, terms: Array, expected: Scores
+) -> Counts:
+    (chain, stays), size = split_scores(expected), model.num_states
+    emission, rows = restrictions.applied(model.emission), live_rows(model, data.steps)
     with missing.whole_steps(data.layout.whole_steps):
-        emitted = _emitted(model.emission, live_rows(model, data.steps), posteriors)
+        emitted = _emitted(emission, rows, chain.unary.reshape(-1, size))
+    expansion = dynamics(model).expand(
+        chain.transition, data.steps.inputs, restrictions.frozen, restrictions.input_basis
+    )
+    pairs = chain.transition.reshape(-1, size, size).sum(0)
     sizes = data.gradient_weights.sum(), abs(terms).sum()
-    return terms, Counts(chain.start, chain.transition, stays, *emitted, *sizes)
+    return Counts(chain.start, pairs, stays, *emitted, *sizes, expansion)
 
 
-def maximize(model: HMM, counts: Counts, prior: Prior, frozen: Frozen) -> HMM:
-    """The M-step, for counts that this model collected."""
-    emission = _estimate(model.emission, counts.emission, counts.seen, prior, of_emission(frozen))
-    new = dynamics(model).maximize(counts.starts, counts.pairs, counts.stays, prior, frozen)
-    return restore(new._replace(emission=emission), model, frozen)
+def is_inexact(counts: Counts, restrictions: Restrictions) -> bool:
+    """Whether the M-step is only a step uphill, which may have to be shortened."""
+    return restrictions.stationary or newton.is_inexact(counts)
+
+
+def maximize(
+    model: HMM, counts: Counts, prior: Prior, restrictions: Restrictions, length: Any = 1.0
+) -> HMM:
+    """The M-step, for counts that this model collected. `length` shortens an inexact one."""
+    counts, frozen, pairs = newton.shortened(counts, length), restrictions.frozen, counts.pairs
+    emission = _estimate(model.emission, counts.emission, counts.seen, prior, restrictions)
+    if restrictions.stationary:
+        starts = counts.starts + simplex.extra_counts(prior.initial, counts.starts)
+        pairs = long_run.adjusted_pairs(model.log_transition, starts, pairs, length)
+    new = dynamics(model).maximize(counts.starts, pairs, counts.stays, prior, frozen)
+    new = dynamics(new).ascend(counts.expansion, prior, frozen, restrictions.input_basis)
+    return restrictions.followed(restore(new._replace(emission=emission), model, frozen))
 
 
 def assess(model: HMM, terms: Any, counts: Counts, prior: Prior) -> Report:
@@ -146,7 +206,7 @@ def assess(model: HMM, terms: Any, counts: Counts, prior: Prior) -> Report:
     log_density, eps = log_prior(model, prior), jnp.finfo(counts.weight.dtype).eps
     rounding = 8 * eps * (counts.magnitude + counts.weight + abs(log_density))
     rounding += counts.weight * model.emission.rounding()
-    return Report(terms, log_density, rounding, counts.pairs.sum(1))
+    return Report(terms, log_density, rounding, counts.starts + counts.pairs.sum(0))
 
 
 def expect(rows: Scores, data: PackedBatch) -> tuple[Float[Array, "*batch time"], Scores]:
@@ -164,10 +224,35 @@ def log_likelihood(rows: Scores, data: PackedBatch) -> tuple[Float[Array, ""], A
 
 
 def refit(
-    emission: Emission, observations: Observations, weights: PerState, prior: Prior, frozen: Frozen
+    emission: Emission,
+    observations: Observations,
+    weights: PerState,
+    prior: Prior,
+    restrictions: Restrictions,
 ) -> Emission:
-    """Estimate the emission from each step's weight on each state."""
-    return _estimate(emission, *_emitted(emission, observations, weights), prior, frozen)
+    """Estimate the emission from each step's weight on each state, however far off it starts."""
+
+    def improved(state: tuple[Emission, Any, Any]) -> tuple[Emission, Any, Any]:
+        old, _, count = state
+        statistics, seen = _emitted(restrictions.applied(old), observations, weights)
+        if not newton.is_inexact(statistics):
+            return _estimate(old, statistics, seen, prior, restrictions), 0, count
+        before = missing.log_density(old, observations)
+
+        def propose(length: Array) -> Emission:
+            return _estimate(old, newton.shortened(statistics, length), seen, prior, restrictions)
+
+        def gain(new: Emission) -> Array:
+            on_data = _gain(weights, missing.log_density(new, observations), before)
+            return on_data + new.log_prior(prior) - old.log_prior(prior)
+
+        new, _ = newton.backtrack(propose, lambda new: gain(new) >= 0, old)
+        return new, gain(new) > _ROUGH_GAIN * weights.sum(), count + 1
+
+    if not restrictions.by_newton:
+        return improved((emission, True, 0))[0]
+    first = emission, True, 0
+    return jax.lax.while_loop(lambda state: state[1] & (state[2] < _MOST_STEPS), improved, first)[0]
 
 
 def _emitted(
@@ -178,9 +263,10 @@ def _emitted(
 
 
 def _estimate(
-    emission: Emission, statistics: Any, seen: Array, prior: Prior, frozen: Frozen
+    emission: Emission, statistics: Any, seen: Array, prior: Prior, restrictions: Restrictions
 ) -> Emission:
-    new, empty = emission.maximize(statistics, prior, frozen), seen == 0
+    frozen, empty = of_emission(restrictions.frozen), seen == 0
+    new = unconstrained(restrictions.applied(emission).maximize(statistics, prior, frozen))
 
     def kept(now: Array, before: Array) -> Array:
         if now.shape[:1] != empty.shape:
@@ -188,7 +274,17 @@ def _estimate(
         rows = jnp.expand_dims(empty, range(1, now.ndim))
         return jnp.where(rows & jnp.isnan(now), before, now)  # a family may divide 0 by 0
 
-    return jax.tree.map(kept, new, emission)
+    return restore(jax.tree.map(kept, new, emission), emission, frozen)
+
+
+def _tables(scores: Scores) -> list[Array]:
+    chain, stays = split_scores(scores)
+    return jax.tree.leaves([chain.unary, chain.transition, chain.start, stays])
+
+
+def _gain(counts: Array, new: Array, old: Array) -> Float[Array, ""]:
+    """Return the rise in an expected score. A negligible count's probability may round to 0."""
+    return jnp.where(counts > 1e-12 * counts.max(), counts * (new - old), 0).sum()
 
 
 def log_prior(model: HMM, prior: Prior) -> Float[Array, ""]:
@@ -196,7 +292,7 @@ def log_prior(model: HMM, prior: Prior) -> Float[Array, ""]:
     return dynamics(model).log_prior(prior) + model.emission.log_prior(prior)
 
 
-def require_closed_form(model: HMM) -> None:
-    """Refuse a model for which the M-step has none."""
+def require_no_inputs(model: HMM) -> None:
+    """Refuse a model with inputs, in a call that takes none."""
     require_model(model)
-    dynamics(model).require_no_inputs("use hmm.fit_by_gradient")
+    dynamics(model).require_no_inputs("use hmm.baum_welch or hmm.fit_by_gradient, with inputs=...")

@@ -4,7 +4,7 @@ import dataclasses
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal
 
 import jax
 import jax.numpy as jnp
@@ -15,23 +15,26 @@ from jaxtyping import Array, Float
 from seqjax import pytrees
 from seqjax.compiling.programs import program
 from seqjax.eager import eager
-from seqjax.hmm.data.batching import PackedBatch, pack_batch
+from seqjax.hmm.data.batching import PackedBatch, mean_weight, to_feed
 from seqjax.hmm.data.encoding import read
-from seqjax.hmm.dynamics import dynamics
-from seqjax.hmm.emissions.base import Frozen
+from seqjax.hmm.emissions.base import overrides
+from seqjax.hmm.emissions.parts import is_built_in, parts_of
 from seqjax.hmm.fitting import em
-from seqjax.hmm.fitting.frozen import Freeze, of_emission, resolve, restore
-from seqjax.hmm.fitting.results import Fit, History
+from seqjax.hmm.fitting.frozen import Freeze, resolve, restore
+from seqjax.hmm.fitting.restrictions import Restrictions, prior_for
+from seqjax.hmm.fitting.results import Fit, History, explained
+from seqjax.hmm.fitting.stepping import Stepper
 from seqjax.hmm.model import HMM, check_model, step_work, with_dtype
-from seqjax.hmm.prior import Prior, check_prior
+from seqjax.hmm.prior import Prior
 from seqjax.hmm.unfolding import Scores, split_scores
 from seqjax.optimize import descent
 from seqjax.optimize.algorithms import Algorithm, Iterate
-from seqjax.optimize.checkpoints import CheckpointLike
+from seqjax.optimize.checkpoints import CheckpointLike, lacks_option
 from seqjax.optimize.loop import Callback, Loop, Result, require_one_process, total
 from seqjax.semirings.elements import float_dtype
 
-_Fixed = tuple[HMM, Frozen, PackedBatch, Prior]
+_Fixed = tuple[HMM, Restrictions, PackedBatch, Prior]
+_MOST_IDLE = 20  # iterations in a row with no gain, though one is to be had
 
 
 def unconstrain(model: HMM, *, frozen: Freeze = ()) -> tuple[Any, Callable[[Any], HMM]]:
@@ -46,8 +49,8 @@ def unconstrain(model: HMM, *, frozen: Freeze = ()) -> tuple[Any, Callable[[Any]
     """
     check_model(model)
     model = with_dtype(model, float_dtype(model))
-    masks = resolve(model, frozen)
-    return jax.tree.map(jnp.zeros_like, model), lambda params: _moved(model, params, masks)
+    restrictions = Restrictions(resolve(model, frozen))
+    return jax.tree.map(jnp.zeros_like, model), lambda params: _moved(model, params, restrictions)
 
 
 @eager("hmm.unconstrain and hmm.to_chain")
@@ -61,6 +64,8 @@ def fit_by_gradient(
     weights: Any = None,
     prior: Prior | None = None,
     frozen: Freeze = (),
+    shared: Freeze = (),
+    initial: Literal["stationary"] | None = None,
     max_iter: int = 500,
     tol: float = 1e-7,
     callback: Callback | None = None,
@@ -69,11 +74,10 @@ def fit_by_gradient(
 ) -> Fit:
     """Improve a model with any Optax optimiser, on the negative log-likelihood per step.
 
-    `inputs` holds `[T, F]` for each sequence, if the model has `input_weights`. Each iteration
-    uses all the data, on one device. The fit has converged after five relative changes in a row
-    below `tol`, with no slope above its fourth root. It returns the best model met, and the history
-    up to that one. The other arguments are as for `baum_welch`. A new `optimizer` object compiles
-    again.
+    Each iteration uses all the data, on one device. The fit has converged after five changes in a
+    row below `tol` for each step, at a model that EM could not improve; where it could, the fit
+    ends as "stalled". It returns the best model met, and the history up to that one. The other
+    arguments are as for `baum_welch`. A new `optimizer` object compiles again.
 
     >>> from seqjax import hmm
     >>> start = HMM.from_probs([1.0], [[1.0]], hmm.Poisson([1.0]))
@@ -84,26 +88,50 @@ def fit_by_gradient(
     loop = Loop(max_iter, tol, callback, progress, checkpoint, patience=5, maximize=True)
     dataset = read(model, sequences, inputs=inputs, labels=labels, weights=weights)
     dataset.require_data()
-    dtype, masks = jnp.result_type(float), resolve(model, frozen)
-    data, prior = jax.device_put(pack_batch(model, dataset)), check_prior(prior, dtype)
-    options = {"starting model": model, "optimizer": optimizer, "prior": prior, "frozen": masks}
+    restrictions, prior = Restrictions.of(model, frozen, shared, initial), prior_for(model, prior)
+    options = {
+        "starting model": model,
+        "optimizer": optimizer,
+        "prior": prior,
+        **restrictions.options,
+    }
+    model, feed, masks = restrictions.start(model), to_feed(model, dataset), restrictions.frozen
+    whitened = restrictions.whitened(model, feed)
+    if whitened.bases and not lacks_option(checkpoint, "whitened"):  # format 1 holds plain offsets
+        restrictions, options = whitened, options | {"whitened": True}
     checkpointer = loop.checkpointer(dataset, method="fit_by_gradient", **options)
-    problem = with_dtype(model, dtype), masks, data, prior
+    [data] = jax.device_put(list(feed))
+    problem = with_dtype(model, jnp.result_type(float)), restrictions, data, prior
+    stepper, total_weight = Stepper(model, 1, feed, prior, whitened), dataset.row_weights.sum()
     work = 4 * data.gradient_weights.size * step_work(model)  # it takes more iterations than EM
+
+    def em_gains(model: HMM) -> bool:
+        each = (part for part, _ in parts_of(model.emission).values())
+        if not all(is_built_in(part) or not overrides(part, "statistics") for part in each):
+            return False  # a family that is only fitted by gradient may have left its M-step empty
+        [[now, following]] = stepper.advance([model], 2, 2)
+        slack = max(1e-3 * mean_weight(feed), 10 * tol * total_weight) + now.report.rounding / 2
+        return following.value - now.value > slack
 
     def init() -> _State:
         zeros = jax.tree.map(np.zeros_like, problem[0])
         return _State(History(), (-math.inf, 1, model), *descent.init(optimizer, zeros))
 
     def evaluate(state: _State) -> tuple[_State, Iterate]:
-        moved, terms, log_prior, departures, slope = jax.device_get(
+        moved, terms, log_prior, visits, slope = jax.device_get(
             _assess(state.offsets, problem, work=work)
         )
-        history = state.earlier.extended([total(terms)], [departures])
+        history = state.earlier.extended([total(terms)], [visits])
         count, value = len(history.likelihoods), total(terms) + float(log_prior)
         current = restore(moved, model, masks) if count > 1 else model
-        best = (value, count, current) if state.best[0] <= value < math.inf else state.best
-        iterate = Iterate(current, value, steep=slope > tol**0.25)
+        least = max(tol * total_weight, np.finfo(terms.dtype).eps * total(abs(terms)))
+        with np.errstate(invalid="ignore"):
+            idle = abs(np.diff(history.likelihoods[-1 - _MOST_IDLE :, 0])) <= least
+        small = bool(tol and idle[-1:].any() and slope <= tol**0.25 and not em_gains(moved))
+        stalled = tol and not small and idle.sum() == _MOST_IDLE
+        is_best = not stalled and state.best[0] <= value < math.inf
+        best = (value, count, current) if is_best else state.best
+        iterate = Iterate(current, value, small=small, stop_reason="stalled" if stalled else None)
         return dataclasses.replace(state, best=best, history=history), iterate
 
     def step(state: _State) -> tuple[_State, Iterate]:
@@ -112,10 +140,8 @@ def fit_by_gradient(
 
     [result], state = loop.run(Algorithm(init=init, evaluate=evaluate, step=step), checkpointer)
     _, count, best = state.best
-    mean_weight = dataset.weights[dataset.weights > 0].mean()
-    return state.history.best(
-        [Result(best, result.values[:count], result.stop_reason)], mean_weight
-    )
+    ended = Result(best, result.values[:count], result.stop_reason)
+    return explained(state.history.best([ended], mean_weight(feed)), dataset)
 
 
 @pytrees.register
@@ -129,14 +155,13 @@ class _State:
 
 
 @program()
-def _moved(model: HMM, step: HMM, frozen: Frozen) -> HMM:
-    emission = model.emission.moved(step.emission, of_emission(frozen))
-    return restore(dynamics(model).moved(step, frozen)._replace(emission=emission), model, frozen)
+def _moved(model: HMM, step: HMM, restrictions: Restrictions) -> HMM:
+    return restrictions.moved(model, step)
 
 
 def _loss(step: HMM, problem: _Fixed) -> Float[Array, ""]:
-    start, frozen, data, prior = problem
-    model = _moved(start, step, frozen)
+    start, restrictions, data, prior = problem
+    model = _moved(start, step, restrictions)
     slope, terms = em.log_likelihood(data.scores(model), data)
     # The terms hold the weighted value, and `slope` holds its derivative.
     likelihood = terms.sum() + jnp.where(slope > -jnp.inf, slope - jax.lax.stop_gradient(slope), 0)
@@ -147,20 +172,20 @@ def _loss(step: HMM, problem: _Fixed) -> Float[Array, ""]:
 
 @program(in_fit=True)
 def _assess(step: HMM, problem: _Fixed) -> tuple[HMM, Array, Array, Array, Array]:
-    start, frozen, data, prior = problem
+    start, restrictions, data, prior = problem
 
     def build(step: HMM) -> tuple[Scores, Array]:
-        model = _moved(start, step, frozen)
+        model = _moved(start, step, restrictions)
         return (data.scores(model), em.log_prior(model, prior))
 
-    model, ((rows, log_prior), pull_back) = _moved(start, step, frozen), jax.vjp(build, step)
+    model, ((rows, log_prior), pull_back) = _moved(start, step, restrictions), jax.vjp(build, step)
     terms, counts = em.expect(rows, data)
     slope = optax.tree.norm(pull_back((counts, jnp.ones_like(log_prior))), "inf")
-    departures = split_scores(counts)[0].transition.sum(-1).reshape(-1, model.num_states).sum(0)
+    visits = split_scores(counts)[0].unary.reshape(-1, model.num_states).sum(0)
     return (
         model,
         terms,
         log_prior,
-        departures,
+        visits,
         slope / data.gradient_weights.sum(where=data.steps.mask),
     )

@@ -10,6 +10,7 @@ from jaxtyping import Bool, Float, Int
 from seqjax.hmm import simplex
 from seqjax.hmm.data.checking import Dataset
 from seqjax.hmm.dynamics import dynamics
+from seqjax.hmm.emissions.categorical import Categorical
 from seqjax.hmm.model import HMM
 
 _SAMPLE = 5000  # rows to cluster; the others join the nearest centre
@@ -24,15 +25,18 @@ class Guesses(NamedTuple):
 
 
 def guess(rng: np.random.Generator, model: HMM, dataset: Dataset, restarts: int) -> Guesses:
-    """Cluster the observations, or their running means, which finds states that last."""
+    """Cluster the observations; or their running means or spreads, which finds states that last."""
     size, lengths = model.num_states, dataset.lengths
-    points = _standardised(model.emission.embedding(dataset.observations.values))
+    points = standardised(model.emission.embedding(dataset.observations.values))
     candidates = np.flatnonzero(dataset.row_weights)
     ordered = (
         size > 1 and (np.asarray(model.log_transition)[np.tril_indices(size, -1)] == -np.inf).all()
     )
+    is_continuous = not model.emission._is_discrete
     widest = max(lengths.max() / (4 * size), 4)
     each, lasting = [], np.resize([False, True], restarts)
+    if restarts == 1 and isinstance(model.emission, Categorical) and lengths.max() >= 1000:
+        lasting[0] = True  # clusters of single symbols would only restate the alphabet
     for restart in range(restarts):
         if ordered:
             states = _in_order(rng, lengths, size, evenly=restart < 2)
@@ -40,9 +44,9 @@ def guess(rng: np.random.Generator, model: HMM, dataset: Dataset, restarts: int)
             window = (
                 round(np.exp(rng.uniform(np.log(3), np.log(widest)))) if lasting[restart] else 1
             )
-            states = _clustered(
-                rng, scipy.ndimage.uniform_filter1d(points, window, axis=0), candidates, size
-            )
+            columns = abs(points) if restart % 4 == 3 and is_continuous else points
+            running = scipy.ndimage.uniform_filter1d(columns, window, axis=0)
+            states = _clustered(rng, running, candidates, size)
         each.append(states if dataset.labels is None else _agreeing(states, dataset.labels, size))
     # Firm guesses suit states that lie far apart, and soft ones suit states that overlap.
     return Guesses(np.array(each, np.int32), np.resize([0.001, 0.001, 0.3, 0.3], restarts), lasting)
@@ -70,7 +74,8 @@ def path_counts(states: np.ndarray, dataset: Dataset, size: int) -> tuple[np.nda
     return np.bincount(states, weights * first, size), pairs.reshape(size, size).astype(float)
 
 
-def _standardised(points: np.ndarray) -> Float[np.ndarray, "rows columns"]:
+def standardised(points: np.ndarray) -> Float[np.ndarray, "rows columns"]:
+    """Give each column a mean of 0 and a spread of 1, with 0 for what is missing."""
     present = ~np.isnan(points)
     counts = np.maximum(present.sum(0), 1)
     centred = np.where(present, points - np.nansum(points, 0, np.float64) / counts, 0)

@@ -1,5 +1,8 @@
 """Starting models, made from the data."""
 
+import math
+import warnings
+from collections.abc import Iterable
 from typing import Any, NamedTuple, Self
 
 import jax
@@ -12,19 +15,43 @@ from seqjax.compiling import tiers
 from seqjax.compiling.programs import program
 from seqjax.hmm.data.batching import Layout
 from seqjax.hmm.data.checking import Dataset, check, join
+from seqjax.hmm.data.diagnosis import require_scores
 from seqjax.hmm.emissions import missing
 from seqjax.hmm.emissions.base import Emission, Family, Observations, PerState, blank
 from seqjax.hmm.fitting import em
+from seqjax.hmm.fitting.frozen import of_emission, restore
 from seqjax.hmm.fitting.guesses import first_transitions, guess
+from seqjax.hmm.fitting.restrictions import Restrictions
 from seqjax.hmm.model import HMM, emission_work, with_dtype
-from seqjax.hmm.prior import Prior, check_prior
+from seqjax.hmm.prior import Prior
 from seqjax.pytrees import unstack
 
 
 def check_for_family(sequences: Any, num_states: int, family: Family, **extras: Any) -> Dataset:
     """Check sequences for which there is no model yet."""
     alphabet = getattr(family, "keywords", {}).get("alphabet")
-    return check(*join(sequences, None, alphabet), num_states, **extras)
+    observations, single = join(sequences, None, alphabet)
+    lengths, inputs = observations.lengths, extras.get("inputs")
+    is_nested = (
+        isinstance(sequences, list | tuple)
+        and not single
+        and isinstance(sequences[0] if sequences else None, list | tuple)
+    )
+    is_short = lengths.max(initial=0) == 1 or (len(lengths) >= 50 and (lengths == 2).all())
+    if is_nested and is_short and len(lengths) > 1 and observations.values.dtype.kind in "biuf":
+        warnings.warn(
+            f"a list of lists is read as {len(lengths)} sequences, each of length {lengths.max()}; "
+            "if they are the steps of one sequence, pass np.array(rows)",
+            stacklevel=2,
+        )
+    num_inputs = None if inputs is None else count_inputs([inputs] if single else inputs)
+    return check(observations, single, num_states, num_inputs, **extras)
+
+
+def count_inputs(inputs: Iterable[Any]) -> int:
+    """Return how many inputs each step has, from the first sequence that has a step."""
+    shapes = (np.shape(each) for each in inputs)
+    return math.prod(next((shape[1:] for shape in shapes if shape[:1] != (0,)), ()))
 
 
 def placeholder(
@@ -34,6 +61,7 @@ def placeholder(
     initial: Any = None,
     transition: Any = None,
     max_duration: int | None = None,
+    num_inputs: int | None = None,
 ) -> HMM:
     """Return a model of the shape that the data need, with uniform dynamics unless given."""
     if not checked.observations.values.size:
@@ -42,6 +70,7 @@ def placeholder(
         np.full(size, 1 / size) if initial is None else initial,
         np.full((size, size), 1 / size) if transition is None else transition,
         blank(family, size, checked.observations.values),
+        input_weights=None if num_inputs is None else np.zeros((size, size, num_inputs)),
         durations=max_duration and np.full((size, max_duration), 1 / max_duration),
     )
 
@@ -51,7 +80,8 @@ def starting_models(
     model: HMM,
     dataset: Dataset,
     count: int,
-    prior: Prior | None,
+    prior: Prior,
+    restrictions: Restrictions,
     *,
     keep_transition: bool,
 ) -> list[HMM]:
@@ -63,15 +93,19 @@ def starting_models(
     emissions = first_emissions.at(tier)(
         with_dtype(model, dtype).emission,
         rows,
-        check_prior(prior, dtype),
+        prior,
+        restrictions,
         seeds,
         guesses.smoothing.astype(dtype),
     )
-    starts = [model._replace(emission=emission) for emission in unstack(jax.device_get(emissions))]
-    if keep_transition:
-        return starts
-    logs = first_transitions(guesses, dataset, model)
-    return [start._replace(log_transition=x) for start, x in zip(starts, logs, strict=True)]
+    emissions = jax.device_get(emissions)
+    if not all(np.isfinite(leaf).any() for leaf in jax.tree.leaves(emissions)):
+        require_scores(model.emission, dataset, possible=True)
+    starts = [model._replace(emission=emission) for emission in unstack(emissions)]
+    if not keep_transition:
+        logs = first_transitions(guesses, dataset, model)
+        starts = [start._replace(log_transition=x) for start, x in zip(starts, logs, strict=True)]
+    return list(map(restrictions.followed, starts))
 
 
 class Rows(NamedTuple):
@@ -98,6 +132,7 @@ def first_emissions(
     emission: Emission,
     rows: Rows,
     prior: Prior,
+    restrictions: Restrictions,
     seeds: Int[Array, " guesses"],
     smoothings: Float[Array, " guesses"],
 ) -> Emission:
@@ -107,9 +142,9 @@ def first_emissions(
         seed, states, smoothing = guessed
         shares = state_weights(emission, states, rows.weights)
         shares = (1 - smoothing) * shares + smoothing * rows.weights[:, None] / emission.num_states
-        return em.refit(emission, rows.observations, shares, prior, {}).perturbed(
-            jax.random.key(seed)
-        )
+        found = em.refit(emission, rows.observations, shares, prior, restrictions)
+        held = of_emission({**restrictions.frozen, **restrictions.shared})
+        return restore(found.perturbed(jax.random.key(seed)), found, held)
 
     with missing.whole_steps(rows.layout.whole_steps):
         return jax.lax.map(one, (seeds, rows.states, smoothings))

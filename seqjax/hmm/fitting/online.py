@@ -18,12 +18,12 @@ from seqjax.eager import eager
 from seqjax.hmm.data.batching import PackedBatch, pack_batch
 from seqjax.hmm.data.checking import NOTHING_TO_FIT
 from seqjax.hmm.data.encoding import read_group
-from seqjax.hmm.emissions.base import Frozen
 from seqjax.hmm.fitting import em
-from seqjax.hmm.fitting.frozen import Freeze, resolve, restore
+from seqjax.hmm.fitting.frozen import Freeze, restore
+from seqjax.hmm.fitting.restrictions import Restrictions, prior_for
 from seqjax.hmm.fitting.results import Fit
 from seqjax.hmm.model import HMM, check_model, step_work, with_dtype
-from seqjax.hmm.prior import Prior, check_prior
+from seqjax.hmm.prior import Prior
 from seqjax.optimize.algorithms import Algorithm, Iterate
 from seqjax.optimize.checkpoints import CheckpointLike
 from seqjax.optimize.identity import describe
@@ -78,9 +78,10 @@ def online_em(
     if not 0.5 < decay <= 1:
         raise ValueError(f"decay is {decay!r}; pass a number above 0.5 and up to 1")
     check_model(model)
-    em.require_closed_form(model)
-    dtype, masks = jnp.result_type(float), resolve(model, frozen)
-    prior = check_prior(Prior.smoothing(0.01) if prior is None else prior, dtype)
+    em.require_no_inputs(model)
+    dtype, restrictions = jnp.result_type(float), Restrictions.of(model, frozen)
+    masks = restrictions.frozen
+    prior = prior_for(model, Prior.smoothing(0.01) if prior is None else prior)
     loop = Loop(UNLIMITED, 0, callback, progress, checkpoint, maximize=True)
     settings = {"batch_steps": batch_steps, "decay": decay, "prior": prior, "frozen": masks}
     checkpointer = loop.checkpointer(None, method="online_em", start=model, **settings)
@@ -90,7 +91,7 @@ def online_em(
 
     def init() -> _State:
         start, nothing = with_dtype(model, dtype), pack_batch(model, read_group(model, _NO_GROUP))
-        like = jax.eval_shape(em.collect, start, nothing)[1]
+        like = jax.eval_shape(em.collect, start, nothing, restrictions)[1]
         return _State(start, jax.tree.map(lambda leaf: np.zeros(leaf.shape, leaf.dtype), like))
 
     def report(state: _State) -> tuple[_State, Iterate]:
@@ -113,15 +114,16 @@ def online_em(
                 raise ValueError(NOTHING_TO_FIT)
             return state, Iterate(state.model, state.value, stop_reason="exhausted")
         block, number = pack_batch(model, dataset, group.shape), state.batches + 1
-        likelihood, found = sums.total(_collect, state.model, [block], tier=tier)
+        likelihood, found = sums.total(_collect, (state.model, restrictions), [block], tier=tier)
         # The statistics are held as sums, so that a batch counts in proportion to its length.
         kept = (number**decay - 1) / max(number - 1, 1) ** decay
-        new, counts = _learn(state.model, state.counts, found, kept, prior, masks)
+        new, counts = _learn(state.model, state.counts, found, kept, prior, restrictions)
         return report(_State(new, counts, state.value + float(likelihood), number, count, digest))
 
     [result], state = loop.run(Algorithm(init=init, evaluate=evaluate, step=step), checkpointer)
-    (fitted, values, stop_reason), departures = result, np.asarray(state.counts.pairs).sum(1)
-    unused = tuple(np.flatnonzero(departures < 1e-6 * departures.sum()).tolist())
+    (fitted, values, stop_reason), counts = result, jax.device_get(state.counts)
+    visits = counts.starts + counts.pairs.sum(0)
+    unused = tuple(np.flatnonzero(visits < 1e-6 * visits.sum()).tolist())
     return Fit(fitted, values, stop_reason, values, unused, values[-1:])
 
 
@@ -145,15 +147,21 @@ def _shared_groups(own: Iterator[Group], hashing: bool) -> Iterator[tuple[int, G
         yield count, group or _NO_GROUP, digest
 
 
-def _collect(model: HMM, data: PackedBatch) -> tuple[Array, em.Counts]:
-    terms, counts = em.collect(model, data)
+def _collect(shared: tuple[HMM, Restrictions], data: PackedBatch) -> tuple[Array, em.Counts]:
+    terms, counts = em.collect(shared[0], data, shared[1])
     return terms.ravel(), counts
 
 
 @program(in_fit=True)
 def _learn(
-    model: HMM, counts: em.Counts, found: em.Counts, kept: float, prior: Prior, frozen: Frozen
+    model: HMM,
+    counts: em.Counts,
+    found: em.Counts,
+    kept: float,
+    prior: Prior,
+    restrictions: Restrictions,
 ) -> tuple[HMM, em.Counts]:
     counts = jax.tree.map(lambda old, new: kept * old + new, counts, found)
-    new = em.maximize(model, counts, prior, frozen)
-    return new, counts._replace(emission=model.emission.carried(counts.emission, new.emission))
+    new = em.maximize(model, counts, prior, restrictions)
+    before, after = map(restrictions.applied, (model.emission, new.emission))
+    return new, counts._replace(emission=before.carried(counts.emission, after))

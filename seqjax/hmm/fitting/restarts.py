@@ -2,8 +2,10 @@
 
 from typing import Any
 
+import numpy as np
 from jaxtyping import PRNGKeyArray
 
+from seqjax import pytrees
 from seqjax.batching.streams import Stream
 from seqjax.checks import check_key, require_counts
 from seqjax.eager import eager
@@ -12,13 +14,23 @@ from seqjax.hmm.data.batching import to_feed
 from seqjax.hmm.data.checking import Dataset
 from seqjax.hmm.data.encoding import encode
 from seqjax.hmm.emissions.base import Family
-from seqjax.hmm.fitting.baum_welch import run_restarts
-from seqjax.hmm.fitting.frozen import Freeze, resolve
-from seqjax.hmm.fitting.initialization import check_for_family, placeholder, starting_models
+from seqjax.hmm.fitting import pilot
+from seqjax.hmm.fitting.baum_welch import algorithm, run_restarts
+from seqjax.hmm.fitting.frozen import Freeze
+from seqjax.hmm.fitting.initialization import (
+    check_for_family,
+    count_inputs,
+    placeholder,
+    starting_models,
+)
+from seqjax.hmm.fitting.restrictions import Restrictions, prior_for
 from seqjax.hmm.fitting.results import Fit
+from seqjax.hmm.model import HMM
 from seqjax.hmm.prior import Prior
 from seqjax.optimize.checkpoints import CheckpointLike
 from seqjax.optimize.loop import Callback, Loop, shared_fit
+
+_PILOT_ITERATIONS, _PILOT_TOL, _MIXED = 25, 1e-2, 1e-6
 
 
 @eager("hmm.em_step")
@@ -33,17 +45,19 @@ def fit(
     max_duration: int | None = None,
     initial: Any = None,
     transition: Any = None,
+    inputs: Any = None,
     labels: Any = None,
     weights: Any = None,
     prior: Prior | None = None,
     frozen: Freeze = (),
+    shared: Freeze = (),
     max_iter: int = 100,
     tol: float = 1e-6,
     callback: Callback | None = None,
     progress: bool | None = None,
     checkpoint: CheckpointLike = None,
 ) -> Fit:
-    """Start from the data several times, run Baum-Welch on all starts at once, and keep the best.
+    """Start from the data several times, run Baum-Welch from each start, and keep the best.
 
     Args:
         key: The same key gives the same fit, up to rounding on a GPU.
@@ -52,12 +66,16 @@ def fit(
         family: A class such as `hmm.Gaussian`, or its `.family(...)` with options.
         restarts: How many starts to try.
         max_duration: If given, each state learns its own distribution of stays up to this long.
-        initial: Probabilities to start every restart from. Their zeros stay zeros.
-        transition: The same; a left-to-right one also starts the states in order of time.
+        initial: Probabilities to start every restart from. Their zeros stay zeros. Or
+            "stationary", which ties them to the transition.
+        transition: Probabilities to start from; if they go from left to right, the states start in
+            order of time.
+        inputs: `[T, F]` for each sequence, on which the transitions are to depend.
         labels: As for `baum_welch`.
         weights: As for `baum_welch`.
         prior: As for `baum_welch`.
-        frozen: "initial", or a "transition" that was given, as for `baum_welch`.
+        frozen: "initial", or a "transition" or a field of the family that was given a value.
+        shared: As for `baum_welch`.
         max_iter: As for `baum_welch`.
         tol: As for `baum_welch`.
         callback: As for `baum_welch`; it gets the best restart so far.
@@ -80,12 +98,24 @@ def fit(
     # Check. A stream is checked as it is read, and the starts are made from a sample of it.
     source: Dataset | Stream
     if callable(sequences):
-        source = Stream(sequences, labels=labels, weights=weights)
-        sample = init_sample.of_stream(source, num_states)
+        source = Stream(sequences, inputs=inputs, labels=labels, weights=weights)
+        sample = init_sample.of_stream(
+            Stream(sequences, labels=labels, weights=weights), num_states
+        )
+        num_inputs = (
+            None if inputs is None else count_inputs(inputs() if callable(inputs) else inputs)
+        )
     else:
-        source = check_for_family(sequences, num_states, family, labels=labels, weights=weights)
+        extras = {"inputs": inputs, "labels": labels, "weights": weights}
+        source = check_for_family(sequences, num_states, family, **extras)
         sample = init_sample.of_dataset(source, num_states)
-    model = placeholder(sample, num_states, family, initial, transition, max_duration)
+        num_inputs = None if source.inputs is None else source.inputs.shape[1]
+    model = placeholder(sample, num_states, family, initial, transition, max_duration, num_inputs)
+    restrictions = Restrictions.of(
+        model, frozen, shared, initial if isinstance(initial, str) else None
+    )
+    _require_given(restrictions, family, transition)
+    prior = prior_for(model, prior)
 
     # Encode.
     encoded = encode(model, sample)
@@ -96,13 +126,62 @@ def fit(
     # Batch.
     feed = to_feed(model, source, restarts)
 
-    # Fit.
-    masks, keep_transition = resolve(model, frozen), transition is not None
-    given = {"log_initial", "log_transition"} if keep_transition else {"log_initial"}
-    for name in sorted(masks.keys() - given):
-        raise ValueError(
-            f"cannot freeze {name.removeprefix('log_')}, which fit would only guess; give its "
-            "value, as transition=... or in a starting model for hmm.baum_welch"
+    restrictions = restrictions.whitened(model, feed)
+
+    # Fit. On long data, the starts are made and first run on a part.
+    part = pilot.sample(model, encoded) if tol and source is encoded else None
+    count = max(restarts, 4) if part else restarts
+    starts = starting_models(
+        key,
+        model,
+        part or encoded,
+        count,
+        prior,
+        restrictions,
+        keep_transition=transition is not None,
+    )
+    if part:
+        short = Loop(min(max_iter, _PILOT_ITERATIONS), _PILOT_TOL, progress=progress, maximize=True)
+        results, _ = short.run(
+            algorithm(starts, to_feed(model, part, count), prior, restrictions, short)
         )
-    starts = starting_models(key, model, encoded, restarts, prior, keep_transition=keep_transition)
-    return run_restarts(starts, feed, prior, masks, loop, made_from=(model, key, restarts))
+        results.sort(key=lambda result: -np.nan_to_num(result.values[-1], nan=-np.inf))
+        starts = [_reopened(result.params, model, restrictions) for result in results[:restarts]]
+    made_from = model, key, restarts
+    return run_restarts(starts, feed, prior, restrictions, loop, made_from, trained=bool(part))
+
+
+def _require_given(restrictions: Restrictions, family: Family, transition: Any) -> None:
+    given = {"log_initial", "input_weights", *_options(family)}
+    given |= set() if transition is None else {"log_transition"}
+    for name in restrictions.frozen:
+        if name.rpartition(".")[2] not in given:
+            raise ValueError(
+                f"cannot freeze {name.removeprefix('log_')}, which fit would only guess; give its "
+                "value, as transition=..., to the family, or in a starting model for hmm.baum_welch"
+            )
+
+
+def _options(family: Any) -> set[str]:
+    """Return the names of the options that a family, or any within it, was given."""
+    if isinstance(family, list | tuple):
+        return set().union(*map(_options, family))
+    keywords = getattr(family, "keywords", {})
+    return set(keywords) | _options(list(keywords.values())) if keywords else set()
+
+
+def _reopened(trained: HMM, blank: HMM, restrictions: Restrictions) -> HMM:
+    """Mix in a little of the placeholder, since what one part of the data lacks may yet occur."""
+
+    def mixed(name: str, new: Any, old: Any) -> Any:
+        if name in restrictions.frozen or (name == "log_transition" and restrictions.input_basis):
+            return new
+        if name.startswith("log_") or name.endswith(".log_probs"):
+            return np.logaddexp(new + np.log1p(-_MIXED), old + np.log(_MIXED))
+        return (
+            (1 - _MIXED) * new + _MIXED * old
+            if name.endswith((".probs", ".rates", ".masses"))
+            else new
+        )
+
+    return restrictions.followed(pytrees.map_named(mixed, trained, blank))

@@ -1,10 +1,13 @@
 """What a fit returns, and the history that it is made from."""
 
+import warnings
 from typing import Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Float
 
+from seqjax.hmm.data.checking import Dataset
+from seqjax.hmm.data.diagnosis import require_scores
 from seqjax.hmm.model import HMM
 from seqjax.optimize.algorithms import StopReason
 from seqjax.optimize.loop import Result
@@ -17,10 +20,10 @@ class Fit(NamedTuple):
         model: The last good model.
         log_likelihoods: From the starting model's to this one's.
         stop_reason: "converged", "max_iter", "callback" or "exhausted"; or, if an iteration failed
-            and was dropped, "decreased" or "non_finite".
+            and was dropped, "decreased" or "non_finite"; or "stalled", with a warning.
         objectives: What was maximised: `log_likelihoods` plus the log prior.
-        unused_states: Those that the data almost never leave, so that their transitions, and
-            perhaps their emissions, were not learnt.
+        unused_states: Those that the data almost surely never visit, so that nothing was learnt
+            about them.
         restart_scores: The last objective from each start.
     """
 
@@ -36,19 +39,34 @@ class History(NamedTuple):
     """What a `Fit` needs from each iteration of each run, besides its objective."""
 
     likelihoods: Float[np.ndarray, "iterations runs"] = np.zeros(0)
-    departures: Float[np.ndarray, "iterations runs states"] = np.zeros(0)
+    visits: Float[np.ndarray, "iterations runs states"] = np.zeros(0)
 
-    def extended(self, likelihoods: Any, departures: Any) -> "History":
+    def extended(self, likelihoods: Any, visits: Any) -> "History":
         """Add one iteration."""
-        rows = np.asarray(likelihoods)[None], np.asarray(departures)[None]
+        rows = np.asarray(likelihoods)[None], np.asarray(visits)[None]
         pairs = zip(self, rows, strict=True)
         return History(*(np.concatenate([old, row]) if len(old) else row for old, row in pairs))
 
-    def best(self, results: list[Result], mean_weight: float) -> Fit:
-        """Describe the run that ended highest."""
+    def best(self, results: list[Result], mean_weight: float, dropped: Any = False) -> Fit:
+        """Describe the run that ended highest, of those that were not `dropped` along the way."""
         scores = np.array([result.values[-1] for result in results])
-        best = int(np.argmax(np.nan_to_num(scores, nan=-np.inf)))
+        best = int(np.argmax(np.where(np.isnan(scores) | dropped, -np.inf, scores)))
         model, objectives, stop_reason = results[best]
-        unused = np.flatnonzero(self.departures[len(objectives) - 1, best] < 0.01 * mean_weight)
+        unused = np.flatnonzero(self.visits[len(objectives) - 1, best] < 0.01 * mean_weight)
         likelihoods = self.likelihoods[: len(objectives), best].copy()
         return Fit(model, likelihoods, stop_reason, objectives, tuple(unused.tolist()), scores)
+
+
+def explained(fit: Fit, source: Any) -> Fit:
+    """Return a fit, unless some value in the data explains its failure. Warn if it stalled."""
+    if not np.isfinite(fit.objectives[-1]) and isinstance(source, Dataset):
+        require_scores(fit.model.emission, source)
+    if fit.stop_reason == "stalled":
+        warnings.warn(
+            "the fit stalled short of a maximum: no step along the slope raises the likelihood. "
+            "A parameter is probably at the edge of the values that the density allows; declare "
+            "its range with hmm.parameter, or write it as a function of a free number. For an "
+            "optimiser of your own, the learning rate may be too small",
+            stacklevel=2,
+        )
+    return fit

@@ -1,16 +1,17 @@
 """Choosing the number of states."""
 
 from collections.abc import Iterable
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from jaxtyping import PRNGKeyArray
 
 from seqjax.eager import eager
 from seqjax.hmm.data.encoding import read
-from seqjax.hmm.dynamics import dynamics
 from seqjax.hmm.emissions.base import Family
+from seqjax.hmm.fitting.frozen import Freeze
 from seqjax.hmm.fitting.restarts import fit
+from seqjax.hmm.fitting.restrictions import Restrictions
 from seqjax.hmm.fitting.results import Fit
 from seqjax.hmm.model import HMM
 from seqjax.hmm.queries.inference import likelihoods
@@ -43,11 +44,14 @@ def criteria(
     *,
     inputs: Any = None,
     weights: Any = None,
+    shared: Freeze = (),
+    initial: Literal["stationary"] | None = None,
     num_parameters: int | None = None,
 ) -> Criteria:
     """Return AIC = 2p - 2 log L and BIC = p log n - 2 log L, for n steps that are not missing.
 
-    By default p counts every parameter, even one that is frozen or a structural zero.
+    By default p counts every parameter, even one that is frozen or a structural zero. With the
+    fit's `shared` and `initial`, it counts a shared one once, and none for a stationary start.
 
     >>> round(criteria(HMM.from_probs([1.0], [[1.0]], [[0.5, 0.5]]), [0, 1]).aic, 4)  # 2 + 4 log 2
     4.7726
@@ -55,7 +59,7 @@ def criteria(
     dataset = read(model, sequences, inputs=inputs, weights=weights)
     dataset.require_data()
     if num_parameters is None:
-        num_parameters = dynamics(model).num_parameters + model.emission.num_parameters
+        num_parameters = Restrictions.of(model, (), shared, initial).num_parameters(model)
     counted = dataset.weights > 0
     total = float(dataset.weights[counted] @ likelihoods(model, dataset)[counted])
     steps = dataset.row_weights @ ~np.asarray(model.emission.missing(dataset.observations.values))
@@ -71,9 +75,12 @@ def sweep(
     family: Family,
     *,
     held_out: Any = None,
+    held_out_inputs: Any = None,
     **options: Any,
 ) -> list[Candidate]:
     """Call `fit`, with any of its options, for each number of states, and score the results.
+
+    With `inputs`, the `held_out` sequences need `held_out_inputs`.
 
     >>> from seqjax import hmm
     >>> import jax
@@ -87,12 +94,23 @@ def sweep(
     if callable(sequences):
         raise TypeError("sweep cannot take a stream; pass a list, or call hmm.fit for each size")
     sequences, held_out = (_reusable(data) for data in (sequences, held_out))
+    if held_out is not None and (held_out_inputs is None) != (options.get("inputs") is None):
+        raise ValueError(
+            "pass held_out_inputs for the held_out sequences, exactly when there are inputs"
+        )
+    counted = {name: options[name] for name in options.keys() & {"inputs", "weights", "shared"}}
+    if isinstance(options.get("initial"), str):
+        counted["initial"] = options["initial"]
     candidates = []
     for size in num_states:
         found = fit(key, sequences, size, family, **options)
-        _, _, aic, bic = criteria(found.model, sequences, weights=options.get("weights"))
+        _, _, aic, bic = criteria(found.model, sequences, **counted)
         try:
-            score = None if held_out is None else criteria(found.model, held_out).log_likelihood
+            score = (
+                None
+                if held_out is None
+                else criteria(found.model, held_out, inputs=held_out_inputs).log_likelihood
+            )
         except ValueError as error:
             raise ValueError(f"in held_out, {error}") from None
         candidates.append(Candidate(int(size), found, aic, bic, score))

@@ -10,6 +10,7 @@ from jaxtyping import Array
 from seqjax.checks import require_counts
 from seqjax.compiling.programs import program
 from seqjax.eager import eager
+from seqjax.hmm.data.batching import to_feed
 from seqjax.hmm.data.encoding import encode
 from seqjax.hmm.dynamics import dynamics
 from seqjax.hmm.emissions import missing
@@ -23,8 +24,9 @@ from seqjax.hmm.fitting.initialization import (
     placeholder,
     state_weights,
 )
+from seqjax.hmm.fitting.restrictions import Restrictions, prior_for
 from seqjax.hmm.model import HMM, with_dtype
-from seqjax.hmm.prior import Prior, check_prior
+from seqjax.hmm.prior import Prior
 from seqjax.optimize.algorithms import Algorithm, Iterate
 from seqjax.optimize.loop import Loop, require_one_process, total
 from seqjax.pytrees import unstack
@@ -63,17 +65,18 @@ def fit_supervised(
             "labels use hmm.fit(..., labels=labels)"
         )
     dtype = jnp.result_type(float)
-    model, prior = with_dtype(model, dtype), check_prior(prior, dtype)
+    model, prior = with_dtype(model, dtype), prior_for(model, prior)
+    restrictions = Restrictions.of(model).whitened(model, to_feed(model, dataset))
     rows, tier = Rows.of(model, dataset, dataset.labels[None])
 
     # Counting is done at once, but a mixture or a missing dimension needs EM of its own.
     def init() -> Emission:
         no_smoothing = np.zeros(1, np.int32), np.zeros(1, dtype)
-        stack = first_emissions.at(tier)(model.emission, rows, prior, *no_smoothing)
+        stack = first_emissions.at(tier)(model.emission, rows, prior, restrictions, *no_smoothing)
         return unstack(jax.device_get(stack))[0]
 
     def step(emission: Emission) -> tuple[Emission, Iterate]:
-        following, terms = _improved.at(tier)(emission, rows, prior)
+        following, terms = _improved.at(tier)(emission, rows, prior, restrictions)
         return following, Iterate(emission, total(terms))
 
     [result], _ = Loop(100, 1e-6, maximize=True).run(Algorithm(init=init, evaluate=step, step=step))
@@ -87,12 +90,14 @@ def _counted(model: HMM, starts: Array, pairs: Array, prior: Prior) -> HMM:
 
 
 @program()
-def _improved(emission: Emission, rows: Rows, prior: Prior) -> tuple[Emission, Array]:
+def _improved(
+    emission: Emission, rows: Rows, prior: Prior, restrictions: Restrictions
+) -> tuple[Emission, Array]:
     observations, weights, [states], layout = rows
     with missing.whole_steps(layout.whole_steps):
         densities = missing.log_density(emission, observations)[jnp.arange(len(states)), states]
         following = em.refit(
-            emission, observations, state_weights(emission, states, weights), prior, {}
+            emission, observations, state_weights(emission, states, weights), prior, restrictions
         )
     terms = jnp.append(jnp.where(weights > 0, weights * densities, 0), emission.log_prior(prior))
     return following, terms

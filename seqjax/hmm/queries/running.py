@@ -1,5 +1,6 @@
 """Running a query on packed sequences, and giving each sequence its part of the result."""
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -14,6 +15,7 @@ from seqjax.compiling.tiers import Tier
 from seqjax.data.ragged import Ragged
 from seqjax.hmm.data.batching import NUM_LANES, Layout, lay_out
 from seqjax.hmm.data.checking import Dataset
+from seqjax.hmm.data.diagnosis import require_scores
 from seqjax.hmm.model import HMM, step_work, with_dtype
 from seqjax.hmm.scores import Steps
 from seqjax.hmm.unfolding import unfolded
@@ -39,6 +41,7 @@ def _planned(
     model = with_dtype(model, jnp.result_type(float))
     layout = Layout.of(model, dataset, gaps=len(dataset.lengths) > 1)
     cost = step_work(model) * max(size_of(arguments), 1)
+    diagnose = functools.cache(lambda: require_scores(model.emission, dataset))
 
     def run(lanes: Lanes) -> Any:
         inputs = query, layout, model, lay_out(dataset, lanes), *arguments
@@ -47,7 +50,10 @@ def _planned(
             result, legal = _query.at(Tier.OPTIMISTIC)(*inputs)
             if np.all(legal):
                 return result, legal
-        return _query.at(tier)(*inputs)
+        result, legal = _query.at(tier)(*inputs)
+        if not np.all(legal):
+            diagnose()
+        return result, legal
 
     return run, [pack(dataset.lengths, num_lanes=NUM_LANES, cost=cost)]
 

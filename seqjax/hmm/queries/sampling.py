@@ -47,7 +47,8 @@ def sample(
         length: How many steps to draw.
         after: Observations to continue, which makes the draw one possible future. If they are
             impossible, the states are -1 and the observations -1 or NaN.
-        given: `[length, F]`, the inputs of a `Regression` other than its lags.
+        given: `[length, F]`, the covariates of the emission other than its lags, after the number
+            of trials if that varies.
         inputs: The inputs to the transitions, for the steps of `after` and then the new ones.
 
     >>> flip = HMM.from_probs([1.0, 0.0], [[0.0, 1.0], [1.0, 0.0]], np.eye(2))
@@ -56,6 +57,7 @@ def sample(
     """
     check_model(model)
     require_counts(0, length=length)
+    model.emission._require_drawable()
     step, width = model.emission.observation_shape, model.emission.num_given
     fixed, past = check_steps(
         dynamics(model).at_zero_inputs(),

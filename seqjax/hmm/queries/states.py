@@ -1,5 +1,6 @@
 """What the parameters alone say about the states. Each call also works under `jit`."""
 
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -7,49 +8,46 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Float
 
-from seqjax.arrays import is_known
+from seqjax.arrays import as_array, is_known
+from seqjax.hmm import long_run
 from seqjax.hmm.dynamics import dynamics
 from seqjax.hmm.model import HMM, check_model
 from seqjax.hmm.simplex import to_probs
 
-_SQUARINGS = 200  # 2²⁰⁰ steps, with no subtraction to lose a rare transition
 
-
-def stationary(model: HMM) -> Float[np.ndarray, " states"]:
+def stationary(model: HMM, *, inputs: Any = None) -> Float[np.ndarray, " states"]:
     """Return the share of time spent in each state in the long run.
 
     If several distributions are stationary, this is the one that the initial distribution leads to.
+    A model with inputs needs `inputs`, `[F]`: the value at which they stay.
 
     >>> stationary(HMM.from_probs([1, 0], [[0.7, 0.3], [0.1, 0.9]], [[1], [1]])).round(4).tolist()
     [0.25, 0.75]
     """
-    transition = _transition(model)
-    power = transition + np.eye(model.num_states, dtype=transition.dtype)  # removes any period
-    if is_known(transition):
-        for _ in range(_SQUARINGS):
-            power = _squared(power)
-    else:
-        power = jax.lax.fori_loop(0, _SQUARINGS, lambda _, power: _squared(power), power)
-    shares = (to_probs(model.log_initial)[:, None] * power).sum(0) * dynamics(model).mean_stays
+    found = long_run.shares(_transition(model, inputs), to_probs(model.log_initial))
+    shares = found * dynamics(model).mean_stays
     return shares / shares.sum()
 
 
-def dwell_times(model: HMM) -> Float[np.ndarray, " states"]:
+def dwell_times(model: HMM, *, inputs: Any = None) -> Float[np.ndarray, " states"]:
     """Return the expected length of a stay in each state, in steps; inf if it is never left.
+
+    `inputs` is as for `stationary`.
 
     >>> dwell_times(HMM.from_probs([1, 0], [[0.75, 0.25], [0, 1]], [[1], [1]])).round(4).tolist()
     [4.0, inf]
     """
-    leaving = _transition(model).sum(1, where=~np.eye(model.num_states, dtype=bool))
+    leaving = _transition(model, inputs).sum(1, where=~np.eye(model.num_states, dtype=bool))
     with np.errstate(divide="ignore"):
         return dynamics(model).mean_stays / leaving
 
 
-def sort_states(model: HMM) -> HMM:
+def sort_states(model: HMM, *, key: Callable[[HMM], Any] | Any = None) -> HMM:
     """Number the states by increasing mean observation, so that fits can be compared.
 
     The first column decides, then the next. A `Categorical` goes by its symbols' probabilities,
-    and a family with no mean by its parameters.
+    and a family with no mean by its parameters. `key` gives other numbers to sort by, `[K]` or
+    `[K, ...]`, or is a function from the model to them, such as `dwell_times`.
 
     >>> from seqjax import hmm
     >>> sort_states(HMM.from_probs([1, 0], np.eye(2), hmm.Poisson([9.0, 2.0]))).initial.tolist()
@@ -57,7 +55,14 @@ def sort_states(model: HMM) -> HMM:
     """
     check_model(model)
     size = model.num_states
-    tables = jax.tree.leaves([model.emission.mean(), model.emission])
+    if key is None:
+        tables = jax.tree.leaves([model.emission.mean(), model.emission])
+    else:
+        tables = [as_array(key(model) if callable(key) else key)]
+        if tables[0].shape[:1] != (size,):
+            raise ValueError(
+                f"the key has shape {tables[0].shape}; give one for each of {size} states"
+            )
     columns = [np.reshape(x, (size, -1)) for x in tables if np.shape(x)[:1] == (size,)]
     if is_known(columns):
         order: Any = np.array(sorted(range(size), key=np.hstack(columns).tolist().__getitem__))
@@ -70,13 +75,6 @@ def sort_states(model: HMM) -> HMM:
     return dynamics(model).permuted(order)._replace(emission=model.emission.permuted(order))
 
 
-def _transition(model: HMM) -> Float[np.ndarray, "source target"]:
+def _transition(model: HMM, inputs: Any) -> Float[np.ndarray, "source target"]:
     check_model(model)
-    remedy = "for inputs of zero, pass model._replace(input_weights=None)"
-    dynamics(model).require_no_inputs(remedy)
-    return to_probs(model.log_transition)
-
-
-def _squared(power: Any) -> Any:
-    power = power @ power if is_known(power) else jnp.dot(power, power, precision="highest")
-    return power / power.sum(1, keepdims=True)
+    return to_probs(dynamics(model).at_inputs(inputs).log_transition)

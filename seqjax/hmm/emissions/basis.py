@@ -1,0 +1,59 @@
+"""Coordinates for the slopes on some inputs, in which their origin and units do not matter."""
+
+from collections.abc import Iterable
+from typing import Any, NamedTuple, Self
+
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float
+
+Triangle = Float[np.ndarray, "terms terms"]
+"""The R of a QR factorisation of the rows `[1, inputs]`. It says all that a basis needs."""
+
+
+class Basis(NamedTuple):
+    """`(x - center) @ whitener.T` has uncorrelated columns with a spread of 1."""
+
+    center: Float[Any, " inputs"]
+    whitener: Float[Any, "inputs inputs"]
+
+    @classmethod
+    def of(cls, triangle: Triangle, masks: Iterable[Any], *, centred: bool) -> Self:
+        """Whiten inputs, mixing only those which some masks over the slopes all treat alike."""
+        size, triangle = len(triangle) - 1, triangle / (triangle[0, 0] or 1)
+        sizes, whitener = np.linalg.norm(triangle[:, 1:], axis=0), np.zeros((size, size))
+        patterns = np.vstack([np.zeros(size), *(np.reshape(mask, (-1, size)) for mask in masks)])
+        groups = np.unique(patterns, axis=1, return_inverse=True)[1]
+        for group in set(groups):
+            own = np.flatnonzero(groups == group)
+            whitener[np.ix_(own, own)] = _whitener(triangle[int(centred) :, 1 + own], sizes[own])
+        dtype = jnp.result_type(float)
+        return cls((centred * triangle[0, 1:]).astype(dtype), whitener.astype(dtype))
+
+    def slopes(self, step: Float[Array, "... inputs"]) -> Float[Array, "... inputs"]:
+        """Return the slopes on the inputs that equal these on the whitened ones."""
+        return jnp.dot(step, self.whitener, precision="highest")
+
+    def shift(self, slopes: Float[Array, "... inputs"]) -> Float[Array, "..."]:
+        """Return the change of intercept that keeps new slopes from moving the center's value."""
+        return -jnp.dot(slopes, self.center, precision="highest")
+
+
+def triangle_of(inputs: Float[np.ndarray, "rows inputs"]) -> Triangle:
+    """Factorise the rows that lack no input."""
+    rows = np.float64(inputs[~np.isnan(inputs).any(1)])
+    return joined([np.column_stack([np.ones(len(rows)), rows])])
+
+
+def joined(triangles: list[Any]) -> Triangle:
+    """Return the triangle of all the rows that these came from."""
+    size = np.shape(triangles[0])[1]
+    return np.linalg.qr(np.vstack([*triangles, np.zeros((size, size))]), "r")
+
+
+def _whitener(columns: np.ndarray, sizes: np.ndarray) -> np.ndarray:
+    """Leave out the directions in which the inputs vary only by their rounding."""
+    sizes = np.where(sizes > 0, sizes, 1)
+    _, values, directions = np.linalg.svd(columns / sizes, full_matrices=False)
+    real = values > np.finfo(jnp.result_type(float)).eps / 2
+    return directions[real].T @ (directions[real] / values[real, None]) / sizes

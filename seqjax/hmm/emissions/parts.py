@@ -1,0 +1,145 @@
+"""The parts of an emission that are fitted one by one, and how a fit's constraints reach each."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Bool
+
+from seqjax import pytrees
+from seqjax.hmm.emissions import numeric
+from seqjax.hmm.emissions.base import Emission, Frozen, Observations, PerState
+from seqjax.hmm.emissions.basis import Basis
+from seqjax.hmm.emissions.independent import Independent
+from seqjax.hmm.emissions.zero_inflated import ZeroInflated
+from seqjax.hmm.prior import Prior
+
+
+def map_parts(function: Callable[[str, Any], Emission], emission: Emission) -> Emission:
+    """Replace each part by `function(name, part)`, for a name such as `emission.parts.0`."""
+    return pytrees.map_named(
+        lambda name, node: function(name, node) if _is_part(node) else node,
+        {"emission": emission},
+        is_leaf=_is_part,
+    )["emission"]
+
+
+def parts_of(emission: Emission, rows: Any = None, name: str = "emission") -> dict[str, Any]:
+    """Return each part under its name, paired with its columns of `rows`."""
+    rows = np.zeros((0, *emission.observation_shape)) if rows is None else rows
+    if isinstance(emission, ZeroInflated):
+        return parts_of(emission.base, rows, f"{name}.base")
+    if not isinstance(emission, Independent):
+        return {name: (emission, rows)}
+    each = (parts_of(*pair, f"{name}.parts.{n}") for n, pair in enumerate(emission._split(rows)))
+    return {name: pair for found in each for name, pair in found.items()}
+
+
+def is_built_in(part: Emission) -> bool:
+    """Whether a family is one of the library's."""
+    return type(part).__module__.startswith("seqjax.")
+
+
+def reads(part: Emission, argument: str, prior: Prior, frozen: Frozen) -> bool:
+    """Whether a family's own `maximize` so much as looks at its "prior" or "frozen"."""
+    seen = set()
+
+    def watched(name: str, value: Any) -> Any:
+        def note(method: str) -> Callable[..., Any]:
+            return lambda self, *given: seen.add(name) or getattr(value, method)(*given)
+
+        methods = "__getattribute__", "__getitem__", "__contains__", "__iter__", "__len__"
+        return type("Watched", (), {method: note(method) for method in methods})()
+
+    def run(part: Emission, prior: Prior) -> None:
+        statistics = part.statistics(jnp.ones((1, *step)), jnp.ones((1, part.num_states)))
+        part.maximize(statistics, watched("prior", prior), watched("frozen", frozen))
+
+    step = part.observation_shape
+    jax.eval_shape(run, part, prior)
+    return argument in seen
+
+
+@dataclass(frozen=True, eq=False)
+class _Constrained(Emission):
+    """A part as a fit sees it. It lasts for one step, and never reaches a model."""
+
+    base: Any
+    frozen: Frozen
+    shared: Frozen
+    basis: Basis | None
+    by_newton: bool = field(metadata={"static": True})
+
+    def log_density(self, observations: Observations) -> PerState:
+        return self.base.log_density(observations)
+
+    def missing(self, observations: Observations) -> Bool[Array, " time"]:
+        return self.base.missing(observations)
+
+    @property
+    def observation_shape(self) -> tuple[int, ...]:
+        return self.base.observation_shape
+
+    @property
+    def _num_outputs(self) -> int:
+        return self.base._num_outputs
+
+    @property
+    def _is_discrete(self) -> bool:
+        return self.base._is_discrete
+
+    def statistics(self, observations: Observations, weights: PerState) -> Any:
+        if self.by_newton:
+            return numeric.statistics(self.base, self._move, observations, weights)
+        return self.base._statistics(observations, weights, self.basis)
+
+    def maximize(self, statistics: Any, prior: Prior, frozen: Frozen) -> Self:
+        if self.by_newton:
+            new = numeric.maximize(self.base, self._move, statistics, prior, frozen, self.shared)
+        else:
+            new = self.base._maximize(statistics, prior, frozen, self.basis)
+        return replace(self, base=new)
+
+    def carried(self, statistics: Any, new: Self) -> Any:
+        return numeric.carried(statistics)  # online EM has no basis, so it is by Newton
+
+    def moved(self, step: Any, frozen: Frozen) -> Self:
+        def alike(name: str, leaf: Array) -> Array:
+            return jnp.where(self.shared[name], leaf[:1], leaf) if name in self.shared else leaf
+
+        return replace(self, base=self._move(pytrees.map_named(alike, step)))
+
+    def _move(self, step: Any) -> Emission:
+        """Move each state by its own step, which keeps them apart in the Hessian."""
+        step = step if self.basis is None else self.base._in_basis(step, self.basis)
+        own = self.base.moved(step, self.frozen)
+        if not self.shared:
+            return own
+        # A step may be in units of a state's own spread, so shared fields take the first state's.
+        common = self.base.permuted(np.zeros(self.base.num_states, int)).moved(step, self.frozen)
+        return pytrees.map_named(
+            lambda name, x, y: jnp.where(self.shared[name], y, x) if name in self.shared else x,
+            own,
+            common,
+        )
+
+
+def constrained(
+    part: Emission, frozen: Frozen, shared: Frozen, basis: Basis | None, by_newton: bool
+) -> Emission:
+    """Return a part whose M-step and `moved` keep to these constraints."""
+    return _Constrained(part, frozen, shared, basis, by_newton) if by_newton or basis else part
+
+
+def unconstrained(emission: Emission) -> Emission:
+    """Undo `constrained`, in every part."""
+    return map_parts(
+        lambda _, part: part.base if isinstance(part, _Constrained) else part, emission
+    )
+
+
+def _is_part(node: Any) -> bool:
+    return isinstance(node, Emission) and not isinstance(node, Independent | ZeroInflated)

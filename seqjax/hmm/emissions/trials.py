@@ -1,0 +1,227 @@
+"""Counts out of a known number of trials."""
+
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.scipy import special
+from jaxtyping import Array, Bool, Float, PRNGKeyArray
+
+from seqjax import storage
+from seqjax.checks import require_counts
+from seqjax.hmm import simplex
+from seqjax.hmm.emissions import bernoulli, columns, counts
+from seqjax.hmm.emissions.base import (
+    Emission,
+    Frozen,
+    Observations,
+    PerState,
+    Refuse,
+    States,
+    require_shapes,
+)
+from seqjax.hmm.emissions.ranges import NAMED, parameter
+from seqjax.hmm.prior import Prior
+from seqjax.semirings import logspace
+from seqjax.semirings.logspace import where
+
+
+class _Trials(Emission, support="count"):
+    """What the two families share. Each reads a step as a count for each outcome."""
+
+    trials: int | None
+
+    def _outcomes(self, observations: Any) -> Any:
+        return observations
+
+    def sample(self, key: PRNGKeyArray, states: States) -> Array:
+        if self.trials is None:
+            raise ValueError(
+                f"this {type(self).__name__} has no fixed number of trials; give it trials=..., "
+                "or draw with hmm.sample(..., given=trials)"
+            )
+        return self.simulate(key, states, jnp.zeros((len(states), 0)), None)
+
+    @property
+    def num_given(self) -> int:
+        return int(self.trials is None)
+
+    def statistics(self, observations: Observations, weights: PerState) -> Array:
+        return columns.totals(self._outcomes(observations), weights)
+
+    def embedding(self, observations: np.ndarray) -> np.ndarray:
+        outcomes = self._outcomes(observations)
+        totals = outcomes.sum(1, keepdims=True)
+        return np.sqrt(outcomes / np.where(totals > 0, totals, np.nan))
+
+    def missing(self, observations: Observations) -> Bool[Array, " time"]:
+        return jnp.isnan(self._outcomes(observations)).any(1)
+
+    def check(self) -> None:
+        if self.trials is not None:
+            require_counts(1, trials=self.trials)
+        super().check()
+
+
+@storage.register("hmm.Binomial")
+@dataclass(frozen=True, eq=False)
+class Binomial(_Trials):
+    """The successes in so many `trials`, each with a probability from `probs`, `[K]`.
+
+    Without `trials`, a step is two numbers: the successes, and then the trials.
+
+    >>> jnp.exp(Binomial([0.5]).log_density(jnp.array([[1.0, 2.0]]))).round(4).tolist()
+    [[0.5]]
+    """
+
+    probs: Float[Any, " states"] = parameter("probability")
+    trials: int | None = field(default=None, kw_only=True, metadata={"static": True})
+
+    @classmethod
+    def blank(cls, num_states: int, observations: np.ndarray, *, trials: int | None = None) -> Self:
+        """`trials` is their number at every step, if it does not vary."""
+        if trials is None and observations.shape[1:] != (2,):
+            raise ValueError(
+                "a Binomial needs the number of trials; pass two columns, the successes and the "
+                "trials, or use hmm.Binomial.family(trials=...)"
+            )
+        return cls(np.full(num_states, 0.5), trials=trials)
+
+    def log_density(self, observations: Observations) -> PerState:
+        return _log_density(
+            self._outcomes(observations), jnp.stack([self.probs, 1 - self.probs], 1)
+        )
+
+    def cdf(self, observations: Observations) -> PerState:  # type: ignore[override]
+        successes, failures = self._outcomes(observations).T[..., None]
+        below = special.betainc(failures.clip(1), successes.clip(0) + 1, 1 - self.probs[None])
+        return where(successes < 0, 0, where(failures <= 0, 1, below))
+
+    def maximize(self, statistics: Array, prior: Prior, frozen: Frozen) -> Self:
+        return replace(self, probs=bernoulli.estimate(*statistics.T, prior, self.probs))
+
+    def simulate(
+        self, key: PRNGKeyArray, states: States, given: Array, previous: Array | None
+    ) -> Array:
+        probs = jnp.asarray(self.probs)[states]
+        trials = given[:, 0] if self.trials is None else self.trials
+        drawn = jax.random.binomial(key, trials, probs, dtype=probs.dtype)
+        return (drawn if self.trials else jnp.stack([drawn, given[:, 0]], 1)).astype(int)
+
+    @property
+    def observation_shape(self) -> tuple[int, ...]:
+        return (2,) if self.trials is None else ()
+
+    def encode(self, values: np.ndarray, refuse: Refuse) -> np.ndarray:
+        numbers = super().encode(values, refuse)
+        too_many = self._outcomes(numbers)[:, 1] < 0
+        wrong = too_many if self.trials else np.stack([too_many, too_many & False], 1)
+        refuse(
+            wrong, f"a number of successes, which cannot exceed the {self.trials or 'given'} trials"
+        )
+        return numbers
+
+    def check(self) -> None:
+        require_shapes(self, probs="K")
+        super().check()
+
+    def mean(self) -> Array | None:
+        return None if self.trials is None else self.trials * self.probs
+
+    def log_prior(self, prior: Prior) -> Array:
+        return bernoulli.Bernoulli(self.probs).log_prior(prior)
+
+    def _outcomes(self, observations: Any) -> Any:
+        successes, trials = (observations, self.trials) if self.trials else observations.T
+        stack: Any = np.stack if isinstance(observations, np.ndarray) else jnp.stack
+        return stack([successes, trials - successes], 1)
+
+
+@storage.register("hmm.Multinomial")
+@dataclass(frozen=True, eq=False)
+class Multinomial(_Trials):
+    """A count for each of V outcomes, whose `probs` are `[K, V]`. Their total is taken as given.
+
+    `trials` is that total, if it is the same at every step.
+
+    >>> Multinomial([[0.25, 0.75]], trials=4).mean().tolist()
+    [[1.0, 3.0]]
+    """
+
+    probs: Float[Any, "states outcomes"] = parameter("simplex")
+    trials: int | None = field(default=None, kw_only=True, metadata={"static": True})
+
+    @classmethod
+    def blank(cls, num_states: int, observations: np.ndarray, *, trials: int | None = None) -> Self:
+        """`trials` is the total at every step, if it does not vary."""
+        if observations.ndim != 2 or observations.shape[1] < 2:
+            raise ValueError(
+                "a Multinomial needs a column of counts for each outcome, [T, V]; for one symbol "
+                "at each step, use hmm.Categorical"
+            )
+        return cls(NAMED["simplex"].typical((num_states, observations.shape[1])), trials=trials)
+
+    def log_density(self, observations: Observations) -> PerState:
+        return _log_density(observations, self.probs)
+
+    def maximize(self, statistics: Array, prior: Prior, frozen: Frozen) -> Self:
+        old = logspace.log(self.probs)
+        logs = simplex.estimate(statistics, prior.emission, old, frozen.get("probs"))
+        return replace(self, probs=jnp.exp(logs))
+
+    def simulate(
+        self, key: PRNGKeyArray, states: States, given: Array, previous: Array | None
+    ) -> Array:
+        probs = jnp.asarray(self.probs)[states]
+        trials = given[:, 0] if self.trials is None else jnp.full(len(states), self.trials)
+        return jax.random.multinomial(key, trials, probs, dtype=probs.dtype).astype(int)
+
+    @property
+    def observation_shape(self) -> tuple[int, ...]:
+        return self.probs.shape[1:]
+
+    def encode(self, values: np.ndarray, refuse: Refuse) -> np.ndarray:
+        numbers = super().encode(values, refuse)
+        absent = np.isnan(numbers)
+        refuse(
+            absent & ~absent.all(1, keepdims=True),
+            "a count; a step is missing whole, or not at all",
+        )
+        if self.trials:
+            wrong = np.broadcast_to(
+                abs(numbers.sum(1, keepdims=True) - self.trials) > 0, absent.shape
+            )
+            refuse(wrong, f"in a step whose counts add up to the {self.trials} trials")
+        return numbers
+
+    def check(self) -> None:
+        require_shapes(self, probs="KV")
+        super().check()
+
+    def mean(self) -> Array | None:
+        return None if self.trials is None else self.trials * self.probs
+
+    def log_prior(self, prior: Prior) -> Array:
+        return simplex.log_prior(prior.emission, logspace.log(self.probs))
+
+    @property
+    def _num_outputs(self) -> int:
+        return self.probs.shape[1]
+
+    @property
+    def _is_discrete(self) -> bool:
+        return False  # it gives its total no probability, so a step of zeros is never its draw
+
+
+def _log_density(outcomes: Float[Array, "time outcomes"], probs: Array) -> PerState:
+    """Return the law of independent Poisson counts, given their total."""
+    totals = outcomes.sum(1)[None]
+
+    def density(count: Array, prob: Array) -> Array:
+        return where(
+            NAMED["count"].contains(count), counts.log_poisson(count, totals * prob), np.nan
+        )
+
+    return columns.summed(density, outcomes, probs) - counts.log_poisson(totals, totals).T

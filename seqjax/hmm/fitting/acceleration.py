@@ -1,0 +1,119 @@
+"""Speeding EM up by SQUAREM (Varadhan and Roland 2008), and judging when it has arrived.
+
+Both need a distance between models that no choice of units or of parameters affects. Half the sum
+of the squared changes in the steps' log-likelihoods is one. Near a maximum it is the log-likelihood
+that is lost by moving so far from it.
+"""
+
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from seqjax import pytrees
+from seqjax.hmm.fitting.restrictions import Restrictions
+from seqjax.hmm.fitting.stepping import Evaluated
+from seqjax.hmm.model import HMM
+
+PLAIN = 8
+"""The iterations of plain EM that come first. They settle which maximum a run is heading for."""
+CYCLE = 4
+"""The E-steps in each later iteration: one to recover from a leap, and three to aim the next."""
+
+_MOST_IDLE = 6  # iterations in a row with no new high, after which only rounding errors change
+_STUCK = 1e-4  # a share of Newton's step
+
+
+class Progress(NamedTuple):
+    """What one run remembers between iterations."""
+
+    leap: HMM  # where the next cycle starts, if `stride` is above 1
+    stride: float = 1.0  # of that leap; 1 is plain EM
+    limit: float = 4.0  # on the stride
+    moved: float = math.inf  # the distance covered in the latest iteration
+    gain: float = math.inf  # the latest, or half the one before
+    highest: float = -math.inf
+    idle: int = 0  # iterations since that was reached
+    calm: int = 0  # iterations in a row that left less than the tolerance to go
+    verdict: str = ""  # "converged", "stalled", "failed" or "dropped", once the run has ended
+
+
+def distance(change: np.ndarray, weight: float) -> float:
+    """Return the distance, in nats, for a change in the terms of sequences of this mean weight."""
+    return float(np.square((change - change.mean()) / weight).sum()) / 2
+
+
+def after_step(
+    progress: Progress, old: Evaluated, new: Evaluated, tol: float, weight: float
+) -> Progress:
+    """Judge one step of plain EM. If steps shrink by a ratio r, 1 / (1 - r) of them are to come."""
+    moved = distance(new.report.terms - old.report.terms, weight)
+    ratio = math.sqrt(moved / progress.moved) if progress.moved else 0
+    left = moved / (1 - ratio) ** 2 if ratio < 1 else math.inf
+    return _judged(progress._replace(moved=moved), old, new, min(left, 1e4 * moved), tol, weight)
+
+
+def after_cycle(
+    progress: Progress,
+    old: Evaluated,
+    cycle: Sequence[Evaluated],
+    restrictions: Restrictions,
+    tol: float,
+    weight: float,
+) -> tuple[Progress, Evaluated]:
+    """Accept a cycle unless its leap ended lower, and aim the next one."""
+    new = cycle[-1]
+    if progress.stride > 1 and not new.value >= old.value:
+        return progress._replace(
+            stride=1.0, limit=max(progress.stride / 4, 2.0), calm=progress.calm
+        ), old
+    first, second = np.diff([step.report.terms for step in cycle[-3:]], axis=0)
+    pace, bend = distance(second, weight), distance(second - first, weight)
+    ideal = math.sqrt(pace / bend) if bend > 0 else 1.0
+    limit = progress.limit * (4 if progress.stride == progress.limit else 1)
+    path = cycle[-2].model, new.model, new.following
+    leap, stride = _leap(path, min(ideal, limit), restrictions)
+    moved = distance(new.report.terms - old.report.terms, weight)
+    progress = progress._replace(leap=leap, stride=stride, limit=limit, moved=moved)
+    return _judged(progress, old, new, max(moved, ideal**2 * pace), tol, weight), new
+
+
+def _judged(
+    progress: Progress, old: Evaluated, new: Evaluated, left: float, tol: float, weight: float
+) -> Progress:
+    gain, rounding = new.value - old.value, float(old.report.rounding)
+    if not gain >= -rounding:
+        return progress._replace(verdict="failed")
+    # Towards a probability of zero, the gains are far larger than the distances.
+    calm = progress.calm + 1 if left <= tol and gain <= 10 * tol * weight + rounding / 8 else 0
+    idle = 0 if new.value > progress.highest else progress.idle + 1
+    arrived = calm >= 2 or idle >= _MOST_IDLE
+    verdict = ("stalled" if old.report.length < _STUCK else "converged") if arrived else ""
+    recent = max(gain, progress.gain / 2 if math.isfinite(progress.gain) else 0)
+    highest = max(new.value, progress.highest)
+    return progress._replace(gain=recent, highest=highest, idle=idle, calm=calm, verdict=verdict)
+
+
+def _leap(path: Sequence[HMM], stride: float, restrictions: Restrictions) -> tuple[HMM, float]:
+    """Extrapolate three successive models, by as much of `stride` as leaves them valid."""
+    while stride > 1.05:
+        with np.errstate(all="ignore"):
+            model = pytrees.map_named(lambda name, *x: _extrapolated(name, stride, *x), *path)  # noqa: B023
+            try:
+                model.emission.check()
+            except ValueError:
+                stride = (1 + stride) / 2
+            else:
+                return restrictions.followed(model), stride
+    return path[-1], 1.0
+
+
+def _extrapolated(name: str, stride: float, first: Any, second: Any, third: Any) -> np.ndarray:
+    moving = np.isfinite(third) & ((first != second) | (second != third))
+    a, b, c = (np.where(moving, np.float64(x), 0) for x in (first, second, third))
+    new = a + 2 * stride * (b - a) + stride**2 * (c - 2 * b + a)
+    if name.startswith("log_") or name.endswith(".log_probs"):
+        before, after = (np.logaddexp.reduce(np.where(moving, x, -np.inf), -1) for x in (c, new))
+        new += (before - after)[..., None]
+    return np.where(moving, new, third).astype(third.dtype)

@@ -1,0 +1,112 @@
+"""Maximum likelihood over a user's own parameters, by L-BFGS in units of their standard errors."""
+
+import math
+import warnings
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+from jax.flatten_util import ravel_pytree
+from jaxtyping import Array, Float
+
+from seqjax.compiling import tiers
+from seqjax.compiling.programs import Program
+from seqjax.eager import eager
+from seqjax.hmm.data.batching import PackedBatch, mean_weight, to_feed
+from seqjax.hmm.data.diagnosis import require_scores
+from seqjax.hmm.data.encoding import read
+from seqjax.hmm.fitting import em
+from seqjax.hmm.fitting.stepping import folded
+from seqjax.hmm.model import HMM, require_model, step_work, with_dtype
+from seqjax.optimize import whitening
+from seqjax.optimize.algorithms import StopReason
+from seqjax.optimize.checkpoints import CheckpointLike
+from seqjax.optimize.loop import Callback, Loop, as_floats, converting, require_one_process
+
+_SUMS = 4093
+
+
+class ParameterFit(NamedTuple):
+    """The best parameters and their model. The other fields are as in a `Fit`."""
+
+    params: Any
+    model: HMM
+    log_likelihoods: Float[np.ndarray, " iterations"]
+    stop_reason: StopReason
+
+
+@eager("hmm.to_chain and optax.lbfgs")
+def fit_parameters(
+    build: Callable[[Any], HMM],
+    params: Any,
+    sequences: Any,
+    *,
+    inputs: Any = None,
+    labels: Any = None,
+    weights: Any = None,
+    max_iter: int = 500,
+    tol: float = 1e-6,
+    callback: Callback | None = None,
+    progress: bool | None = None,
+    checkpoint: CheckpointLike = None,
+) -> ParameterFit:
+    """Maximise the likelihood of `build(params)`, starting from `params`, a pytree of numbers.
+
+    `build` must work under `jax.grad`, and should give a valid model for any real numbers: take a
+    variance as an `exp`, and a probability as a `sigmoid`. Their units do not matter. The fit has
+    converged when the slope promises less than `tol` of log-likelihood. The callback gets the
+    parameters, and the other arguments are as for `baum_welch`.
+
+    >>> from seqjax import hmm
+    >>> def tenfold(log_rate):
+    ...     rates = jnp.exp(log_rate) * jnp.array([1.0, 10.0])
+    ...     return HMM.from_probs("stationary", [[0.9, 0.1], [0.1, 0.9]], hmm.Poisson(rates))
+    >>> fit_parameters(tenfold, 0.0, [3, 3, 30, 30]).model.emission.rates.round().tolist()
+    [3.0, 30.0]
+    """
+    require_one_process("fit_parameters", "call it in a program of one process")
+    if not callable(build):
+        raise TypeError(f"build is a {type(build).__name__}; pass a function from params to an HMM")
+    start, unravel = ravel_pytree(as_floats(params))
+    if not start.size:
+        raise ValueError("params holds no number; pass those to start from")
+
+    def to_params(flat: np.ndarray) -> Any:
+        return jax.device_get(unravel(flat.astype(start.dtype)))
+
+    def to_model(flat: Array) -> HMM:
+        require_model(model := build(unravel(flat)))
+        return with_dtype(model, flat.dtype)
+
+    def slope(flat: Array, data: PackedBatch) -> tuple[Array, Array]:
+        return jax.grad(lambda x: em.log_likelihood(data.scores(to_model(x)), data), has_aux=True)(
+            flat
+        )
+
+    loop = Loop(max_iter, tol, converting(callback, to_params), progress, checkpoint, maximize=True)
+    built = Program(to_model).at(tiers.Tier.CHEAP)
+    model = jax.device_get(built(start))
+    dataset = read(model, sequences, inputs=inputs, labels=labels, weights=weights)
+    feed = to_feed(model, dataset)
+    weight, [data] = mean_weight(feed), jax.device_put(list(feed))
+    work = data.gradient_weights.size * step_work(model)
+    run = Program(slope).at(tiers.for_fit(work, iterations=200))
+
+    def terms_and_slope(flat: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        gradient, terms = jax.device_get(run(flat.astype(start.dtype), data))
+        return folded(terms, size=_SUMS), np.float64(gradient)
+
+    checkpointer = loop.checkpointer(dataset, method="fit_parameters", build=build, start=params)
+    algorithm = whitening.algorithm(terms_and_slope, np.asarray(start), tol, weight)
+    [(best, values, stop_reason)], _ = loop.run(algorithm, checkpointer)
+    if not math.isfinite(values[-1]):
+        require_scores(model.emission, dataset)
+    if stop_reason == "stalled":
+        warnings.warn(
+            "the fit stalled short of a maximum: no step along the slope raises the likelihood. "
+            "Make build smooth, and valid for any real numbers",
+            stacklevel=2,
+        )
+    fitted = jax.device_get(built(best.astype(start.dtype)))
+    return ParameterFit(to_params(best), fitted, values, stop_reason)

@@ -1,0 +1,42 @@
+"""The part of a long dataset on which `hmm.fit` makes its starts, and first runs them."""
+
+import numpy as np
+
+from seqjax.data.ragged import Ragged
+from seqjax.hmm.data.checking import Dataset
+from seqjax.hmm.fitting.guesses import standardised
+from seqjax.hmm.model import HMM
+
+STEPS = 2**17
+_WINDOW = 2048
+
+
+def sample(model: HMM, dataset: Dataset) -> Dataset | None:
+    """Return windows from all over the data, or None if that would save little.
+
+    A quarter of them are the most unusual, so that a rare state is likely to be among them. Only a
+    model that can start and go anywhere has its sequences cut.
+    """
+    lengths = dataset.lengths * (dataset.weights > 0)
+    if lengths.sum() < 4 * STEPS:
+        return None
+    anywhere = np.isfinite(model.log_initial).all() and np.isfinite(model.log_transition).all()
+    width = _WINDOW if anywhere else int(lengths.max())
+    counts = -(-lengths // width)
+    owners = np.repeat(np.arange(len(lengths)), counts)
+    offsets = (np.arange(len(owners)) - (np.cumsum(counts) - counts)[owners]) * width
+    firsts = (np.cumsum(dataset.lengths) - dataset.lengths)[owners] + offsets
+    sizes = np.minimum(lengths[owners] - offsets, width)
+    wanted = round(STEPS / sizes.mean())
+    if wanted < 16:
+        return None
+
+    points = standardised(model.emission.embedding(dataset.observations.values))
+    sums = np.add.reduceat(points, firsts, dtype=np.float64)
+    unusual = np.argsort(-np.square(sums).sum(1) / sizes)[: wanted // 4]
+    spaced = np.linspace(0, len(sizes) - 1, wanted - len(unusual)).astype(int)
+    chosen = np.union1d(unusual, spaced)
+    rows = np.concatenate([np.arange(firsts[n], firsts[n] + sizes[n]) for n in chosen])
+    extras = (None if x is None else x[rows] for x in (dataset.inputs, dataset.labels))
+    observations = Ragged(dataset.observations.values[rows], sizes[chosen])
+    return Dataset(observations, False, dataset.weights[owners[chosen]], *extras)

@@ -1,0 +1,190 @@
+"""Taking EM steps from several models: together, one at a time, or in passes over a stream."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jaxtyping import Array, Float
+
+from seqjax.batching.feed import Feed
+from seqjax.compiling import tiers
+from seqjax.compiling.programs import program, size_of
+from seqjax.hmm.data.batching import PackedBatch, mean_weight
+from seqjax.hmm.data.checking import Dataset
+from seqjax.hmm.fitting import em
+from seqjax.hmm.fitting.restrictions import Restrictions
+from seqjax.hmm.model import HMM, step_work
+from seqjax.hmm.prior import Prior
+from seqjax.optimize import newton
+from seqjax.pytrees import stack, unstack
+
+# Several steps share one call, which on a CPU would otherwise spend a third of its time mapping
+# its scratch memory afresh. The size, in steps × states × restarts, keeps a call to about a second.
+_BURST, _BURST_SIZE = 8, 2**24
+_SUMS = 127  # a prime, which no period in the data is likely to share
+
+
+class Evaluated(NamedTuple):
+    """A model, the one after it, and the report on it, whose terms are `folded`."""
+
+    model: HMM
+    following: HMM
+    report: em.Report
+
+    @property
+    def likelihood(self) -> float:
+        with np.errstate(invalid="ignore"):
+            return float(self.report.terms.sum())
+
+    @property
+    def value(self) -> float:
+        """The objective."""
+        return self.likelihood + float(self.report.log_prior)
+
+
+class Stepper:
+    """Runs EM for some number of restarts. With `apart`, each has a call of its own."""
+
+    def __init__(
+        self,
+        like: HMM,
+        restarts: int,
+        feed: Feed[PackedBatch],
+        prior: Prior,
+        restrictions: Restrictions,
+        *,
+        apart: bool = False,
+    ) -> None:
+        places = feed.source.lengths.sum() if isinstance(feed.source, Dataset) else math.inf
+        self._work = places * (1 if apart else restarts) * step_work(like)
+        self._tier = tiers.for_fit(self._work, optimistic=True)
+        self._feed, self._fixed, self._apart = feed, (prior, restrictions), apart
+        self._checked: tuple[Any, ...] | None = None  # a stream's pass that was made to test a step
+
+    def advance(
+        self, models: Sequence[HMM | None], most: int, least: int = 1
+    ) -> list[list[Evaluated]]:
+        """Evaluate from `least` to `most` successive models, from each that is not None."""
+        live = [n for n, model in enumerate(models) if model is not None]
+        found: list[list[Evaluated]] = [[] for _ in models]
+        for group in [[n] for n in live] if self._apart else [range(len(models))]:
+            now = stack([models[n] or models[live[0]] for n in group])
+            while (taken := len(found[group[0]])) < least:
+                for following, report in self._steps(now, most - taken):
+                    for n, each in zip(group, unstack((now, following, report)), strict=True):
+                        found[n].append(Evaluated(*each))
+                    now = following
+        return [steps if n in live else [] for n, steps in enumerate(found)]
+
+    def _steps(self, models: HMM, limit: int) -> list[tuple[HMM, em.Report]]:
+        block = self._feed.on_one_device
+        if block is None:
+            return [self._in_passes(models)]
+        count, (after, report) = jax.device_get(
+            _burst.at(self._tier)(models, block, *self._fixed, limit)
+        )
+        if self._tier is tiers.Tier.OPTIMISTIC and np.isnan(report.terms).any():
+            self._tier = tiers.Tier.TUNED
+            return self._steps(models, limit)
+        return [
+            (following, each._replace(terms=folded(each.terms, 1)))
+            for following, each in unstack((after, report))[:count]
+        ]
+
+    def _in_passes(self, models: HMM) -> tuple[HMM, em.Report]:
+        """Take one step. An inexact one is tested by a further pass, which the next step reuses."""
+        terms, counts = self._collect(models)
+        attempts = np.zeros(len(terms), int)
+        while True:
+            lengths = newton.length_at(attempts, models.log_initial.dtype)
+            following, report = jax.device_get(
+                _maximize_each(models, counts, *self._fixed, lengths)
+            )
+            if not em.is_inexact(counts, self._fixed[1]):
+                break
+            after, later = self._collect(following)
+            priors = _maximize_each(following, later, *self._fixed, lengths)[1].log_prior
+            with np.errstate(invalid="ignore"):
+                gains = (after - terms).sum(1) + np.asarray(priors) - report.log_prior
+            failed = ~(gains >= -report.rounding / 2) & (lengths > 0) & np.isfinite(terms).all(1)
+            if not failed.any():
+                break
+            attempts += failed
+        return following, report._replace(terms=terms, length=lengths)
+
+    def _collect(self, models: HMM) -> tuple[Any, em.Counts]:
+        leaves = jax.tree.leaves(models)
+        if not self._checked or not all(map(np.array_equal, leaves, self._checked[0])):
+            quick = tiers.is_mid_size(self._work)
+            found = self._feed.total(
+                _collect_each, (models, self._fixed[1]), tier=self._tier, quick=quick
+            )
+            mean_weight(self._feed)  # a stream has now been counted, and may be empty
+            self._checked = leaves, found
+        return self._checked[1]
+
+
+def folded(terms: np.ndarray, leading: int = 0, size: int = _SUMS) -> Float[np.ndarray, "... sums"]:
+    """Deal a log-likelihood's terms into a few sums, in float64.
+
+    The changes in these keep the sum of squares that `acceleration.distance` needs.
+    """
+    with np.errstate(invalid="ignore"):
+        return _dealt(np, terms, leading, size).sum(-2, np.float64)
+
+
+def _dealt(numpy: Any, terms: Any, leading: int, size: int) -> Any:
+    rows = terms.reshape(*terms.shape[:leading], -1)
+    rows = numpy.pad(rows, [(0, 0)] * leading + [(0, -rows.shape[-1] % size)])
+    return rows.reshape(*rows.shape[:-1], -1, size)
+
+
+@program()
+def _burst(
+    models: HMM, data: PackedBatch, prior: Prior, restrictions: Restrictions, limit: int
+) -> tuple[Array, tuple[HMM, em.Report]]:
+    """Take up to `limit` steps, and return their number and the result of each."""
+
+    def step(models: HMM) -> tuple[HMM, em.Report]:
+        return _each(lambda model: em.step(model, data, prior, restrictions), models)
+
+    def advance(count: Array, state: tuple) -> tuple:
+        new = step(state[0])
+        return new[0], jax.tree.map(lambda steps, each: steps.at[count].set(each), state[1], new)
+
+    like = jax.eval_shape(step, models)
+    size = data.gradient_weights.size * models.log_initial.size + size_of(like)
+    room = min(max(_BURST_SIZE // size, 1), _BURST)
+    kept = jax.tree.map(lambda leaf: jnp.zeros((room, *leaf.shape), leaf.dtype), like)
+    count = jnp.minimum(limit, room)
+    return count, lax.fori_loop(0, count, advance, (models, kept))[1]
+
+
+def _collect_each(
+    shared: tuple[HMM, Restrictions], data: PackedBatch
+) -> tuple[Float[Array, "restarts sums terms"], em.Counts]:
+    terms, counts = _each(lambda model: em.collect(model, data, shared[1]), shared[0])
+    return _dealt(jnp, terms, 1, _SUMS).mT, counts
+
+
+@program(in_fit=True)
+def _maximize_each(
+    models: HMM, counts: em.Counts, prior: Prior, restrictions: Restrictions, lengths: Array
+) -> tuple[HMM, em.Report]:
+    def finish(model: HMM, counts: em.Counts, length: Array) -> tuple[HMM, em.Report]:
+        new = em.maximize(model, counts, prior, restrictions, length)
+        return new, em.assess(model, None, counts, prior)
+
+    return _each(finish, models, counts, lengths)
+
+
+def _each(function: Callable[..., Any], models: HMM, *others: Any) -> Any:
+    if len(models.log_initial) > 1:
+        return jax.vmap(function)(models, *others)
+    # A batch of one would turn plain matrix products into slower batched ones.
+    found = function(*unstack((models, *others))[0])
+    return jax.tree.map(lambda leaf: jnp.asarray(leaf)[None], found)

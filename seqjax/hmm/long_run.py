@@ -1,0 +1,63 @@
+"""The stationary distribution, and fitting a transition when the sequences start from it."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float
+
+from seqjax.arrays import is_known
+from seqjax.hmm.simplex import to_probs
+from seqjax.semirings import logspace
+
+_SQUARINGS = 200  # 2²⁰⁰ steps, with no subtraction to lose a rare transition
+
+
+def shares(transition: Any, initial: Any = None) -> Float[Any, " states"]:
+    """Return the stationary distribution that `initial`, by default a uniform one, leads to."""
+    power = transition + np.eye(len(transition), dtype=transition.dtype)  # removes any period
+    if is_known(transition):
+        for _ in range(_SQUARINGS):
+            power = _squared(power)
+    else:
+        power = jax.lax.fori_loop(0, _SQUARINGS, lambda _, power: _squared(power), power)
+    return power.mean(0) if initial is None else (initial[:, None] * power).sum(0)
+
+
+def log_start(log_transition: Any) -> Float[Any, " states"]:
+    """Return the log of the stationary distribution."""
+    found = shares(to_probs(log_transition))
+    if not is_known(found):
+        return logspace.log(found)
+    with np.errstate(divide="ignore"):
+        return np.log(found).astype(log_transition.dtype)
+
+
+def is_stationary(initial: Any) -> bool:
+    """Whether an `initial` option asks for the stationary distribution."""
+    if isinstance(initial, str) and initial != "stationary":
+        raise ValueError(f'initial is {initial!r}; the only name that it takes is "stationary"')
+    return isinstance(initial, str)
+
+
+def adjusted_pairs(log_transition: Array, starts: Array, pairs: Array, length: Array) -> Array:
+    """Return counts whose proportions are a step uphill, once the first states count as well.
+
+    They add the slope of the starts' log-likelihood, so a fixed point is a stationary point.
+    Counts in the old proportions then keep them positive, and shorten the step to `length`.
+    """
+
+    def of_starts(logits: Array) -> Array:
+        return (starts * logspace.or_zero(log_start(jax.nn.log_softmax(logits)))).sum()
+
+    old, counts = jnp.exp(log_transition), pairs + jax.grad(of_starts)(log_transition)
+    deficit = jnp.where(old > 0, -counts / jnp.where(old > 0, old, 1), 0).max(1).clip(0)
+    total = pairs.sum(1) + starts.sum() / len(starts)
+    ballast = 2 * deficit + (total + deficit) * (1 / jnp.maximum(length, 1e-7) - 1)
+    return (counts + ballast[:, None] * old).clip(0)
+
+
+def _squared(power: Any) -> Any:
+    power = power @ power if is_known(power) else jnp.dot(power, power, precision="highest")
+    return power / power.sum(1, keepdims=True)
