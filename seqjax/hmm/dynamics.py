@@ -130,6 +130,18 @@ class Dynamics:
         }
         return self.model._replace(**estimates)
 
+    def ascend_stationary(
+        self, starts: Array, pairs: Array, prior: Prior, frozen: Frozen, length: Any
+    ) -> Any:
+        """Return the model after a step uphill, if its sequences have a stationary start."""
+        old, held = self.model.log_transition, frozen.get("log_transition")
+        extra = simplex.extra_counts(self._concentrations(prior)["log_transition"], pairs)
+        starts += simplex.extra_counts(prior.initial, starts)
+        counts = long_run.adjusted_pairs(
+            old, starts, pairs + where(old > -np.inf, extra, 0), held, length
+        )
+        return self.model._replace(log_transition=simplex.estimate(counts, 1.0, old, held))
+
     def log_prior(self, prior: Prior) -> Float[Array, ""]:
         """Return the prior's log density at the dynamics, less its constant."""
         pairs = self._concentrations(prior).items()

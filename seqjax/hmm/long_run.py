@@ -41,21 +41,29 @@ def is_stationary(initial: Any) -> bool:
     return isinstance(initial, str)
 
 
-def adjusted_pairs(log_transition: Array, starts: Array, pairs: Array, length: Array) -> Array:
+def adjusted_pairs(
+    log_transition: Array, starts: Array, pairs: Array, frozen: Array | None, length: Array
+) -> Array:
     """Return counts whose proportions are a step uphill, once the first states count as well.
 
-    They add the slope of the starts' log-likelihood, so a fixed point is a stationary point.
-    Counts in the old proportions then keep them positive, and shorten the step to `length`.
+    They add the slope of the starts' log-likelihood, so a fixed point is a stationary point. Each
+    move is damped by about the curvature that the starts give it, and `length` shortens them all.
     """
 
     def of_starts(logits: Array) -> Array:
         return (starts * logspace.or_zero(log_start(jax.nn.log_softmax(logits)))).sum()
 
+    def shares_of(rows: Array) -> Array:
+        return rows / rows.sum(1, keepdims=True).clip(jnp.finfo(rows.dtype).tiny)
+
     old, counts = jnp.exp(log_transition), pairs + jax.grad(of_starts)(log_transition)
-    deficit = jnp.where(old > 0, -counts / jnp.where(old > 0, old, 1), 0).max(1).clip(0)
-    total = pairs.sum(1) + starts.sum() / len(starts)
-    ballast = 2 * deficit + (total + deficit) * (1 / jnp.maximum(length, 1e-7) - 1)
-    return (counts + ballast[:, None] * old).clip(0)
+    free = old > 0 if frozen is None else (old > 0) & ~frozen
+    before = shares_of(jnp.where(free, old, 0))
+    slope = jnp.where(free, counts - counts.sum(1, keepdims=True, where=free) * before, 0)
+    leaving = shares_of(jnp.where(np.eye(len(old), dtype=bool), 0, old))
+    curvature = pairs.sum(1, keepdims=True, where=free) * before + starts.sum() * leaving / 2
+    change = slope / jnp.maximum(curvature, abs(slope)).clip(jnp.finfo(old.dtype).tiny)
+    return before * (1 + length * change.clip(-0.99))
 
 
 def _squared(power: Any) -> Any:

@@ -9,7 +9,6 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.scipy.special import gammaln
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from seqjax.arrays import is_known
@@ -33,12 +32,15 @@ def peak(x: Array) -> Array:
 
 def stirling_error(x: Array) -> Array:
     """Return log x! less Stirling's formula for it, for x > 0."""
-    large = x > (5 if x.dtype == jnp.float32 else 15)
-    inverse, small = 1 / where(large, x, 15), where(large, 1, x)
+    least = 4 if x.dtype == jnp.float32 else 15  # from which the series has every digit
+    large = x > least
+    inverse = logspace.quotient(jnp.ones_like(x), where(large, x, x + least))
     square = inverse**2
     series = (1 - (1 - (2 / 7 - 3 / 14 * square) * square) / 30 * square) / 12 * inverse
-    formula = (small + 0.5) * jnp.log(small) - small + np.log(2 * np.pi).item() / 2
-    return where(large, series, gammaln(small + 1) - formula)
+    # A smaller x gets there by the recurrence, which is more exact than `gammaln`.
+    rungs = np.arange(least, dtype=x.dtype).reshape(-1, *[1] * x.ndim) + where(large, 1, x)[None]
+    climb = (rungs + 0.5) * jnp.log1p(logspace.quotient(jnp.ones_like(rungs), rungs)) - 1
+    return series + where(large, 0, climb.sum(0))
 
 
 def deviance(x: Array, rate: Array, excess: Array) -> Array:

@@ -73,6 +73,9 @@ class _Constrained(Emission):
     basis: Basis | None
     by_newton: bool = field(metadata={"static": True})
 
+    def __post_init__(self) -> None:
+        pass  # the basis is a tuple, but not of numbers
+
     def log_density(self, observations: Observations) -> PerState:
         return self.base.log_density(observations)
 

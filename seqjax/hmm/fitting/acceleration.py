@@ -65,9 +65,10 @@ def after_cycle(
     """Accept a cycle unless its leap ended lower, and aim the next one."""
     new = cycle[-1]
     if progress.stride > 1 and not new.value >= old.value:
-        return progress._replace(
-            stride=1.0, limit=max(progress.stride / 4, 2.0), calm=progress.calm
-        ), old
+        return progress._replace(stride=1.0, limit=max(progress.stride / 4, 2.0)), old
+    gains, rounding = np.diff([step.value for step in (old, *cycle)]), old.report.rounding
+    if progress.stride == 1 and gains.sum() < -rounding <= gains.min():  # rounding has added up
+        return progress._replace(verdict="converged"), old
     first, second = np.diff([step.report.terms for step in cycle[-3:]], axis=0)
     pace, bend = distance(second, weight), distance(second - first, weight)
     ideal = math.sqrt(pace / bend) if bend > 0 else 1.0

@@ -14,7 +14,6 @@ from seqjax.batching import padding, shapes
 from seqjax.chain.packing import weighted_partition
 from seqjax.checks import check_range
 from seqjax.compiling.programs import program
-from seqjax.hmm import long_run, simplex
 from seqjax.hmm.data.batching import Layout, PackedBatch
 from seqjax.hmm.data.checking import read_weights
 from seqjax.hmm.data.encoding import check_steps
@@ -194,9 +193,9 @@ def maximize(
     counts, frozen, pairs = newton.shortened(counts, length), restrictions.frozen, counts.pairs
     emission = _estimate(model.emission, counts.emission, counts.seen, prior, restrictions)
     if restrictions.stationary:
-        starts = counts.starts + simplex.extra_counts(prior.initial, counts.starts)
-        pairs = long_run.adjusted_pairs(model.log_transition, starts, pairs, length)
-    new = dynamics(model).maximize(counts.starts, pairs, counts.stays, prior, frozen)
+        new = dynamics(model).ascend_stationary(counts.starts, pairs, prior, frozen, length)
+    else:
+        new = dynamics(model).maximize(counts.starts, pairs, counts.stays, prior, frozen)
     new = dynamics(new).ascend(counts.expansion, prior, frozen, restrictions.input_basis)
     return restrictions.followed(restore(new._replace(emission=emission), model, frozen))
 

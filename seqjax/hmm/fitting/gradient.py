@@ -124,7 +124,7 @@ def fit_by_gradient(
         history = state.earlier.extended([total(terms)], [visits])
         count, value = len(history.likelihoods), total(terms) + float(log_prior)
         current = restore(moved, model, masks) if count > 1 else model
-        least = max(tol * total_weight, np.finfo(terms.dtype).eps * total(abs(terms)))
+        least = max(tol * total_weight, 4 * np.finfo(terms.dtype).eps * total(abs(terms)))
         with np.errstate(invalid="ignore"):
             idle = abs(np.diff(history.likelihoods[-1 - _MOST_IDLE :, 0])) <= least
         small = bool(tol and idle[-1:].any() and slope <= tol**0.25 and not em_gains(moved))
