@@ -1,5 +1,7 @@
 """Four elk, encamped or exploring: moveHMM's example, from positions alone."""
 
+import time
+
 import jax
 import numpy as np
 import pandas as pd
@@ -7,7 +9,7 @@ import rdata
 
 from experiments.datasets import fetch
 from experiments.plotting import figure
-from seqjax import hmm
+from seqjax import hmm, plot
 
 STEPS = hmm.ZeroInflated.family(base=hmm.Gamma)
 MOVEMENT = hmm.Independent.family(parts=[STEPS, hmm.VonMises])
@@ -33,27 +35,26 @@ def columns(tracks: list[pd.DataFrame]) -> tuple[list[pd.DataFrame], list[pd.Dat
 
 
 def main() -> None:
-    """Fit, and plot the tracks and the long-run shares."""
+    """Fit, tabulate, and plot the tracks and the checks."""
     moves, water = columns(tracks := load())
     fit = hmm.fit(jax.random.key(0), moves, 2, MOVEMENT, inputs=water)
     model = hmm.sort_states(fit.model)
-    steps, turns = model.emission.parts
-    print(f"Log-likelihood {fit.log_likelihoods[-1]:.3f}, {fit.stop_reason}")
-    print(f"Steps: means {steps.base.means}, deviations {steps.base.deviations}")
-    print(f"Turns: means {turns.locations}, concentrations {turns.concentrations}")
+    began = time.perf_counter()
+    hmm.standard_errors(model, moves, inputs=water)
+    print(f"Standard errors took {time.perf_counter() - began:.1f} s, with their compilation")
+    print(hmm.summary(fit._replace(model=model), moves, inputs=water))
 
-    paths = hmm.decode(model, moves, inputs=water)
-    with figure("elk", 1, 5, width_ratios=[1, 1, 1, 1, 1.3]) as (*maps, shares):
-        for ax, track, path in zip(maps, tracks, paths, strict=True):
-            for t, state in enumerate(path[:-1]):
-                ax.plot(track.x[t : t + 2], track.y[t : t + 2], color=f"C{state}", linewidth=1)
-            ax.set(title=track.ID[0], xlabel="Easting, km")
-            ax.set_aspect("equal", "datalim")
-        maps[0].set(ylabel="Northing, km")
-        grid = np.linspace(-1, 4)
-        shares.plot(grid, [hmm.stationary(model, inputs=x) for x in grid], label=NAMES)
-        shares.set(title="Long-run share", xlabel="Distance from water, standardised")
-        shares.legend()
+    paths, residuals = (call(model, moves, inputs=water) for call in (hmm.decode, hmm.residuals))
+    with figure("elk_tracks", 2, 2) as maps:
+        for ax, track, path in zip(maps.flat, tracks, paths, strict=True):
+            plot.track(track[["x", "y"]], path, names=NAMES, ax=ax).set(title=f"{track.ID[0]}, km")
+    with figure("elk_checks", 3, 2) as ((steps, turns), (normal, lags), (switching, series)):
+        for ax, column in (steps, "step"), (turns, "turn"):
+            plot.densities(model, moves, inputs=water, column=column, names=NAMES, ax=ax)
+        plot.qq(residuals, ax=normal)
+        plot.autocorrelation(residuals, ax=lags)
+        plot.transition_curves(model, moves, inputs=water, names=NAMES, ax=switching)
+        plot.signal(tracks[0].step, paths[0], names=NAMES, ax=series).set(xlabel="Day")
 
 
 if __name__ == "__main__":

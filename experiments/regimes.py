@@ -14,6 +14,7 @@ from experiments.plotting import figure
 from seqjax import hmm, plot
 
 RATES = np.array(fedfunds)
+STATA = {"initial": "stationary", "shared": "covariances"}
 GROWTH = hmm.lagged(rgnp, 4)[4:]
 
 HISTORIES = np.array(list(itertools.product([0, 1], repeat=5)))  # this regime, then the last four
@@ -23,8 +24,8 @@ ROUGH = {"means": [0.0, 1.0], "stays": [1.0, 1.0], "lags": [0.0] * 4, "log_varia
 
 def hamilton(params: dict) -> hmm.HMM:
     """Return an AR(4) about a mean that switches, as an HMM over the last five regimes."""
-    means, lags = jnp.asarray(params["means"])[HISTORIES], jnp.asarray(params["lags"])
-    stays, now = jax.nn.sigmoid(jnp.asarray(params["stays"])), HISTORIES[:, 0]
+    means, lags = params["means"][HISTORIES], params["lags"]
+    stays, now = jax.nn.sigmoid(params["stays"]), HISTORIES[:, 0]
     moves = jnp.where(now[:, None] == now[None], stays[now, None], 1 - stays[now, None])
     emission = hmm.Regression(
         weights=jnp.broadcast_to(lags, (32, 1, 4)),
@@ -37,8 +38,7 @@ def hamilton(params: dict) -> hmm.HMM:
 
 def fit_rates() -> hmm.Fit:
     """Fit two means with one variance, as Stata's manual does."""
-    key = jax.random.key(0)
-    return hmm.fit(key, RATES, 2, hmm.Gaussian, initial="stationary", shared="covariances")
+    return hmm.fit(jax.random.key(0), RATES, 2, hmm.Gaussian, **STATA)
 
 
 def returns() -> pd.Series:
@@ -57,10 +57,10 @@ def main() -> None:
     """Fit all three, and shade each series by its regimes."""
     rates = fit_rates()
     model = hmm.sort_states(rates.model)
-    print(f"Federal funds: {rates.log_likelihoods[-1]:.4f}, means {model.emission.means.ravel()}")
+    print(hmm.summary(rates._replace(model=model), RATES, **STATA))
 
     growth = hmm.fit_parameters(hamilton, ROUGH, GROWTH)
-    print(f"Hamilton: {growth.log_likelihoods[-1]:.4f}, {jax.tree.map(float, growth.params)}")
+    print(f"Hamilton: {growth.log_likelihoods[-1]:.4f}, {growth.params}")
     regimes = hmm.smooth(growth.model, GROWTH) @ np.eye(2)[HISTORIES[:, 0]]
 
     daily = returns()
@@ -75,7 +75,7 @@ def main() -> None:
         middle.set(title="Growth of US GNP", xlabel="Quarters from 1952", ylabel="Percent")
         names = ["Calm", "Usual", "Nervous", "Crisis"]
         plot.signal(series, hmm.smooth(market, series), names=names, ax=bottom)
-        bottom.set(title="S&P 500 log returns", xlabel="Trading days from 1950", ylabel="Percent")
+        bottom.set(title="S&P 500 log returns", xlabel="Year", ylabel="Percent")
 
 
 if __name__ == "__main__":

@@ -73,9 +73,9 @@ def unstack(stacked: Any) -> list[Any]:
     return [jax.tree.unflatten(structure, each) for each in zip(*leaves, strict=True)]
 
 
-def named_leaves(tree: Any) -> dict[str, Any]:
+def named_leaves(tree: Any, is_leaf: Any = None) -> dict[str, Any]:
     """Return the leaves of a pytree under names such as `emission.parts.0.rates`."""
-    return {_name(path): leaf for path, leaf in jax.tree.leaves_with_path(tree)}
+    return {_name(path): leaf for path, leaf in jax.tree.leaves_with_path(tree, is_leaf)}
 
 
 def map_named(function: Callable[..., Any], tree: Any, *others: Any, is_leaf: Any = None) -> Any:

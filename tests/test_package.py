@@ -24,7 +24,7 @@ LAYERS = [
     ("losses", "beam", "graph"),
     ("structures",),
     ("hmm",),
-    ("crf",),
+    ("crf", "estimators"),
     ("registry",),
     ("tagger",),
     ("nn",),

@@ -1,5 +1,11 @@
 """Hidden Markov models: emission families, fitting, and what to ask of a fit."""
 
+from seqjax.hmm.analysis.checks import residuals
+from seqjax.hmm.analysis.errors import Interval, confidence_intervals, standard_errors
+from seqjax.hmm.analysis.prediction import Prediction, predict
+from seqjax.hmm.analysis.resampling import bootstrap
+from seqjax.hmm.analysis.runs import Segment, segments
+from seqjax.hmm.analysis.tables import Summary, summary
 from seqjax.hmm.emissions.base import Emission
 from seqjax.hmm.emissions.bernoulli import Bernoulli
 from seqjax.hmm.emissions.beta import Beta
@@ -54,22 +60,28 @@ __all__ = [
     "Gaussian",
     "GaussianMixture",
     "Independent",
+    "Interval",
     "LogNormal",
     "Multinomial",
     "NegativeBinomial",
     "ParameterFit",
     "Poisson",
+    "Prediction",
     "Prior",
     "Regression",
     "Sample",
+    "Segment",
     "SphericalGaussian",
     "StudentT",
+    "Summary",
     "TiedGaussian",
     "Update",
     "VonMises",
     "WithCovariates",
     "ZeroInflated",
     "baum_welch",
+    "bootstrap",
+    "confidence_intervals",
     "criteria",
     "decode",
     "dwell_times",
@@ -85,11 +97,16 @@ __all__ = [
     "log_likelihood",
     "online_em",
     "parameter",
+    "predict",
+    "residuals",
     "sample",
     "sample_states",
+    "segments",
     "smooth",
     "sort_states",
+    "standard_errors",
     "stationary",
+    "summary",
     "sweep",
     "to_chain",
     "unconstrain",

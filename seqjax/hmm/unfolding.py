@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
@@ -51,3 +52,9 @@ def fold_states(states: Int[Array, "*shape"], size: int) -> Int[Array, "*shape"]
 def split_scores(scores: Scores) -> tuple[Chain, Float[Array, "states lengths"] | None]:
     """Split scores, or their expected counts, into those of the chain and of the durations."""
     return (scores.chain, scores.segment.T) if isinstance(scores, SemiMarkov) else (scores, None)
+
+
+def score_tables(scores: Scores) -> list[Array]:
+    """Return the arrays of some scores, or of their expected counts."""
+    chain, stays = split_scores(scores)
+    return jax.tree.leaves([chain.unary, chain.transition, chain.start, stays])

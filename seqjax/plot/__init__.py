@@ -5,17 +5,24 @@ from importlib.util import find_spec
 if not find_spec("matplotlib"):
     raise ImportError("seqjax.plot needs Matplotlib; run: pip install 'seqjax[plot]'")
 
-from seqjax.plot.sequences import signal, trellis
+from seqjax.plot.checks import autocorrelation, densities, qq
+from seqjax.plot.effects import transition_curves
+from seqjax.plot.sequences import signal, track, trellis
 from seqjax.plot.states import state_diagram, transitions
 from seqjax.plot.tagging import confidences, features
 from seqjax.plot.training import training_curves
 
 __all__ = [
+    "autocorrelation",
     "confidences",
+    "densities",
     "features",
+    "qq",
     "signal",
     "state_diagram",
+    "track",
     "training_curves",
+    "transition_curves",
     "transitions",
     "trellis",
 ]

@@ -6,13 +6,16 @@ from typing import Any
 
 import numpy as np
 from jaxtyping import ArrayLike, Float, Int
+from matplotlib import dates
 from matplotlib.axes import Axes
 from matplotlib.cm import ScalarMappable
+from matplotlib.collections import LineCollection
 from matplotlib.colors import ListedColormap, Normalize
 from matplotlib.patches import Patch
 from matplotlib.ticker import MaxNLocator
 
 from seqjax.chain import Chain, marginals, viterbi
+from seqjax.hmm.analysis import frames
 from seqjax.plot import style
 
 _BINS, _TINT = 1000, 0.5
@@ -62,7 +65,7 @@ def signal(
     """Draw a signal shaded by its states, `[T]`, or by their probabilities, `[T, K]`.
 
     A string is read as a genome, and drawn as its share of G and C. Columns share one scale; if
-    their units differ, give each its own axes.
+    their units differ, give each its own axes. pandas data are drawn against their index.
     """
     genome, states = isinstance(values, str), np.asarray(states)
     numbers = _gc(values) if isinstance(values, str) else np.ma.array(values, float).filled(np.nan)
@@ -87,26 +90,96 @@ def signal(
     )
     tints = 1 - _TINT * (1 - style.colors(size)[:, :3])
     shares = _means(states) if states.ndim == 2 else _shares(states, size)
+    times, known = _times(ax, values, length), frames.column_names(values)
     for column, dashes in zip(numbers.reshape(length, -1).T, itertools.cycle(["-", "--", ":"])):
-        _draw(ax, column, dashes, genome)
-    box = -0.5, length - 0.5, *ax.get_ylim()
+        _draw(ax, times, column, dashes, genome)
+    margin = np.median(np.diff(times[:_BINS])) / 2 if length > 1 else 0.5
+    box = times[0] - margin, times[-1] + margin, *ax.get_ylim()
+    if length > 2 and np.ptp(np.diff(times)):  # an image's pixels are evenly spaced
+        steps = np.interp(np.linspace(*box[:2], 2 * _BINS), times, np.arange(length)).round()
+        shares = shares[np.searchsorted(_firsts(length), steps, "right") - 1]
     shading = (1 - shares @ (1 - tints)).clip(0, 1)[None]
     ax.imshow(shading, extent=box, aspect="auto", interpolation="nearest")
-    ax.set(xlabel="Position", ylabel="Share of G and C" if genome else "Value")
+    label = ", ".join(map(str, known)) if known else "Share of G and C" if genome else "Value"
+    ax.set_ylabel(label, **style.LITERAL)
     _key(ax, tints, style.named(names, size))
     return ax
 
 
-def _draw(ax: Axes, values: Float[np.ndarray, " time"], dashes: str, smooth: bool) -> None:
+def track(
+    positions: Float[ArrayLike, "time 2"],
+    states: Int[ArrayLike, " time"],
+    *,
+    names: Sequence[Any] | None = None,
+    ax: Axes | None = None,
+) -> Axes:
+    """Draw a route on a map, with the move from each position coloured by its state."""
+    points, path = np.asarray(positions, float), np.asarray(states)
+    if (
+        points.shape[1:] != (2,)
+        or path.dtype.kind not in "iu"
+        or path.shape not in [(len(points),), (len(points) - 1,)]
+    ):
+        raise ValueError(
+            f"positions has shape {points.shape} and states {path.shape}; pass (T, 2), and a whole "
+            "number for each position or each move"
+        )
+    ax, size = (
+        style.axes(ax, 5.5, 4.5),
+        max(path.max(initial=0) + 1, 0 if names is None else len(names)),
+    )
+    colors = np.vstack([style.colors(size), [0.6, 0.6, 0.6, 1]])[path]  # grey for -1
+    ax.add_collection(
+        LineCollection(list(np.stack([points[:-1], points[1:]], 1)), colors=colors, linewidths=1)
+    )
+    ax.scatter(*points[: len(path)].T, 6, colors, linewidths=0)
+    ax.set_aspect("equal", "datalim")
+    for axis, name in zip(
+        (ax.xaxis, ax.yaxis), frames.column_names(positions) or "xy", strict=True
+    ):
+        axis.set_label_text(str(name), **style.LITERAL)
+    _key(ax, style.colors(size)[:, :3], style.named(names, size))
+    return ax
+
+
+def _times(ax: Axes, values: Any, length: int) -> Float[np.ndarray, " time"]:
+    """Label the axis of time, and return each step's place on it."""
+    index = values.index if hasattr(values, "iloc") else None
+    ax.set_xlabel(str(getattr(index, "name", None) or "Position"), **style.LITERAL)
+    if index is None:
+        return np.arange(length, dtype=float)
+    index = index.to_timestamp() if hasattr(index, "to_timestamp") else index
+    if index.dtype.kind in "iufM" and index.is_monotonic_increasing and index.is_unique:
+        if index.dtype.kind != "M":
+            return np.asarray(index, float)
+        ax.xaxis.set_major_locator(locator := dates.AutoDateLocator())
+        ax.xaxis.set_major_formatter(dates.ConciseDateFormatter(locator))
+        ax.set_xlabel(str(index.name or "Time"), **style.LITERAL)
+        return dates.date2num(index.tz_localize(None).to_numpy())
+    style.label_ticks(ax.xaxis, list(map(str, index)), 5)
+    return np.arange(length, dtype=float)
+
+
+def _draw(
+    ax: Axes, times: np.ndarray, values: Float[np.ndarray, " time"], dashes: str, smooth: bool
+) -> None:
     firsts = _firsts(len(values), min(200, len(values) // 20 + 1) if smooth else _BINS)
     if not smooth and len(firsts) < len(values):
         # The line passes through each bin's extremes, as one through every value would.
         bounds = np.column_stack([bound.reduceat(values, firsts) for bound in (np.fmin, np.fmax)])
-        ax.plot(np.repeat(firsts, 2), bounds.ravel(), color="black", alpha=0.55, linewidth=0.4)
+        ax.plot(
+            times[firsts].repeat(2),
+            bounds.ravel(),
+            color="black",
+            linestyle=dashes,
+            linewidth=0.5,
+            marker=",",
+        )
+        return
     present = np.add.reduceat(~np.isnan(values), firsts, dtype=float)
     means = np.add.reduceat(np.nan_to_num(values), firsts) / np.where(present, present, np.nan)
     ax.plot(
-        (firsts + np.append(firsts[1:], len(values)) - 1) / 2,
+        (times[firsts] + times[np.append(firsts[1:], len(values)) - 1]) / 2,
         means,
         dashes,
         color="black",

@@ -34,6 +34,16 @@ def named(names: Sequence[Any] | None, count: int, what: str = "names") -> list[
     return [str(name) for name in (range(count) if names is None else names)]
 
 
+def column_number(column: int | str, names: list[Any] | None, allowed: Sequence[int]) -> int:
+    """Return the place of a column that is given by its name, or else by its number."""
+    number = names.index(column) if names and column in names else column
+    if number not in allowed:
+        raise ValueError(
+            f"column is {column!r}; choose from {[names[n] if names else n for n in allowed]}"
+        )
+    return int(number)
+
+
 def label_ticks(axis: Axis, names: Sequence[str], most: int = 25, **text: Any) -> None:
     """Name the positions 0, 1, 2 and so on, skipping some if there are over `most`."""
     most = min(most, 10) if all(map(str.isdigit, names)) else most

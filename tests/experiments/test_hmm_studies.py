@@ -118,6 +118,9 @@ def test_the_federal_funds_fit_is_statas():
     assert fit.log_likelihoods[-1] == pytest.approx(-508.63592, abs=1e-3)
     assert model.emission.means[:, 0] == pytest.approx([3.70877, 9.556793], abs=1e-3)
     assert np.diag(model.transition) == pytest.approx([0.9820939, 0.9496413], abs=1e-4)
+    errors = hmm.standard_errors(model, regimes.RATES, **regimes.STATA)
+    found = [*errors.emission.means[:, 0], *np.diag(errors.transition)]
+    assert found == pytest.approx([0.1767083, 0.2999889, 0.0104002, 0.0268434], 1e-3)
 
 
 @pytest.mark.slow

@@ -41,7 +41,7 @@ def test_a_trellis_holds_the_marginals_and_the_best_path(ax):
 def test_a_million_steps_are_binned(ax, size):
     states = np.arange(1_000_000) * size // 1_000_000
     plot.signal(np.where(np.arange(len(states)) % 7, states, np.nan), states, ax=ax)
-    assert_allclose(ax.lines[0].get_ydata(), states[::1000])
+    assert_allclose(ax.lines[0].get_ydata(), states[::1000].repeat(2))
     assert len(np.unique(ax.images[0].get_array()[0], axis=0)) == size
 
 
@@ -55,7 +55,20 @@ def test_a_genome_is_drawn_as_its_share_of_g_and_c(ax):
 def test_a_diagram_has_an_arrow_for_each_likely_transition(ax, size):
     table = RNG.dirichlet(np.full(size, 0.1), size)
     plot.state_diagram(table, min_prob=0.2, ax=ax)
-    assert sum(isinstance(patch, FancyArrowPatch) for patch in ax.patches) == (table >= 0.2).sum()
+    arrows = [patch for patch in ax.patches if isinstance(patch, FancyArrowPatch)]
+    assert sum(arrow.get_linestyle() == "solid" for arrow in arrows) == (table >= 0.2).sum()
+
+
+def test_a_state_that_is_seldom_left_does_not_look_absorbing(ax):
+    table = [[0.9991, 0.0009], [0.3, 0.7]]
+    for drawn in plot.state_diagram(table, ax=ax), plot.transitions(table):
+        assert {"0.9991", "0.0009"} <= set(texts(drawn.texts))
+
+
+def test_the_range_of_a_long_noisy_signal_shows(ax):
+    values = RNG.normal(size=16_000)
+    plot.signal(values, np.zeros(16_000, int), ax=ax)
+    assert np.ptp(ax.lines[0].get_ydata()) == np.ptp(values)
 
 
 def test_a_heat_map_of_scores_marks_the_bans(ax):

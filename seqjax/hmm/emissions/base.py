@@ -192,6 +192,12 @@ class Emission(ABC):
         """Draw observations from `[T, num_given]` inputs, following a `previous` step if any."""
         return self.sample(key, states)
 
+    def _redrawn(self, key: PRNGKeyArray, states: States, like: Observations) -> Observations:
+        """Draw a sequence that has the covariates of another."""
+        columns = like.reshape(len(like), -1)
+        given = columns[:, columns.shape[1] - self.num_given :]
+        return self.simulate(key, states, given, None).astype(like.dtype)
+
     def _reaches(self) -> dict[str, float]:
         """Return how far one Newton step may move each leaf that is a parameter."""
         declared = ranges.declared(self)

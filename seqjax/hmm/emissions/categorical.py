@@ -104,6 +104,10 @@ class Categorical(Emission, support="count"):
         table = jnp.asarray(self.log_probs).T
         return table.at[self._indices(observations)].get(mode="fill", fill_value=np.nan)
 
+    def cdf(self, observations: Observations) -> PerState:  # type: ignore[override]
+        table = jnp.pad(self.probs.cumsum(1), ((0, 0), (1, 0))).T
+        return table[self._indices((jnp.floor(observations) + 1).clip(0))]
+
     def statistics(self, observations: Observations, weights: PerState) -> Array:
         # Counting in blocks keeps a small weight from vanishing beside a count of millions.
         length, size = weights.shape[0], max(self.num_symbols, 1024)

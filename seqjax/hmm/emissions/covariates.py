@@ -114,6 +114,12 @@ class WithCovariates(Emission):
         dtype = jnp.result_type(*jax.tree.leaves(self), float)
         return jnp.concatenate([drawn.astype(dtype), x.astype(dtype)], 1)
 
+    def _redrawn(self, key: PRNGKeyArray, states: States, like: Observations) -> Observations:
+        def draw(key: PRNGKeyArray, state: Array, own: Array, x: Array) -> Array:
+            return jnp.append(self.at(x)._redrawn(key, state[None], own[None]), x)
+
+        return jax.vmap(draw)(jax.random.split(key, len(states)), states, *self._split(like))
+
     def embedding(self, observations: np.ndarray) -> np.ndarray:
         return self.base.embedding(self._split(observations)[0])
 

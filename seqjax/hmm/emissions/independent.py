@@ -8,7 +8,7 @@ from typing import Any, Self
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, PRNGKeyArray
+from jaxtyping import Array, Float, PRNGKeyArray
 
 from seqjax import storage
 from seqjax.hmm.emissions import missing
@@ -65,6 +65,10 @@ class Independent(Emission):
     def log_density(self, observations: Observations) -> PerState:
         first, *others = (missing.log_density(*pair) for pair in self._split(observations))
         return sum(others, first)
+
+    def cdf(self, observations: Observations) -> Float[Array, "time states outputs"]:
+        each = (part.cdf(rows) for part, rows in self._split(observations))
+        return jnp.concatenate([x.reshape(*x.shape[:2], math.prod(x.shape[2:])) for x in each], 2)
 
     def statistics(self, observations: Observations, weights: PerState) -> list[Any]:
         return [missing.statistics(*pair, weights) for pair in self._split(observations)]
@@ -145,6 +149,10 @@ class Independent(Emission):
         )
         each = zip(self.parts, keys, inputs, pasts, strict=True)
         return _beside(part.simulate(k, states, own, past) for part, k, own, past in each)
+
+    def _redrawn(self, key: PRNGKeyArray, states: States, like: Observations) -> Observations:
+        each = zip(self._split(like), jax.random.split(key, len(self.parts)), strict=True)
+        return _beside(part._redrawn(k, states, rows) for (part, rows), k in each)
 
     @property
     def _widths(self) -> list[int]:

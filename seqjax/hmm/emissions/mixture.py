@@ -65,6 +65,10 @@ class GaussianMixture(Emission):
     def log_density(self, observations: Observations) -> PerState:
         return logspace.logsumexp(self._joint(observations))
 
+    def cdf(self, observations: Observations) -> Float[Array, "time states dims"]:
+        each = self._components.cdf(observations).reshape(-1, *self.means.shape)
+        return (self.weights[None, ..., None] * each).sum(2)
+
     def statistics(self, observations: Observations, weights: PerState) -> Statistics:
         shares = logspace.softmax(self._joint(observations)) * weights[..., None]
         return shares.sum(0), self._components.statistics(observations, jax.lax.collapse(shares, 1))

@@ -1,5 +1,6 @@
 """The parts of an emission that are fitted one by one, and how a fit's constraints reach each."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
@@ -36,6 +37,17 @@ def parts_of(emission: Emission, rows: Any = None, name: str = "emission") -> di
         return {name: (emission, rows)}
     each = (parts_of(*pair, f"{name}.parts.{n}") for n, pair in enumerate(emission._split(rows)))
     return {name: pair for found in each for name, pair in found.items()}
+
+
+def columns_of(emission: Emission) -> dict[str, tuple[Any, list[int]]]:
+    """Return each part under its name, paired with the numbers of its columns."""
+    numbers = np.arange(math.prod(shape := emission.observation_shape)).reshape(1, *shape)
+    return {n: (x, own.ravel().tolist()) for n, (x, own) in parts_of(emission, numbers).items()}
+
+
+def output_columns(emission: Emission) -> list[int]:
+    """Return the numbers of the columns that a family draws, rather than takes as given."""
+    return [n for part, own in columns_of(emission).values() for n in own[: part._num_outputs]]
 
 
 def is_built_in(part: Emission) -> bool:

@@ -27,8 +27,9 @@ class Range:
     def __str__(self) -> str:
         if self.closed and math.isfinite(self.high - self.low):
             return f"a number from {self.low:g} to {self.high:g}"
-        words = ("of at least", "of at most") if self.closed else ("above", "below")
-        pairs = zip(words, (self.low, self.high), strict=True)
+        if self.closed and math.isfinite(self.low):
+            return f"{self.low:g} or more"
+        pairs = zip(("above", "below"), (self.low, self.high), strict=True)
         bounds = " and ".join(f"{word} {bound:g}" for word, bound in pairs if math.isfinite(bound))
         return f"a number {bounds}" if bounds else "a finite number"
 

@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
+from jax.scipy import stats
 from jaxtyping import Array, Bool, Float, PRNGKeyArray
 
 from seqjax import storage
@@ -83,6 +84,10 @@ class Regression(Emission):
             self.covariances,
             jnp.isnan(y).any(),
         )
+
+    def cdf(self, observations: Observations) -> Float[Array, "time states outputs"]:
+        y, deviations = self._split(observations)[0].T, normal.deviations(self.covariances)
+        return stats.norm.cdf(y[:, None], self._means(observations), deviations[None])
 
     def statistics(self, observations: Observations, weights: PerState) -> Statistics:
         return self._statistics(observations, weights, self._basis)
@@ -197,6 +202,22 @@ class Regression(Emission):
     def rounding(self) -> Array:
         sizes = abs(self.biases) + normal.dot(abs(self.weights), abs(self._center))
         return normal.rounding(self.covariances, 4 * sizes)
+
+    def _means(self, observations: Observations) -> Float[Array, "time states outputs"]:
+        each = jax.vmap(_predict, (0, 0, None))(
+            self.weights, self.biases, self._split(observations)[1]
+        )
+        return jnp.moveaxis(each, -1, 0)
+
+    def _redrawn(self, key: PRNGKeyArray, states: States, like: Observations) -> Observations:
+        """Start from the first step that has a past. A missing covariate counts as typical."""
+        size, kept = self._num_outputs, self.lags * self._num_outputs
+        first = jnp.argmin(jnp.isnan(like[:, size : size + kept]).any(1))
+        x = jnp.roll(
+            jnp.where(jnp.isnan(like[:, size:]), self._center[None], like[:, size:]), -first, 0
+        )
+        drawn = jnp.roll(self.simulate(key, jnp.roll(states, -first), x[:, kept:], x[0]), first, 0)
+        return jnp.where(jnp.arange(len(like))[:, None] < first, like, drawn)
 
     def _redundant(self) -> dict[str, int]:
         return {"covariances": normal.mirrored(self.covariances)}

@@ -43,6 +43,9 @@ class TiedGaussian(Emission):
     def log_density(self, observations: Observations) -> PerState:
         return self._untied.log_density(observations)
 
+    def cdf(self, observations: Observations) -> Float[Array, "time states dims"]:
+        return self._untied.cdf(observations)
+
     def statistics(self, observations: Observations, weights: PerState) -> Statistics:
         return self._untied.statistics(observations, weights)
 
@@ -90,6 +93,9 @@ class TiedGaussian(Emission):
 
     def rounding(self) -> Array:
         return self._untied.rounding()
+
+    def _redundant(self) -> dict[str, int]:
+        return {"covariance": normal.mirrored(self.covariance)}
 
     def _reaches(self) -> dict[str, float]:
         return {}  # its covariance has no state axis, so nothing more can be shared

@@ -95,9 +95,10 @@ class Binomial(_Trials):
         )
 
     def cdf(self, observations: Observations) -> PerState:  # type: ignore[override]
-        successes, failures = self._outcomes(observations).T[..., None]
-        below = special.betainc(failures.clip(1), successes.clip(0) + 1, 1 - self.probs[None])
-        return where(successes < 0, 0, where(failures <= 0, 1, below))
+        successes, trials = (
+            (observations[:, None], self.trials) if self.trials else observations.T[..., None]
+        )
+        return _cdf(successes, trials, self.probs[None])
 
     def maximize(self, statistics: Array, prior: Prior, frozen: Frozen) -> Self:
         return replace(self, probs=bernoulli.estimate(*statistics.T, prior, self.probs))
@@ -166,6 +167,14 @@ class Multinomial(_Trials):
     def log_density(self, observations: Observations) -> PerState:
         return _log_density(observations, self.probs)
 
+    def cdf(self, observations: Observations) -> Float[Array, "time states outcomes"]:
+        trials = self.trials or jnp.round(observations.sum(1))[:, None, None]
+        return _cdf(observations[:, None], trials, self.probs[None])
+
+    def _redrawn(self, key: PRNGKeyArray, states: States, like: Observations) -> Observations:
+        totals = jnp.nansum(like, 1, keepdims=True)
+        return self.simulate(key, states, totals, None).astype(like.dtype)
+
     def maximize(self, statistics: Array, prior: Prior, frozen: Frozen) -> Self:
         old = logspace.log(self.probs)
         logs = simplex.estimate(statistics, prior.emission, old, frozen.get("probs"))
@@ -225,3 +234,10 @@ def _log_density(outcomes: Float[Array, "time outcomes"], probs: Array) -> PerSt
         )
 
     return columns.summed(density, outcomes, probs) - counts.log_poisson(totals, totals).T
+
+
+def _cdf(counts: Array, trials: Any, probs: Array) -> Array:
+    successes = jnp.floor(counts)
+    failures = trials - successes
+    below = special.betainc(failures.clip(1), successes.clip(0) + 1, 1 - probs)
+    return jnp.where(successes < 0, 0, jnp.where(failures <= 0, 1, below))

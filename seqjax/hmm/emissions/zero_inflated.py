@@ -89,6 +89,10 @@ class ZeroInflated(Emission):
         choose, draw = jax.random.split(key)
         return self._zeroed(choose, states, self.base.simulate(draw, states, given, previous))
 
+    def _redrawn(self, key: PRNGKeyArray, states: States, like: Observations) -> Observations:
+        choose, draw = jax.random.split(key)
+        return self._zeroed(choose, states, self.base._redrawn(draw, states, like))
+
     def embedding(self, observations: np.ndarray) -> np.ndarray:
         points = self.base.embedding(self._for_base(observations))
         zero = self._is_zero(observations)[:, None]

@@ -145,11 +145,15 @@ def algorithm(
     restrictions: Restrictions,
     loop: Loop,
     trained: bool = False,
+    each_own: np.ndarray | None = None,
 ) -> Algorithm:
-    """Return EM from several starts at once."""
-    tol, is_whole = loop.tol, feed.is_whole
+    """Return EM from several starts at once. They are rivals, unless they have `each_own` data."""
+    tol, rivals = loop.tol, each_own is None
+    is_whole = feed.is_whole and rivals
     apart = bool(tol and is_whole and feed.source.lengths.sum() * step_work(starts[0]) >= _APART)
-    stepper = Stepper(starts[0], len(starts), feed, prior, restrictions, apart=apart)
+    stepper = Stepper(
+        starts[0], len(starts), feed, prior, restrictions, apart=apart, each_own=each_own
+    )
     plain = min(acceleration.PLAIN, loop.max_iter) if tol else loop.max_iter
 
     def init() -> _State:
@@ -198,7 +202,7 @@ def algorithm(
                     progress[n], now[n], cycles[n], restrictions, tol, weight
                 )
         now = [steps[0] for steps in ahead]
-        if tol and done >= (1 if trained else acceleration.PLAIN + 4):
+        if tol and rivals and done >= (1 if trained else acceleration.PLAIN + 4):
             progress = _without_losers(progress, now, weight, early=apart)
         return evaluate(_State(stack([x.model for x in now]), history, progress, ahead))
 

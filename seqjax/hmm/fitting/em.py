@@ -26,7 +26,7 @@ from seqjax.hmm.fitting.restrictions import Restrictions, prior_for
 from seqjax.hmm.model import HMM, require_model, step_work
 from seqjax.hmm.prior import Prior
 from seqjax.hmm.scores import Steps, leading_shape, live_rows
-from seqjax.hmm.unfolding import Scores, split_scores
+from seqjax.hmm.unfolding import Scores, score_tables, split_scores
 from seqjax.optimize import newton
 from seqjax.pytrees import exportable
 
@@ -150,7 +150,7 @@ def step(
         return maximize(model, counts, prior, restrictions), report
 
     def improves(new: HMM) -> Array:
-        each = map(_gain, *map(_tables, (expected, data.scores(new), scores)))
+        each = map(_gain, *map(score_tables, (expected, data.scores(new), scores)))
         return sum(each) + log_prior(new, prior) - report.log_prior >= -report.rounding / 2
 
     propose = functools.partial(maximize, model, counts, prior, restrictions)
@@ -274,11 +274,6 @@ def _estimate(
         return jnp.where(rows & jnp.isnan(now), before, now)  # a family may divide 0 by 0
 
     return restore(jax.tree.map(kept, new, emission), emission, frozen)
-
-
-def _tables(scores: Scores) -> list[Array]:
-    chain, stays = split_scores(scores)
-    return jax.tree.leaves([chain.unary, chain.transition, chain.start, stays])
 
 
 def _gain(counts: Array, new: Array, old: Array) -> Float[Array, ""]:

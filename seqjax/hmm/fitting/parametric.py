@@ -58,6 +58,7 @@ def fit_parameters(
     converged when the slope promises less than `tol` of log-likelihood. The callback gets the
     parameters, and the other arguments are as for `baum_welch`.
 
+    >>> import jax.numpy as jnp
     >>> from seqjax import hmm
     >>> def tenfold(log_rate):
     ...     rates = jnp.exp(log_rate) * jnp.array([1.0, 10.0])
@@ -68,7 +69,7 @@ def fit_parameters(
     require_one_process("fit_parameters", "call it in a program of one process")
     if not callable(build):
         raise TypeError(f"build is a {type(build).__name__}; pass a function from params to an HMM")
-    start, unravel = ravel_pytree(as_floats(params))
+    start, unravel = ravel_pytree(as_parameters(params))
     if not start.size:
         raise ValueError("params holds no number; pass those to start from")
 
@@ -110,3 +111,14 @@ def fit_parameters(
         )
     fitted = jax.device_get(built(best.astype(start.dtype)))
     return ParameterFit(to_params(best), fitted, values, stop_reason)
+
+
+def as_parameters(params: Any) -> Any:
+    """Return a pytree of float arrays, in which a list of plain numbers is one array."""
+
+    def is_table(node: Any) -> bool:
+        return isinstance(node, list) and all(
+            isinstance(x, int | float) or is_table(x) for x in node
+        )
+
+    return as_floats(jax.tree.map(np.asarray, params, is_leaf=is_table))

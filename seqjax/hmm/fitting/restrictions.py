@@ -6,6 +6,7 @@ from typing import Any, Self
 
 import jax.numpy as jnp
 import numpy as np
+from jaxtyping import Bool
 
 from seqjax import pytrees
 from seqjax.arrays import is_known
@@ -99,13 +100,30 @@ class Restrictions:
         """The basis of the inputs to the transitions."""
         return self.bases.get(_INPUTS)
 
+    def free(self, model: HMM, name: str) -> Bool[np.ndarray, "..."]:
+        """Mark the entries of a field that a fit moves. Of those that are equal, one is marked."""
+        free = ~np.broadcast_to(
+            self.frozen.get(name, False), np.shape(pytrees.named_leaves(model)[name])
+        )
+        if name in self.shared:
+            free[1:] &= ~self.shared[name][1:]
+        if name.endswith(".center") or (self.stationary and name == "log_initial"):
+            return np.zeros_like(free)
+        return np.tril(free) if _is_symmetric(model, name) else free
+
     def num_parameters(self, model: HMM) -> int:
-        """Count the parameters, once for all the states that share one."""
-        size, count = model.num_states, dynamics(model).num_parameters
-        count += model.emission.num_parameters - self.stationary * (size - 1)
-        for name, mask in of_emission(self.shared).items():
-            count -= (size - 1) * (mask[0].sum() - model.emission._redundant().get(name, 0))
-        return int(count)
+        """Count the parameters that are left free."""
+
+        def count(restrictions: Restrictions, name: str) -> int:
+            free, axis = restrictions.free(model, name), share_axis(model, name)
+            if axis == -1:
+                return (free.sum(-1) - 1).clip(0).sum()
+            return free.sum(axis).clip(max=free.shape[axis] - 1).sum() if axis else free.sum()
+
+        lost = sum(
+            count(Restrictions(), name) - count(self, name) for name in pytrees.named_leaves(model)
+        )
+        return int(dynamics(model).num_parameters + model.emission.num_parameters - lost)
 
     def start(self, model: HMM) -> HMM:
         """Return a starting model that keeps to the restrictions."""
@@ -161,6 +179,20 @@ def prior_for(model: HMM, prior: Prior | None, dtype: Any = None) -> Prior:
             "would be ignored; leave them out, or give the family a method log_prior(self, prior)"
         )
     return checked
+
+
+def share_axis(model: HMM, name: str) -> int | None:
+    """Return the axis along which a field holds shares of 1, which is -1, or slopes on them, -2."""
+    if not name.startswith("emission."):
+        return -2 if name == _INPUTS else -1
+    redundant = model.emission._redundant().get(name.removeprefix("emission."))
+    if not redundant or _is_symmetric(model, name):
+        return None
+    return -2 if ".weights." in name else -1
+
+
+def _is_symmetric(model: HMM, name: str) -> bool:
+    return "covariance" in name and name.removeprefix("emission.") in model.emission._redundant()
 
 
 def _has_covariates(part: Emission) -> bool:

@@ -43,23 +43,25 @@ def criteria(
     sequences: Any,
     *,
     inputs: Any = None,
+    labels: Any = None,
     weights: Any = None,
+    frozen: Freeze = (),
     shared: Freeze = (),
     initial: Literal["stationary"] | None = None,
     num_parameters: int | None = None,
 ) -> Criteria:
     """Return AIC = 2p - 2 log L and BIC = p log n - 2 log L, for n steps that are not missing.
 
-    By default p counts every parameter, even one that is frozen or a structural zero. With the
-    fit's `shared` and `initial`, it counts a shared one once, and none for a stationary start.
+    p counts the parameters that the fit's `frozen`, `shared` and `initial` leave free. A
+    probability of zero counts, unless it is frozen.
 
     >>> round(criteria(HMM.from_probs([1.0], [[1.0]], [[0.5, 0.5]]), [0, 1]).aic, 4)  # 2 + 4 log 2
     4.7726
     """
-    dataset = read(model, sequences, inputs=inputs, weights=weights)
+    dataset = read(model, sequences, inputs=inputs, labels=labels, weights=weights)
     dataset.require_data()
     if num_parameters is None:
-        num_parameters = Restrictions.of(model, (), shared, initial).num_parameters(model)
+        num_parameters = Restrictions.of(model, frozen, shared, initial).num_parameters(model)
     counted = dataset.weights > 0
     total = float(dataset.weights[counted] @ likelihoods(model, dataset)[counted])
     steps = dataset.row_weights @ ~np.asarray(model.emission.missing(dataset.observations.values))
@@ -98,7 +100,9 @@ def sweep(
         raise ValueError(
             "pass held_out_inputs for the held_out sequences, exactly when there are inputs"
         )
-    counted = {name: options[name] for name in options.keys() & {"inputs", "weights", "shared"}}
+    counted = {
+        name: options[name] for name in options.keys() & {"inputs", "weights", "frozen", "shared"}
+    }
     if isinstance(options.get("initial"), str):
         counted["initial"] = options["initial"]
     candidates = []

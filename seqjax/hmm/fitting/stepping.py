@@ -47,7 +47,10 @@ class Evaluated(NamedTuple):
 
 
 class Stepper:
-    """Runs EM for some number of restarts. With `apart`, each has a call of its own."""
+    """Runs EM for some number of restarts. With `apart`, each has a call of its own.
+
+    `each_own` holds observations for each restart, in place of those of the feed's one block.
+    """
 
     def __init__(
         self,
@@ -58,11 +61,13 @@ class Stepper:
         restrictions: Restrictions,
         *,
         apart: bool = False,
+        each_own: np.ndarray | None = None,
     ) -> None:
         places = feed.source.lengths.sum() if isinstance(feed.source, Dataset) else math.inf
         self._work = places * (1 if apart else restarts) * step_work(like)
         self._tier = tiers.for_fit(self._work, optimistic=True)
         self._feed, self._fixed, self._apart = feed, (prior, restrictions), apart
+        self._each_own = jax.device_put(each_own)
         self._checked: tuple[Any, ...] | None = None  # a stream's pass that was made to test a step
 
     def advance(
@@ -81,11 +86,11 @@ class Stepper:
         return [steps if n in live else [] for n, steps in enumerate(found)]
 
     def _steps(self, models: HMM, limit: int) -> list[tuple[HMM, em.Report]]:
-        block = self._feed.on_one_device
+        block = self._feed.on_one_device if self._each_own is None else next(iter(self._feed))
         if block is None:
             return [self._in_passes(models)]
         count, (after, report) = jax.device_get(
-            _burst.at(self._tier)(models, block, *self._fixed, limit)
+            _burst.at(self._tier)(models, block, *self._fixed, limit, self._each_own)
         )
         if self._tier is tiers.Tier.OPTIMISTIC and np.isnan(report.terms).any():
             self._tier = tiers.Tier.TUNED
@@ -145,12 +150,21 @@ def _dealt(numpy: Any, terms: Any, leading: int, size: int) -> Any:
 
 @program()
 def _burst(
-    models: HMM, data: PackedBatch, prior: Prior, restrictions: Restrictions, limit: int
+    models: HMM,
+    data: PackedBatch,
+    prior: Prior,
+    restrictions: Restrictions,
+    limit: int,
+    each_own: Array | None,
 ) -> tuple[Array, tuple[HMM, em.Report]]:
     """Take up to `limit` steps, and return their number and the result of each."""
 
+    def one(model: HMM, own: Array | None) -> tuple[HMM, em.Report]:
+        steps = data.steps if own is None else data.steps._replace(observations=own)
+        return em.step(model, data._replace(steps=steps), prior, restrictions)
+
     def step(models: HMM) -> tuple[HMM, em.Report]:
-        return _each(lambda model: em.step(model, data, prior, restrictions), models)
+        return _each(one, models, each_own)
 
     def advance(count: Array, state: tuple) -> tuple:
         new = step(state[0])

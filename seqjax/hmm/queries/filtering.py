@@ -18,7 +18,7 @@ from seqjax.checks import require_counts
 from seqjax.compiling.programs import program
 from seqjax.data.ragged import Ragged
 from seqjax.eager import eager
-from seqjax.hmm.data.checking import as_values, check
+from seqjax.hmm.data.checking import Dataset, as_values, check
 from seqjax.hmm.data.encoding import check_steps, read
 from seqjax.hmm.dynamics import dynamics
 from seqjax.hmm.model import HMM, require_model
@@ -64,7 +64,7 @@ class Forecast(NamedTuple):
     Attributes:
         states: P(state), `[horizon, K]`.
         observations: The expected observation at each step; for a `Categorical`, each symbol's
-            probability. None for a family with no `mean`, such as `Regression`.
+            probability. None for a family with no `mean`, such as `Regression`: see `predict`.
     """
 
     states: Float[np.ndarray, "horizon states"]
@@ -114,12 +114,7 @@ def forecast(model: HMM, sequences: Any, horizon: int, *, inputs: Any = None) ->
     [5.0, 1.0]
     """
     require_counts(1, horizon=horizon)
-    require_model(model)
-    seen = read(dynamics(model).at_zero_inputs(), sequences)
-    ends = np.repeat(np.cumsum(seen.lengths), horizon)
-    unseen = np.insert(seen.observations.values, ends, np.nan, axis=0)  # the future is missing data
-    sizes = model.num_states, dynamics(model).num_inputs
-    whole = check(Ragged(unseen, seen.lengths + horizon), seen.single, *sizes, inputs=inputs)
+    whole = with_future(model, sequences, horizon, inputs)
     means = model.emission.mean()
 
     def describe(filtered: np.ndarray) -> Forecast:
@@ -127,6 +122,16 @@ def forecast(model: HMM, sequences: Any, horizon: int, *, inputs: Any = None) ->
         return Forecast(states, None if means is None else np.tensordot(states, means, 1))
 
     return jax.tree.map(describe, by_position(_filtered, model, whole))
+
+
+def with_future(model: HMM, sequences: Any, horizon: int, inputs: Any) -> Dataset:
+    """Read sequences, and add to each the steps to come, as missing data."""
+    require_model(model)
+    seen = read(dynamics(model).at_zero_inputs(), sequences)
+    ends = np.repeat(np.cumsum(seen.lengths), horizon)
+    unseen = np.insert(seen.observations.values, ends, np.nan, axis=0)
+    sizes = model.num_states, dynamics(model).num_inputs
+    return check(Ragged(unseen, seen.lengths + horizon), seen.single, *sizes, inputs=inputs)
 
 
 def _filtered(lanes: Chain, size: int, gaps: bool) -> tuple[Array, Array]:

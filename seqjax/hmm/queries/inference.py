@@ -48,7 +48,7 @@ def smooth(model: HMM, sequences: Any, *, inputs: Any = None) -> Any:
     >>> smooth(model, [0, 1]).round(4).tolist()
     [[0.0, 1.0], [0.0, 1.0]]
     """
-    return by_position(_posteriors, model, read(model, sequences, inputs=inputs))
+    return by_position(posteriors, model, read(model, sequences, inputs=inputs))
 
 
 @eager("hmm.to_chain")
@@ -68,7 +68,7 @@ def decode(
     >>> decode(model, [0, 0, 1]).tolist()
     [1, 1, 0]
     """
-    queries = {"viterbi": _best_states, "posterior": _likeliest_states}
+    queries = {"viterbi": best_states, "posterior": _likeliest_states}
     if method not in queries:
         raise ValueError(f"method is {method!r}; pass 'viterbi' or 'posterior'")
     return by_position(queries[method], model, read(model, sequences, inputs=inputs))
@@ -106,19 +106,21 @@ def _terms(lanes: Chain, size: int, gaps: bool) -> tuple[Array, Array]:
     return found.terms, found.value > -jnp.inf
 
 
-def _posteriors(lanes: Chain, size: int, gaps: bool) -> tuple[Array, Array]:
-    posteriors, legal = packing.posteriors(lanes, gaps)
-    return fold_probs(posteriors, size), legal
+def posteriors(lanes: Chain, size: int, gaps: bool) -> tuple[Array, Array]:
+    """The query for each state's probability."""
+    probs, legal = packing.posteriors(lanes, gaps)
+    return fold_probs(probs, size), legal
 
 
-def _best_states(lanes: Chain, size: int, gaps: bool) -> tuple[Array, Array]:
+def best_states(lanes: Chain, size: int, gaps: bool) -> tuple[Array, Array]:
+    """The query for the most probable path."""
     states, legal = packing.best_labels(lanes, gaps)
     return fold_states(states, size), legal
 
 
 def _likeliest_states(lanes: Chain, size: int, gaps: bool) -> tuple[Array, Array]:
-    posteriors, legal = _posteriors(lanes, size, gaps)
-    return jnp.where(legal[:, None], posteriors.argmax(-1), -1), legal
+    probs, legal = posteriors(lanes, size, gaps)
+    return jnp.where(legal[:, None], probs.argmax(-1), -1), legal
 
 
 def _drawn_states(lanes: Chain, size: int, gaps: bool, keys: PRNGKeyArray) -> tuple[Array, Array]:

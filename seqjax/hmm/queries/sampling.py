@@ -16,6 +16,7 @@ from seqjax.compiling.programs import program
 from seqjax.hmm.data.encoding import check_steps
 from seqjax.hmm.dynamics import dynamics
 from seqjax.hmm.emissions import missing
+from seqjax.hmm.emissions.base import Emission
 from seqjax.hmm.model import HMM, check_model, step_work
 from seqjax.hmm.scores import Steps, scores
 from seqjax.hmm.unfolding import fold_states, unfolded
@@ -58,7 +59,7 @@ def sample(
     check_model(model)
     require_counts(0, length=length)
     model.emission._require_drawable()
-    step, width = model.emission.observation_shape, model.emission.num_given
+    step = model.emission.observation_shape
     fixed, past = check_steps(
         dynamics(model).at_zero_inputs(),
         np.zeros((0, *step)) if after is None else after,
@@ -70,10 +71,7 @@ def sample(
     unseen = np.full((length, *step), np.nan, fixed.log_initial.dtype)
     join: Any = np.concatenate if isinstance(past.observations, np.ndarray) else jnp.concatenate
     model, steps = check_steps(model, join([past.observations, unseen]), None, inputs)
-    given = np.zeros((length, 0)) if given is None else as_array(given)
-    given = given[:, None] if given.ndim == 1 else given
-    if given.shape != (length, width):
-        raise ValueError(f"given has shape {given.shape}; this emission needs ({length}, {width})")
+    given = check_given(model.emission, given, length)
     key, seen, cost = check_key(key), len(past.observations), step_work(model)
     # Some generators' draws depend on their number, so the same padding is used under `jit`.
     spare = shapes.bucket(length, cost, shapes.SHORTEST) - length
@@ -85,6 +83,15 @@ def sample(
     steps, given = steps.padded((seen + length,), (total,)), padding.pad(given, {0: spare})
     found = _sample(*options, key, model, steps, given, seen, work=total * cost)
     return jax.device_put(Sample(*(padding.trim(field, {0: spare}) for field in found)))
+
+
+def check_given(emission: Emission, given: Any, length: int) -> Any:
+    """Return the columns that a family needs in order to draw so many steps."""
+    given = np.zeros((length, 0)) if given is None else as_array(given)
+    given = given[:, None] if given.ndim == 1 else given
+    if given.shape != (expected := (length, emission.num_given)):
+        raise ValueError(f"given has shape {given.shape}; this emission needs {expected}")
+    return given
 
 
 @program(static=2)

@@ -1,0 +1,277 @@
+"""What all the estimators share: attributes to a model and back, the fit, and the queries."""
+
+import collections
+import sys
+import warnings
+from abc import ABC, abstractmethod
+from dataclasses import KW_ONLY, dataclass, field
+from typing import TYPE_CHECKING, Any, ClassVar, Self
+
+import jax
+import numpy as np
+from jaxtyping import Float, Int
+from sklearn.base import BaseEstimator
+from sklearn.cluster import KMeans
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.utils.validation import check_array, check_is_fitted, check_random_state
+
+from seqjax import hmm
+from seqjax.checks import require_counts
+from seqjax.hmm import long_run
+from seqjax.hmm.analysis.precision import in_float64
+from seqjax.hmm.data.batching import to_feed
+from seqjax.hmm.data.encoding import read
+from seqjax.hmm.dynamics import dynamics
+from seqjax.hmm.fitting.restrictions import Restrictions
+from seqjax.hmm.fitting.stepping import Stepper
+from seqjax.hmm.prior import check_prior
+
+Table = Float[np.ndarray, "samples features"]
+Path = Int[np.ndarray, " samples"]
+
+
+@dataclass
+class Monitor:
+    """A fit's log-likelihoods, each from before an iteration's update."""
+
+    tol: float
+    n_iter: int
+    verbose: bool
+    history: collections.deque[float] = field(default_factory=collections.deque)
+
+    @property
+    def iter(self) -> int:
+        """The number of iterations."""
+        return len(self.history)
+
+    @property
+    def converged(self) -> bool:
+        """Whether the gain fell below `tol` or, as in hmmlearn, the iterations ran out."""
+        return self.iter >= self.n_iter or self._gain < self.tol
+
+    def report(self, log_likelihood: float) -> None:
+        """Record one iteration."""
+        self.history.append(log_likelihood)
+        if self.verbose:
+            print(f"{self.iter:10d} {log_likelihood:16.8f} {self._gain:+16.8f}", file=sys.stderr)
+
+    @property
+    def _gain(self) -> float:
+        return self.history[-1] - self.history[-2] if self.iter > 1 else np.nan
+
+
+@dataclass(eq=False, repr=False)
+class Estimator(BaseEstimator, ABC):
+    """An HMM whose parameters are attributes. `X` is `[samples, features]`, cut by `lengths`."""
+
+    n_components: int = 1
+    _: KW_ONLY
+    startprob_prior: Any = 1.0
+    transmat_prior: Any = 1.0
+    algorithm: str = "viterbi"
+    random_state: Any = None
+    n_iter: int = 10
+    tol: float = 1e-2
+    verbose: bool = False
+    params: str = "ste"
+    init_params: str = "ste"
+    implementation: str = "log"
+
+    if TYPE_CHECKING:  # a fit or the user sets them
+        startprob_: Any = field(init=False)
+        transmat_: Any = field(init=False)
+
+    _letters: ClassVar[dict[str, str]] = {}  # of the emission, each with its attribute
+
+    @abstractmethod
+    def _emission(self) -> hmm.Emission:
+        """Return the family that the attributes describe."""
+
+    @abstractmethod
+    def _guess(self, X: Table, wanted: set[str], rng: np.random.RandomState) -> dict[str, Any]:
+        """Return starting values for at least the attributes that are wanted."""
+
+    @abstractmethod
+    def _learner(self) -> tuple[hmm.Emission, dict[str, str], Any]:
+        """Return a family that has the priors, each letter's field, and any concentration."""
+
+    @abstractmethod
+    def _learnt(self, learner: Any) -> dict[str, Any]:
+        """Return the attributes for such a family."""
+
+    @property
+    def model_(self) -> hmm.HMM:
+        """The same model, for the rest of `seqjax.hmm`."""
+        check_is_fitted(self, ["startprob_", "transmat_", *self._letters.values()])
+        if np.shape(self.startprob_) != (self.n_components,):
+            raise ValueError(
+                f"startprob_ must have one entry for each of {self.n_components} states"
+            )
+        return hmm.HMM.from_probs(self.startprob_, self.transmat_, self._emission())
+
+    @in_float64
+    def fit(self, X: Any, lengths: Any = None) -> Self:
+        """Set the attributes in `init_params`, and improve those in `params` by plain EM."""
+        require_counts(1, n_components=self.n_components)
+        sequences = _sequences(X, lengths)
+        self._initialise(np.concatenate(sequences))
+        dataset = read(self.model_, sequences)
+        dataset.require_data()
+        learner, fields, concentration = self._learner()
+        model, fields = (
+            self.model_._replace(emission=learner),
+            {"s": "initial", "t": "transition"} | fields,
+        )
+        frozen = [name for letter, name in fields.items() if letter not in self.params]
+        prior = hmm.Prior(
+            initial=self.startprob_prior, transition=self.transmat_prior, emission=concentration
+        )
+        stepper = Stepper(
+            model,
+            1,
+            to_feed(model, dataset),
+            check_prior(prior, float),
+            Restrictions.of(model, frozen),
+        )
+        self.monitor_ = Monitor(self.tol, self.n_iter, self.verbose)
+        while not self.monitor_.converged:
+            for step in stepper.advance([model], self.n_iter - self.monitor_.iter)[0]:
+                if not np.isfinite(step.likelihood):
+                    raise ValueError(
+                        f"the log-likelihood is {step.likelihood}; the model rules X out"
+                    )
+                self.monitor_.report(step.likelihood)
+                model = step.following
+                if self.monitor_.converged:
+                    break
+        found = {"startprob_": np.exp(model.log_initial), "transmat_": np.exp(model.log_transition)}
+        found |= self._learnt(model.emission)
+        for letter, name in self._attributes.items():
+            if letter in self.params:
+                setattr(self, name, np.array(found[name]))
+        return self
+
+    @in_float64
+    def score(self, X: Any, lengths: Any = None) -> float:
+        """Return the log-likelihood."""
+        return float(np.sum(hmm.log_likelihood(self.model_, _sequences(X, lengths))))
+
+    def score_samples(self, X: Any, lengths: Any = None) -> tuple[float, Table]:
+        """Return the log-likelihood, and each state's posterior at each step."""
+        return self.score(X, lengths), self.predict_proba(X, lengths)
+
+    @in_float64
+    def predict_proba(self, X: Any, lengths: Any = None) -> Table:
+        """Return each state's posterior at each step."""
+        return np.concatenate(hmm.smooth(self.model_, _sequences(X, lengths)))
+
+    def predict(self, X: Any, lengths: Any = None) -> Path:
+        """Return the states that `decode` finds."""
+        return self._path(_sequences(X, lengths), self.algorithm)
+
+    @in_float64
+    def decode(
+        self, X: Any, lengths: Any = None, algorithm: str | None = None
+    ) -> tuple[float, Path]:
+        """Return the path's log probability, or for "map" a sum of posteriors; and the states."""
+        if (algorithm := algorithm or self.algorithm) == "map":
+            posteriors = self.predict_proba(X, lengths)
+            return float(posteriors.max(1).sum()), posteriors.argmax(1)
+        path = self._path(sequences := _sequences(X, lengths), algorithm)
+        if (path < 0).any():
+            return -np.inf, path
+        labels = np.split(path, np.cumsum(list(map(len, sequences)))[:-1])
+        return hmm.criteria(self.model_, sequences, labels=labels).log_likelihood, path
+
+    @in_float64
+    def sample(
+        self, n_samples: int = 1, random_state: Any = None, currstate: int | None = None
+    ) -> tuple[Table, Path]:
+        """Return observations and their states, which begin at `currstate` if it is given."""
+        rng = check_random_state(self.random_state if random_state is None else random_state)
+        model = self.model_
+        if currstate is not None:
+            model = hmm.HMM.from_probs(
+                np.eye(self.n_components)[currstate], self.transmat_, model.emission
+            )
+        key = jax.random.key(rng.randint(2**31))
+        states, values = hmm.sample(key, model, n_samples, given=self._given(n_samples))
+        return np.array(values).reshape(n_samples, -1), np.array(states, int)
+
+    def aic(self, X: Any, lengths: Any = None) -> float:
+        """Return Akaike's criterion; lower is better."""
+        return self._criteria(X, lengths).aic
+
+    def bic(self, X: Any, lengths: Any = None) -> float:
+        """Return the Bayesian criterion; lower is better."""
+        return self._criteria(X, lengths).bic
+
+    def get_stationary_distribution(self) -> Float[np.ndarray, " states"]:
+        """Return each state's share of the long run."""
+        check_is_fitted(self, "transmat_")
+        return long_run.shares(np.asarray(self.transmat_, float))
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = True
+        return tags
+
+    @property
+    def _attributes(self) -> dict[str, str]:
+        return {"s": "startprob_", "t": "transmat_"} | self._letters
+
+    def _initialise(self, X: Table) -> None:
+        size, rng = self.n_components, check_random_state(self.random_state)
+        wanted = {
+            name
+            for letter, name in self._attributes.items()
+            if letter in self.init_params or not hasattr(self, name)
+        }
+        moves = (rng.dirichlet(np.ones(size), size) + 1 / size) / 2
+        found = {"startprob_": np.full(size, 1 / size), "transmat_": moves} | self._guess(
+            X, wanted, rng
+        )
+        for name in wanted:
+            setattr(self, name, found[name])
+
+    @in_float64
+    def _path(self, sequences: list[Table], algorithm: str) -> Path:
+        methods: dict[str, Any] = {"viterbi": "viterbi", "map": "posterior"}
+        if algorithm not in methods:
+            raise ValueError(f"algorithm is {algorithm!r}; pass 'viterbi' or 'map'")
+        return np.concatenate(hmm.decode(self.model_, sequences, method=methods[algorithm])).astype(
+            int
+        )
+
+    @in_float64
+    def _criteria(self, X: Any, lengths: Any) -> hmm.Criteria:
+        count = dynamics(self.model_).num_parameters + self._num_parameters()
+        return hmm.criteria(self.model_, _sequences(X, lengths), num_parameters=count)
+
+    def _num_parameters(self) -> int:
+        return self._emission().num_parameters
+
+    def _given(self, n_samples: int) -> Any:
+        return None
+
+
+def centres(X: Table, count: int, rng: np.random.RandomState) -> tuple[Table, Path]:
+    """Return the centres that k-means finds, and each row's. A missing value counts as typical."""
+    filled = np.where(np.isnan(X), np.ma.masked_invalid(X).mean(0).filled(0), X)
+    rows = np.resize(filled, (max(len(filled), count), X.shape[1]))
+    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):  # few distinct rows
+        found = KMeans(count, n_init=4, random_state=rng).fit(rows)
+    return found.cluster_centers_, found.labels_[: len(X)]
+
+
+def _sequences(X: Any, lengths: Any) -> list[Table]:
+    table = check_array(X, dtype=float, ensure_all_finite="allow-nan")
+    sizes = np.array([len(table)] if lengths is None else lengths)
+    if (
+        sizes.ndim != 1
+        or sizes.dtype.kind not in "iu"
+        or (sizes < 0).any()
+        or sizes.sum() != len(table)
+    ):
+        raise ValueError(f"lengths must be whole numbers that add up to the {len(table)} rows of X")
+    return np.split(table, np.cumsum(sizes)[:-1])

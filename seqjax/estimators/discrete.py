@@ -1,0 +1,112 @@
+"""The estimators for symbols and counts."""
+
+from dataclasses import KW_ONLY, dataclass
+from typing import Any, ClassVar
+
+import numpy as np
+
+from seqjax import hmm
+from seqjax.estimators.base import Estimator, Table, centres
+from seqjax.estimators.priors import ShrunkPoisson
+
+
+@dataclass(eq=False, repr=False)
+class CategoricalHMM(Estimator):
+    """One column of symbols from 0 to `n_features - 1`, with `emissionprob_` of `[K, V]`.
+
+    >>> CategoricalHMM().fit([[0], [1], [1], [1]]).emissionprob_.round(4).tolist()
+    [[0.25, 0.75]]
+    """
+
+    _: KW_ONLY
+    emissionprob_prior: Any = 1.0
+    n_features: int | None = None
+
+    _letters: ClassVar = {"e": "emissionprob_"}
+
+    def _emission(self) -> hmm.Categorical:
+        return hmm.Categorical.from_probs(np.atleast_2d(self.emissionprob_))
+
+    def _guess(self, X: Table, wanted: set[str], rng: np.random.RandomState) -> dict[str, Any]:
+        if "emissionprob_" not in wanted:
+            self.n_features = np.shape(self.emissionprob_)[-1]
+        self.n_features = hmm.Categorical.blank(1, X, alphabet=self.n_features).num_symbols
+        return {"emissionprob_": rng.dirichlet(np.full(self.n_features, 2.0), self.n_components)}
+
+    def _learner(self) -> tuple[hmm.Emission, dict[str, str], Any]:
+        return self._emission(), {"e": "emission"}, self.emissionprob_prior
+
+    def _learnt(self, learner: hmm.Categorical) -> dict[str, Any]:
+        return {"emissionprob_": np.exp(learner.log_probs)}
+
+
+@dataclass(eq=False, repr=False)
+class MultinomialHMM(Estimator):
+    """A count for each outcome, with `emissionprob_` of `[K, V]`. Each row adds up to `n_trials`.
+
+    >>> MultinomialHMM().fit([[1, 1], [0, 2]]).emissionprob_.round(4).tolist()
+    [[0.25, 0.75]]
+    """
+
+    n_trials: Any = None
+
+    _letters: ClassVar = {"e": "emissionprob_"}
+
+    def _emission(self) -> hmm.Multinomial:
+        return hmm.Multinomial(np.atleast_2d(self.emissionprob_) * 1.0)
+
+    def _guess(self, X: Table, wanted: set[str], rng: np.random.RandomState) -> dict[str, Any]:
+        self.n_features, self._totals = X.shape[1], X.sum(1)
+        if self.n_trials is not None and (abs(self._totals - self.n_trials) > 0).any():
+            raise ValueError(f"each row of X must add up to n_trials, which is {self.n_trials}")
+        if "emissionprob_" not in wanted:
+            return {}
+        shares = centres(X / np.maximum(self._totals, 1)[:, None], self.n_components, rng)[0]
+        shares = shares.clip(0) + 0.1 / X.shape[1]
+        return {"emissionprob_": shares / shares.sum(1, keepdims=True)}
+
+    def _learner(self) -> tuple[hmm.Emission, dict[str, str], Any]:
+        return self._emission(), {"e": "emission"}, 1.0
+
+    def _learnt(self, learner: hmm.Multinomial) -> dict[str, Any]:
+        return {"emissionprob_": learner.probs}
+
+    def _given(self, n_samples: int) -> Any:
+        trials = np.unique(getattr(self, "_totals", ()) if self.n_trials is None else self.n_trials)
+        if len(trials := trials[~np.isnan(trials)]) != 1:
+            raise ValueError("to sample, set n_trials to one number")
+        return np.repeat(trials, n_samples)
+
+
+@dataclass(eq=False, repr=False)
+class PoissonHMM(Estimator):
+    """Columns of independent counts, with `lambdas_` of `[K, D]`.
+
+    >>> PoissonHMM().fit([[2], [4]]).lambdas_.round(4).tolist()
+    [[3.0]]
+    """
+
+    _: KW_ONLY
+    lambdas_prior: Any = 0.0
+    lambdas_weight: Any = 0.0
+    params: str = "stl"
+    init_params: str = "stl"
+
+    _letters: ClassVar = {"l": "lambdas_"}
+
+    def _emission(self) -> hmm.Poisson:
+        return hmm.Poisson(np.atleast_2d(self.lambdas_) * 1.0)
+
+    def _guess(self, X: Table, wanted: set[str], rng: np.random.RandomState) -> dict[str, Any]:
+        self.n_features = X.shape[1]
+        if "lambdas_" not in wanted:
+            return {}
+        return {"lambdas_": centres(np.sqrt(abs(X) + 0.1), self.n_components, rng)[0] ** 2}
+
+    def _learner(self) -> tuple[hmm.Emission, dict[str, str], Any]:
+        plain = self._emission()
+        terms = (np.zeros(plain.rates.shape) + x for x in (self.lambdas_prior, self.lambdas_weight))
+        return ShrunkPoisson(plain, *terms), {"l": "rates"}, 1.0
+
+    def _learnt(self, learner: ShrunkPoisson) -> dict[str, Any]:
+        return {"lambdas_": learner.base.rates}

@@ -1,0 +1,80 @@
+"""Families whose M-step has hmmlearn's conjugate priors. They last for one fit."""
+
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array
+
+from seqjax import hmm
+from seqjax.hmm.emissions.base import Frozen, Observations, PerState, within
+
+
+@dataclass(frozen=True, eq=False)
+class _Adjusted(hmm.Emission):
+    base: Any
+
+    def log_density(self, observations: Observations) -> PerState:
+        return self.base.log_density(observations)
+
+    def statistics(self, observations: Observations, weights: PerState) -> Any:
+        return self.base.statistics(observations, weights)
+
+    @property
+    def observation_shape(self) -> tuple[int, ...]:
+        return self.base.observation_shape
+
+
+@dataclass(frozen=True, eq=False)
+class ShrunkPoisson(_Adjusted):
+    """Each rate is (events + n × its estimate) / (steps + n), for the n steps of all states."""
+
+    events: Any
+    steps: Any
+
+    def maximize(self, statistics: Any, prior: hmm.Prior, frozen: Frozen) -> Self:
+        rates, count = self.base.maximize(statistics, prior, {}).rates, statistics[1].sum(0)[None]
+        shrunk = (self.events + count * rates) / (self.steps + count)
+        return replace(self, base=hmm.Poisson(jnp.where(count > 0, shrunk, rates)))
+
+
+@dataclass(frozen=True, eq=False)
+class ShrunkGaussian(_Adjusted):
+    """A Gaussian, diagonal or mixture family under a normal-inverse-Wishart prior.
+
+    Attributes:
+        center: What the means shrink towards, shaped like them.
+        pull: As how many observations it counts, likewise.
+        scatter: What is added to the sums of squares, shaped like the covariances.
+        extra: What is added to their counts, likewise.
+        pooled: The axes of the covariances along which they are equal.
+    """
+
+    center: Any
+    pull: Any
+    scatter: Any
+    extra: Any
+    pooled: tuple[int, ...] = field(metadata={"static": True})
+
+    def maximize(self, statistics: Any, prior: hmm.Prior, frozen: Frozen) -> Self:
+        plain = self.base.maximize(statistics, prior, within(frozen, "base"))
+        *weights, best, spreads = jax.tree.leaves(plain)
+        found, is_full = (statistics[1] if weights else statistics)[0], spreads.ndim > best.ndim
+        counts = (found.weight if is_full else found[0]).reshape(*best.shape[:-1], -1)
+
+        def squares(gaps: Array, weight: Array) -> Array:
+            return (weight * gaps)[..., None] * gaps[..., None, :] if is_full else weight * gaps**2
+
+        share = 0 if "base.means" in frozen else self.pull / (self.pull + counts).clip(1e-300)
+        means = best + share * (self.center - best)
+        sums = (
+            self.scatter + squares(means - best, counts) + squares(means - self.center, self.pull)
+        )
+        counts = counts[..., None] if is_full else counts
+        sums, totals = (
+            x.sum(self.pooled, keepdims=True)
+            for x in (sums + counts * spreads, counts + self.extra)
+        )
+        spreads = jnp.where(totals > 1e-5, sums / totals, jax.tree.leaves(self.base)[-1])
+        return replace(self, base=type(plain)(*weights, means, spreads))

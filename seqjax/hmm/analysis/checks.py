@@ -1,0 +1,55 @@
+"""Pseudo-residuals, which are standard normal and independent if the model is right."""
+
+from typing import Any
+
+import jax
+import numpy as np
+import scipy
+from jaxtyping import PRNGKeyArray
+
+from seqjax.checks import check_key
+from seqjax.data.ragged import Ragged
+from seqjax.eager import eager
+from seqjax.hmm.analysis import frames, predictive
+from seqjax.hmm.analysis.precision import in_float64
+from seqjax.hmm.data.encoding import read
+from seqjax.hmm.emissions.parts import output_columns
+from seqjax.hmm.model import HMM
+
+_TAIL = 2.0**-53  # the least that float64 can tell from 1
+
+
+@eager("hmm.filter_step and the family's cdf")
+@in_float64
+def residuals(
+    model: HMM, sequences: Any, *, inputs: Any = None, key: PRNGKeyArray | None = None
+) -> Any:
+    """Return Φ⁻¹(P(a value no greater than this one | the steps before it)), for each column alone.
+
+    They are `[T]` or `[T, D]`, NaN where a value is missing, and at most 8.2 in size. A value with
+    a mass of its own, such as a count, takes the middle of its range of probability. With a `key`
+    it takes a random point in that range, which makes its residual exactly normal.
+
+    >>> from seqjax import hmm
+    >>> model = HMM.from_probs([1.0], [[1.0]], hmm.DiagonalGaussian([[1.0]], [[4.0]]))
+    >>> residuals(model, [3.0, -3.0]).round(4).tolist()
+    [1.0, -2.0]
+    """
+    dataset = read(model, sequences, inputs=inputs)
+    rows, outputs = dataset.observations.values, output_columns(model.emission)
+    values = rows.reshape(len(rows), np.prod(rows.shape[1:], dtype=int))[:, outputs]
+    just_below = values - np.maximum(1e-14 * abs(values), 1e-300)
+    shares = predictive.states(model, dataset)
+    high = predictive.cdf(model, shares, rows)
+    low = predictive.cdf(model, shares, predictive.with_outputs(model.emission, rows, just_below))
+    share: Any = 0.5
+    if key is not None:
+        share = np.random.default_rng(np.asarray(jax.random.key_data(check_key(key)))).random(
+            low.shape
+        )
+    found = scipy.special.ndtri((low + share * (high - low)).clip(_TAIL, 1 - _TAIL))
+    found = np.where(np.isnan(values), np.nan, found)
+    each = Ragged(found[:, 0] if len(outputs) == 1 else found, dataset.lengths).split()
+    pairs = zip(each, frames.sources(sequences, dataset), strict=True)
+    results = [frames.labelled(own, source, outputs) for own, source in pairs]
+    return results[0] if dataset.single else results

@@ -1,0 +1,203 @@
+"""Standard errors and confidence intervals, from the exact Hessian."""
+
+from collections.abc import Callable
+from typing import Any, Literal, NamedTuple
+
+import jax
+import numpy as np
+import scipy
+
+from seqjax.eager import eager
+from seqjax.hmm.analysis import information
+from seqjax.hmm.analysis.estimates import Estimate, estimates, nested
+from seqjax.hmm.analysis.precision import in_float64
+from seqjax.hmm.data.encoding import read
+from seqjax.hmm.emissions.ranges import RangeLike, as_range
+from seqjax.hmm.fitting.frozen import Freeze
+from seqjax.hmm.fitting.parametric import as_parameters
+from seqjax.hmm.fitting.restrictions import Restrictions, prior_for
+from seqjax.hmm.model import HMM
+from seqjax.hmm.prior import Prior
+from seqjax.optimize.loop import require_one_process
+
+Build = Callable[[Any], HMM]
+
+
+class Interval(NamedTuple):
+    """The two ends of some confidence intervals."""
+
+    low: Any
+    high: Any
+
+
+class Measured(NamedTuple):
+    """One field's estimates, their errors, and why any is NaN."""
+
+    estimate: Estimate
+    errors: np.ndarray
+    flags: np.ndarray
+
+
+@eager("hmm.unconstrain and jax.hessian")
+@in_float64
+def standard_errors(
+    model: HMM | Build,
+    sequences: Any,
+    *,
+    of: Callable[[Any], Any] | None = None,
+    params: Any = None,
+    inputs: Any = None,
+    labels: Any = None,
+    weights: Any = None,
+    prior: Prior | None = None,
+    frozen: Freeze = (),
+    shared: Freeze = (),
+    initial: Literal["stationary"] | None = None,
+) -> Any:
+    """Return the errors of a fitted model, laid out like it: `.transition`, `.emission.means`.
+
+    One that is on its boundary, or that the data do not identify, is NaN, and `.flags` says which.
+    A frozen one is 0. With inputs, `.input_weights` and `.log_odds` are against staying.
+
+    Args:
+        model: A model at its maximum; or the `build` function of `fit_parameters`.
+        sequences: The data of the fit.
+        of: A differentiable function of the model, or of `params`, whose errors to return instead.
+        params: With a `build` function, the fitted parameters. The errors are laid out like them.
+        inputs: As in the fit.
+        labels: As in the fit.
+        weights: As in the fit. A sequence counts as so many independent copies.
+        prior: As in the fit. The errors are then those of Laplace's approximation.
+        frozen: As in the fit.
+        shared: As in the fit.
+        initial: "stationary", if the fit had it.
+
+    >>> from seqjax import hmm
+    >>> model = HMM.from_probs([1.0], [[1.0]], hmm.Poisson([4.0]))
+    >>> standard_errors(model, [3, 5, 4, 4]).emission.rates.round(4).tolist()
+    [1.0]
+    """
+    data = {"inputs": inputs, "labels": labels, "weights": weights}
+    options = {"prior": prior, "frozen": frozen, "shared": shared, "initial": initial}
+    found = measure(model, sequences, params=params, **data, **options)
+    if of is not None or params is not None:
+        return found.errors(of or _same)[1]
+    fields = by_field(found)
+    errors = nested({name: each.errors for name, each in fields.items()})
+    errors.flags = {
+        f"{name}{list(place)}": str(flag)
+        for name, each in fields.items()
+        for place, flag in np.ndenumerate(each.flags)
+        if flag
+    }
+    return errors
+
+
+@eager("hmm.unconstrain and jax.hessian")
+@in_float64
+def confidence_intervals(
+    model: HMM | Build,
+    sequences: Any,
+    *,
+    level: float = 0.95,
+    of: Callable[[Any], Any] | None = None,
+    within: RangeLike = "real",
+    **options: Any,
+) -> Interval:
+    """Return Wald intervals, made on the log or log-odds scale so that they stay within range.
+
+    Each end is laid out as by `standard_errors`, whose options it takes. `within` is the range of
+    the function `of`, as for `parameter`.
+
+    >>> from seqjax import hmm
+    >>> model = HMM.from_probs([1.0], [[1.0]], hmm.Poisson([4.0]))
+    >>> [end.emission.rates.round(2).item() for end in confidence_intervals(model, [3, 5, 4, 4])]
+    [2.45, 6.53]
+    """
+    reach, allowed = deviate(level), as_range(within)
+    found = measure(model, sequences, **options)
+    if of is None and found.chart.build is None:
+        fields = by_field(found).items()
+        each = ({n: end(x.estimate, by * x.errors) for n, x in fields} for by in (-reach, reach))
+        return Interval(*map(nested, each))
+    values, errors, _ = found.errors(of or _same)
+    for leaf in jax.tree.leaves(values):
+        if ((leaf < allowed.low) | (leaf > allowed.high)).any():
+            raise ValueError(f"within is {within!r}, but the function gives {leaf}")
+
+    def ends(by: float) -> Any:
+        bounds = allowed.low, allowed.high
+        return jax.tree.map(lambda x, error: end(Estimate(x, *bounds), by * error), values, errors)
+
+    return Interval(ends(-reach), ends(reach))
+
+
+def measure(
+    model: HMM | Build,
+    sequences: Any,
+    *,
+    params: Any = None,
+    inputs: Any = None,
+    labels: Any = None,
+    weights: Any = None,
+    prior: Prior | None = None,
+    frozen: Freeze = (),
+    shared: Freeze = (),
+    initial: Literal["stationary"] | None = None,
+) -> information.Information:
+    """Check the arguments of `standard_errors`, and measure the information. Float64 must be on."""
+    require_one_process("standard_errors", "call it in a program of one process")
+    if callable(model) != (params is not None):
+        raise TypeError("pass a model, or else a build function together with params=fit.params")
+    if callable(model) and (frozen or shared or initial):
+        raise TypeError(
+            "frozen, shared and initial are for a model; build holds its own constraints"
+        )
+    params = jax.tree.map(np.float64, as_parameters(params)) if callable(model) else None
+    built = jax.device_get(model(params)) if callable(model) else model
+    dataset = read(built, sequences, inputs=inputs, labels=labels, weights=weights)
+    dataset.require_data()
+    if callable(model):
+        return information.at_params(model, params, built, dataset, prior_for(built, prior))
+    restrictions = Restrictions.of(model, frozen, shared, initial)
+    return information.at_model(model, dataset, prior_for(model, prior), restrictions)
+
+
+def by_field(found: information.Information) -> dict[str, Measured]:
+    """Return what is known of each reported field of a model."""
+    values, errors, flags = found.errors(_reported)
+    fields = {}
+    for name, (_, low, high) in estimates(found.chart.origin).items():
+        bounded = (values[name] <= low) | (values[name] >= high)
+        why = np.where(bounded, information.BOUNDARY, flags[name])
+        estimate = Estimate(values[name], low, high)
+        fields[name] = Measured(estimate, np.where(bounded, np.nan, errors[name]), why)
+    return fields
+
+
+def deviate(level: float) -> float:
+    """Return how many standard errors an interval reaches on each side."""
+    if not 0 < level < 1:
+        raise ValueError(f"level is {level!r}; pass a probability, such as 0.95")
+    return float(scipy.special.ndtri((1 + level) / 2))
+
+
+def end(estimate: Estimate, change: np.ndarray) -> np.ndarray:
+    """Move some values by `change` to first order, along the link that their bounds imply."""
+    values, low, high = estimate
+    with np.errstate(all="ignore"):
+        above, below = values - low, high - values
+        step = change * (1 / above + 1 / below)
+        between = low + (high - low) * scipy.special.expit(np.log(above / below) + step)
+        choices = between, low + above * np.exp(step), high - below * np.exp(-step)
+        return np.select(
+            list(map(np.isfinite, (above + below, above, below))), choices, values + change
+        )
+
+
+def _reported(model: HMM) -> dict[str, Any]:
+    return {name: each.values for name, each in estimates(model).items()}
+
+
+def _same(params: Any) -> Any:
+    return params

@@ -1,0 +1,229 @@
+"""The exact observed information at a maximum, and the directions in which it says nothing.
+
+It is computed in float64, whatever the session's type. Each direction is judged beside the
+information that known states would give (Louis 1982), so no choice of units affects the verdict.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.flatten_util import ravel_pytree
+from jaxtyping import Array, Bool, Float
+
+from seqjax import pytrees
+from seqjax.compiling import tiers
+from seqjax.compiling.programs import program
+from seqjax.hmm.data.batching import PackedBatch, pack_batch
+from seqjax.hmm.data.checking import Dataset
+from seqjax.hmm.fitting import em
+from seqjax.hmm.fitting.restrictions import Restrictions, share_axis
+from seqjax.hmm.model import HMM, require_model, step_work, with_dtype
+from seqjax.hmm.prior import Prior
+from seqjax.hmm.unfolding import score_tables
+
+BOUNDARY, UNIDENTIFIED = "boundary", "not identified"
+MOST_PARAMETERS = 3000
+
+_SHORTFALL = 0.05  # the log-likelihood by which a model may miss its maximum
+_FLAT = 0.02  # a move of one standard error should lose 0.5
+_SPREADS = "covariance", "covariances", "variances", "scales", "shapes", "concentrations"
+
+Directions = Float[np.ndarray, "coordinates directions"]
+
+
+class NoMaximumError(ValueError):
+    """The likelihood still rises from the model, so its curvature gives no errors."""
+
+
+@pytrees.register
+@dataclass(frozen=True)
+class _Chart:
+    """Coordinates about a model, or about the parameters that `build` makes one from."""
+
+    origin: Any
+    restrictions: Restrictions | None
+    build: Callable[[Any], HMM] | None = field(metadata={"static": True})
+
+    def point(self, coordinates: Array) -> Any:
+        step = ravel_pytree(self.origin)[1](coordinates)
+        if self.restrictions is None:
+            return jax.tree.map(jnp.add, self.origin, step)
+        return self.restrictions.moved(self.origin, step)
+
+    def model(self, coordinates: Array) -> HMM:
+        point = self.point(coordinates)
+        require_model(model := self.build(point) if self.build else point)
+        return with_dtype(model, coordinates.dtype)
+
+
+class Information(NamedTuple):
+    """Three kinds of direction from a maximum.
+
+    Attributes:
+        chart: The coordinates.
+        known: Uncorrelated directions, each one standard error long.
+        bounded: Those that end at a boundary.
+        flat: Those that the data do not identify.
+    """
+
+    chart: _Chart
+    known: Directions
+    bounded: Directions
+    flat: Directions
+
+    def errors(self, function: Callable[[Any], Any]) -> tuple[Any, Any, Any]:
+        """Return a function's value, its errors by the delta method, and why any is NaN."""
+        origin = np.zeros(len(self.known))
+        value, slopes = jax.device_get(_slopes.at(tiers.Tier.CHEAP)(function, self.chart, origin))
+
+        def judged(value: np.ndarray, slope: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+            with np.errstate(invalid="ignore", over="ignore"):
+                error, bounded, flat = (np.linalg.norm(slope @ x, axis=-1) for x in self[1:])
+            at_bound = (bounded > 0.1 * error) | ~np.isfinite(value + error)
+            flags = np.select([at_bound, flat > 0.01 * error], [BOUNDARY, UNIDENTIFIED], "")
+            return np.where(flags == "", error, np.nan), flags
+
+        pairs = jax.tree.map(judged, value, slopes)
+        return value, *jax.tree.transpose(
+            jax.tree.structure(value), jax.tree.structure((0, 0)), pairs
+        )
+
+
+def at_model(model: HMM, dataset: Dataset, prior: Prior, restrictions: Restrictions) -> Information:
+    """Measure the information about the parameters that a fit under these restrictions moves."""
+    data, model = pack_batch(model, dataset), with_dtype(restrictions.start(model), np.float64)
+    chart = _Chart(model, restrictions.whitened(model, [data]), None)
+    leaves = pytrees.named_leaves(model)
+    free = np.concatenate([_free(model, name, restrictions).ravel() for name in leaves])
+    names = np.repeat([n.rpartition(".")[2] for n in leaves], [x.size for x in leaves.values()])
+    return _measured(chart, model, data, prior, free, np.isin(names, _SPREADS))
+
+
+def at_params(
+    build: Callable[[Any], HMM], params: Any, model: HMM, dataset: Dataset, prior: Prior
+) -> Information:
+    """Measure the information about a user's own parameters, whose `model` is given too."""
+    free = np.ones(sum(map(np.size, jax.tree.leaves(params))), bool)
+    chart, data = _Chart(params, None, build), pack_batch(model, dataset)
+    return _measured(chart, model, data, prior, free, ~free)
+
+
+def _free(model: HMM, name: str, restrictions: Restrictions) -> Bool[np.ndarray, "..."]:
+    """Mark a field's coordinates, less the largest of each set of shares, which follows."""
+    values = np.asarray(pytrees.named_leaves(model)[name])
+    free = restrictions.free(model, name) & (values > -np.inf)
+    if share_axis(model, name) == -1:
+        largest = np.where(free, values, -np.inf).argmax(-1, keepdims=True)
+        np.put_along_axis(free, largest, False, -1)
+    return free
+
+
+def _measured(
+    chart: _Chart,
+    model: HMM,
+    data: PackedBatch,
+    prior: Prior,
+    free: np.ndarray,
+    spreads: np.ndarray,
+) -> Information:
+    if free.sum() > MOST_PARAMETERS:
+        raise ValueError(
+            f"the model has {free.sum()} free parameters, and errors are limited to "
+            f"{MOST_PARAMETERS}; freeze those that are of no interest"
+        )
+    weights = data.gradient_weights[data.steps.mask]
+    work, weight = 4 * data.gradient_weights.size * step_work(model), weights.mean()
+    run = _curvature.at(tiers.for_fit(work, iterations=3 * free.sum()))
+    fixed, origin = jax.device_put((chart, data, prior)), np.zeros(len(free))
+    units = np.equal.outer(np.flatnonzero(free), np.arange(len(free))).astype(float)
+
+    def curvature(hidden: float) -> Float[np.ndarray, "free free"]:
+        rows = np.reshape([run(*fixed, origin, unit, hidden)[2] for unit in units], units.shape)
+        return -(rows[:, free] + rows[:, free].T) / 2
+
+    height, slope, _ = jax.device_get(run(*fixed, origin, origin, 1.0))
+    observed, complete, slope = curvature(1.0), curvature(0.0), slope[free]
+    if not np.isfinite(height + observed.sum() + slope.sum()):
+        raise NoMaximumError("the log-likelihood or its slope is not finite at this model")
+
+    # Along each coordinate, see whether the likelihood falls on both sides as its curvature says.
+    sizes, drops = abs(observed.diagonal()) / weight, np.full((len(slope), 2), 0.5)
+    for n in np.flatnonzero((sizes < 100) | (chart.build is not None)):
+        move = units[n] / np.sqrt(sizes[n] or 1e-6)
+        drops[n] = [
+            (height - run(*fixed, side * move, origin, 1.0)[0]) / weight for side in (1, -1)
+        ]
+    least, most = np.sort(np.nan_to_num(drops, nan=np.inf), 1).T
+    collapsed = spreads[free] & (abs(slope) > np.maximum(4 * sizes, 0.4) * weight)
+    kept = (least > _FLAT) & (least < 10) & ~collapsed
+    bounded = collapsed | ((least <= _FLAT) & (most > _FLAT))
+
+    square = np.ix_(kept, kept)
+    known, flat, gain = _split(observed[square], complete[square], slope[kept], weights.sum())
+    gain += max(-least[~collapsed].min(initial=0), 0) * weight
+    if gain > _SHORTFALL * weight + 1e-7 * abs(height):
+        raise NoMaximumError(
+            f"the model is about {gain:.2g} short of a maximum of this log-likelihood, so it has "
+            "no standard errors; pass the data and the options of the fit (initial, shared, "
+            "frozen, prior, weights), or fit for longer"
+        )
+    others = units[~kept & ~bounded].T
+    return Information(
+        chart, units[kept].T @ known, units[bounded].T, np.hstack([units[kept].T @ flat, others])
+    )
+
+
+def _split(
+    observed: np.ndarray, complete: np.ndarray, slope: np.ndarray, count: float
+) -> tuple[Directions, Directions, float]:
+    """Return the known directions, the flat ones, and the gain that the slope promises."""
+    scales = 1 / np.sqrt(np.maximum(abs(complete.diagonal()), abs(observed.diagonal())))
+    sizes, axes = np.linalg.eigh(scales[:, None] * complete * scales[None])
+    real, axes = abs(sizes) > 1e-10, scales[:, None] * axes
+    white = axes[:, real] / np.sqrt(abs(sizes[real]))
+    shares, turned = np.linalg.eigh(white.T @ observed @ white)
+    pull = slope @ white @ turned
+    # Beside a ridge, the slope that is left bends the likelihood about so much along it.
+    seen = shares > np.clip(10 * np.linalg.norm(pull) / np.sqrt(count), 1e-6, 1e-3)
+    known = white @ turned[:, seen] / np.sqrt(shares[seen])
+    flat = np.hstack([white @ turned[:, ~seen], axes[:, ~real]])
+    return known, flat, float((pull**2 / np.where(seen, shares, 1)).sum()) / 2
+
+
+@program()
+def _curvature(
+    chart: _Chart, data: PackedBatch, prior: Prior, at: Array, along: Array, hidden: Array
+) -> tuple[Array, Array, Array]:
+    """Return the objective, its slope, and its Hessian times `along`.
+
+    If `hidden` is 0, the expected counts are held fixed, as though the states had been seen.
+    """
+
+    def slope(x: Array) -> tuple[Array, Array]:
+        def scored(x: Array) -> tuple[tuple[list[Array], Array], Any]:
+            scores = data.scores(model := chart.model(x))
+            return (score_tables(scores), em.log_prior(model, prior)), scores
+
+        (_, log_prior), pull_back, scores = jax.vjp(scored, x, has_aux=True)
+        terms, expected = em.expect(scores, data)
+        counts = [
+            hidden * c + (1 - hidden) * jax.lax.stop_gradient(c) for c in score_tables(expected)
+        ]
+        return pull_back((counts, jnp.ones_like(log_prior)))[0], terms.sum() + log_prior
+
+    gradient, bend, value = jax.jvp(slope, (at,), (along,), has_aux=True)
+    return value, gradient, bend
+
+
+@program(static=1)
+def _slopes(function: Callable[[Any], Any], chart: _Chart, origin: Array) -> tuple[Any, Any]:
+    def twice(x: Array) -> tuple[Any, Any]:
+        value = jax.tree.map(lambda leaf: jnp.asarray(leaf, x.dtype), function(chart.point(x)))
+        return value, value
+
+    slopes, value = jax.jacfwd(twice, has_aux=True)(origin)
+    return value, slopes

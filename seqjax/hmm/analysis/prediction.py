@@ -1,0 +1,130 @@
+"""Predictions with their spread: one step ahead along a series, or many steps past its end."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from seqjax.checks import require_counts
+from seqjax.data.ragged import Ragged
+from seqjax.eager import eager
+from seqjax.hmm.analysis import autoregression, frames, predictive
+from seqjax.hmm.analysis.precision import in_float64
+from seqjax.hmm.data.checking import Dataset
+from seqjax.hmm.data.encoding import read
+from seqjax.hmm.emissions.parts import output_columns, parts_of
+from seqjax.hmm.model import HMM, with_dtype
+from seqjax.hmm.queries.filtering import with_future
+from seqjax.hmm.queries.sampling import check_given
+
+
+class Prediction(NamedTuple):
+    """The distribution of some steps. A table of values is `[T]`, or `[T, D]` for several columns.
+
+    Attributes:
+        states: P(state), `[T, K]`.
+        means: For a `Categorical`, each symbol's probability. NaN for a family with no `mean`.
+        variances: Those of each column; NaN for a family with no `variance`.
+        quantiles: A table for each level that was asked for.
+    """
+
+    states: Any
+    means: Any
+    variances: Any
+    quantiles: tuple[Any, ...]
+
+
+@eager("hmm.filter_step or hmm.to_chain")
+@in_float64
+def predict(
+    model: HMM,
+    sequences: Any,
+    horizon: int | None = None,
+    *,
+    quantiles: Sequence[float] = (),
+    inputs: Any = None,
+    given: Any = None,
+) -> Any:
+    """Return a `Prediction` of each step from those before it, or of `horizon` steps past the end.
+
+    Args:
+        model: The model. For an honest back-test, fit it to earlier data.
+        sequences: One sequence, or a list of them, which gives a list.
+        horizon: How many steps to look past the end.
+        quantiles: Levels such as `(0.05, 0.95)`. They are exact, except that an autoregression's
+            come from 20,000 draws beyond its first step.
+        inputs: The inputs to the transitions, which must cover the horizon too.
+        given: Any covariates or numbers of trials over the horizon, as for `sample`.
+
+    >>> from seqjax import hmm
+    >>> model = HMM.from_probs([1.0, 0.0], [[0.0, 1.0], [1.0, 0.0]], hmm.Poisson([1.0, 5.0]))
+    >>> found = predict(model, [1], 2, quantiles=[0.95])
+    >>> found.variances.round(4).tolist(), found.quantiles[0].tolist()
+    ([5.0, 1.0], [9.0, 3.0])
+    """
+    levels = np.atleast_1d(np.asarray(quantiles, float))
+    if levels.ndim > 1 or not ((levels > 0) & (levels < 1)).all():
+        raise ValueError(
+            f"quantiles is {quantiles!r}; pass levels between 0 and 1, such as (0.05, 0.95)"
+        )
+    if horizon is not None:
+        require_counts(1, horizon=horizon)
+        dataset = with_future(model, sequences, horizon, inputs)
+        tables = _ahead(with_dtype(model, np.float64), dataset, horizon, levels, given)
+    elif given is not None:
+        raise ValueError("given is for a horizon; along a series, the covariates are its columns")
+    else:
+        dataset = read(model, sequences, inputs=inputs)
+        shares, rows = predictive.states(model, dataset), dataset.observations.values
+        joined = _described(model, shares, rows, levels)
+        tables = list(zip(*(Ragged(x, dataset.lengths).split() for x in joined), strict=True))
+    outputs, index = output_columns(model.emission), horizon and range(1, horizon + 1)
+    results = []
+    for (shares, *others), source in zip(tables, frames.sources(sequences, dataset), strict=True):
+        own = (
+            frames.labelled(x[:, 0] if x.shape[1] == 1 else x, source, outputs, index)
+            for x in others
+        )
+        means, variances, *rest = own
+        results.append(
+            Prediction(frames.labelled(shares, source, None, index), means, variances, tuple(rest))
+        )
+    return results[0] if dataset.single else results
+
+
+def _described(model: HMM, shares: Any, rows: Any, levels: np.ndarray) -> list[np.ndarray]:
+    moments = (
+        np.where(np.isnan(shares[:, :1]), np.nan, x)
+        for x in predictive.moments(model, shares, rows)
+    )
+    return [
+        shares,
+        *moments,
+        *(predictive.quantile(model, shares, rows, level) for level in levels),
+    ]
+
+
+def _ahead(model: HMM, dataset: Dataset, horizon: int, levels: np.ndarray, given: Any) -> list[Any]:
+    """Describe the last `horizon` steps of each sequence, which are missing."""
+    emission, count = model.emission, len(dataset.lengths)
+    givens = [given] * count if dataset.single or given is None else list(given)
+    if len(givens) != count:
+        raise ValueError(f"given has {len(givens)} entries; pass one for each of {count} sequences")
+    remembers = any(getattr(part, "lags", 0) for part, _ in parts_of(emission).values())
+    shares, tables = predictive.states(model, dataset), []
+    for length, stop, own in zip(dataset.lengths, np.cumsum(dataset.lengths), givens, strict=True):
+        own, whole = check_given(emission, own, horizon), np.s_[stop - length : stop]
+        past, rows = np.split(dataset.observations.values[whole], [-horizon])
+        if remembers:
+            autoregression.require_past(emission, past)
+        if remembers or emission.num_given:  # any draw has its covariates in the right places
+            zeros, previous = np.zeros(horizon, int), past[-1] if remembers else None
+            rows = np.asarray(emission.simulate(jax.random.key(0), zeros, own, previous), float)
+        found = _described(model, shares[stop - horizon : stop], rows, levels)
+        if remembers and horizon > 1:
+            inputs = None if dataset.inputs is None else dataset.inputs[whole]
+            later = autoregression.ahead(model, past, found[0], own, inputs, levels)
+            found[1:] = (np.vstack([x[:1], y[1:]]) for x, y in zip(found[1:], later, strict=True))
+        tables.append(found)
+    return tables

@@ -1,0 +1,71 @@
+"""A path as runs of one state."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from seqjax.eager import eager
+from seqjax.hmm.analysis import frames
+from seqjax.hmm.data.checking import check
+from seqjax.hmm.data.encoding import read
+from seqjax.hmm.model import HMM
+from seqjax.hmm.queries import inference
+from seqjax.hmm.queries.running import by_position
+
+
+class Segment(NamedTuple):
+    """The steps from `start` up to but not including `stop`, as in a slice or a BED file.
+
+    `probability` is the posterior of its `state`, averaged over those steps.
+    """
+
+    start: int
+    stop: int
+    state: int
+    probability: float
+
+
+@eager("hmm.to_chain")
+def segments(model: HMM, sequences: Any, path: Any = None, *, inputs: Any = None) -> Any:
+    """Return a list of `Segment` for each sequence's path, which is by default Viterbi's.
+
+    For pandas data it is a `DataFrame`, which adds the index at the `first` and the `last` step.
+
+    >>> model = HMM.from_probs([0.5, 0.5], np.full((2, 2), 0.5), [[0.75, 0.25], [0.25, 0.75]])
+    >>> [(*found[:3], round(found.probability, 4)) for found in segments(model, [0, 0, 1])]
+    [(0, 2, 0, 0.75), (2, 3, 1, 0.75)]
+    """
+    dataset = read(model, sequences, inputs=inputs)
+    several = dataset._replace(single=False)
+    if path is None:
+        paths = by_position(inference.best_states, model, several)
+    else:
+        labels = check(dataset.observations, dataset.single, model.num_states, labels=path).labels
+        paths = dataset.observations._replace(values=labels).split()  # type: ignore[arg-type]
+    posteriors, results = by_position(inference.posteriors, model, several), []
+    for states, probs, source in zip(
+        paths, posteriors, frames.sources(sequences, dataset), strict=True
+    ):
+        if len(probs) and not probs[0].any():
+            raise ValueError(
+                f"sequence {len(results)} is impossible under the model, so it has no path"
+            )
+        starts = np.flatnonzero(np.diff(states, prepend=-2))
+        stops, own = np.append(starts, len(states))[1:], probs[np.arange(len(states)), states]
+        means = np.add.reduceat(own, starts, dtype=float) / (stops - starts)
+        columns = [
+            x[states[starts] >= 0] for x in (starts, stops, states[starts], means.clip(0, 1))
+        ]
+        found = list(map(Segment, *(x.tolist() for x in columns)))
+        results.append(found if source is None else _frame(columns, source))
+    return results[0] if dataset.single else results
+
+
+def _frame(columns: list[np.ndarray], source: Any) -> Any:
+    import pandas  # the caller already has
+
+    ends = {
+        "first": source.index[columns[0]].to_flat_index(),
+        "last": source.index[columns[1] - 1].to_flat_index(),
+    }
+    return pandas.DataFrame(dict(zip(Segment._fields, columns, strict=True)) | ends)

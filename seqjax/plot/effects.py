@@ -1,0 +1,63 @@
+"""How transitions depend on an input."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from matplotlib.axes import Axes
+
+from seqjax import hmm
+from seqjax.hmm.analysis import frames
+from seqjax.hmm.data.encoding import read
+from seqjax.hmm.dynamics import dynamics
+from seqjax.plot import style
+
+
+def transition_curves(
+    model: hmm.HMM,
+    sequences: Any,
+    *,
+    inputs: Any,
+    column: int | str = 0,
+    level: float = 0.95,
+    names: Sequence[Any] | None = None,
+    ax: Axes | None = None,
+    **options: Any,
+) -> Axes:
+    """Draw each probability of switching against one input, with a pointwise confidence band.
+
+    The other inputs stay at their means. The options are the fit's, as for `hmm.standard_errors`.
+    """
+    dataset = read(model, sequences, inputs=inputs)
+    if dataset.inputs is None:
+        raise ValueError("this model's transitions depend on no inputs; use plot.transitions")
+    known = frames.column_names(frames.sources(inputs, dataset)[0])
+    number = style.column_number(column, known, range(dataset.inputs.shape[1]))
+    grid = np.tile(dataset.inputs.mean(0, float), (60, 1))
+    grid[:, number] = np.linspace(
+        dataset.inputs[:, number].min(), dataset.inputs[:, number].max(), len(grid)
+    )
+
+    def curves(model: hmm.HMM) -> jax.Array:
+        return jnp.exp(dynamics(model).transitions(grid))  # type: ignore[arg-type]
+
+    low, high = hmm.confidence_intervals(
+        model, sequences, inputs=inputs, level=level, of=curves, within="probability", **options
+    )
+    ax, probs, labels = (
+        style.axes(ax, 6.5, 3.5),
+        np.asarray(curves(model)),
+        style.named(names, model.num_states),
+    )
+    moves, lines = np.argwhere(probs.any(0) & ~np.eye(len(labels), dtype=bool)), []
+    for (i, j), color in zip(moves, style.colors(len(moves)), strict=True):
+        ax.fill_between(
+            grid[:, number], low[:, i, j], high[:, i, j], color=color, alpha=0.2, linewidth=0
+        )
+        lines += ax.plot(grid[:, number], probs[:, i, j], color=color)
+    style.legend(ax, lines, [f"{labels[i]} → {labels[j]}" for i, j in moves])
+    ax.set(ylabel=f"Probability, with a {100 * level:g}% band", ylim=(0, None))
+    ax.set_xlabel(str(known[number]) if known else f"Input {number}", **style.LITERAL)
+    return ax
