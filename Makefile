@@ -38,6 +38,7 @@ bench: $(VENV)/.bench
 	$(BIN)/python -m experiments.benchmarks.baum_welch
 	$(BIN)/python -m experiments.benchmarks.methods
 	$(BIN)/python -m experiments.benchmarks.graphs
+	$(BIN)/python -m experiments.benchmarks.structures
 	$(BIN)/python -m experiments.benchmarks.layer
 	$(BIN)/python -m experiments.benchmarks.tagger
 	$(BIN)/python -m experiments.benchmarks.estimator

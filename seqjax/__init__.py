@@ -66,6 +66,7 @@ _PACKAGES = (
     "beam",
     "crf",
     "data",
+    "estimators",
     "graph",
     "hmm",
     "losses",

@@ -10,6 +10,7 @@ from jaxtyping import ArrayLike
 from seqjax.arrays import as_array, as_indices, cast
 from seqjax.batching.padding import split_key
 from seqjax.chain.batch import Batch
+from seqjax.chain.routing import RoutedTransition
 from seqjax.chain.sparse import SparseTransition, to_table, with_scores
 from seqjax.chain.types import Chain, Path
 from seqjax.checks import as_mask, broadcasts, check_key, check_range
@@ -51,8 +52,13 @@ def check_chain(
         raise TypeError("a Chain needs both unary and transition; pass zeros for no score")
     fields = {name: field for name, field in zip(Chain._fields[:4], chain) if field is not None}  # noqa: B905
     sparse = chain.transition if isinstance(chain.transition, SparseTransition) else None
-    if sparse:
-        fields["transition"] = sparse.scores
+    routed = chain.transition if isinstance(chain.transition, RoutedTransition) else None
+    if listed := sparse or routed:
+        fields["transition"] = listed.scores
+    if routed and dense:
+        raise TypeError(
+            "this call needs a table of transitions, and that structure's chain has none"
+        )
     if elements_of is None:
         fields = {name: _scores(name, field) for name, field in fields.items()}
         like = jax.ShapeDtypeStruct((), float_dtype(fields))
@@ -64,17 +70,24 @@ def check_chain(
         values["mask"] = as_mask(chain.mask)
         shapes["mask"] = values["mask"].shape
 
-    ranks: dict[str, Any] = _check_shapes(shapes, sparse)
+    num_edges = len(sparse.sources) if sparse else shapes["transition"][-1] if routed else None
+    ranks: dict[str, Any] = _check_shapes(shapes, num_edges)
     for name in fields:
         ranks[name] = jax.tree.map(lambda leaf, rank=ranks[name]: rank + leaf.ndim, like)
     if sparse:
-        listed = values["transition"] = with_scores(sparse, values["transition"])
+        values["transition"] = with_scores(sparse, values["transition"])
         if dense:
             zero = elements_of.zero(float_dtype(fields)) if elements_of else -np.inf
-            values["transition"] = to_table(listed, shapes["unary"][-1], zero)
+            values["transition"] = to_table(values["transition"], shapes["unary"][-1], zero)
             return check_chain(Chain(**values), elements_of=elements_of)
-    varying = len(shapes.get("transition", ())) > len(shapes["unary"]) - bool(sparse)
-    cost = chain_work(shapes["unary"][-1], len(sparse.sources) if sparse else None)
+    varying: Any = len(shapes.get("transition", ())) > len(shapes["unary"]) - bool(listed)
+    if routed:
+        values["transition"] = RoutedTransition(values["transition"], routed.graph)
+        ranks["transition"] = RoutedTransition(
+            ranks["transition"], jax.tree.map(lambda _: 1, routed.graph)
+        )
+        varying = RoutedTransition(varying, False)
+    cost = chain_work(shapes["unary"][-1], num_edges)
     cost *= sum(leaf.size for leaf in jax.tree.leaves(like))
     values, ranks = ({"transition": None} | given for given in (values, ranks))
     return Batch(Chain(**values), Chain(**ranks), Chain(True, varying, False, False, True), cost)
@@ -151,13 +164,13 @@ def _field_shape(name: str, field: Any, like: Any) -> Shape:
     )
 
 
-def _check_shapes(shapes: dict[str, Shape], sparse: SparseTransition | None) -> dict[str, int]:
+def _check_shapes(shapes: dict[str, Shape], num_edges: int | None) -> dict[str, int]:
     """Return how many of each field's axes belong to one sequence."""
     unary = shapes["unary"]
     if len(unary) < 2 or unary[-1] == 0:
         raise ValueError(f"unary has shape {unary}; expected (..., T, K) with at least one label")
     batch, (length, labels) = unary[:-2], unary[-2:]
-    edges = (max(length - 1, 0), *(sparse.sources.shape if sparse else (labels, labels)))
+    edges = (max(length - 1, 0), *((labels, labels) if num_edges is None else (num_edges,)))
     cores = {
         "unary": (length, labels),
         "transition": edges

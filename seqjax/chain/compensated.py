@@ -55,7 +55,13 @@ class CompensatedLog(Commutative):
         return Pair(jnp.zeros((), dtype), jnp.zeros((), dtype))
 
     def add(self, a: Pair, b: Pair) -> Pair:
-        return self.sum(Pair(jnp.stack([a.high, b.high]), jnp.stack([a.low, b.low])))
+        lead = (a.high - where(jnp.maximum(a.high, b.high) == -jnp.inf, 0, b.high)) + (
+            a.low - b.low
+        )
+        high, low, behind = (
+            where(lead > 0, *pair) for pair in (*zip(a, b, strict=True), (-lead, lead))
+        )
+        return two_sum(high, low + jnp.log1p(jnp.exp(behind)))
 
     def mul(self, a: Pair, b: Pair | Array) -> Pair:
         return two_sum(*plus(a, b))

@@ -18,8 +18,10 @@ from seqjax.chain.checks import check_chain, check_keys
 from seqjax.chain.parallel import Method, resolve_method
 from seqjax.chain.recursion import sweep
 from seqjax.chain.routes import log_filter
+from seqjax.chain.routing import RoutedEdges
 from seqjax.chain.scoring import path_score, score
 from seqjax.chain.structure import Structure
+from seqjax.chain.sums import path_sum
 from seqjax.chain.trellis import Trellis, centred, to_trellis
 from seqjax.chain.types import Chain, Path
 from seqjax.checks import require_counts
@@ -110,7 +112,7 @@ class _UnrolledMaxPlus(MaxPlus):
 
 
 def _viterbi(chain: Chain, method: str) -> Path:
-    scores = to_trellis(chain)
+    scores = to_trellis(chain).by_best_routes()
     fixed = centred(lax.stop_gradient(scores))
     if method == "parallel":
         messages = parallel.best_sweep(fixed)
@@ -155,28 +157,37 @@ def _trace_back(scores: Trellis, messages: Float[Array, "time labels"]) -> Int[A
 
 
 def _top_k(chain: Chain, semiring: KBest) -> Path:
-    scores, k = to_trellis(chain), semiring.k
+    scores, k = to_trellis(chain).by_best_routes(), semiring.k
     fixed = centred(lax.stop_gradient(scores))
     lifted = fixed.map(lambda field: field[..., None])  # one entry each, so `mul` sorts nothing
     messages = sweep(semiring, lifted._replace(start=jax.vmap(semiring.lift)(fixed.start)))
 
+    layout = fixed.edge_layout
+
     def step(state: tuple[Array, Array], position: tuple[Array, Array]) -> tuple[tuple, Array]:
         (onward, place), (message, t) = state, position
-        chosen = lax.top_k((message + onward[:, None]).ravel(), k)[1][place]
-        label, earlier = jnp.divmod(chosen, k)
-        edges = fixed.transition[t] if fixed.varying else fixed.transition
-        moved = fixed.edge_layout.into(edges, label), earlier
+        chosen = lax.top_k((message[..., None] + onward[:, None]).ravel(), k)[1][place]
+        label, earlier = jnp.divmod(chosen // onward.shape[1], k)
+        edges = lifted.transition[t] if fixed.varying else lifted.transition
+        if isinstance(layout, RoutedEdges):  # the best k routes into it, and not its one edge
+            moved = layout.routes_into(semiring, edges, label), earlier
+        else:
+            moved = layout.into(edges[..., 0], label)[:, None], earlier
         return jax.tree.map(functools.partial(jnp.where, fixed.live[t]), moved, state), label
 
     def trace(place: Array, best: Array) -> Path:
         labels = fixed.times
         if fixed.length:  # even an empty scan traces its step, which would index an empty array
             positions = messages.leaving, fixed.times
-            labels = sharding.scan(step, (fixed.end, place), positions, reverse=True)[1]
+            labels = sharding.scan(step, (end, place), positions, reverse=True)[1]
         return _path(scores, labels, best, place == 0)
 
-    best = semiring.sum(messages.last + fixed.end[:, None])
+    end = jax.vmap(semiring.lift)(fixed.end) if fixed.is_routed else lifted.end
+    best = semiring.sum(messages.last + lifted.end)
     paths = jax.vmap(trace)(jnp.arange(k, dtype=jnp.int32), best)
+    if fixed.is_routed:  # its labels do not tell which routes a path took
+        exact = path_sum(chain, semiring)
+        paths = paths._replace(score=jnp.where(jnp.isfinite(paths.score), exact, paths.score))
     order = jnp.argsort(-paths.score)  # rescoring can swap two paths that differ by rounding
     return Path(paths.labels[order], paths.score[order])
 

@@ -1,6 +1,7 @@
 """Where a transition keeps its edges: in a K×K table, or along one row, `[1, E]`, by a pattern."""
 
 import functools
+from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -18,9 +19,30 @@ from seqjax.semirings.elements import Stack, concatenate, float_dtype, repeat, t
 Step = Callable[[Stack], Stack]
 
 
+class TracedByRows(ABC):
+    """A traceback carries `choices`. Here they are the score of what follows each label."""
+
+    @abstractmethod
+    def into(self, edges: Array, label: Array) -> Float[Array, " source"]:
+        """Return the score of the edge from each label into this one."""
+
+    def last_choices(self, messages: Array, end: Array) -> Any:
+        """Return the choices at the last position."""
+        return end
+
+    def choices(self, edges: Array, when: tuple, label: Array) -> Any:
+        """Return the choices at the position before this label."""
+        return self.into(edges[when], label)
+
+    def best(self, choices: Any, messages: Float[Array, "time labels"], t: Array) -> Array:
+        """Return the best of the choices at position t."""
+        row = lax.dynamic_index_in_dim(messages, t, keepdims=False, allow_negative_indices=False)
+        return lax.argmax(row + choices, 0, jnp.int32)
+
+
 @jax.tree_util.register_static
 @dataclass(frozen=True)
-class DenseEdges:
+class DenseEdges(TracedByRows):
     """Entry `[i, j]` of the edges leads from label i to label j."""
 
     def step(self, semiring: Semiring, edges: Stack) -> Step:
@@ -36,27 +58,11 @@ class DenseEdges:
         return sources[..., None], targets[..., None, :]
 
     def into(self, edges: Array, label: Array) -> Float[Array, " source"]:
-        """Return the score of the edge from each label into this one."""
         return edges.T[label]
 
     def between(self, edges: Array, when: tuple, sources: Array, targets: Array) -> Array:
         """Return the score of each pair of labels. `when` indexes any leading axes."""
         return edges[*when, sources, targets]
-
-    # A traceback carries `choices`: the labels that may come at a position, and what follows each.
-
-    def last_choices(self, messages: Array, end: Array) -> Any:
-        """Return the choices at the last position."""
-        return end
-
-    def choices(self, edges: Array, when: tuple, label: Array) -> Any:
-        """Return the choices at the position before this label."""
-        return self.into(edges[when], label)
-
-    def best(self, choices: Any, messages: Float[Array, "time labels"], t: Array) -> Array:
-        """Return the best of the choices at position t."""
-        row = lax.dynamic_index_in_dim(messages, t, keepdims=False, allow_negative_indices=False)
-        return lax.argmax(row + choices, 0, jnp.int32)
 
 
 class _Rows(NamedTuple):

@@ -1,6 +1,7 @@
 """Forward-backward in log space: slower than probability space, but nothing is lost."""
 
 from collections.abc import Callable
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -10,7 +11,6 @@ from seqjax import sharding
 from seqjax.arrays import is_symbolic
 from seqjax.chain import recursion
 from seqjax.chain.compensated import CompensatedLog, Pair, lifted, plus
-from seqjax.chain.edges import EdgeLayout
 from seqjax.chain.posterior import GradientWeights, LogPartition, Posterior
 from seqjax.chain.recursion import Messages
 from seqjax.chain.trellis import Trellis
@@ -57,6 +57,8 @@ def _edge_counts(scores: Trellis, ahead: Messages, marginals: Array) -> Array:
     high, low = (jnp.roll(part, 1, 0) for part in ahead.leaving)
     # Where no edge leads in, `_pairs` could overflow and give inf × 0.
     before = Pair(where(scores.entered[:, None], high, -jnp.inf), low)
+    if scores.is_routed:
+        return _routed_counts(scores, before, where(scores.entered[:, None], marginals, 0))
     steps = before, ahead.arriving._replace(high=or_zero(ahead.arriving.high)), marginals
     if scores.varying:
         return _pairs(scores.edge_layout, scores.transition, *steps)
@@ -78,8 +80,24 @@ def _edge_counts(scores: Trellis, ahead: Messages, marginals: Array) -> Array:
     return sharding.scan(add, jnp.zeros_like(scores.transition), firsts, like=marginals)[0]
 
 
+def _routed_counts(scores: Trellis, before: Pair, marginals: Array) -> Array:
+    """Pull each position's marginals back through the step into it."""
+
+    @jax.checkpoint
+    def count(_: None, step: tuple[Array, Pair, Array]) -> tuple[None, Array]:
+        t, message, shares = step
+
+        def arriving(edges: Array) -> Array:
+            return scores.edge_layout.step(CompensatedLog(), edges)(message).high
+
+        return None, jax.vjp(arriving, scores.transition[(t,) * scores.varying])[1](shares)[0]
+
+    counts = sharding.scan(count, None, (scores.times, before, marginals))[1]
+    return counts if scores.varying else counts.sum(0)
+
+
 def _pairs(
-    edge_layout: EdgeLayout,
+    edge_layout: Any,
     transition: Float[Array, "#time source target"],
     before: Pair,
     arriving: Pair,

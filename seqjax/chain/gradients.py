@@ -11,6 +11,7 @@ from seqjax.chain.checks import check_chain
 from seqjax.chain.decoding import viterbi
 from seqjax.chain.parallel import Method, resolve_method
 from seqjax.chain.partition import one_log_partition
+from seqjax.chain.routing import map_scores
 from seqjax.chain.structure import Structure
 from seqjax.chain.sums import path_sum
 from seqjax.chain.tempering import at_temperature
@@ -99,14 +100,13 @@ def _gradient(chain: Chain, field: str, method: str = "sequential") -> Array:
     def log_z(scores: Any) -> Array:
         return one_log_partition(chain._replace(**{field: scores}), method)
 
-    return jax.tree.leaves(jax.grad(log_z)(getattr(chain, field)))[0]
+    return jax.tree.leaves(jax.grad(log_z, allow_int=True)(getattr(chain, field)))[0]
 
 
 def _pair_marginals(chain: Chain) -> Array:
     if not to_trellis(chain).varying:
-        chain = chain._replace(
-            transition=repeat(chain.transition, max(chain.unary.shape[0] - 1, 0))
-        )
+        count = max(chain.unary.shape[0] - 1, 0)
+        chain = chain._replace(transition=map_scores(lambda x: repeat(x, count), chain.transition))
     return _gradient(chain, "transition")
 
 

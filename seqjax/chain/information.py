@@ -12,6 +12,7 @@ from seqjax.chain.batch import Batch, over_batch
 from seqjax.chain.checks import check_chain
 from seqjax.chain.fallback import if_needed
 from seqjax.chain.partition import partition
+from seqjax.chain.routing import map_scores
 from seqjax.chain.scoring import not_negative
 from seqjax.chain.structure import Structure
 from seqjax.chain.sums import total
@@ -114,13 +115,18 @@ def _reaches(scores: Trellis, marked: Trellis) -> Bool[Array, ""]:
 def aligned(chain: Chain, other: Chain) -> tuple[Trellis, Trellis]:
     """Give two chains one mask, one type and one shape of transition."""
     dtype = float_dtype(chain, other)
-    shape = jnp.broadcast_shapes(*map(jnp.shape, jax.tree.leaves([chain[1], other[1]])))
+    (edges, *graph), (others, *other_graph) = (
+        jax.tree.leaves(x.transition) for x in (chain, other)
+    )
+    shape = jnp.broadcast_shapes(edges.shape, others.shape)
+    for own, theirs in zip(graph, other_graph, strict=True):
+        other = other._replace(unary=jnp.where((own == theirs).all(), other.unary, jnp.nan))
     if other.mask is not None:
         agree = (other.mask == Trellis(*chain).live).all()
         other = other._replace(unary=jnp.where(agree, other.unary, jnp.nan))
 
     def align(one: Chain) -> Trellis:
-        edges = jax.tree.map(lambda leaf: jnp.broadcast_to(leaf, shape), one.transition)
+        edges = map_scores(lambda leaf: jnp.broadcast_to(leaf, shape), one.transition)
         one = one._replace(transition=edges, mask=chain.mask)
         return to_trellis(one).map(lambda field: field.astype(dtype))
 
@@ -169,6 +175,10 @@ def _like(p: Any, q: Any) -> Structure:
         own = next(chains, None) if is_chain(node) else None
         if own is None or (own.mask is None and node.mask is None):
             return node
-        return node._replace(mask=check_pair(own, node, "p", "q")[1].value.mask)
+        table = np.zeros((np.shape(own.unary)[-1],) * 2)  # a structure's chain may have none
+        first, second = (
+            x._replace(transition=table) if x.transition is None else x for x in (own, node)
+        )
+        return node._replace(mask=check_pair(first, second, "p", "q")[1].value.mask)
 
     return jax.tree.map(masked, q, is_leaf=is_chain)

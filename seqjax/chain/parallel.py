@@ -19,6 +19,7 @@ from seqjax.chain.batch import Batch
 from seqjax.chain.checks import unary_shape
 from seqjax.chain.compensated import CompensatedLog, Pair, lifted, two_sum
 from seqjax.chain.recursion import Messages, Position, positions, scan
+from seqjax.chain.routing import RoutedTransition
 from seqjax.chain.sparse import SparseTransition
 from seqjax.chain.trellis import Trellis
 from seqjax.semirings.base import Semiring
@@ -31,6 +32,7 @@ from seqjax.semirings.elements import (
     repeat,
     running,
     select,
+    stacked,
     take,
 )
 from seqjax.semirings.logspace import or_zero, where
@@ -50,7 +52,9 @@ def resolve_method(method: str, chains: Batch, *others: str) -> str:
         )
     if method != "auto":
         return method
-    if is_symbolic(*batch, length) or isinstance(chains.value.transition, SparseTransition):
+    if is_symbolic(*batch, length) or isinstance(
+        chains.value.transition, SparseTransition | RoutedTransition
+    ):
         return "sequential"
     idle = np.prod(batch) * size**3 <= 2**18 and length >= 256
     return "parallel" if idle and platform(chains.value) != "cpu" else "sequential"
@@ -94,6 +98,9 @@ class _Log(CompensatedLog):
 
 @dataclass(frozen=True)
 class _MaxPlus(_Log):
+    def add(self, a: Pair, b: Pair) -> Pair:
+        return self.sum(stacked(a, b))
+
     def sum(self, stack: Pair) -> Pair:
         top = stack.high.max(0)
         return two_sum(top, ((stack.high - or_zero(top)[None]) + stack.low).max(0))

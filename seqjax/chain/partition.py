@@ -15,10 +15,10 @@ from seqjax.chain.parallel import Method, resolve_method
 from seqjax.chain.posterior import GradientWeights, LogPartition
 from seqjax.chain.recompute import in_blocks
 from seqjax.chain.routes import Route
+from seqjax.chain.routing import RoutedTransition
 from seqjax.chain.structure import Structure
 from seqjax.chain.trellis import Trellis, to_trellis
 from seqjax.chain.types import Chain
-from seqjax.compiling.tiers import tracing
 
 
 def log_partition(
@@ -42,6 +42,8 @@ def one_log_partition(chain: Chain, method: str = "sequential") -> Array:
     """Return log Z of one checked sequence."""
     if method == "parallel":
         return _partition("parallel", to_trellis(chain), jnp.ones(1, chain.unary.dtype)).value
+    if method == "recompute" and isinstance(chain.transition, RoutedTransition):
+        raise ValueError('this structure does not take method="recompute"; leave the method out')
     if method == "recompute" and chain.unary.shape[0] > 1:
         return in_blocks(chain)
     return partition(to_trellis(chain)).value
@@ -51,7 +53,7 @@ def partition(scores: Trellis, gradient_weights: GradientWeights | None = None) 
     """Return log Z of one trellis. The weights scale only its derivatives."""
     if gradient_weights is None:
         gradient_weights = jnp.ones(1, scores.unary.dtype)
-    return _partition(tracing.value, scores, gradient_weights)
+    return _partition(routes.for_trellis(scores), scores, gradient_weights)
 
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
@@ -66,6 +68,6 @@ def _(
     tangents: tuple[Trellis, GradientWeights],
 ) -> tuple[LogPartition, LogPartition]:
     change = tangents[0].map(lambda field: None if type(field) is SymbolicZero else field)
-    result, slope = routes.with_slope(route, *primals, change._replace(mask=None))
+    result, slope = routes.with_slope(route, *primals, change._replace(mask=None, edge_layout=None))
     constant = jnp.zeros_like(result.shifts)
     return result, LogPartition(slope, constant, slope, constant)

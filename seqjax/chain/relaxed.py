@@ -132,6 +132,10 @@ class _Real(Probability):
 
 def _score(chain: Chain, labels: Relaxed) -> Array:
     scores = to_trellis(chain)
+    if scores.is_routed:
+        raise TypeError(
+            "relaxed labels do not tell which silent steps to score; pass a plain chain"
+        )
     rows = where(scores.live[:, None], labels.astype(chain.unary.dtype), 1)
     before, mass = scores.previous(rows), rows.sum(1)
 

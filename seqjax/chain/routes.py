@@ -23,6 +23,11 @@ Route = Tier | Literal["parallel"]
 _EXACT = {Tier.CHEAP: exact.sweep, "parallel": parallel.log_sweep}
 
 
+def for_trellis(scores: Trellis) -> Tier:
+    """Return the tier being traced. A graph, under which most labels are faint, stays in logs."""
+    return Tier.CHEAP if scores.is_routed else tracing.value
+
+
 @traced_once("route")
 def log_partition(route: Route, scores: Trellis) -> LogPartition:
     """Return log Z. Only a chain with faint labels needs a sweep backward."""
@@ -71,7 +76,7 @@ def with_slope(
 
 def log_filter(scores: Trellis) -> Float[Array, "time labels"]:
     """Return log α, less some constant at each position, ignoring `end`."""
-    if tracing.value is Tier.CHEAP:
+    if for_trellis(scores) is Tier.CHEAP:
         return _exact_filter(scores)
     ahead = fast.forward(scores)
     return _redone(~ahead.trusted, _exact_filter, ahead.log_filter, scores)

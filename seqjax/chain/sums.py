@@ -15,6 +15,7 @@ from seqjax.chain.batch import Batch, over_batch
 from seqjax.chain.checks import check_chain
 from seqjax.chain.partition import one_log_partition
 from seqjax.chain.recursion import sweep
+from seqjax.chain.routing import RoutedTransition
 from seqjax.chain.sparse import SparseTransition
 from seqjax.chain.structure import Structure
 from seqjax.chain.tempering import at_temperature
@@ -133,7 +134,7 @@ def _unscaled(semiring: Semiring, trellis: Trellis, scales: Stack, messages: Sta
 def _checked(chain: Chain, semiring: Semiring, lifted: bool) -> Batch:
     require_semiring(semiring, "semiring")
     chains = check_chain(chain, elements_of=semiring if lifted else None)
-    if isinstance(chain.transition, SparseTransition):
+    if isinstance(chain.transition, SparseTransition | RoutedTransition):
         require_associative(semiring, "a structure or a SparseTransition")
     return chains
 

@@ -51,7 +51,7 @@ def at_temperature(chain: Chain, temperature: Any) -> tuple[Chain, Float[Array, 
 
 def _scaled(scores: Any, factor: Any) -> Any:
     def multiplied(leaf: Any) -> Any:
-        if leaf.dtype == bool:
+        if leaf.dtype.kind in "biu":
             return leaf
         if not is_on_host(leaf, factor):
             return times(jnp.asarray(leaf), jnp.asarray(factor, leaf.dtype))

@@ -1,6 +1,7 @@
 """One sequence in the form that the recursion reads, with every field filled in."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import NamedTuple, Self
 
 import jax
@@ -10,6 +11,7 @@ from jaxtyping import Array, Bool, Int
 
 from seqjax.arrays import is_symbolic
 from seqjax.chain.edges import DenseEdges, EdgeLayout
+from seqjax.chain.routing import RoutedEdges, RoutedTransition
 from seqjax.chain.sparse import SparseTransition, pattern
 from seqjax.chain.types import Chain
 from seqjax.compiling.programs import traced_once
@@ -25,7 +27,7 @@ class Trellis(NamedTuple):
     start: Stack  # [K]
     end: Stack  # [K]
     mask: Bool[Array, " time"] | None
-    edge_layout: EdgeLayout = DenseEdges()
+    edge_layout: EdgeLayout | RoutedEdges = DenseEdges()
 
     @property
     def length(self) -> int:
@@ -39,6 +41,18 @@ class Trellis(NamedTuple):
     def varying(self) -> bool:
         """Whether each position has its own transition."""
         return jax.tree.leaves(self.transition)[0].ndim > jax.tree.leaves(self.unary)[0].ndim
+
+    @property
+    def is_routed(self) -> bool:
+        """Whether a step may take any number of edges."""
+        return isinstance(self.edge_layout, RoutedEdges)
+
+    def by_best_routes(self) -> Self:
+        """Let a pair of labels score as the best route between them, where there are several."""
+        layout = self.edge_layout
+        if not isinstance(layout, RoutedEdges):
+            return self
+        return self._replace(edge_layout=replace(layout, by_best=True))
 
     @property
     def is_long_and_narrow(self) -> bool:
@@ -119,8 +133,12 @@ def to_trellis(chain: Chain, filler: Element = None) -> Trellis:
     if filler is None:
         filler = jnp.zeros((), chain.unary.dtype)
     raw = Trellis(*chain)
-    if isinstance(chain.transition, SparseTransition):
-        edge_layout = pattern(chain.transition, raw.num_labels)
+    if isinstance(chain.transition, SparseTransition | RoutedTransition):
+        edge_layout = (
+            RoutedEdges(chain.transition.graph)
+            if isinstance(chain.transition, RoutedTransition)
+            else pattern(chain.transition, raw.num_labels)
+        )
 
         def as_row(leaf: Array, element: Array) -> Array:
             return jnp.expand_dims(leaf, -2 - jnp.ndim(element))
@@ -156,7 +174,8 @@ def offset(scores: Array, axes: tuple[int, ...] = (-1,)) -> Array:
 def centred(scores: Trellis) -> Trellis:
     """Move the transition, start and end towards 0. No path's probability changes."""
     return scores._replace(
-        transition=scores.transition - offset(scores.transition, (-2, -1)),
+        transition=scores.transition
+        - (0 if scores.is_routed else offset(scores.transition, (-2, -1))),
         start=scores.start - offset(scores.start),
         end=scores.end - offset(scores.end),
     )

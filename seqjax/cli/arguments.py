@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from seqjax.cli import learn_arguments
-from seqjax.cli.options import SCHEMES, add_cache_switch, number
+from seqjax.cli.options import SCHEMES, add_cache_switch, number, scheme_or_pattern
 
 
 class Command(NamedTuple):
@@ -59,9 +59,8 @@ def _tag(parser: argparse.ArgumentParser) -> None:
     add("--conllu", action="store_true", help="read CoNLL-U whatever the suffix")
     add(
         "--scheme",
-        type=str.upper,
-        choices=SCHEMES,
-        help="allow only well-formed spans",
+        type=scheme_or_pattern,
+        help=f"allow only well-formed spans ({', '.join(SCHEMES)}), or a regular expression's",
     )
     add("--forced", action="store_true", help="obey the label column: ? is any, A|B is either")
     add(

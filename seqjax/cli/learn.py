@@ -18,6 +18,7 @@ from seqjax.crf.fitting import make_loop
 from seqjax.crf.trainers.margin import Online
 from seqjax.data.conllu import is_conllu
 from seqjax.data.lines import numbered_lines
+from seqjax.data.rules import is_pattern
 from seqjax.optimize.checkpoints import require_same
 from seqjax.optimize.loop import shared_fit
 from seqjax.registry import TRAINERS, Entry
@@ -180,7 +181,8 @@ def _layout(args: argparse.Namespace, start: TaggerModel | None) -> Layout:
         for name in ("conllu", "segment", "partial", "column", "inputs", "comments"):
             if getattr(args, name):
                 raise ValueError(f"{flag(name)} does not go with --text")
-        return layout._replace(columns=(), comments=None, text_scheme=args.scheme or "BIO")
+        scheme = "BIO" if is_pattern(args.scheme) else args.scheme or "BIO"
+        return layout._replace(columns=(), comments=None, text_scheme=scheme)
     if not (args.column or args.inputs):
         return layout
     if args.conllu or is_conllu(args.files[-2]):

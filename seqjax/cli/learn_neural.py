@@ -14,6 +14,7 @@ from seqjax.cli.corpora import Example, Layout
 from seqjax.cli.learn_arguments import flag
 from seqjax.cli.models import holds_network
 from seqjax.data.labels import SentenceError
+from seqjax.data.rules import is_pattern
 from seqjax.data.schemes import detect_scheme
 from seqjax.storage.files import require_writable
 from seqjax.tagger.model import Reading
@@ -40,7 +41,7 @@ def check_options(args: argparse.Namespace) -> None:
         (_BILSTM, args.bilstm, "--bilstm"),
         (_BERT, args.bert is not None, "--bert"),
         (
-            [x for x in _TRAINING if x != "scheme" or not args.text],
+            [x for x in _TRAINING if x != "scheme" or not args.text or is_pattern(args.scheme)],
             is_chosen(args),
             "--bilstm or --bert",
         ),

@@ -3,6 +3,7 @@
 import argparse
 import math
 import os
+import re
 from collections.abc import Callable
 
 UNKNOWN = "?"
@@ -24,6 +25,17 @@ def number(kind: type, least: float, most: float = math.inf) -> Callable[[str], 
         return value
 
     return parse
+
+
+def scheme_or_pattern(text: str) -> str:
+    """Read a tag scheme's name, or a regular expression over labels, which is never one word."""
+    if re.search(r"\W", text):
+        return text
+    if text.upper() not in SCHEMES:
+        raise argparse.ArgumentTypeError(
+            f"invalid choice: {text!r} (choose from {', '.join(SCHEMES)}, or a pattern)"
+        )
+    return text.upper()
 
 
 def add_cache_switch(parser: argparse.ArgumentParser) -> None:

@@ -14,7 +14,6 @@ from seqjax.cli.tag_output import Writer
 from seqjax.data.conllu import is_conllu
 from seqjax.data.labels import SentenceError
 from seqjax.data.lines import encoder
-from seqjax.data.schemes import usable_constraints
 from seqjax.storage.files import writing
 from seqjax.tagger import Tagger
 from seqjax.tagger.model import TaggerModel
@@ -53,7 +52,7 @@ def _check_options(args: argparse.Namespace, model: TaggerModel, paths: list[str
     if args.text:
         model.tokenizer(None)
     if args.scheme:
-        usable_constraints(model.labels, args.scheme)
+        model.rules(args.scheme)
     if (args.nbest or args.verbose) and (args.conllu or any(map(is_conllu, paths))):
         raise ValueError("CoNLL-U has no room for the output of -n or -v; tag a column file")
     if model.segments and args.forced:

@@ -18,7 +18,7 @@ from seqjax.crf.model import CRF, as_weights, scores
 from seqjax.crf.packed import lay_out
 from seqjax.crf.reading import read_features, read_targets
 from seqjax.data.ragged import Ragged
-from seqjax.data.schemes import Constraints
+from seqjax.data.rules import Rules
 
 
 def decode(
@@ -69,7 +69,7 @@ class CheckedInputs(NamedTuple):
     model: CRF
     features: Ragged
     allowed: np.ndarray | None
-    rules: Constraints | None
+    rules: Rules | None
     local: bool
 
     @classmethod
@@ -79,7 +79,7 @@ class CheckedInputs(NamedTuple):
         sequences: Iterable[Any] | Ragged,
         allowed: Iterable[Any] | Ragged | None = None,
         *,
-        rules: Constraints | None = None,
+        rules: Rules | None = None,
         local: bool = False,
     ) -> Self:
         """Check the sequences against the model."""
@@ -88,14 +88,24 @@ class CheckedInputs(NamedTuple):
         targets = None if allowed is None else read_targets(allowed, features, model.num_labels)
         return cls(model, features, targets, rules, local)
 
+    @property
+    def owners(self) -> Int[np.ndarray, " states"]:
+        """The label that each state of a query's chain stands for."""
+        return np.arange(self.model.num_labels) if self.rules is None else self.rules.owners
+
     def best_paths(self) -> list[Int[np.ndarray, " time"]]:
         """Return each sequence's best path."""
-        return self.by_position(packing.best_labels, np.int32, ()).split()
+        states, lengths = self.by_position(packing.best_labels, np.int32, ())
+        return Ragged(np.append(self.owners, -1).astype(np.int32)[states], lengths).split()
 
     def marginals(self) -> list[Float[np.ndarray, "time labels"]]:
         """Return each sequence's marginals."""
-        row = (self.model.num_labels,)
-        return self.by_position(packing.posteriors, self.model.state.dtype, row).split()
+        probs, lengths = self.by_position(
+            packing.posteriors, self.model.state.dtype, self.owners.shape
+        )
+        if self._is_split:
+            probs = probs @ np.eye(self.model.num_labels, dtype=probs.dtype)[self.owners]
+        return Ragged(probs, lengths).split()
 
     def each(self, query: Callable[[Chain], Any]) -> Iterator[tuple[int, Any]]:
         """Yield each non-empty sequence's number, and a query's result for its padded chain."""
@@ -113,6 +123,10 @@ class CheckedInputs(NamedTuple):
         rows = mapping.by_position(lambda x: self._run(query, x, *arguments), layout, lengths)
         return Ragged(np.empty((0, *row), dtype) if rows is None else rows, lengths)
 
+    @property
+    def _is_split(self) -> bool:
+        return not np.array_equal(self.owners, np.arange(self.model.num_labels))
+
     def _run(self, query: Callable[..., Any], lanes: Lanes, *arguments: Any) -> Any:
         batch = lay_out(self.model, lanes, self.features.values, self.allowed)
         chain, k = scores(self.model, batch.features, batch.mask), self.model.num_labels
@@ -125,8 +139,12 @@ class CheckedInputs(NamedTuple):
         if batch.targets is not None:
             allowed = batch.targets if batch.partial else batch.targets[..., None] == np.arange(k)
             chain = chain._replace(unary=np.where(allowed, chain.unary, -np.inf))
+        if self._is_split:
+            unary, edges, start, end = (np.take(field, self.owners, -1) for field in chain[:4])
+            chain = Chain(unary, edges.take(self.owners, -2), start, end, chain.mask)
+            work = lanes.rows.size * tiers.chain_work(len(self.owners) + 1)
         if self.rules is not None:
-            rules = self.rules._asdict().items()
+            rules = self.rules.allowed._asdict().items()
             chain = chain._replace(**{n: np.where(x, getattr(chain, n), -np.inf) for n, x in rules})
         if query is packing.best_labels and len(lanes.rows) == 1:
             work = math.inf  # latency matters for one sentence, and tuning costs little here

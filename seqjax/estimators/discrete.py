@@ -4,10 +4,14 @@ from dataclasses import KW_ONLY, dataclass
 from typing import Any, ClassVar
 
 import numpy as np
+import scipy
 
 from seqjax import hmm
+from seqjax.data.ragged import Ragged
 from seqjax.estimators.base import Estimator, Table, centres
 from seqjax.estimators.priors import ShrunkPoisson
+from seqjax.hmm.data.encoding import encode_rows
+from seqjax.hmm.fitting.guesses import standardised
 
 
 @dataclass(eq=False, repr=False)
@@ -30,8 +34,19 @@ class CategoricalHMM(Estimator):
     def _guess(self, X: Table, wanted: set[str], rng: np.random.RandomState) -> dict[str, Any]:
         if "emissionprob_" not in wanted:
             self.n_features = np.shape(self.emissionprob_)[-1]
-        self.n_features = hmm.Categorical.blank(1, X, alphabet=self.n_features).num_symbols
-        return {"emissionprob_": rng.dirichlet(np.full(self.n_features, 2.0), self.n_components)}
+        family = hmm.Categorical.blank(1, X, alphabet=self.n_features)
+        self.n_features, size = family.num_symbols, self.n_components
+        if "emissionprob_" not in wanted:
+            return {}
+        # Clusters of single symbols would only restate the alphabet.
+        symbols = encode_rows(family, Ragged(X, np.array([len(X)]))).values
+        running = scipy.ndimage.uniform_filter1d(standardised(family.embedding(symbols)), 5, 0)
+        counts, seen = (
+            rng.gamma(2, len(X) / size / self.n_features / 4, (size, self.n_features)),
+            ~np.isnan(symbols),
+        )
+        np.add.at(counts, (centres(running, size, rng)[1][seen], symbols[seen].astype(int)), 1)
+        return {"emissionprob_": counts / counts.sum(1, keepdims=True)}
 
     def _learner(self) -> tuple[hmm.Emission, dict[str, str], Any]:
         return self._emission(), {"e": "emission"}, self.emissionprob_prior

@@ -17,7 +17,7 @@ from seqjax.data.labels import (
     to_targets,
 )
 from seqjax.data.ragged import Ragged
-from seqjax.data.schemes import usable_constraints
+from seqjax.data.rules import Rules, is_pattern, rules_for
 from seqjax.nn.encoder import Reader, Sentences, Text, listed
 from seqjax.nn.layer import violation
 from seqjax.tagger.model import TaggerModel
@@ -42,7 +42,7 @@ class TrainingSet(NamedTuple):
         targets = to_targets(rows, names, text.lengths)
         if scheme is not None:
             _require_legal(targets, names, scheme)
-            usable_constraints(names, scheme)
+            rules_for(names, scheme)
         return cls(text, names, targets.values)
 
 
@@ -67,11 +67,15 @@ def _read(reader: Reader, sentences: Sentences, labels: Labels) -> tuple[Text, l
     return reader.read(listed(collecting_labels(sentences, labels, rows))), rows
 
 
-def _require_legal(targets: Ragged, names: Sequence[str], scheme: str) -> None:
-    rules = data.constraints(names, scheme=scheme)
-    if targets.values.ndim == 1:
+def _require_legal(targets: Ragged, names: tuple[str, ...], scheme: str) -> None:
+    rules = (
+        rules_for(names, scheme)
+        if is_pattern(scheme)
+        else Rules.on_labels(data.constraints(names, scheme=scheme))
+    )
+    if targets.values.ndim == 1 and not is_pattern(scheme):
         for number, path in enumerate(targets.split()):
-            if fault := violation(rules, names, path, np.arange(len(path))):
+            if fault := violation(rules.allowed, names, path, np.arange(len(path))):
                 raise SentenceError(number, f"{fault}; correct its labels, or drop the scheme")
         return
     nothing = Ragged(crf.Features(np.zeros((len(targets.values), 1))), targets.lengths)

@@ -12,6 +12,7 @@ from seqjax.chain import Chain
 from seqjax.chain.checks import check_chain, check_labels
 from seqjax.checks import as_mask, require_counts
 from seqjax.data import schemes
+from seqjax.data.rules import is_pattern
 
 
 class CRF(nnx.Module):
@@ -45,6 +46,11 @@ class CRF(nnx.Module):
         require_counts(1, num_labels=num_labels)
         if scheme is not None and names is None:
             raise ValueError("a scheme needs the labels' names; pass names=[...] too")
+        if is_pattern(scheme):
+            raise ValueError(
+                "the layer returns a Chain, which holds rules on pairs alone; for a regular "
+                "expression use structures.Constrained(layer(scores), Automaton.from_regex(...))"
+            )
         self.names = tuple(map(str, range(num_labels) if names is None else names))
         self.num_labels = k = int(num_labels)
         if not k == len(self.names) == len(set(self.names)):

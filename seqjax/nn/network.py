@@ -16,6 +16,7 @@ from seqjax.compiling import tiers
 from seqjax.compiling.programs import program
 from seqjax.crf.checks import check_features
 from seqjax.data.ragged import Ragged
+from seqjax.data.rules import is_pattern
 from seqjax.nn.encoder import Encoder, Sentences, Text, linear, listed
 from seqjax.nn.layer import CRF
 from seqjax.tagger.model import TaggerModel
@@ -41,7 +42,9 @@ class Network(nnx.Module):
         rngs = nnx.Rngs(seed)
         self.output = linear(encoder.output_size, len(labels), rngs)
         if head == "crf":
-            self.crf = CRF(len(labels), names=labels, scheme=scheme, rngs=rngs)
+            self.crf = CRF(
+                len(labels), names=labels, scheme=None if is_pattern(scheme) else scheme, rngs=rngs
+            )
 
     def __call__(
         self, inputs: Any, mask: Bool[Array, "lanes time"], rngs: nnx.Rngs | None = None
@@ -63,6 +66,7 @@ class Scorer:
 
     def __init__(self, network: Network) -> None:
         self.network, self.num_columns = network, network.encoder.reader.num_columns
+        self.pattern = network.scheme if is_pattern(network.scheme) else None
 
     def to_crf(self, scores: Ragged) -> Ragged:
         """Return what `encode` found as `crf.Features`."""
@@ -108,7 +112,7 @@ def tagger_model(network: Network) -> TaggerModel:
     tables = {"start": np.zeros(k), "transition": np.zeros((k, k)), "end": np.zeros(k)}
     if network.head == "crf":
         tables = {name: np.asarray(getattr(network.crf, name).get_value()) for name in tables}
-    if network.scheme is not None:
+    if network.scheme is not None and not is_pattern(network.scheme):
         rules = data.constraints(network.labels, scheme=network.scheme)
         tables = {n: np.where(getattr(rules, n), table, -np.inf) for n, table in tables.items()}
     weights = crf.CRF(np.eye(k, dtype=np.float32), **{n: np.float32(t) for n, t in tables.items()})

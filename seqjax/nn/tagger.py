@@ -8,7 +8,7 @@ from flax import nnx
 
 from seqjax import storage, tagger
 from seqjax.compiling import tiers
-from seqjax.data.schemes import usable_constraints
+from seqjax.data.rules import rules_for
 from seqjax.eager import eager
 from seqjax.nn import files
 from seqjax.nn.bert import Bert
@@ -73,7 +73,8 @@ class Tagger(tagger.Tagger):
             labels: For each token a label; or a set of labels, or None, where it is not certain.
             encoder: A `BiLSTM` or a `Bert`.
             head: `crf`, or `softmax` to learn no transitions.
-            scheme: A tag scheme, whose rules the tagger then always keeps.
+            scheme: A tag scheme, or a regular expression over the labels, whose rules the tagger
+                then always keeps. The loss leaves an expression out.
             held_out: Sentences and labels. The epoch that scores best on them is the one returned.
             patience: Stop after this many epochs with no better held-out score.
             freeze: Train the head alone.
@@ -152,7 +153,7 @@ class Tagger(tagger.Tagger):
         pretrained = Pretrained(name, revision)
         labels, reader = pretrained.labels(), pretrained.splitter(window)
         if scheme is not None:
-            usable_constraints(labels, scheme)
+            rules_for(tuple(labels), scheme)
         weights = pretrained.weights()
         network = Network(Bert._of(pretrained, reader, weights), labels, "softmax", scheme)
         try:

@@ -1,7 +1,11 @@
-"""Higher-order, semi-Markov and hidden-state CRFs, each run as a chain over larger states."""
+"""Higher orders, segments, hidden states, automata and alignments, each run as a chain."""
 
 from seqjax.chain.structure import Structure
 from seqjax.storage.pickles import keep_importable
+from seqjax.structures.alignment import Alignment, AlignmentPath
+from seqjax.structures.automaton import Automaton
+from seqjax.structures.constrained import Constrained
+from seqjax.structures.ctc import CTC
 from seqjax.structures.hidden import HiddenPath, HiddenStates
 from seqjax.structures.hidden_class import HiddenClass
 from seqjax.structures.higher_order import HigherOrder
@@ -15,8 +19,15 @@ from seqjax.structures.queries import (
     viterbi,
 )
 from seqjax.structures.semi_markov import SegmentPath, SemiMarkov
+from seqjax.structures.speech import TimedLabels, ctc_align, ctc_crf_loss, ctc_loss
+from seqjax.structures.warping import Warping, WarpingPath
 
 __all__ = [
+    "CTC",
+    "Alignment",
+    "AlignmentPath",
+    "Automaton",
+    "Constrained",
     "HiddenClass",
     "HiddenPath",
     "HiddenStates",
@@ -24,7 +35,13 @@ __all__ = [
     "SegmentPath",
     "SemiMarkov",
     "Structure",
+    "TimedLabels",
+    "Warping",
+    "WarpingPath",
     "crf_loss",
+    "ctc_align",
+    "ctc_crf_loss",
+    "ctc_loss",
     "log_partition",
     "marginals",
     "path_sum",

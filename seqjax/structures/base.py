@@ -18,7 +18,7 @@ from seqjax.chain.structure import Query, Structure
 from seqjax.chain.sums import lift
 from seqjax.semirings import Log
 from seqjax.semirings.base import Semiring
-from seqjax.semirings.elements import Stack
+from seqjax.semirings.elements import Stack, concatenate, repeat
 
 
 class Sequential(Structure):
@@ -81,6 +81,15 @@ def summed_out(structure: Structure, labels: Array) -> Array:
 def lifter(semiring: Semiring, lifted: bool) -> Callable[[Any], Stack]:
     """Return the function from a field to its elements."""
     return (lambda field: field) if lifted else functools.partial(lift, semiring)
+
+
+def between_ends(
+    unary: Stack, mask: Any, first: Stack, last: Stack | None = None
+) -> tuple[Stack, Any]:
+    """Add a live position before a sequence, and perhaps one after."""
+    ends = [] if last is None else [repeat(last, 1)]
+    longer = None if mask is None else jnp.pad(mask, (1, len(ends)), constant_values=True)
+    return concatenate(repeat(first, 1), unary, *ends), longer
 
 
 def with_rank(field: Any, shape: tuple[int, ...], axes: int) -> Any:

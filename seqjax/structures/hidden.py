@@ -3,13 +3,13 @@
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-import jax
 import numpy as np
 from jaxtyping import Array, Float, Int
 
 from seqjax.chain import Chain, Path
 from seqjax.chain.batch import Batch
 from seqjax.chain.checks import check_chain, unary_shape
+from seqjax.chain.routing import map_scores
 from seqjax.chain.structure import Query
 from seqjax.pytrees import exportable
 from seqjax.semirings import Log
@@ -64,8 +64,8 @@ class HiddenStates(Sequential):
     def _reduced(self, semiring: Semiring, lifted: bool) -> Chain:
         if lifted or type(semiring) is Log:
             return self.chain
-        fields = jax.tree.map(lifter(semiring, lifted), self.chain._replace(mask=None))
-        return fields._replace(mask=self.chain.mask)
+        fields = (map_scores(lifter(semiring, lifted), field) for field in self.chain[:4])
+        return Chain._make([*fields, self.chain.mask])
 
     def _sum(self, *, query: Query, semiring: Semiring, **options: Any) -> Any:
         return query(self.chain, semiring, **options)

@@ -11,6 +11,7 @@ from seqjax.crf.inference import CheckedInputs, on_host
 from seqjax.data import text
 from seqjax.data.labels import Label, score_paths
 from seqjax.data.ragged import Ragged
+from seqjax.data.rules import Rules, rules_for
 from seqjax.tagger import tables
 
 
@@ -67,7 +68,15 @@ class TaggerModel(NamedTuple):
 
     def checked(self, encoded: Any) -> CheckedInputs:
         """Return encoded sentences, ready for queries."""
-        return CheckedInputs.of(*self.inputs(encoded), local=self.local)
+        return CheckedInputs.of(*self.inputs(encoded), rules=self.rules(), local=self.local)
+
+    def rules(self, scheme: str | None = None) -> Rules | None:
+        """Return a scheme's rules, with those of any regular expression that a network keeps."""
+        kept = getattr(self.features, "pattern", None)
+        first, second = (
+            x if x is None else rules_for(tuple(self.labels), x) for x in (scheme, kept)
+        )
+        return second if first is None else first.both(second)
 
     def score(self, encoded: Any, gold: Sequence[Sequence[Label]]) -> float:
         """Return span F1, or accuracy for plain tags."""

@@ -24,7 +24,7 @@ class Tagging(NamedTuple):
 def best_taggings(inputs: CheckedInputs, names: Sequence[str], k: int) -> list[list[Tagging]]:
     """Return each sentence's `k` best taggings, or as many as are legal."""
     require_counts(1, k=k)
-    lengths = inputs.features.lengths
+    lengths, names = inputs.features.lengths, [names[label] for label in inputs.owners]
     found = [[Tagging([], 1.0)] for _ in lengths]
     for number, (paths, probabilities) in inputs.each(_ranking(int(k))):
         pairs = zip(paths[:, : lengths[number]].tolist(), probabilities.tolist(), strict=True)

@@ -50,6 +50,7 @@ class _Types(NamedTuple):
 
 def best_spans(inputs: CheckedInputs, names: Sequence[str]) -> list[list[Span] | None]:
     """Return the spans of each sentence's best path, or None if it has no legal one."""
+    names = [names[label] for label in inputs.owners]
     types, lengths = _types(tuple(names)), inputs.features.lengths
     size = types.members.shape[1]
     rows = inputs.by_position(_steps, np.float32, (1 + size * (2 + size),), types).values

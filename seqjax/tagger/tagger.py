@@ -20,7 +20,7 @@ from seqjax.crf.reading import read_targets
 from seqjax.crf.trainers.base import Trainer
 from seqjax.data import text
 from seqjax.data.labels import Label, SentenceError, collecting_labels, read_held_out, to_targets
-from seqjax.data.schemes import detect_scheme, usable_constraints
+from seqjax.data.schemes import detect_scheme
 from seqjax.data.segmentation import keep_breaks
 from seqjax.eager import eager
 from seqjax.optimize.checkpoints import CheckpointLike
@@ -42,7 +42,8 @@ class Tagger:
     Every method takes many sentences, from a list or a generator. Two options restrict the labels,
     and probabilities are then conditional on them:
 
-    - `scheme`: a tag scheme such as BIO, whose rules become hard constraints.
+    - `scheme`: a tag scheme such as BIO, whose rules become hard constraints; or a regular
+      expression over the labels, as for `structures.Automaton.from_regex`.
     - `forced`: for each token of each sentence, a label, a set of labels, or None for any.
 
     Attributes:
@@ -330,7 +331,7 @@ class Tagger:
         return self._model.on_host()
 
     def _checked(self, sentences: Sentences, scheme: str | None, forced: Any) -> CheckedInputs:
-        rules = None if scheme is None else _constraints(self.labels, scheme)
+        rules = self._model.rules(scheme)
         features, rows = self._model.features, list[list[Label]]()
         encoded = features.encode(
             sentences if forced is None else collecting_labels(sentences, forced, rows)
@@ -341,9 +342,6 @@ class Tagger:
                 to_targets(rows, self.labels, encoded.lengths), inputs, len(self.labels)
             )
         return CheckedInputs(weights, inputs, allowed, rules, self._model.local)
-
-
-_constraints = functools.lru_cache(maxsize=16)(usable_constraints)
 
 
 def _require_legal(found: Iterable[object]) -> None:

@@ -1,5 +1,7 @@
 """The path sum of a small chain, one path at a time."""
 
+from typing import Any
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -18,6 +20,7 @@ from seqjax.semirings.elements import Element, Stack, concatenate, float_dtype, 
 from seqjax.semirings.parameters import Argument
 from seqjax.structures.base import Sequential
 from seqjax.testing.rows import row
+from seqjax.testing.tables import is_routed, tabulated
 
 MAX_PATHS = 100_000
 
@@ -40,13 +43,16 @@ def enumerate_paths(
         chain, lifted = chain._as_elements(semiring, lifted), True
     elif isinstance(chain, Structure):
         chain = chain.to_elements(semiring) if lifted else chain.to_chain()
+    routed = is_routed(chain)
+    if routed:
+        chain, lifted = tabulated(chain, semiring, lifted), True
     chains = check_chain(chain, elements_of=semiring if lifted else None, dense=True)
     listed = chain.transition if isinstance(chain.transition, SparseTransition) else None
     if not is_known(chains.value.mask):
         raise TypeError("the mask is traced but decides which paths exist; call this outside jit")
     chains = jax.device_get(chains) if is_known(chains) else chains
     rows = (row(chains, index) for index in np.ndindex(chains.shape))
-    sums = [_one_sequence(each, listed, semiring, lifted) for each in rows]
+    sums = [_one_sequence(each, listed, routed, semiring, lifted) for each in rows]
     return jax.tree.map(
         lambda one, *parts: jnp.array(parts, one.dtype).reshape(chains.shape + one.shape),
         _one(semiring, chains.value),
@@ -59,32 +65,47 @@ def _one(semiring: Semiring, chain: Chain) -> Element:
 
 
 def _one_sequence(
-    chain: Chain, listed: SparseTransition | None, semiring: Semiring, lifted: bool
+    chain: Chain, listed: SparseTransition | None, routed: bool, semiring: Semiring, lifted: bool
 ) -> Element:
     length, num_labels = jax.tree.leaves(chain.unary)[0].shape[:2]
     live = np.arange(length) if chain.mask is None else np.flatnonzero(chain.mask)
     if not len(live):
         return _one(semiring, chain)
-    paths = _paths(len(live), num_labels, listed)
+    follows, possible = (
+        np.full((num_labels,) * 2, listed is None),
+        np.ones((length, num_labels), bool),
+    )
+    if listed:
+        follows[listed.sources, listed.targets] = True
+    if routed:
+        follows, possible = (
+            _not_zero(semiring, field) for field in (chain.transition, chain.unary)
+        )
+        follows = follows.reshape(-1, num_labels, num_labels).any(0)
+    paths = _paths(follows, possible[live])
     if not len(paths):
         return jax.tree.map(jnp.asarray, semiring.zero(float_dtype(chain.unary)))
     return _sum_over(lifted, Argument(semiring), chain._replace(mask=None), live, paths.T)
 
 
-def _paths(
-    length: int, size: int, listed: SparseTransition | None
-) -> Int[np.ndarray, "paths live"]:
-    follows = np.full((size, size), listed is None)
-    if listed:
-        follows[listed.sources, listed.targets] = True
-    paths = np.arange(size)[:, None]
-    for _ in range(length - 1):
-        if follows.sum(1)[paths[:, -1]].sum() > MAX_PATHS:
+def _not_zero(semiring: Semiring, field: Stack) -> np.ndarray:
+    def differs(leaf: Any, zero: Any) -> np.ndarray:
+        return np.any(np.asarray(leaf) != np.asarray(zero), tuple(range(-np.ndim(zero), 0)))
+
+    return np.any(
+        jax.tree.leaves(jax.tree.map(differs, field, semiring.zero(float_dtype(field)))), 0
+    )
+
+
+def _paths(follows: np.ndarray, possible: np.ndarray) -> Int[np.ndarray, "paths live"]:
+    (length, size), paths = possible.shape, np.flatnonzero(possible[0])[:, None]
+    for allowed in possible[1:]:
+        if (follows & allowed).sum(1)[paths[:, -1]].sum() > MAX_PATHS:
             raise ValueError(
                 f"{length} live positions and {size} labels make up to {size}^{length} paths, "
                 f"over the limit of {MAX_PATHS:,}; use a shorter chain or fewer labels"
             )
-        earlier, labels = np.nonzero(follows[paths[:, -1]])
+        earlier, labels = np.nonzero(follows[paths[:, -1]] & allowed)
         paths = np.c_[paths[earlier], labels]
     return paths
 

@@ -14,6 +14,8 @@ from seqjax.chain.checks import check_chain
 from seqjax.chain.structure import Structure
 from seqjax.chain.types import Chain
 from seqjax.compiling.programs import Program
+from seqjax.semirings import Log
+from seqjax.testing.tables import is_routed, tabulated
 
 Weights: TypeAlias = Any
 """Any pytree of float arrays."""
@@ -84,4 +86,5 @@ class Features:
 
 
 def _checked(model: Chain | Structure) -> Batch:
-    return check_chain(model.to_chain() if isinstance(model, Structure) else model, dense=True)
+    chain = model.to_chain() if isinstance(model, Structure) else model
+    return check_chain(tabulated(chain, Log(), True) if is_routed(chain) else chain, dense=True)

@@ -44,9 +44,8 @@ def residuals(
     low = predictive.cdf(model, shares, predictive.with_outputs(model.emission, rows, just_below))
     share: Any = 0.5
     if key is not None:
-        share = np.random.default_rng(np.asarray(jax.random.key_data(check_key(key)))).random(
-            low.shape
-        )
+        seed = np.asarray(jax.random.bits(check_key(key), (4,), np.uint32))
+        share = np.random.default_rng(seed).random(low.shape)
     found = scipy.special.ndtri((low + share * (high - low)).clip(_TAIL, 1 - _TAIL))
     found = np.where(np.isnan(values), np.nan, found)
     each = Ragged(found[:, 0] if len(outputs) == 1 else found, dataset.lengths).split()

@@ -29,7 +29,7 @@ BOUNDARY, UNIDENTIFIED = "boundary", "not identified"
 MOST_PARAMETERS = 3000
 
 _SHORTFALL = 0.05  # the log-likelihood by which a model may miss its maximum
-_FLAT = 0.02  # a move of one standard error should lose 0.5
+_FLAT, _STEEP = 0.02, 10  # a move of one standard error should lose 0.5
 _SPREADS = "covariance", "covariances", "variances", "scales", "shapes", "concentrations"
 
 Directions = Float[np.ndarray, "coordinates directions"]
@@ -150,20 +150,28 @@ def _measured(
     if not np.isfinite(height + observed.sum() + slope.sum()):
         raise NoMaximumError("the log-likelihood or its slope is not finite at this model")
 
-    # Along each coordinate, see whether the likelihood falls on both sides as its curvature says.
-    sizes, drops = abs(observed.diagonal()) / weight, np.full((len(slope), 2), 0.5)
-    for n in np.flatnonzero((sizes < 100) | (chart.build is not None)):
-        move = units[n] / np.sqrt(sizes[n] or 1e-6)
-        drops[n] = [
-            (height - run(*fixed, side * move, origin, 1.0)[0]) / weight for side in (1, -1)
-        ]
-    least, most = np.sort(np.nan_to_num(drops, nan=np.inf), 1).T
+    def drops(direction: np.ndarray) -> list[float]:
+        """Return what is lost one standard error away on each side, the smaller first."""
+        move = direction @ units / np.sqrt(abs(direction @ observed @ direction) / weight or 1e-6)
+        lost = [(height - run(*fixed, side * move, origin, 1.0)[0]) / weight for side in (1, -1)]
+        return sorted(np.nan_to_num(lost, nan=np.inf))
+
+    sizes, axes = abs(observed.diagonal()) / weight, np.eye(len(slope))
+    doubtful = (sizes < 100) | (chart.build is not None)
+    found = [drops(x) if own else [0.5, 0.5] for x, own in zip(axes, doubtful, strict=True)]
+    least, most = np.reshape(found, (-1, 2)).T
     collapsed = spreads[free] & (abs(slope) > np.maximum(4 * sizes, 0.4) * weight)
-    kept = (least > _FLAT) & (least < 10) & ~collapsed
+    kept = (least > _FLAT) & (least < _STEEP) & ~collapsed
     bounded = collapsed | ((least <= _FLAT) & (most > _FLAT))
 
     square = np.ix_(kept, kept)
-    known, flat, gain = _split(observed[square], complete[square], slope[kept], weights.sum())
+    known, flat, gain = _split(
+        observed[square],
+        complete[square],
+        slope[kept],
+        weights.sum(),
+        lambda direction: _FLAT < drops(direction @ axes[kept])[0] < _STEEP,
+    )
     gain += max(-least[~collapsed].min(initial=0), 0) * weight
     if gain > _SHORTFALL * weight + 1e-7 * abs(height):
         raise NoMaximumError(
@@ -178,12 +186,18 @@ def _measured(
 
 
 def _split(
-    observed: np.ndarray, complete: np.ndarray, slope: np.ndarray, count: float
+    observed: np.ndarray,
+    complete: np.ndarray,
+    slope: np.ndarray,
+    count: float,
+    is_quadratic: Callable[[np.ndarray], bool],
 ) -> tuple[Directions, Directions, float]:
     """Return the known directions, the flat ones, and the gain that the slope promises."""
     scales = 1 / np.sqrt(np.maximum(abs(complete.diagonal()), abs(observed.diagonal())))
     sizes, axes = np.linalg.eigh(scales[:, None] * complete * scales[None])
     real, axes = abs(sizes) > 1e-10, scales[:, None] * axes
+    for n in np.flatnonzero(real & (abs(sizes) < 1e-3)):  # it may be the tangent of a bent ridge
+        real[n] = is_quadratic(axes[:, n])
     white = axes[:, real] / np.sqrt(abs(sizes[real]))
     shares, turned = np.linalg.eigh(white.T @ observed @ white)
     pull = slope @ white @ turned

@@ -89,7 +89,7 @@ def _drawn(
     """Draw each sequence so many times. Those of about one length share a call."""
     values, lengths = dataset.observations.values, dataset.lengths
     drawn, firsts = np.empty((*values.shape, count), values.dtype), np.cumsum(lengths) - lengths
-    widths = np.array([shapes.round_down(2 * max(length, 16) - 1) for length in lengths])
+    widths = np.array([shapes.round_down(2 * max(length, 16) - 1) for length in lengths.tolist()])
     for width in np.unique(widths[lengths > 0]):
         group = np.flatnonzero((widths == width) & (lengths > 0))
         live = np.arange(width)[None] < lengths[group, None]

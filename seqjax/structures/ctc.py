@@ -1,0 +1,172 @@
+"""Connectionist temporal classification (Graves and others 2006).
+
+Of the chain's states, the first L + 1 are the transcript's labels, after one that stands for its
+beginning. The other L + 1 are the blanks that follow each of those.
+"""
+
+from dataclasses import KW_ONLY, dataclass, field
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Bool, Float, Int
+
+from seqjax.arrays import as_array, as_indices, is_known, is_symbolic
+from seqjax.chain import Chain, Path
+from seqjax.chain.batch import Batch
+from seqjax.chain.checks import check_chain, unary_shape
+from seqjax.chain.routing import Graph, RoutedTransition
+from seqjax.checks import as_mask, broadcasts, check_range
+from seqjax.semirings.base import Semiring
+from seqjax.semirings.elements import Stack, concatenate, float_dtype, select, take
+from seqjax.semirings.vectors import Vectors
+from seqjax.structures.base import Sequential, between_ends, lifter
+from seqjax.structures.hidden import HiddenPath
+
+
+@dataclass(frozen=True, eq=False)
+class CTC(Sequential):
+    """The labellings of frames that spell a transcript, with repeats merged and blanks dropped.
+
+    A path's `states` hold each frame's place in the transcript, or -1 for a blank.
+
+    Attributes:
+        scores: `[..., T, K]`, usually log probabilities.
+        labels: `[..., L]`, the transcript.
+        mask: `[..., T]`, False at frames to skip.
+        label_mask: `[..., L]`, False at labels to skip.
+        blank: The label that spells nothing.
+
+    >>> import seqjax as sj
+    >>> float(sj.path_sum(CTC(jnp.zeros((3, 2)), [1]), sj.semirings.Count()))
+    6.0
+    """
+
+    scores: Any
+    labels: Any
+    _: KW_ONLY
+    mask: Any = None
+    label_mask: Any = None
+    blank: int = field(default=0, metadata={"static": True})
+
+    def from_path(self, path: Path) -> HiddenPath:
+        tokens, places, _ = self._transcript()
+        states, blanks = path.labels[..., 1:], jnp.full_like(tokens, self.blank)
+        tables = (
+            jnp.concatenate([tokens, blanks]),
+            jnp.concatenate([places, jnp.full_like(places, -1)]),
+        )
+        labels, own = (jnp.where(states < 0, -1, table[states]) for table in tables)
+        return HiddenPath(labels, own, path.score)
+
+    def from_marginals(self, marginals: Float[Array, "*batch time states"]) -> Array:
+        spoken, silent = jnp.split(marginals[..., 1:, :], 2, -1)
+        empty = jnp.zeros((*spoken.shape[:-1], np.shape(self.scores)[-1]), spoken.dtype)
+        return (
+            empty.at[..., self._transcript()[0]].add(spoken).at[..., self.blank].add(silent.sum(-1))
+        )
+
+    def _checked(self, elements_of: Semiring | None = None) -> Batch:
+        frames = check_chain(
+            Chain(self.scores, None, mask=self.mask), elements_of=elements_of, edges=False
+        )
+        (*batch, length, size), labels = unary_shape(frames), as_array(self.labels)
+        if not isinstance(self.blank, int | np.integer) or not 0 <= self.blank < size:
+            raise ValueError(
+                f"the blank is {self.blank!r} but there are {size} labels; pass 0 to {size - 1}"
+            )
+        if (
+            not labels.ndim
+            or not broadcasts(labels.shape[:-1], tuple(batch))
+            or (labels.size and labels.dtype.kind not in "iu")
+        ):
+            raise ValueError(
+                f"labels is {labels.dtype}{list(labels.shape)}; expected integers, {(*batch, 'L')}"
+            )
+        kept = np.ones(labels.shape, bool) if self.label_mask is None else as_mask(self.label_mask)
+        if kept.shape != labels.shape:
+            raise ValueError(
+                f"the labels have shape {labels.shape} but their mask or paddings have {kept.shape}"
+            )
+        check_range(labels, size, kept, "label")
+        if is_known(labels, kept):
+            for place in np.argwhere((np.asarray(labels) == self.blank) & np.asarray(kept))[:1]:
+                raise ValueError(
+                    f"the label at {place.tolist()} is the blank, {self.blank}; mark it as padding"
+                )
+        mask = frames.value.mask
+        if mask is None:
+            mask = (jnp if is_symbolic(length) else np).ones(length, bool)
+        each = (
+            (frames.value.unary, as_indices(labels, size), mask, kept),
+            (frames.ranks.unary, 1, 1, 1),
+            (True, False, True, False),
+        )
+        value, ranks, timed = (
+            CTC(a, b, mask=c, label_mask=d, blank=self.blank) for a, b, c, d in each
+        )
+        return Batch(value, ranks, timed, 48 * (labels.shape[-1] + 1))
+
+    def _transcript(self) -> tuple[Int[Array, " L+1"], Int[Array, " L+1"], Int[Array, ""]]:
+        """Return the live labels after a blank, their places, and their number."""
+        size, count = len(self.labels), self.label_mask.sum(dtype=jnp.int32)
+        slots = jnp.where(self.label_mask, self.label_mask.cumsum(dtype=jnp.int32), size + 1)
+        places = (
+            jnp.full(size + 1, -1, jnp.int32)
+            .at[slots]
+            .set(jnp.arange(size, dtype=jnp.int32), mode="drop")
+        )
+        return jnp.pad(self.labels, (0, 1), constant_values=self.blank)[places], places, count
+
+    def _reduced(self, semiring: Semiring, lifted: bool) -> Chain:
+        v, (tokens, _, count) = Vectors(semiring, float_dtype(self.scores)), self._transcript()
+        order = jnp.tile(jnp.arange(len(tokens), dtype=jnp.int32), 2)
+        states = np.arange(len(order))
+        columns = jnp.concatenate([tokens, jnp.full_like(tokens, self.blank)])
+        scores = jax.tree.map(lambda x: jnp.take(x, columns, 1, mode="clip"), self.scores)
+        if not lifted:  # a traced label can be no error, and so gives NaN
+            size = self.scores.shape[1]
+            wrong = (
+                self.label_mask
+                & ((self.labels == self.blank) | (self.labels < 0) | (self.labels >= size))
+            ).any()
+            scores = lifter(semiring, lifted)(
+                select(self.mask, scores + jnp.where(wrong, np.nan, 0).astype(v.dtype), 0)
+            )
+        used = jnp.broadcast_to((order <= count) & (states > 0), (len(self.mask), len(order)))
+        unary, mask = between_ends(v.only(used, scores), self.mask, v.marking(states == 0))
+        graph = CTCGraph(tokens == jnp.roll(tokens, 1))
+        return Chain(
+            unary, RoutedTransition(v.ones(1), graph), end=v.marking(order == count), mask=mask
+        )
+
+    def _checked_labels(self, labels: Any) -> Batch:
+        raise TypeError("a CTC already holds its labels; its loss is structures.ctc_loss")
+
+
+@dataclass(frozen=True, eq=False)
+class CTCGraph(Graph):
+    """A blank must come between a label and one that `repeats` it. It reads no edge."""
+
+    repeats: Bool[Array, " L+1"]
+
+    @property
+    def num_labels(self) -> int:
+        return 2 * len(self.repeats)
+
+    def forward(self, v: Vectors, edges: Stack, message: Stack) -> Stack:
+        labels, blanks = self._parts(message)
+        either = v.plus(labels, blanks)
+        before = select(self.repeats, v.shifted(blanks, 1), v.shifted(either, 1))
+        return concatenate(v.plus(labels, before), either)
+
+    def backward(self, v: Vectors, edges: Stack, message: Stack) -> Stack:
+        labels, blanks = self._parts(message)
+        either = v.plus(blanks, v.shifted(labels, -1))
+        return concatenate(
+            v.plus(labels, select(jnp.roll(self.repeats, -1), blanks, either)), either
+        )
+
+    def _parts(self, message: Stack) -> tuple[Stack, Stack]:
+        return take(message, np.s_[: len(self.repeats)]), take(message, np.s_[len(self.repeats) :])
