@@ -71,7 +71,7 @@ def alignment_rows() -> Iterator[list[object]]:
         for pair in zip(first, second, strict=True)
     ]
     aligned = structures.Alignment(
-        jax.device_put(np.float32(blosum)[first[:, :, None], second[:, None]]), -11.0, -1.0
+        jax.device_put(np.array(blosum, "f")[first[:, :, None], second[:, None]]), -11.0, -1.0
     )
     x, y = RNG.normal(size=(2, 32, 300)).cumsum(2) / 10
     warped = structures.Warping(jax.device_put(-(np.float32(x[:, :, None] - y[:, None]) ** 2)))

@@ -58,7 +58,11 @@ def _edge_counts(scores: Trellis, ahead: Messages, marginals: Array) -> Array:
     # Where no edge leads in, `_pairs` could overflow and give inf × 0.
     before = Pair(where(scores.entered[:, None], high, -jnp.inf), low)
     if scores.is_routed:
-        return _routed_counts(scores, before, where(scores.entered[:, None], marginals, 0))
+
+        def arriving(edges: Array, message: Pair) -> Array:
+            return scores.edge_layout.step(CompensatedLog(), edges)(message).high
+
+        return routed_counts(scores, arriving, before, marginals)
     steps = before, ahead.arriving._replace(high=or_zero(ahead.arriving.high)), marginals
     if scores.varying:
         return _pairs(scores.edge_layout, scores.transition, *steps)
@@ -80,17 +84,17 @@ def _edge_counts(scores: Trellis, ahead: Messages, marginals: Array) -> Array:
     return sharding.scan(add, jnp.zeros_like(scores.transition), firsts, like=marginals)[0]
 
 
-def _routed_counts(scores: Trellis, before: Pair, marginals: Array) -> Array:
-    """Pull each position's marginals back through the step into it."""
+def routed_counts(
+    scores: Trellis, arriving: Callable[[Array, Any], Array], before: Any, marginals: Array
+) -> Array:
+    """Pull each position's marginals back through `arriving(edges, the message before it)`."""
 
     @jax.checkpoint
-    def count(_: None, step: tuple[Array, Pair, Array]) -> tuple[None, Array]:
+    def count(_: None, step: tuple[Array, Any, Array]) -> tuple[None, Array]:
         t, message, shares = step
-
-        def arriving(edges: Array) -> Array:
-            return scores.edge_layout.step(CompensatedLog(), edges)(message).high
-
-        return None, jax.vjp(arriving, scores.transition[(t,) * scores.varying])[1](shares)[0]
+        edges = scores.transition[(t,) * scores.varying]
+        pull_back = jax.vjp(lambda edges: arriving(edges, message), edges)[1]
+        return None, pull_back(where(scores.entered[t], shares, 0))[0]
 
     counts = sharding.scan(count, None, (scores.times, before, marginals))[1]
     return counts if scores.varying else counts.sum(0)

@@ -8,7 +8,8 @@ import jax.numpy as jnp
 from jax.custom_derivatives import SymbolicZero
 from jaxtyping import Array, Float
 
-from seqjax.chain import routes
+from seqjax.arrays import is_symbolic
+from seqjax.chain import drift, routes
 from seqjax.chain.batch import over_batch
 from seqjax.chain.checks import check_chain
 from seqjax.chain.parallel import Method, resolve_method
@@ -19,6 +20,7 @@ from seqjax.chain.routing import RoutedTransition
 from seqjax.chain.structure import Structure
 from seqjax.chain.trellis import Trellis, to_trellis
 from seqjax.chain.types import Chain
+from seqjax.compiling.tiers import Tier, tracing
 
 
 def log_partition(
@@ -46,7 +48,11 @@ def one_log_partition(chain: Chain, method: str = "sequential") -> Array:
         raise ValueError('this structure does not take method="recompute"; leave the method out')
     if method == "recompute" and chain.unary.shape[0] > 1:
         return in_blocks(chain)
-    return partition(to_trellis(chain)).value
+    scores = to_trellis(chain)
+    is_short = not is_symbolic(scores.length) and scores.length <= drift.HARMLESS
+    if scores.is_routed and is_short and tracing.value is not Tier.CHEAP:
+        return _partition("extended", scores, jnp.ones(1, chain.unary.dtype)).value
+    return partition(scores).value
 
 
 def partition(scores: Trellis, gradient_weights: GradientWeights | None = None) -> LogPartition:

@@ -10,7 +10,7 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from seqjax.arrays import is_symbolic, platform
-from seqjax.chain import exact, fast, parallel
+from seqjax.chain import exact, extended, fast, parallel
 from seqjax.chain.fallback import if_needed, redo_rows
 from seqjax.chain.posterior import GradientWeights, LogPartition, Posterior
 from seqjax.chain.trellis import Trellis
@@ -18,13 +18,13 @@ from seqjax.compiling.programs import traced_once
 from seqjax.compiling.tiers import Tier, tracing
 from seqjax.semirings.logspace import where
 
-Route = Tier | Literal["parallel"]
+Route = Tier | Literal["parallel", "extended"]
 
 _EXACT = {Tier.CHEAP: exact.sweep, "parallel": parallel.log_sweep}
 
 
 def for_trellis(scores: Trellis) -> Tier:
-    """Return the tier being traced. A graph, under which most labels are faint, stays in logs."""
+    """Return the tier being traced. A graph's labels are too faint for the fast route."""
     return Tier.CHEAP if scores.is_routed else tracing.value
 
 
@@ -33,6 +33,9 @@ def log_partition(route: Route, scores: Trellis) -> LogPartition:
     """Return log Z. Only a chain with faint labels needs a sweep backward."""
     if route in _EXACT:
         return exact.log_partition(scores, sweep=_EXACT[route])
+    if route == "extended":
+        found = extended.log_partition(scores)
+        return _redone(~extended.is_in_range(scores), exact.log_partition, found, scores)
     ahead = fast.forward(scores)
     trusted = if_needed(~ahead.trusted, lambda: fast.both_ways(ahead).trusted, jnp.array(True))
     if route is Tier.OPTIMISTIC:
@@ -48,6 +51,11 @@ def with_slope(
     counts = change.transition is not None
     if route in _EXACT:
         found = exact.posterior(scores, gradient_weights, counts=counts, sweep=_EXACT[route])
+        return found.log_partition, _slope(found, scores, change)
+    if route == "extended":
+        found = extended.posterior(scores, gradient_weights, counts=counts)
+        again = functools.partial(exact.posterior, counts=counts)
+        found = _redone(~extended.is_in_range(scores), again, found, scores, gradient_weights)
         return found.log_partition, _slope(found, scores, change)
 
     # For a wide chain, one matrix product for the batch is quicker than a table for each sequence.

@@ -136,7 +136,7 @@ class CTC(Sequential):
             )
         used = jnp.broadcast_to((order <= count) & (states > 0), (len(self.mask), len(order)))
         unary, mask = between_ends(v.only(used, scores), self.mask, v.marking(states == 0))
-        graph = CTCGraph(tokens == jnp.roll(tokens, 1))
+        graph = CTCGraph(tokens == jnp.roll(tokens, 1), tokens == jnp.roll(tokens, -1))
         return Chain(
             unary, RoutedTransition(v.ones(1), graph), end=v.marking(order == count), mask=mask
         )
@@ -150,6 +150,7 @@ class CTCGraph(Graph):
     """A blank must come between a label and one that `repeats` it. It reads no edge."""
 
     repeats: Bool[Array, " L+1"]
+    repeated: Bool[Array, " L+1"]  # whether the next one repeats it
 
     @property
     def num_labels(self) -> int:
@@ -164,9 +165,7 @@ class CTCGraph(Graph):
     def backward(self, v: Vectors, edges: Stack, message: Stack) -> Stack:
         labels, blanks = self._parts(message)
         either = v.plus(blanks, v.shifted(labels, -1))
-        return concatenate(
-            v.plus(labels, select(jnp.roll(self.repeats, -1), blanks, either)), either
-        )
+        return concatenate(v.plus(labels, select(self.repeated, blanks, either)), either)
 
     def _parts(self, message: Stack) -> tuple[Stack, Stack]:
         return take(message, np.s_[: len(self.repeats)]), take(message, np.s_[len(self.repeats) :])

@@ -1,0 +1,134 @@
+"""Forward-backward in probabilities that carry their own exponents, for graphs.
+
+Under a graph most labels are far too faint for the fast route's one scale. Here nothing underflows,
+and a step needs no logarithm. It rounds as the fast route does, so it is for short chains.
+"""
+
+import functools
+import math
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+from jax.typing import DTypeLike
+from jaxtyping import Array, Bool, Float, Int
+
+from seqjax.chain import exact
+from seqjax.chain.posterior import GradientWeights, LogPartition, Posterior
+from seqjax.chain.recursion import Messages, sweep
+from seqjax.chain.trellis import Trellis
+from seqjax.semirings.elements import select
+from seqjax.semirings.logspace import log, quotient, where
+from seqjax.semirings.scalar import Commutative
+
+_BANNED = -(2**29)  # the exponent of 0
+_LARGEST = 2**14  # a score beyond which its exponent times `_LN2[0]` would be rounded
+_LN2 = 0.693359375, math.log(2) - 0.693359375
+
+
+class Weight(NamedTuple):
+    """The number `mantissa × 2 ** exponent`."""
+
+    mantissa: Float[Array, "*shape"]
+    exponent: Int[Array, "*shape"]
+
+
+@dataclass(frozen=True)
+class _Extended(Commutative):
+    def zero(self, dtype: DTypeLike) -> Weight:
+        return Weight(jnp.zeros((), dtype), jnp.int32(_BANNED))
+
+    def one(self, dtype: DTypeLike) -> Weight:
+        return Weight(jnp.ones((), dtype), jnp.int32(0))
+
+    def add(self, a: Weight, b: Weight) -> Weight:
+        top = jnp.maximum(a.exponent, b.exponent)
+        return Weight(_beside(a, top) + _beside(b, top), top)
+
+    def sum(self, stack: Weight) -> Weight:
+        top = stack.exponent.max(0)
+        return Weight(_beside(stack, top).sum(0), top)
+
+    def mul(self, a: Weight, b: Weight) -> Weight:
+        product = a.mantissa * b.mantissa
+        limits = jnp.finfo(product.dtype)
+        bits = lax.bitcast_convert_type(lax.stop_gradient(product), f"int{limits.bits}")
+        own = (bits >> limits.nmant).astype(jnp.int32) + (limits.minexp - 1)
+        # Both parts read this sum, so XLA gives it a kernel, where fusing it would be slow.
+        banned = (total := a.exponent + b.exponent) < _BANNED // 2
+        return Weight(
+            where(banned, 0, product * _power(-own, product)), where(banned, _BANNED, total + own)
+        )
+
+
+def is_in_range(scores: Trellis) -> Bool[Array, ""]:
+    """Whether every score is a ban or is small, so that no path's exponent can overflow."""
+    routes = (scores.length + 2) * (scores.num_labels + 1)
+    limits = _LARGEST, min(_LARGEST, -_BANNED / 8 / routes), _LARGEST, _LARGEST
+    fits = ((abs(x) <= most) | (x == -jnp.inf) for x, most in zip(scores[:4], limits, strict=True))
+    return functools.reduce(jnp.logical_and, (each.all() for each in fits))
+
+
+def log_partition(scores: Trellis) -> LogPartition:
+    """Return log Z, as one term."""
+    weights = scores.map(_weights)
+    return _as_logs(scores, _closed(weights, sweep(_Extended(), weights)))
+
+
+def posterior(scores: Trellis, gradient_weights: GradientWeights, *, counts: bool) -> Posterior:
+    """Do as `exact.posterior`."""
+    weights = scores.map(_weights)
+    ahead, behind = (sweep(_Extended(), weights, reverse=way) for way in (False, True))
+    total, before, after = _closed(weights, ahead), ahead.arriving, behind.leaving
+    joint = Weight(before.mantissa * after.mantissa, before.exponent + after.exponent)
+    share = quotient(
+        where(scores.live, gradient_weights, 0), where(total.mantissa == 0, 1, total.mantissa)
+    )
+    marginals = _beside(joint, total.exponent) * share[:, None]
+
+    def arriving(edges: Array, message: Weight) -> Array:
+        return log(scores.edge_layout.step(_Extended(), _weights(edges))(message).mantissa)
+
+    edges = None
+    if counts:
+        earlier = select(
+            scores.entered,
+            jax.tree.map(lambda x: jnp.roll(x, 1, 0), ahead.leaving),
+            _Extended().zero(marginals.dtype),
+        )
+        edges = exact.routed_counts(scores, arriving, earlier, marginals)
+    return Posterior(_as_logs(scores, total), marginals, edges)
+
+
+def _weights(scores: Array) -> Weight:
+    usable = abs(scores) <= _LARGEST
+    safe = where(usable, scores, 0)
+    whole = jnp.round(lax.stop_gradient(safe) * (1 / math.log(2)))
+    mantissa = jnp.exp((safe - whole * _LN2[0]) - whole * _LN2[1])
+    return Weight(where(usable, mantissa, 0), where(usable, whole.astype(jnp.int32), _BANNED))
+
+
+def _closed(weights: Trellis, ahead: Messages) -> Weight:
+    return _Extended().sum(_Extended().mul(ahead.last, weights.end))
+
+
+def _as_logs(scores: Trellis, total: Weight) -> LogPartition:
+    whole, zeros = total.exponent.astype(total.mantissa.dtype), jnp.zeros_like(scores.unary[:, 0])
+    value = (log(total.mantissa) + whole * _LN2[1]) + whole * _LN2[0]
+    return LogPartition.of(zeros, zeros, where(scores.empty, 0, value))
+
+
+def _beside(weight: Weight, exponent: Array) -> Array:
+    """Return the weight divided by `2 ** exponent`."""
+    return weight.mantissa * _power(weight.exponent - exponent, weight.mantissa)
+
+
+def _power(exponent: Array, like: Array) -> Array:
+    """Return `2 ** exponent` by writing its bits, and 0 where it would underflow."""
+    limits = jnp.finfo(like.dtype)
+    biased = lax.clamp(
+        jnp.int32(0), exponent - (limits.minexp - 1), jnp.int32(2 * limits.maxexp - 2)
+    )
+    return lax.bitcast_convert_type(biased.astype(f"int{limits.bits}") << limits.nmant, like.dtype)
