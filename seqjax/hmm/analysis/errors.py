@@ -165,7 +165,7 @@ def measure(
 
 def by_field(found: information.Information) -> dict[str, Measured]:
     """Return what is known of each reported field of a model."""
-    values, errors, flags = found.errors(_reported)
+    values, errors, flags = found.errors()
     fields = {}
     for name, (_, low, high) in estimates(found.chart.origin).items():
         bounded = (values[name] <= low) | (values[name] >= high)
@@ -193,10 +193,6 @@ def end(estimate: Estimate, change: np.ndarray) -> np.ndarray:
         return np.select(
             list(map(np.isfinite, (above + below, above, below))), choices, values + change
         )
-
-
-def _reported(model: HMM) -> dict[str, Any]:
-    return {name: each.values for name, each in estimates(model).items()}
 
 
 def _same(params: Any) -> Any:

@@ -17,6 +17,7 @@ from jaxtyping import Array, Bool, Float
 from seqjax import pytrees
 from seqjax.compiling import tiers
 from seqjax.compiling.programs import program
+from seqjax.hmm.analysis.estimates import estimates
 from seqjax.hmm.data.batching import PackedBatch, pack_batch
 from seqjax.hmm.data.checking import Dataset
 from seqjax.hmm.fitting import em
@@ -24,6 +25,7 @@ from seqjax.hmm.fitting.restrictions import Restrictions, share_axis
 from seqjax.hmm.model import HMM, require_model, step_work, with_dtype
 from seqjax.hmm.prior import Prior
 from seqjax.hmm.unfolding import score_tables
+from seqjax.pytrees import stack
 
 BOUNDARY, UNIDENTIFIED = "boundary", "not identified"
 MOST_PARAMETERS = 3000
@@ -68,21 +70,25 @@ class Information(NamedTuple):
         known: Uncorrelated directions, each one standard error long.
         bounded: Those that end at a boundary.
         flat: Those that the data do not identify.
+        reported: The model's `estimates`, and their slopes along the coordinates.
     """
 
     chart: _Chart
     known: Directions
     bounded: Directions
     flat: Directions
+    reported: tuple[Any, Any]
 
-    def errors(self, function: Callable[[Any], Any]) -> tuple[Any, Any, Any]:
+    def errors(self, function: Callable[[Any], Any] | None = None) -> tuple[Any, Any, Any]:
         """Return a function's value, its errors by the delta method, and why any is NaN."""
-        origin = np.zeros(len(self.known))
-        value, slopes = jax.device_get(_slopes.at(tiers.Tier.CHEAP)(function, self.chart, origin))
+        value, slopes = self.reported
+        if function is not None:
+            run = _slopes.at(tiers.Tier.CHEAP)
+            value, slopes = jax.device_get(run(function, self.chart, np.zeros(len(self.known))))
 
         def judged(value: np.ndarray, slope: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
             with np.errstate(invalid="ignore", over="ignore"):
-                error, bounded, flat = (np.linalg.norm(slope @ x, axis=-1) for x in self[1:])
+                error, bounded, flat = (np.linalg.norm(slope @ x, axis=-1) for x in self[1:4])
             at_bound = (bounded > 0.1 * error) | ~np.isfinite(value + error)
             flags = np.select([at_bound, flat > 0.01 * error], [BOUNDARY, UNIDENTIFIED], "")
             return np.where(flags == "", error, np.nan), flags
@@ -141,12 +147,13 @@ def _measured(
     fixed, origin = jax.device_put((chart, data, prior)), np.zeros(len(free))
     units = np.equal.outer(np.flatnonzero(free), np.arange(len(free))).astype(float)
 
-    def curvature(hidden: float) -> Float[np.ndarray, "free free"]:
-        rows = np.reshape([run(*fixed, origin, unit, hidden)[2] for unit in units], units.shape)
-        return -(rows[:, free] + rows[:, free].T) / 2
+    def along_each(hidden: float) -> tuple[Float[np.ndarray, "free free"], Any]:
+        rows, changes = stack([run(*fixed, origin, unit, hidden)[2] for unit in (*units, origin)])
+        slopes = jax.tree.map(lambda x: np.tensordot(x[:-1], units, (0, 0)), changes)
+        return -(rows[:-1, free] + rows[:-1, free].T) / 2, slopes
 
-    height, slope, _ = jax.device_get(run(*fixed, origin, origin, 1.0))
-    observed, complete, slope = curvature(1.0), curvature(0.0), slope[free]
+    height, (slope, values), _ = jax.device_get(run(*fixed, origin, origin, 1.0))
+    (observed, slopes), (complete, _), slope = along_each(1.0), along_each(0.0), slope[free]
     if not np.isfinite(height + observed.sum() + slope.sum()):
         raise NoMaximumError("the log-likelihood or its slope is not finite at this model")
 
@@ -181,7 +188,11 @@ def _measured(
         )
     others = units[~kept & ~bounded].T
     return Information(
-        chart, units[kept].T @ known, units[bounded].T, np.hstack([units[kept].T @ flat, others])
+        chart,
+        units[kept].T @ known,
+        units[bounded].T,
+        np.hstack([units[kept].T @ flat, others]),
+        (values, slopes),
     )
 
 
@@ -211,26 +222,27 @@ def _split(
 @program()
 def _curvature(
     chart: _Chart, data: PackedBatch, prior: Prior, at: Array, along: Array, hidden: Array
-) -> tuple[Array, Array, Array]:
-    """Return the objective, its slope, and its Hessian times `along`.
+) -> tuple[Array, Any, Any]:
+    """Return the objective; its slope, paired with the estimates; and that pair's change `along`.
 
     If `hidden` is 0, the expected counts are held fixed, as though the states had been seen.
     """
 
-    def slope(x: Array) -> tuple[Array, Array]:
-        def scored(x: Array) -> tuple[tuple[list[Array], Array], Any]:
-            scores = data.scores(model := chart.model(x))
-            return (score_tables(scores), em.log_prior(model, prior)), scores
+    def scored(x: Array) -> tuple[tuple[list[Array], Array], Any]:
+        scores = data.scores(model := chart.model(x))
+        reported = {name: each.values for name, each in estimates(model).items()}
+        return (score_tables(scores), em.log_prior(model, prior)), (scores, reported)
 
-        (_, log_prior), pull_back, scores = jax.vjp(scored, x, has_aux=True)
+    def slope(x: Array) -> tuple[tuple[Array, Any], Array]:
+        (_, log_prior), pull_back, (scores, reported) = jax.vjp(scored, x, has_aux=True)
         terms, expected = em.expect(scores, data)
         counts = [
             hidden * c + (1 - hidden) * jax.lax.stop_gradient(c) for c in score_tables(expected)
         ]
-        return pull_back((counts, jnp.ones_like(log_prior)))[0], terms.sum() + log_prior
+        return (*pull_back((counts, jnp.ones_like(log_prior))), reported), terms.sum() + log_prior
 
-    gradient, bend, value = jax.jvp(slope, (at,), (along,), has_aux=True)
-    return value, gradient, bend
+    found, change, value = jax.jvp(slope, (at,), (along,), has_aux=True)
+    return value, found, change
 
 
 @program(static=1)

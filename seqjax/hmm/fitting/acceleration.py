@@ -22,6 +22,7 @@ CYCLE = 4
 """The E-steps in each later iteration: one to recover from a leap, and three to aim the next."""
 
 _MOST_IDLE = 6  # iterations in a row with no new high, after which only rounding errors change
+_RESOLVED = 1e-3  # a distance below this share of the rounding error is not worth pursuing
 _STUCK = 1e-4  # a share of Newton's step
 
 
@@ -62,9 +63,9 @@ def after_cycle(
     tol: float,
     weight: float,
 ) -> tuple[Progress, Evaluated]:
-    """Accept a cycle unless its leap ended lower, and aim the next one."""
+    """Accept a cycle unless its leap ended plainly lower, and aim the next one."""
     new = cycle[-1]
-    if progress.stride > 1 and not new.value >= old.value:
+    if progress.stride > 1 and not new.value >= old.value - old.report.rounding / 16:
         return progress._replace(stride=1.0, limit=max(progress.stride / 4, 2.0)), old
     gains, rounding = np.diff([step.value for step in (old, *cycle)]), old.report.rounding
     if progress.stride == 1 and gains.sum() < -rounding <= gains.min():  # rounding has added up
@@ -86,6 +87,7 @@ def _judged(
     gain, rounding = new.value - old.value, float(old.report.rounding)
     if not gain >= -rounding:
         return progress._replace(verdict="failed")
+    tol = max(tol, _RESOLVED * rounding / weight)
     # Towards a probability of zero, the gains are far larger than the distances.
     calm = progress.calm + 1 if left <= tol and gain <= 10 * tol * weight + rounding / 8 else 0
     idle = 0 if new.value > progress.highest else progress.idle + 1

@@ -31,6 +31,7 @@ from seqjax.pytrees import stack, unstack
 
 _APART = 2**21  # the work of one E-step from which restarts run one at a time, so that some can end
 _HORIZON = 50  # a run is dropped if so many gains like its latest would still leave it behind
+_TRAINED_HORIZON = 3
 _TWINS = 0.1  # the distance within which two runs have found the same maximum
 
 
@@ -103,10 +104,11 @@ def run_restarts(
     loop: Loop,
     made_from: Any = None,
     *,
-    trained: bool = False,
+    finalists: int | None = None,
 ) -> Fit:
-    """Run EM from each start, and return the best fit. Starts that are `trained` are judged sooner.
+    """Run EM from each start, and return the best fit.
 
+    If the starts have been trained on part of the data, only the first few `finalists` go on.
     The last bits of computed starts can vary, so a checkpoint records what they were `made_from`.
     """
     options = {"starting model": made_from or starts, "prior": prior, **restrictions.options}
@@ -117,7 +119,7 @@ def run_restarts(
     if feed.is_whole:
         mean_weight(feed)  # refuses empty data without a wait for the compiler
     results, state = loop.run(
-        algorithm(starts, feed, prior, restrictions, loop, trained), checkpointer
+        algorithm(starts, feed, prior, restrictions, loop, finalists), checkpointer
     )
     dropped = [progress.verdict == "dropped" for progress in state.progress]
     return explained(state.history.best(results, mean_weight(feed), dropped), feed.source)
@@ -144,7 +146,7 @@ def algorithm(
     prior: Prior,
     restrictions: Restrictions,
     loop: Loop,
-    trained: bool = False,
+    finalists: int | None = None,
     each_own: np.ndarray | None = None,
 ) -> Algorithm:
     """Return EM from several starts at once. They are rivals, unless they have `each_own` data."""
@@ -154,11 +156,13 @@ def algorithm(
     stepper = Stepper(
         starts[0], len(starts), feed, prior, restrictions, apart=apart, each_own=each_own
     )
-    plain = min(acceleration.PLAIN, loop.max_iter) if tol else loop.max_iter
+    plain = min(1 if finalists else acceleration.PLAIN, loop.max_iter) if tol else loop.max_iter
 
     def init() -> _State:
         typed = [jax.device_get(with_dtype(start, jnp.result_type(float))) for start in starts]
-        return _State(stack(typed), History(), list(map(Progress, typed)))
+        verdicts = [""] * (finalists or len(starts)) + ["dropped"] * len(starts)
+        progress = [Progress(x, verdict=v) for x, v in zip(typed, verdicts, strict=False)]
+        return _State(stack(typed), History(), progress)
 
     def look_ahead(models: Sequence[HMM | None], done: int) -> list[list[Evaluated]]:
         most = max(plain + 1 - done, 1)
@@ -202,15 +206,22 @@ def algorithm(
                     progress[n], now[n], cycles[n], restrictions, tol, weight
                 )
         now = [steps[0] for steps in ahead]
-        if tol and rivals and done >= (1 if trained else acceleration.PLAIN + 4):
-            progress = _without_losers(progress, now, weight, early=apart)
+        if tol and rivals and done >= plain + (1 if finalists else 2 if apart else 4):
+            progress = _without_losers(
+                progress, now, weight, _TRAINED_HORIZON if finalists else _HORIZON, early=apart
+            )
         return evaluate(_State(stack([x.model for x in now]), history, progress, ahead))
 
     return Algorithm(init=init, evaluate=evaluate, step=step)
 
 
 def _without_losers(
-    progress: list[Progress], now: Sequence[Evaluated], weight: float, *, early: bool
+    progress: list[Progress],
+    now: Sequence[Evaluated],
+    weight: float,
+    horizon: float,
+    *,
+    early: bool,
 ) -> list[Progress]:
     """Drop runs that cannot catch up, or follow another. It is `early` if the best runs on."""
     order = [n for n in np.argsort([-x.value for x in now]) if progress[n].verdict != "dropped"]
@@ -220,7 +231,7 @@ def _without_losers(
             continue
         gaps = (now[n].report.terms - now[other].report.terms for other in order[:place])
         is_twin = any(acceleration.distance(gap, weight) < _TWINS for gap in gaps)
-        if is_twin or now[n].value + _HORIZON * progress[n].gain < now[order[0]].value:
+        if is_twin or now[n].value + horizon * progress[n].gain < now[order[0]].value:
             progress[n] = progress[n]._replace(verdict="dropped")
     return progress
 

@@ -30,7 +30,8 @@ from seqjax.hmm.prior import Prior
 from seqjax.optimize.checkpoints import CheckpointLike
 from seqjax.optimize.loop import Callback, Loop, shared_fit
 
-_PILOT_ITERATIONS, _PILOT_TOL, _MIXED = 25, 1e-2, 1e-6
+_PILOT_ITERATIONS, _PILOT_TOL, _FINALISTS = 16, 0.1, 4
+_MIXED = 1e-6
 
 
 @eager("hmm.em_step")
@@ -140,15 +141,20 @@ def fit(
         restrictions,
         keep_transition=transition is not None,
     )
+    finalists = None
     if part:
         short = Loop(min(max_iter, _PILOT_ITERATIONS), _PILOT_TOL, progress=progress, maximize=True)
-        results, _ = short.run(
+        results, state = short.run(
             algorithm(starts, to_feed(model, part, count), prior, restrictions, short)
         )
-        results.sort(key=lambda result: -np.nan_to_num(result.values[-1], nan=-np.inf))
-        starts = [_reopened(result.params, model, restrictions) for result in results[:restarts]]
-    made_from = model, key, restarts
-    return run_restarts(starts, feed, prior, restrictions, loop, made_from, trained=bool(part))
+        scores = np.nan_to_num([result.values[-1] for result in results], nan=-np.inf)
+        dropped = np.array([each.verdict == "dropped" for each in state.progress])
+        order = np.lexsort((-scores, dropped))[:restarts]
+        starts = [_reopened(results[n].params, model, restrictions) for n in order]
+        finalists = min(int(np.count_nonzero(~dropped[order])), _FINALISTS)
+    return run_restarts(
+        starts, feed, prior, restrictions, loop, (model, key, restarts), finalists=finalists
+    )
 
 
 def _require_given(restrictions: Restrictions, family: Family, transition: Any) -> None:
