@@ -7,7 +7,7 @@ upper bound, and the checks bound what the floors added. `docs/numerics.md` give
 import collections
 import functools
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -203,7 +203,8 @@ def _counts(weights: Trellis, factors: Factors) -> Array:
 
 
 def _pairs(trellis: Trellis, factors: Factors) -> Float[Array, "edges source target"]:
-    return jnp.multiply(*trellis.edge_layout.at_ends(*factors))
+    layout: Any = trellis.edge_layout  # no graph comes this way
+    return jnp.multiply(*layout.at_ends(*factors))
 
 
 def _outer_sum(past: Array, future: Array) -> Float[Array, "source target"]:

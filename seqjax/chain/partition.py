@@ -74,6 +74,6 @@ def _(
     tangents: tuple[Trellis, GradientWeights],
 ) -> tuple[LogPartition, LogPartition]:
     change = tangents[0].map(lambda field: None if type(field) is SymbolicZero else field)
-    result, slope = routes.with_slope(route, *primals, change._replace(mask=None, edge_layout=None))
+    result, slope = routes.with_slope(route, *primals, Trellis._make([*change[:4], None, None]))
     constant = jnp.zeros_like(result.shifts)
     return result, LogPartition(slope, constant, slope, constant)

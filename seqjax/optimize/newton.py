@@ -5,7 +5,6 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax.custom_batching import sequential_vmap
 from jaxtyping import Array, Bool, Float
 
@@ -54,7 +53,7 @@ def unit_steps(like: Step) -> Float[Array, "coordinates states columns coordinat
 
 def step(
     quadratic: Quadratic,
-    reach: Float[np.ndarray, " coordinates"],
+    reach: Float[Any, " coordinates"],
     frozen: Bool[Array, "states columns coordinates"],
     shared: Bool[Array, "states columns coordinates"] | None = None,
 ) -> Step:
@@ -103,7 +102,7 @@ def backtrack(
         return state[0] + 1, new, improves(new)
 
     count, new, _ = jax.lax.while_loop(
-        lambda state: ~state[2] & (state[0] < TRIES), attempt, (jnp.int32(0), old, False)
+        lambda state: ~state[2] & (state[0] < TRIES), attempt, (jnp.int32(0), old, jnp.array(False))
     )
     return new, length_at(count - 1, dtype)
 

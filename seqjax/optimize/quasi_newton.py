@@ -156,6 +156,8 @@ def _search(
     if not slope < 0:
         return None
     step, low, high, best = 1.0, 0.0, math.inf, None
+    if l1:  # its estimate of curvature can be far too low, and wild scores are slow to evaluate
+        step = min(step, 4 * max(float(_length(here.params)), 1) / float(_length(direction)))
     for _ in range(_TRIALS):
         there = visit(_move(here.params, direction, step, l1))
         promised, arriving = map(float, _slopes(here.params, there, steepest, l1))

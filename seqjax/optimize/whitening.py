@@ -75,7 +75,9 @@ def algorithm(likelihood: Likelihood, start: np.ndarray, tol: float, weight: flo
         return report(state._replace(search=inner))
 
     def init() -> _State:
-        return renewed(np.float64(start), np.where(start == 0, 1e-3, 1e-3 * abs(np.float64(start))))
+        return renewed(
+            start.astype(float), np.where(start == 0, 1e-3, 1e-3 * abs(np.float64(start)))
+        )
 
     return Algorithm(init=init, evaluate=evaluate, step=step)
 

@@ -132,7 +132,7 @@ def track(
     ax.add_collection(
         LineCollection(list(np.stack([points[:-1], points[1:]], 1)), colors=colors, linewidths=1)
     )
-    ax.scatter(*points[: len(path)].T, 6, colors, linewidths=0)
+    ax.scatter(points[: len(path), 0], points[: len(path), 1], s=6, c=colors, linewidths=0)
     ax.set_aspect("equal", "datalim")
     for axis, name in zip(
         (ax.xaxis, ax.yaxis), frames.column_names(positions) or "xy", strict=True

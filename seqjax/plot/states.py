@@ -29,7 +29,10 @@ def transitions(
     for (i, j), value in np.ndenumerate(values if size <= 8 else []):
         dark = np.mean(shades(scale(value))[:3]) < 0.5
         text = _probability(value) if probabilities else f"{value:.2f}"
-        look = {"color": "white" if dark else "black", "size": min(10, 280 / size / len(text))}
+        look: dict[str, Any] = {
+            "color": "white" if dark else "black",
+            "size": min(10, 280 / size / len(text)),
+        }
         ax.text(j, i, text, ha="center", va="center", **look)
     labels = style.named(names, size)
     style.label_ticks(ax.xaxis, labels, rotation=90 * (size * max(map(len, labels)) > 30))

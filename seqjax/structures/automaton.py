@@ -180,7 +180,7 @@ def _covered(
     size: int, sources: np.ndarray, targets: np.ndarray, labels: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray, int]:
     """Cover the silent arcs with paths, the longest first. Return the places, links and rounds."""
-    silent = [(int(sources[n]), int(targets[n]), n) for n in np.flatnonzero(labels == SILENT)]
+    silent = [(int(sources[n]), int(targets[n]), int(n)) for n in np.flatnonzero(labels == SILENT)]
     sorter: graphlib.TopologicalSorter[int] = graphlib.TopologicalSorter()
     for source, target, _ in silent:
         sorter.add(target, source)

@@ -89,7 +89,7 @@ class Constrained(Sequential):
         return Batch(
             Constrained(chains.value, automaton),
             Constrained(chains.ranks, own.ranks),
-            Constrained(chains.timed, False),
+            Constrained(chains.timed, jax.tree.map(lambda _: False, automaton)),
             work,
         )
 

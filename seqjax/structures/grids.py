@@ -55,7 +55,8 @@ class Grid(Sequential):
                 )
             ranks[name] = with_rank(values[name], own, 0)
         timed = dict.fromkeys(values, False) | {"scores": True}
-        return Batch(*(replace(self, **each) for each in (values, ranks, timed)), 12 * chains.cost)
+        trees = (replace(self, **each) for each in (values, ranks, timed))
+        return Batch._make([*trees, 12 * chains.cost])
 
     @property
     def _penalties(self) -> tuple[str, ...]:

@@ -71,6 +71,7 @@ def _one_sequence(
     live = np.arange(length) if chain.mask is None else np.flatnonzero(chain.mask)
     if not len(live):
         return _one(semiring, chain)
+    follows: Any
     follows, possible = (
         np.full((num_labels,) * 2, listed is None),
         np.ones((length, num_labels), bool),

@@ -119,10 +119,10 @@ def test_a_fit_from_data_ends_where_the_gradient_vanishes(name):
     values[::50] = np.nan
     fit = hmm.fit(KEY, values, 2, family_of(ALL[name]), restarts=2)
     assert fit.stop_reason == "converged"
-    assert np.diff(fit.log_likelihoods).min() > -1e-3
+    assert np.diff(fit.log_likelihoods).min() > -1e-6 * len(values)
     assert 0 < fit.log_likelihoods[-1] - hmm.log_likelihood(model_of(ALL[name]), values) < 15
     polished = hmm.fit_by_gradient(fit.model, values, optax.lbfgs(), max_iter=20)
-    assert polished.log_likelihoods[-1] < fit.log_likelihoods[-1] + 2e-3
+    assert polished.log_likelihoods[-1] < fit.log_likelihoods[-1] + 2e-6 * len(values)
 
 
 @pytest.mark.parametrize("name", ALL)

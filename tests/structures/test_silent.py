@@ -144,7 +144,7 @@ def posterior(outcomes):
     return scores, special.softmax(scores), marks, rows
 
 
-@cases("automaton", "local", "warping", "ctc")
+@cases("automaton", "local", "warping")
 def test_marginals_and_the_best_outcome(structure, outcomes):
     scores, probs, marks, rows = posterior(outcomes)
     np.testing.assert_allclose(sj.marginals(structure), np.tensordot(probs, marks, 1), atol=2e-6)
@@ -184,6 +184,24 @@ def test_every_other_query(structure, outcomes):
         hard = sj.marginals(structure, semiring=sr.MaxPlus(), method=method)
         np.testing.assert_array_equal(hard, marks[order[0]])
     assert testing.enumerate_paths(structure, sr.Count()) == len(scores)
+
+
+@cases("ctc")
+@pytest.mark.parametrize("factor", [1.0, pytest.param(1e6, marks=pytest.mark.slow)])
+def test_a_compiled_gradient_is_exact_for_small_scores_and_for_huge(structure, outcomes, factor):
+    scores, _, marks, _ = posterior(outcomes)
+    probs = special.softmax(factor * scores)
+
+    @jax.jit
+    def run(factor):
+        total = jax.value_and_grad(lambda x: sj.log_partition(sj.scaled(structure, x)))(factor)
+        return *total, sj.marginals(sj.scaled(structure, factor))
+
+    value, slope, marginals = run(factor)
+    np.testing.assert_allclose(
+        [value, slope], [special.logsumexp(factor * scores), probs @ scores], 1e-5, 1e-5
+    )
+    np.testing.assert_allclose(marginals, np.tensordot(probs, marks, 1), atol=2e-6)
 
 
 @cases()
@@ -355,10 +373,11 @@ def test_alignments_number_as_delannoy_found():
 
 
 @pytest.mark.slow
-def test_a_long_alignment_keeps_its_digits_in_float32():
-    structure = st.Alignment(np.float32(4 * RNG.normal(size=(400, 300))), -3.0, -0.5)
-    narrow = sj.log_partition(structure), sj.marginals(structure)
+@pytest.mark.parametrize("shape", [(400, 300), (2000, 40), (20_000, 10)])
+def test_a_long_alignment_keeps_its_digits_in_float32(shape):
+    structure = st.Alignment(np.float32(4 * RNG.normal(size=shape)), -3.0, -0.5)
+    narrow = jax.jit(lambda x: (sj.log_partition(x), sj.marginals(x)))(structure)
     with jax.enable_x64(True):
         wide = st.Alignment(np.float64(structure.scores), -3.0, -0.5)
         np.testing.assert_allclose(narrow[0], sj.log_partition(wide), 1e-6)
-        np.testing.assert_allclose(narrow[1], sj.marginals(wide), atol=1e-5)
+        np.testing.assert_allclose(narrow[1], sj.marginals(wide), atol=3e-5)

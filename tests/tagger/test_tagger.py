@@ -1,6 +1,7 @@
 """A trained tagger's answers, against enumeration of CRF++'s own model."""
 
 import pickle
+import re
 from pathlib import Path
 
 import jax
@@ -22,7 +23,17 @@ def tagger():
     return Tagger.load(FOLDER / "tiny.model.txt")
 
 
-@pytest.mark.parametrize(("scheme", "forced"), [(None, None), ("BIO", None), ("BIO", FORCED)])
+ONE_NAME = "[^B-PER I-PER]* (B-PER I-PER* [^B-PER I-PER]* | O)"
+
+
+def has_one_name(path):
+    letters = "".join({"B-PER": "b", "I-PER": "i", "O": "o"}.get(y, "x") for y in path)
+    return re.fullmatch("[ox]*(bi*[ox]*|o)", letters)
+
+
+@pytest.mark.parametrize(
+    ("scheme", "forced"), [(None, None), ("BIO", None), ("BIO", FORCED), (ONE_NAME, FORCED)]
+)
 def test_every_answer_matches_enumeration(tagger, scheme, forced):
     rules = {"scheme": scheme, "forced": forced}
     paths, tables = tagger.tag(EXAMPLES, **rules), tagger.marginals(EXAMPLES, **rules)
@@ -31,7 +42,7 @@ def test_every_answer_matches_enumeration(tagger, scheme, forced):
 
         def legal(path, wanted=forced[n] if forced else ()):
             obeys = all(w is None or y in w for y, w in zip(path, wanted, strict=False))
-            return obeys and (not scheme or is_bio(path))
+            return obeys and (not scheme or (is_bio if scheme == "BIO" else has_one_name)(path))
 
         truth = ORACLE.distribution(rows, legal)
         assert tuple(paths[n]) == next(iter(truth))
@@ -44,7 +55,7 @@ def test_every_answer_matches_enumeration(tagger, scheme, forced):
             assert has_span(paths[n], *span)
             total = sum(p for path, p in truth.items() if has_span(path, *span))
             assert probability == pytest.approx(total, abs=1e-5)
-    assert all(map(is_bio, paths)) == bool(scheme)
+    assert scheme == ONE_NAME or all(map(is_bio, paths)) == bool(scheme)
 
 
 def test_empty_sentences(tagger):

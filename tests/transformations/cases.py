@@ -115,6 +115,23 @@ def classes(d, w):
     return structures.HiddenClass([chain(d, w), chain(d, w.T)])
 
 
+def constrained(d, w):
+    arcs = [0, 0, 1, 1, 0], [0, 1, 1, 1, 1], [0, None, 1, 2, 1]
+    return structures.Constrained(chain(d, w), structures.Automaton(*arcs, w.ravel()[3:8], final=1))
+
+
+def grid(make, *penalties):
+    def build(d, w):
+        lengths = d.mask.sum(-1, dtype=np.int32), 2
+        return make(d.unary, *(w[1, 0] * x for x in penalties), lengths=lengths)
+
+    return build
+
+
+def spoken(query):
+    return lambda d, w: query(d.unary + w[1][None, None], ~d.mask, d.labels[:, :2] + 1, None)
+
+
 def changes(d):
     return sj.Chain(jnp.zeros_like(d.unary), 1 - np.eye(K))
 
@@ -171,6 +188,15 @@ FURTHER = {
     "triples' top_k": of_chain(sj.top_k, triples, k=2),
     "own structure": lambda d, w: [q(AtMost(1, chain(d, w))) for q in (sj.viterbi, sj.marginals)],
     "own structure's loss": labelled(structures.crf_loss, lambda d, w: AtMost(1, chain(d, w))),
+    "automaton's loss": with_gradient(labelled(structures.crf_loss, constrained)),
+    "automaton's sample": keyed(sj.sample, constrained),
+    "alignment": with_gradient(of_chain(sj.log_partition, grid(structures.Alignment, 2, 1))),
+    "warping": lambda d, w: [q(grid(structures.Warping)(d, w)) for q in (sj.viterbi, sj.marginals)],
+    "ctc_loss": with_gradient(spoken(structures.ctc_loss)),
+    "ctc_align": spoken(structures.ctc_align),
+    "ctc_crf_loss": lambda d, w: spoken(functools.partial(structures.ctc_crf_loss, transition=w))(
+        d, w
+    ),
     "classes' loss": lambda d, w: structures.crf_loss(classes(d, w), d.labels[:, 0]),
     "classes' sample": keyed(sj.sample, classes),
     "classes' entropy": of_chain(sj.entropy, classes),

@@ -48,7 +48,9 @@ def ahead(
         ]
         tables = [drawn.mean(0), drawn.var(0), *np.quantile(drawn, levels, 0)]
     if is_exact:
-        logs = model.log_transition if inputs is None else moving.transitions(inputs[-horizon:])
+        logs: Any = (
+            model.log_transition if inputs is None else moving.transitions(inputs[-horizon:])
+        )
         moves = np.broadcast_to(np.exp(logs), (horizon, *model.log_transition.shape))
         tables[:2] = _moments(jax.device_get(model.emission), past[-1], shares[0], moves, given)
     return tables

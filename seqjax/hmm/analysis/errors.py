@@ -78,7 +78,12 @@ def standard_errors(
     [1.0]
     """
     data = {"inputs": inputs, "labels": labels, "weights": weights}
-    options = {"prior": prior, "frozen": frozen, "shared": shared, "initial": initial}
+    options: dict[str, Any] = {
+        "prior": prior,
+        "frozen": frozen,
+        "shared": shared,
+        "initial": initial,
+    }
     found = measure(model, sequences, params=params, **data, **options)
     if of is not None or params is not None:
         return found.errors(of or _same)[1]

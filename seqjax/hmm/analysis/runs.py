@@ -41,8 +41,8 @@ def segments(model: HMM, sequences: Any, path: Any = None, *, inputs: Any = None
         paths = by_position(inference.best_states, model, several)
     else:
         labels = check(dataset.observations, dataset.single, model.num_states, labels=path).labels
-        paths = dataset.observations._replace(values=labels).split()  # type: ignore[arg-type]
-    posteriors, results = by_position(inference.posteriors, model, several), []
+        paths = dataset.observations._replace(values=labels).split()
+    posteriors, results = by_position(inference.posteriors, model, several), list[Any]()
     for states, probs, source in zip(
         paths, posteriors, frames.sources(sequences, dataset), strict=True
     ):

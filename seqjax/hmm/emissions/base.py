@@ -72,7 +72,7 @@ class Emission(ABC):
     # Starting from data.
 
     @classmethod
-    def blank(cls, num_states: int, observations: np.ndarray, **values: Any) -> Self:
+    def blank(cls, num_states: int, observations: np.ndarray, *_: Any, **values: Any) -> Self:
         """Return any valid parameters of the shape that these observations need.
 
         By default each is in the middle of its range, unless `values` holds it.

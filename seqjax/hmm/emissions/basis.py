@@ -41,14 +41,14 @@ class Basis(NamedTuple):
 
 def triangle_of(inputs: Float[np.ndarray, "rows inputs"]) -> Triangle:
     """Factorise the rows that lack no input."""
-    rows = np.float64(inputs[~np.isnan(inputs).any(1)])
+    rows = inputs[~np.isnan(inputs).any(1)].astype(float)
     return joined([np.column_stack([np.ones(len(rows)), rows])])
 
 
 def joined(triangles: list[Any]) -> Triangle:
     """Return the triangle of all the rows that these came from."""
     size = np.shape(triangles[0])[1]
-    return np.linalg.qr(np.vstack([*triangles, np.zeros((size, size))]), "r")
+    return np.asarray(np.linalg.qr(np.vstack([*triangles, np.zeros((size, size))]), "r"))
 
 
 def _whitener(columns: np.ndarray, sizes: np.ndarray) -> np.ndarray:

@@ -104,7 +104,7 @@ class Categorical(Emission, support="count"):
         table = jnp.asarray(self.log_probs).T
         return table.at[self._indices(observations)].get(mode="fill", fill_value=np.nan)
 
-    def cdf(self, observations: Observations) -> PerState:  # type: ignore[override]
+    def cdf(self, observations: Observations) -> PerState:
         table = jnp.pad(self.probs.cumsum(1), ((0, 0), (1, 0))).T
         return table[self._indices((jnp.floor(observations) + 1).clip(0))]
 

@@ -37,7 +37,7 @@ class Gaussian(Emission):
     """
 
     means: Float[Any, "states dims"] = parameter("real")
-    covariances: Float[Any, "states dims dims"]
+    covariances: Float[Any, "states dims dims"]  # type: ignore[misc]
 
     @classmethod
     def blank(cls, num_states: int, observations: np.ndarray) -> Self:

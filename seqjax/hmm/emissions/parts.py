@@ -57,11 +57,11 @@ def is_built_in(part: Emission) -> bool:
 
 def reads(part: Emission, argument: str, prior: Prior, frozen: Frozen) -> bool:
     """Whether a family's own `maximize` so much as looks at its "prior" or "frozen"."""
-    seen = set()
+    seen: dict[str, None] = {}
 
     def watched(name: str, value: Any) -> Any:
         def note(method: str) -> Callable[..., Any]:
-            return lambda self, *given: seen.add(name) or getattr(value, method)(*given)
+            return lambda self, *given: seen.setdefault(name) or getattr(value, method)(*given)
 
         methods = "__getattribute__", "__getitem__", "__contains__", "__iter__", "__len__"
         return type("Watched", (), {method: note(method) for method in methods})()

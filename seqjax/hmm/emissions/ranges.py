@@ -110,7 +110,7 @@ def as_range(given: RangeLike) -> Range:
     if isinstance(given, str) and given in NAMED:
         return NAMED[given]
     if isinstance(given, tuple) and len(given) == 2 and given[0] < given[1]:
-        return Range(*map(float, given))
+        return Range(float(given[0]), float(given[1]))
     raise ValueError(f"{given!r} is no range; pass (low, high), or one of {', '.join(NAMED)}")
 
 

@@ -49,7 +49,7 @@ class Regression(Emission):
 
     weights: Float[Any, "states outputs inputs"] = parameter("real")
     biases: Float[Any, "states outputs"] = parameter("real")
-    covariances: Float[Any, "states outputs outputs"]
+    covariances: Float[Any, "states outputs outputs"]  # type: ignore[misc]
     lags: int = field(default=0, kw_only=True, metadata={"static": True})
     center: Any = field(default=None, kw_only=True)
 

@@ -52,7 +52,7 @@ class SphericalGaussian(Emission):
         held = {"means": frozen["means"]} if "means" in frozen else {}
         each = self._diagonal.maximize(statistics, prior, held)
         totals = statistics[0][0] + prior.covariance_weight
-        shares = columns.ratio(totals, totals.sum(1, keepdims=True), 1 / totals.shape[1])  # type: ignore[arg-type]
+        shares = columns.ratio(totals, totals.sum(1, keepdims=True), 1 / totals.shape[1])
         return type(self)(each.means, (shares * each.variances).sum(1))
 
     def carried(self, statistics: Statistics, new: Self) -> Statistics:

@@ -94,14 +94,16 @@ class Binomial(_Trials):
             self._outcomes(observations), jnp.stack([self.probs, 1 - self.probs], 1)
         )
 
-    def cdf(self, observations: Observations) -> PerState:  # type: ignore[override]
+    def cdf(self, observations: Observations) -> PerState:
         successes, trials = (
             (observations[:, None], self.trials) if self.trials else observations.T[..., None]
         )
         return _cdf(successes, trials, self.probs[None])
 
     def maximize(self, statistics: Array, prior: Prior, frozen: Frozen) -> Self:
-        return replace(self, probs=bernoulli.estimate(*statistics.T, prior, self.probs))
+        return replace(
+            self, probs=bernoulli.estimate(statistics[:, 0], statistics[:, 1], prior, self.probs)
+        )
 
     def simulate(
         self, key: PRNGKeyArray, states: States, given: Array, previous: Array | None

@@ -56,7 +56,7 @@ class Univariate(Emission):
         """Estimate the fields roughly, from values that may be NaN."""
 
     @classmethod
-    def blank(cls, num_states: int, observations: np.ndarray, **values: Any) -> Self:
+    def blank(cls, num_states: int, observations: np.ndarray, *_: Any, **values: Any) -> Self:
         """Any field may be given by name, as where it is to start or to stay."""
         rows = observations[:: len(observations) // 10_000 + 1]
         # Values that are no use are skipped here; `encode` refuses them later, with their place.

@@ -126,7 +126,7 @@ class ZeroInflated(Emission):
         return self.base.missing(observations)
 
     def check(self) -> None:
-        if not isinstance(self.base, Emission) or getattr(self.base, "lags", 0):
+        if not isinstance(self.base, Emission) or getattr(self.base, "lags", None):
             raise ValueError(
                 "ZeroInflated needs an emission with no lags, such as hmm.Poisson(rates)"
             )

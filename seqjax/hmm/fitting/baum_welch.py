@@ -202,7 +202,7 @@ def algorithm(
         else:
             cycles = stepper.advance(origins, acceleration.CYCLE, acceleration.CYCLE)
             for n in live:
-                progress[n], *ahead[n] = acceleration.after_cycle(  # type: ignore[call-overload]
+                progress[n], *ahead[n] = acceleration.after_cycle(
                     progress[n], now[n], cycles[n], restrictions, tol, weight
                 )
         now = [steps[0] for steps in ahead]

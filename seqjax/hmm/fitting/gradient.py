@@ -111,7 +111,7 @@ def fit_by_gradient(
             return False  # a family that is only fitted by gradient may have left its M-step empty
         [[now, following]] = stepper.advance([model], 2, 2)
         slack = max(1e-3 * mean_weight(feed), 10 * tol * total_weight) + now.report.rounding / 2
-        return following.value - now.value > slack
+        return bool(following.value - now.value > slack)
 
     def init() -> _State:
         zeros = jax.tree.map(np.zeros_like, problem[0])

@@ -73,7 +73,7 @@ def fit_parameters(
     if not start.size:
         raise ValueError("params holds no number; pass those to start from")
 
-    def to_params(flat: np.ndarray) -> Any:
+    def to_params(flat: Any) -> Any:
         return jax.device_get(unravel(flat.astype(start.dtype)))
 
     def to_model(flat: Array) -> HMM:
@@ -96,7 +96,7 @@ def fit_parameters(
 
     def terms_and_slope(flat: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         gradient, terms = jax.device_get(run(flat.astype(start.dtype), data))
-        return folded(terms, size=_SUMS), np.float64(gradient)
+        return folded(terms, size=_SUMS), gradient.astype(float)
 
     checkpointer = loop.checkpointer(dataset, method="fit_parameters", build=build, start=params)
     algorithm = whitening.algorithm(terms_and_slope, np.asarray(start), tol, weight)
