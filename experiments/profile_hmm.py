@@ -80,9 +80,7 @@ def main() -> None:
     for _ in range(STEPS):
         params, state, columns = step(params, state)
         right.append(np.mean(columns[live] == truth[live]))
-    print(
-        f"Residues in their true column: {right[0]:.1%} at first, {right[-1]:.1%} after {STEPS} steps"
-    )
+    print(f"Residues in their true column: {right[0]:.1%} at first, and then {right[-1]:.1%}")
 
     aligned = np.full((SEQUENCES, COLUMNS + 1), np.nan)
     aligned[np.nonzero(live)[0], np.asarray(columns)[live]] = residues[live]

@@ -34,7 +34,9 @@ def case(page):
 
 
 @pytest.mark.parametrize("page", [case(page) for page in PAGES if any(blocks(page))])
-def test_code_blocks_run(page, tmp_path, monkeypatch):
+def test_code_blocks_run(page, tmp_path, monkeypatch, request):
+    if any("fetch(" in block for block in blocks(page)):
+        request.getfixturevalue("data_dir")
     monkeypatch.chdir(tmp_path)
     monkeypatch.setitem(sys.modules, "page", module := types.ModuleType("page"))
     with jax.numpy_rank_promotion("allow"):

@@ -41,7 +41,7 @@ def _grouping_matters(structure: Any, types: tuple[Any, ...]) -> bool:
     return any(jax.tree.leaves(apart))
 
 
-def _both(semiring: Semiring, scores: jax.Array) -> tuple[Any, Any]:
+def _both(semiring: Semiring, scores: Any) -> tuple[Any, Any]:
     terms = list(map(semiring.lift, scores))
     return semiring.sum(stacked(*terms)), functools.reduce(semiring.add, terms)
 

@@ -132,3 +132,14 @@ def test_a_gradient_that_redoes_each_block_is_the_same(bert, monkeypatch):
 def test_mistakes(bilstm, options, message):
     with pytest.raises((ValueError, TypeError), match=message):
         train(**{"encoder": bilstm} | options)
+
+
+def test_a_regular_expression_is_checked_and_then_always_kept(bilstm, tmp_path):
+    with pytest.raises(ValueError, match="sentence 0 has no legal tagging"):
+        train(bilstm, scheme="O+", max_iter=0)
+    pattern = " | ".join(" ".join(row) for row in LABELS)
+    train(bilstm, scheme=pattern, max_iter=0).save(tmp_path / "model")
+    tagger = nn.Tagger.load(tmp_path / "model")
+    assert all(
+        row in LABELS for scheme in (None, "BIO") for row in tagger.tag(SENTENCES, scheme=scheme)
+    )
