@@ -1,5 +1,6 @@
 """Segment the 2.46 million bases of C. diphtheriae as one sequence, in float32 and in float64."""
 
+import time
 from typing import NamedTuple
 
 import jax
@@ -31,6 +32,10 @@ def segment(model: hmm.HMM, bases: str, *, float64: bool) -> Segmentation:
 def main() -> None:
     """Fit in both precisions, and then query the float32 model in both."""
     bases, fits = genome(GENOME), []
+    began, best = time.perf_counter(), hmm.fit(jax.random.key(0), bases, 2, hmm.Categorical)
+    print(
+        f"From data alone: {best.log_likelihoods[-1]:,.1f}, in {time.perf_counter() - began:.0f} s"
+    )
     for float64 in (False, True):
         with jax.enable_x64(float64):
             fits.append(hmm.baum_welch(START, bases, max_iter=30, tol=0))

@@ -33,9 +33,9 @@ def main() -> None:
     chosen = min(candidates, key=lambda each: each.bic)
     print(f"BIC chooses {chosen.num_states} states")
     # The book's models start from their stationary distribution, which costs no parameters.
-    fewer = [hmm.criteria(c.fit.model, counts, num_parameters=c.num_states**2) for c in candidates]
+    fewer = hmm.sweep(jax.random.key(0), counts, range(1, 6), hmm.Poisson, initial="stationary")
     bics = np.array([each.bic for each in fewer])
-    print(f"Not counting the initial distribution: {bics.round(1)}, so {bics.argmin() + 1} states")
+    print(f"From a stationary start: {bics.round(1)}, so {bics.argmin() + 1} states")
 
     model, years = chosen.fit.model, 1900 + np.arange(len(counts))
     with figure("earthquakes", 1, 2, width_ratios=[3, 1]) as (left, right):

@@ -9,7 +9,7 @@ import seqjax as sj
 from experiments.plotting import figure
 from seqjax import structures
 
-COLUMNS, SEQUENCES, STEPS = 24, 96, 120
+COLUMNS, SEQUENCES, STEPS = 24, 96, 50
 INSERTED = COLUMNS  # the label of a residue that belongs to no column
 
 

@@ -1,5 +1,6 @@
 """A small CTC model that names the speakers in spliced Japanese Vowels utterances, in order."""
 
+import itertools
 from typing import NamedTuple
 
 import jax
@@ -82,7 +83,7 @@ def main() -> None:
 
     with figure("spliced_vowels", 2) as panels:
         for ax, n in zip(panels, np.flatnonzero(spoken.all(1)), strict=False):
-            live = test.owners[n] >= 0
+            live, heights = test.owners[n] >= 0, itertools.cycle([1.01, 1.07])
             names = [f"Speaker {label}" for label in test.labels[n]]
             plot.signal(test.frames[n, live, 0] / 4, test.owners[n, live], names=names, ax=ax)
             for start, stop, confidence, label in zip(
@@ -91,7 +92,7 @@ def main() -> None:
                 ax.axvspan(start - 0.5, stop - 0.5, fill=False, hatch="///", linewidth=0.8)
                 ax.text(
                     (start + stop - 1) / 2,
-                    1.01,
+                    next(heights),
                     f"{label}: {confidence:.2f}",
                     ha="center",
                     transform=ax.get_xaxis_transform(),

@@ -94,6 +94,8 @@ def draw(key: PRNGKeyArray, chain: Chain, method: Method = "auto") -> Path:
 class _UnrolledMaxPlus(MaxPlus):
     """`MaxPlus` in forms that are quicker on a CPU, but may drop a NaN."""
 
+    _scattered = MaxPlus._scattered
+
     def add(self, a: Array, b: Array) -> Array:
         return jnp.where(a > b, a, b)
 

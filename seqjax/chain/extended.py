@@ -51,6 +51,10 @@ class _Extended(Commutative):
         top = stack.exponent.max(0)
         return Weight(_beside(stack, top).sum(0), top)
 
+    def _scattered(self, stack: Weight, keys: Array, count: int) -> Weight:
+        top = jnp.maximum(jax.ops.segment_max(stack.exponent, keys, count), _BANNED)
+        return Weight(jax.ops.segment_sum(_beside(stack, top[keys]), keys, count), top)
+
     def mul(self, a: Weight, b: Weight) -> Weight:
         product = a.mantissa * b.mantissa
         limits = jnp.finfo(product.dtype)

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 from jax import lax
 from jax.typing import DTypeLike
@@ -117,6 +118,9 @@ class MaxPlus(_LogScores):
 
     def rank(self, a: Scalar) -> tuple[Array, ...]:
         return (a,)
+
+    def _scattered(self, stack: Vector, keys: Array, count: int) -> Array:
+        return jax.ops.segment_max(stack, keys, count)
 
 
 @dataclass(frozen=True)

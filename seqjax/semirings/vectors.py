@@ -15,6 +15,7 @@ from seqjax.semirings.elements import Stack, concatenate, length, repeat, runnin
 class Groups(NamedTuple):
     """Which entries to add up for each place of a result."""
 
+    keys: Int[Array, " entries"]
     order: Int[Array, " entries"]  # that brings each group together
     opens: Bool[Array, " entries"]  # in that order, whether an entry is its group's first
     lasts: Int[Array, " groups"]  # in that order, each group's last entry; -1 if it has none
@@ -25,7 +26,7 @@ class Groups(NamedTuple):
         order = jnp.argsort(keys).astype(jnp.int32)
         places = jnp.arange(len(keys), dtype=jnp.int32)
         lasts = jnp.full(count, -1, jnp.int32).at[keys[order]].max(places, mode="drop")
-        return cls(order, jnp.diff(keys[order], prepend=-1) != 0, lasts)
+        return cls(keys, order, jnp.diff(keys[order], prepend=-1) != 0, lasts)
 
 
 class Vectors(NamedTuple):
@@ -83,7 +84,9 @@ class Vectors(NamedTuple):
         return take(running(compose, take(_alike(inflow, weights), order))[0], order)
 
     def by_group(self, vector: Stack, groups: Groups) -> Stack:
-        """Add up each group of entries."""
+        """Add up each group of entries. A few of the library's semirings do it by one scatter."""
+        if scatter := vars(type(self.semiring)).get("_scattered"):
+            return scatter(self.semiring, vector, groups.keys, len(groups.lasts))
 
         def compose(first: tuple, second: tuple) -> tuple:
             return select(second[1], second[0], self.semiring.add(first[0], second[0])), first[

@@ -84,7 +84,11 @@ class CTC(Sequential):
             raise ValueError(
                 f"labels is {labels.dtype}{list(labels.shape)}; expected integers, {(*batch, 'L')}"
             )
-        kept = np.ones(labels.shape, bool) if self.label_mask is None else as_mask(self.label_mask)
+        kept = (
+            (jnp if is_symbolic(*labels.shape) else np).ones(labels.shape, bool)
+            if self.label_mask is None
+            else as_mask(self.label_mask)
+        )
         if kept.shape != labels.shape:
             raise ValueError(
                 f"the labels have shape {labels.shape} but their mask or paddings have {kept.shape}"
@@ -134,7 +138,7 @@ class CTC(Sequential):
             scores = lifter(semiring, lifted)(
                 select(self.mask, scores + jnp.where(wrong, np.nan, 0).astype(v.dtype), 0)
             )
-        used = jnp.broadcast_to((order <= count) & (states > 0), (len(self.mask), len(order)))
+        used = jnp.broadcast_to((order <= count) & (states > 0), (self.mask.size, len(order)))
         unary, mask = between_ends(v.only(used, scores), self.mask, v.marking(states == 0))
         graph = CTCGraph(tokens == jnp.roll(tokens, 1), tokens == jnp.roll(tokens, -1))
         return Chain(

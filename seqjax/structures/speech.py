@@ -109,7 +109,7 @@ def _checked(
         if paddings is None:
             return None
         if not is_known(paddings := as_array(paddings)):
-            return paddings == 0
+            return ~paddings.astype(bool)
         if not np.isin(paddings, (0, 1)).all():
             raise ValueError(f"{name} must hold 1 for padding and otherwise 0, rather than lengths")
         return np.asarray(paddings) == 0
@@ -155,11 +155,11 @@ def _crf_loss(own: CTC, pairs: Array) -> Array:
 
 def _timed(own: CTC) -> TimedLabels:
     labels, places, score = viterbi(own := _normalised(own))
-    size, frames = len(own.labels), jnp.arange(len(places), dtype=jnp.int32)
+    size, frames = len(own.labels), jnp.arange(places.size, dtype=jnp.int32)
     probs, places = jnp.exp(own.scores[frames, labels]), jnp.where(places < 0, size, places)
     nothing = jnp.zeros(size, jnp.int32)
     counts = nothing.at[places].add(1, mode="drop")
-    starts = (nothing + len(frames)).at[places].min(frames, mode="drop")
+    starts = (nothing + frames.size).at[places].min(frames, mode="drop")
     stops = (nothing - 1).at[places].max(frames + 1, mode="drop")
     sums = jnp.zeros(size, probs.dtype).at[places].add(probs, mode="drop")
     return TimedLabels(

@@ -88,7 +88,7 @@ class Warping(Grid):
         ends = v.marking(states == graph.width - 1), v.marking(states == self.lengths[1])
         unary, mask = between_ends(jax.vmap(concatenate)(rows, rows), live, *ends)
         crossed = concatenate(repeat(v.zeros(graph.width), 1), rows)
-        before = jnp.minimum(jnp.arange(len(mask) - 1, dtype=jnp.int32), self.lengths[0])
+        before = jnp.minimum(jnp.arange(mask.size - 1, dtype=jnp.int32), self.lengths[0])
         return Chain(unary, RoutedTransition(take(crossed, before), graph), mask=mask)
 
     def _checked_labels(self, labels: Any) -> Batch:

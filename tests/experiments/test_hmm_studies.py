@@ -150,3 +150,10 @@ def test_an_autoregression_of_log_gdp_converges():
     assert fit.log_likelihoods[-1] == pytest.approx(
         -199 / 2 * np.log(2 * np.pi * np.e * squares / 199), abs=0.01
     )
+
+
+@real_data
+@pytest.mark.slow
+def test_a_whole_genome_is_fitted_from_data_alone():
+    fit = hmm.fit(jax.random.key(0), genome(diphtheriae.GENOME), 2, hmm.Categorical, restarts=1)
+    assert (fit.stop_reason, fit.log_likelihoods[-1] > -3_399_104) == ("converged", True)
