@@ -25,7 +25,8 @@ docs: $(VENV)/.dev
 	$(BIN)/sphinx-build --quiet --fail-on-warning --conf-dir docs . build/docs
 
 notebooks: $(VENV)/.notebooks
-	$(BIN)/jupyter execute --inplace --NotebookClient.record_timing=False notebooks/*.ipynb
+	$(BIN)/jupyter execute --inplace notebooks/*.ipynb
+	$(BIN)/nbstripout --keep-output --keep-count --keep-id notebooks/*.ipynb
 
 accelerator: $(VENV)/.dev $(VENV)/.bench
 	$(BIN)/python -m pip install --quiet '$(JAX)'

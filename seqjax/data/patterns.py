@@ -1,5 +1,6 @@
 """Regular expressions over label names, as minimal deterministic automata."""
 
+import functools
 import re
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
@@ -9,11 +10,13 @@ from jaxtyping import Int
 
 MAX_STATES, MAX_ARCS = 20_000, 200_000
 _MAX_PATTERN_STATES = 2000  # before it is minimised; also the most labels that it may spell out
+_MAX_LISTED = 50_000
+_MAX_WORK = 5_000_000  # visits to the states of sets, in determinising
 
 _FIRST_SYMBOL = 0xF0000  # each label is one private character to the parser
 _NAME = r""" "(?P<double>[^"]*)" | '(?P<single>[^']*)' | (?P<plain>[^\s|()*+?{}\[\]"']+) """
 _TOKEN = re.compile(
-    rf"""(?P<sign>[|()*+?]) | \{{(?P<count>\s*\d*\s*,?\s*\d*\s*)\}}
+    rf"""(?P<sign>[|()]) | (?P<repeat>[*+?] | \{{\s*(?:\d+|\d+\s*,\s*\d*|,\s*\d+)\s*\}})
     | \[(?P<negated>\^?)(?P<set>(?:"[^"]*"|'[^']*'|[^\]"'])*)\] | {_NAME} | (?P<stray>\S)""",
     re.VERBOSE,
 )
@@ -34,14 +37,22 @@ def from_regex(pattern: str, names: Sequence[str]) -> Arcs:
     from automata.fa.dfa import DFA
     from automata.fa.nfa import NFA
 
-    symbols = _symbols(names)
+    parts = _parsed(pattern, _symbols(names))
+    # Labels that the pattern never tells apart share one character.
+    sets, alike = {part for part in parts if isinstance(part, frozenset)}, dict[Any, str]()
+    stands_for: dict[str, list[int]] = {}
+    for number, symbol in enumerate(_symbols(names).values()):
+        first = alike.setdefault(tuple(symbol in each for each in sets), symbol)
+        stands_for.setdefault(first, []).append(number)
+    text = (
+        x if isinstance(x, str) else f"[{''.join(sorted(x & stands_for.keys()))}]" for x in parts
+    )
     try:
-        loose = NFA.from_regex(_translated(pattern, symbols), input_symbols=set(symbols.values()))
+        loose = NFA.from_regex("".join(text), input_symbols=set(stands_for))
     except RegexException as error:
         raise ValueError(f"the pattern {pattern!r:.200} is not well formed: {error}") from None
-    loose = loose.eliminate_lambda()
     _require_few_subsets(loose)
-    return _arcs(DFA.from_nfa(loose))
+    return _arcs(DFA.from_nfa(loose), stands_for)
 
 
 def from_sequences(sequences: Iterable[Sequence[str]], names: Sequence[str]) -> Arcs:
@@ -50,12 +61,13 @@ def from_sequences(sequences: Iterable[Sequence[str]], names: Sequence[str]) -> 
 
     symbols, words, total = _symbols(names), set(), 0
     for sequence in sequences:
-        if (total := total + len(sequence)) > MAX_ARCS:
-            raise ValueError(f"the sequences have over {MAX_ARCS:,} labels in all; pass fewer")
+        if (total := total + len(sequence)) > _MAX_LISTED:
+            raise ValueError(f"the sequences have over {_MAX_LISTED:,} labels in all; pass fewer")
         words.add("".join(_symbol(name, symbols) for name in sequence))
     if not words:
         raise ValueError("there is no sequence to allow; pass at least one")
-    return _arcs(DFA.from_finite_language(set(symbols.values()), words))
+    stands_for = {symbol: [number] for number, symbol in enumerate(symbols.values())}
+    return _arcs(DFA.from_finite_language(set(stands_for), words), stands_for)
 
 
 def _symbols(names: Sequence[str]) -> dict[str, str]:
@@ -74,78 +86,104 @@ def _symbol(name: str, symbols: dict[str, str]) -> str:
     return symbols[name]
 
 
-def _translated(pattern: str, symbols: dict[str, str]) -> str:
-    """Write a pattern over characters, unless its repeats would spell out too much."""
-
-    def named(token: re.Match) -> str:
-        return _symbol(
-            next(x for x in token.group("double", "single", "plain") if x is not None), symbols
-        )
-
-    parts, sizes = [], [[0]]  # of each item, in each open bracket
+def _parsed(pattern: str, symbols: dict[str, str]) -> list[str | frozenset[str]]:
+    """Return a pattern's operators and sets of labels, unless its repeats spell out too much."""
+    parts: list[str | frozenset[str]] = []
+    groups = [[0, 0]]  # for each open bracket, its place among the parts and its size
+    last = None  # the same for the item that a repeat would apply to
     for token in _TOKEN.finditer(pattern):
-        if token["stray"] or (token["sign"] == ")" and len(sizes) == 1):
+        if token["stray"] or (token[0] == ")" and len(groups) == 1):
             raise ValueError(
                 f"the pattern {pattern!r:.200} has an unmatched {token[0]} at {token.start()}"
             )
-        if token["count"] is not None:
-            bounds = [bound.strip() for bound in token["count"].split(",")]
-            sizes[-1][-1] *= max(int(bound or 1) for bound in bounds)
-            parts.append(f"{{{bounds[0]},{bounds[-1]}}}")
-        elif token["sign"]:
-            parts.append(token[0])
-            if token[0] == "(":
-                sizes.append([0])
-            elif token[0] == ")":
-                inner = sum(sizes.pop())
-                sizes[-1].append(inner)
-        else:
-            if token["set"] is not None:
-                listed = set(map(named, re.finditer(_NAME, token["set"], re.VERBOSE)))
-                chosen = set(symbols.values()) - listed if token["negated"] else listed
+        if token["repeat"]:
+            if last is None:
+                raise ValueError(
+                    f"{token[0]} at {token.start()} in the pattern must follow a label or a group"
+                )
+            bounds = re.sub(r"[{}*+?\s]", "", token[0]).split(",")
+            groups[-1][1] += last[1] * (max(int(bound or 1) for bound in bounds) - 1)
+            if not any(int(bound or 0) for bound in bounds) and bounds[-1]:
+                parts[last[0] :] = ["()"]
             else:
-                chosen = set(symbols.values()) if token["plain"] == "." else {named(token)}
-            if not chosen:
-                raise ValueError(f"{token[0]} in the pattern matches no label")
-            parts.append(f"[{''.join(sorted(chosen))}]")
-            sizes[-1].append(1)
-        if sum(map(sum, sizes)) > _MAX_PATTERN_STATES:
+                parts.append(f"{{{bounds[0]},{bounds[-1]}}}" if any(bounds) else token[0])
+            last = None
+        elif token["sign"]:
+            groups += [[len(parts), 0]] * (token[0] == "(")
+            if last := groups.pop() if token[0] == ")" else None:
+                last[1] = max(last[1], 1)
+                groups[-1][1] += last[1]
+            parts.append(token[0])
+        else:
+            last, groups[-1][1] = [len(parts), 1], groups[-1][1] + 1
+            parts.append(_chosen(token, symbols))
+        if sum(size for _, size in groups) > _MAX_PATTERN_STATES:
             raise _too_large()
-    return "".join(parts)
+    return parts
+
+
+def _chosen(token: re.Match, symbols: dict[str, str]) -> frozenset[str]:
+    """Return the labels that a name, a dot or a set matches."""
+    if token["plain"] == ".":
+        return frozenset(symbols.values())
+    names = [token] if token["set"] is None else re.finditer(_NAME, token["set"], re.VERBOSE)
+    listed = frozenset(
+        _symbol(x["plain"] or x["single"] or x["double"] or "", symbols) for x in names
+    )
+    if not (chosen := frozenset(symbols.values()) - listed if token["negated"] else listed):
+        raise ValueError(f"{token[0]} in the pattern matches no label")
+    return chosen
 
 
 def _require_few_subsets(loose: Any) -> None:
     """Count what determinising will meet, since it can be exponential and takes no limit."""
-    waiting = [frozenset([loose.initial_state])]
+
+    @functools.cache
+    def closure(state: Any) -> frozenset[Any]:
+        found, waiting = {state}, [state]
+        while waiting:
+            waiting += (
+                new := loose.transitions.get(waiting.pop(), {}).get("", frozenset()) - found
+            )
+            found |= new
+        return frozenset(found)
+
+    waiting, work = [closure(loose.initial_state)], 0
     seen = set(waiting)
     while waiting:
         reached: dict[str, set[Any]] = {}
         for state in waiting.pop():
             for symbol, targets in loose.transitions.get(state, {}).items():
-                reached.setdefault(symbol, set()).update(targets)
+                for own in map(closure, targets if symbol else ()):
+                    reached.setdefault(symbol, set()).update(own)
+                    work += 10 + len(own)
         waiting += (new := set(map(frozenset, reached.values())) - seen)
         seen |= new
-        if len(seen) > min(_MAX_PATTERN_STATES + 1, MAX_ARCS // len(loose.input_symbols)):
+        if len(seen) > _MAX_PATTERN_STATES + 1 or work > _MAX_WORK:
             raise _too_large()
 
 
 def _too_large() -> ValueError:
     return ValueError(
-        f"the pattern needs over {_MAX_PATTERN_STATES:,} states or {MAX_ARCS:,} arcs; lower its "
-        "counts, or have it look less far back"
+        f"the pattern needs over {_MAX_PATTERN_STATES:,} states, or too much work to find them; "
+        "lower its counts, write (a?){n} as a{0,n}, or have it look less far back"
     )
 
 
-def _arcs(automaton: Any) -> Arcs:
+def _arcs(automaton: Any, stands_for: dict[str, list[int]]) -> Arcs:
     """Number the states in the order that a search meets them, which is the same in every run."""
     automaton = automaton.to_partial(minify=False)
-    met, arcs = [automaton.initial_state], []
+    met, arcs = [automaton.initial_state], list[tuple[int, int, int]]()
     numbers = {met[0]: 0}
     for source, state in enumerate(met):
         for symbol, target in sorted(automaton.transitions[state].items()):
             if target not in numbers:
                 numbers[target] = len(met)
                 met.append(target)
-            arcs.append((source, numbers[target], ord(symbol) - _FIRST_SYMBOL))
+            arcs += ((source, numbers[target], label) for label in stands_for[symbol])
+        if len(met) > MAX_STATES or len(arcs) > MAX_ARCS:
+            raise ValueError(
+                f"the automaton needs over {MAX_STATES:,} states or {MAX_ARCS:,} arcs; allow less"
+            )
     final = sorted(numbers[state] for state in automaton.final_states if state in numbers)
     return Arcs._make([*np.array(arcs, int).reshape(-1, 3).T, np.array(final, int)])

@@ -40,6 +40,10 @@ class Rules(NamedTuple):
 
 def is_pattern(scheme: str | None) -> bool:
     """Whether a `scheme` is a regular expression, which it is unless it is one word."""
+    if not isinstance(scheme, str | None):
+        raise TypeError(
+            f"scheme is a {type(scheme).__name__}; pass a name, or a pattern as a string"
+        )
     return scheme is not None and bool(re.search(r"\W", scheme))
 
 

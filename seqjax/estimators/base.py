@@ -133,8 +133,12 @@ class Estimator(BaseEstimator, ABC):
             check_prior(prior, float),
             Restrictions.of(model, frozen),
         )
-        self.monitor_ = Monitor(self.tol, self.n_iter, self.verbose)
-        while not self.monitor_.converged:
+        if type(getattr(self, "monitor_", None)) in (Monitor, type(None)):
+            self.monitor_: Any = Monitor(self.tol, self.n_iter, self.verbose)
+        else:  # the user's own, with hmmlearn's interface
+            self.monitor_._reset()
+        done = not self.n_iter
+        while not done:
             for step in stepper.advance([model], self.n_iter - self.monitor_.iter)[0]:
                 if not np.isfinite(step.likelihood):
                     raise ValueError(
@@ -142,7 +146,7 @@ class Estimator(BaseEstimator, ABC):
                     )
                 self.monitor_.report(step.likelihood)
                 model = step.following
-                if self.monitor_.converged:
+                if done := self.monitor_.converged or self.monitor_.iter >= self.n_iter:
                     break
         found = {"startprob_": np.exp(model.log_initial), "transmat_": np.exp(model.log_transition)}
         found |= self._learnt(model.emission)
@@ -210,6 +214,11 @@ class Estimator(BaseEstimator, ABC):
         """Return each state's share of the long run."""
         check_is_fitted(self, "transmat_")
         return long_run.shares(np.asarray(self.transmat_, float))
+
+    def __getattr__(self, name: str) -> Any:
+        if name == "n_features":  # of a model that was built by hand
+            return self._emission().observation_shape[0]
+        raise AttributeError(f"{type(self).__name__} has no {name}; a fit sets those that end in _")
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

@@ -41,7 +41,7 @@ class GaussianHMM(Estimator):
         """A full matrix for each state."""
         kind, held = _kind(self), self._covars_
         if kind in ("full", "tied"):
-            return np.array(np.broadcast_to(held, (self.n_components, *held.shape[-2:])))
+            return held if kind == "full" else np.tile(held, (self.n_components, 1, 1))
         size = np.shape(self.means_)[-1] if hasattr(self, "means_") else held[0].size
         return held.reshape(len(held), -1, 1) * np.eye(size)
 

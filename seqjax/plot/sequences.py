@@ -134,6 +134,7 @@ def track(
     )
     ax.scatter(points[: len(path), 0], points[: len(path), 1], s=6, c=colors, linewidths=0)
     ax.set_aspect("equal", "datalim")
+    ax.locator_params(nbins=5)
     for axis, name in zip(
         (ax.xaxis, ax.yaxis), frames.column_names(positions) or "xy", strict=True
     ):

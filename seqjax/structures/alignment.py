@@ -13,10 +13,9 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
-from seqjax.arrays import as_array
+from seqjax.arrays import as_array, is_known
 from seqjax.chain import Chain, Path
 from seqjax.chain.batch import Batch
-from seqjax.chain.checks import check_labels
 from seqjax.chain.routing import Graph, RoutedTransition
 from seqjax.pytrees import exportable
 from seqjax.semirings.base import Semiring
@@ -107,13 +106,19 @@ class Alignment(Grid):
         return Chain(unary, RoutedTransition(gaps, graph), mask=mask)
 
     def _checked_labels(self, labels: Any) -> Batch:
-        own = self._checked()
-        shifted = check_labels(
-            as_array(labels) + 1,
-            Batch(Chain(own.value.scores, None), Chain(2, None)),
-            self._width - 1,
-        )
-        return shifted._replace(value=shifted.value - 1)
+        own, matches = self._checked().value, as_array(labels)
+        if matches.dtype.kind not in "iu" or matches.shape[-1:] != own.scores.shape[-2:-1]:
+            raise ValueError(
+                f"labels must be whole numbers of shape {own.scores.shape[:-1]}, as `matches` are"
+            )
+        if is_known(matches, own.lengths):
+            rows, columns = (np.asarray(x)[..., None] for x in own.lengths)
+            wrong = (np.asarray(matches) < -1) | (np.asarray(matches) >= columns)
+            for place in np.argwhere(wrong & (np.arange(matches.shape[-1]) < rows))[:1]:
+                raise ValueError(
+                    f"the match at {place.tolist()} is no item of the second sequence, nor -1"
+                )
+        return Batch(matches.astype(np.int32), 1, timed=True)
 
     def _allowed(self, labels: Array, chain: Chain) -> Bool[Array, "*batch time states"]:
         states = np.arange(chain.unary.shape[-1], dtype=np.int32)

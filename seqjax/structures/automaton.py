@@ -2,7 +2,7 @@
 
 import copy
 import graphlib
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Sequence, Set
 from dataclasses import dataclass, field
 from typing import Any, Self
 
@@ -57,7 +57,7 @@ class Automaton:
         labels: Iterable[int | None],
         scores: Float[ArrayLike, " arcs"] | None = None,
         *,
-        final: int | Iterable[int],
+        final: Int[ArrayLike, "..."] | Set[int],
         start: int = 0,
     ) -> None:
         if not is_known(sources, targets, labels, final, start):
@@ -68,7 +68,7 @@ class Automaton:
         read = [SILENT if label is None else label for label in labels]
         ends, accepting = (
             _whole("sources and targets", [*np.ravel(sources), *np.ravel(targets)], 0),
-            _whole("final", list(final) if isinstance(final, Iterable) else final, 0),
+            _whole("final", sorted(final) if isinstance(final, Set) else final, 0),
         )
         if not np.shape(sources) == np.shape(targets) == (len(read),):
             raise ValueError("sources, targets and labels must be lists with an entry for each arc")
@@ -103,8 +103,11 @@ class Automaton:
         cls, automata: Sequence[Self], *, num_states: int | None = None, num_arcs: int | None = None
     ) -> Self:
         """Pad automata to one size, by default the largest's, and give them a batch axis."""
-        if not automata or any(not isinstance(x, cls) or np.ndim(x.labels) > 1 for x in automata):
-            raise TypeError("pass a list of automata, none of which is itself a stack")
+        if not automata or any(
+            not isinstance(x, cls) or np.ndim(x.labels) > 1 or np.ndim(x.scores) > 1
+            for x in automata
+        ):
+            raise TypeError("pass a list of automata, none of which has a batch axis")
         needed = max(x.num_states for x in automata), max(x.num_arcs for x in automata)
         states, arcs = (
             needed[0] if num_states is None else num_states,

@@ -73,8 +73,17 @@ class Grid(Sequential):
             for size, own in zip(shape, self.lengths, strict=True)
         )
         inside = rows[:, None] & columns[None]
-        cells = self.scores if lifted else lift(jnp.where(inside, self.scores, 0))
-        return select(inside, cells, zero), rows, lift
+        fits = (rows.sum(dtype=jnp.int32) == self.lengths[0]) & (
+            columns.sum(dtype=jnp.int32) == self.lengths[1]
+        )
+        if lifted:
+            return select(inside, self.scores, zero), rows, lift
+        cells = lift(jnp.where(fits, jnp.where(inside, self.scores, 0), np.nan))
+        return (
+            select(inside | ~fits, cells, zero),
+            rows | ~fits,
+            lift,
+        )  # a traced length can be no error
 
 
 def _lengths(given: Any, most: int, batch: tuple[int, ...]) -> Any:

@@ -20,6 +20,7 @@ from seqjax.crf.reading import read_targets
 from seqjax.crf.trainers.base import Trainer
 from seqjax.data import text
 from seqjax.data.labels import Label, SentenceError, collecting_labels, read_held_out, to_targets
+from seqjax.data.rules import is_pattern
 from seqjax.data.schemes import detect_scheme
 from seqjax.data.segmentation import keep_breaks
 from seqjax.eager import eager
@@ -160,7 +161,8 @@ class Tagger:
             spans: For each, its entities as `(start, stop, type)`, counted in characters.
             tokenizer: Gives a text's tokens, as strings or as `(start, stop)` pairs. By default it
                 is `data.tokenize`. A model does not store your own; pass it to `entities` too.
-            scheme: The tag scheme in which to label the tokens.
+            scheme: The tag scheme in which to label the tokens. A neural tagger also takes a
+                regular expression over BIO labels.
             held_out: More texts and spans.
             **options: As for `train`.
 
@@ -168,10 +170,13 @@ class Tagger:
         >>> [(e.start, e.stop, e.type, e.text) for e in tagger.entities(["Bo saw New  York!"])[0]]
         [(7, 16, 'LOC', 'New  York')]
         """
+        spelling = "BIO" if is_pattern(scheme) else scheme
+        if is_pattern(scheme) and not cls._scheme_options(scheme):
+            raise ValueError("this tagger keeps no regular expression; pass it to entities instead")
 
         def labelled(texts: Iterable[str], spans: Any) -> tuple[Sentences, Labels]:
             tokens = text.split_texts(texts, tokenizer)
-            return [each.words for each in tokens], text.to_labels(tokens, spans, scheme)
+            return [each.words for each in tokens], text.to_labels(tokens, spans, spelling)
 
         options |= {} if held_out is None else {"held_out": labelled(*held_out)}
         tagger = cls.train(*labelled(texts, spans), **options | cls._scheme_options(scheme))

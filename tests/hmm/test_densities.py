@@ -105,6 +105,11 @@ def test_the_other_densities_are_scipys():
     )
 
 
+def test_a_step_whose_seen_columns_are_zero_may_come_from_the_mass():
+    emission = hmm.ZeroInflated(hmm.Poisson([[1.0, 4.0]]), [0.3])
+    assert np.exp(density(emission, np.array([[0, np.nan]]))) == pytest.approx(0.3 + 0.7 / np.e)
+
+
 def family_of(emission):
     if isinstance(emission, hmm.ZeroInflated):
         return hmm.ZeroInflated.family(base=type(emission.base))

@@ -133,3 +133,18 @@ def test_pandas_data_keep_their_index_and_names():
         assert (found.name, list(found.index)) == ("visits", list(series.index))
     assert hmm.segments(MODEL, series)["last"].iloc[-1] == series.index[-1]
     assert isinstance(hmm.decode(MODEL, series), np.ndarray)
+
+
+@pytest.mark.slow
+def test_future_covariates_are_matched_by_name_and_trials_are_checked():
+    emission = hmm.WithCovariates(hmm.Binomial([0.5]), {"probs": [[np.log(3)]]})
+    model = hmm.HMM.from_probs([1], [[1]], emission)
+    past = pd.DataFrame({"won": [1, 0, 4] * 9, "played": [3, 2, 5] * 9, "form": [0, -1, 1] * 9})
+    future = pd.DataFrame({"form": [1], "played": [8]})
+    assert hmm.predict(model, past, 1, given=future).means.tolist() == pytest.approx([6])
+    with pytest.raises(ValueError, match=r"is the trials, but holds 2\.5"):
+        hmm.predict(model, past, 1, given=[[2.5, 0]])
+    both = hmm.Independent([hmm.ZeroInflated(hmm.Poisson([3.0]), [0.2]), emission])
+    rows = np.column_stack([past.won, past])
+    draws = hmm.bootstrap(KEY, model._replace(emission=both), rows, 50).emission.parts[1]
+    assert np.median(draws.weights["probs"]) == pytest.approx(np.log(3), 0.2)

@@ -111,6 +111,11 @@ def test_rows_given_as_lists_get_a_warning():
             hmm.fit(jax.random.key(0), rows, 2, hmm.Gaussian)
 
 
+def test_a_series_of_repeated_words_gets_a_warning():
+    with pytest.raises(UserWarning, match=r"pass \[series\]"):
+        hmm.fit(jax.random.key(0), pd.Series(["sun", "rain"] * 9), 2, hmm.Categorical)
+
+
 def test_sparse_codes_are_refused():
     with pytest.raises(ValueError, match=r"21 symbols have codes up to 11000020.* renumber"):
         hmm.fit(jax.random.key(0), 11_000_000 + np.arange(21), 2, hmm.Categorical)

@@ -63,6 +63,14 @@ def test_it_resumes_to_the_bit(name, tmp_path, monkeypatch):
     assert contents(resume()) == expected  # from the checkpoint of the finished fit
 
 
+def test_accelerated_em_resumes_to_the_bit(tmp_path):
+    blurred = [np.random.default_rng(len(x)).poisson(4 + x / 4) for x in SIGNALS]
+    fit = functools.partial(hmm.baum_welch, HMM, blurred, max_iter=14)
+    fit(checkpoint=tmp_path / "c", callback=lambda step: step.iteration == 11)
+    assert len((whole := fit()).objectives) > 12
+    assert contents(fit(checkpoint=tmp_path / "c")) == contents(whole)
+
+
 def test_a_fit_that_ends_itself_is_saved_however_soon(tmp_path):
     fit, steps = (
         functools.partial(FITS["lbfgs"], max_iter=999, tol=0, checkpoint=tmp_path / "c"),

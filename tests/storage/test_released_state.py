@@ -14,11 +14,12 @@ import numpy as np
 import optax
 import pytest
 
-from seqjax import crf, hmm, nn, optimize
+from seqjax import crf, estimators, hmm, nn, optimize
 from seqjax.optimize import checkpoints
 from seqjax.tagger import CRF as Estimator
 from seqjax.tagger import Tagger
 from tests.hmm.reference import EMISSIONS, model_of
+from tests.hmm.test_densities import ALL
 from tests.nn import examples
 from tests.scale.jobs import CRF, FEATURES, HMM, SIGNALS, TAGS, TARGETS, WORDS, bilstm
 
@@ -117,6 +118,14 @@ MODELS = {
             (hmm.Prior.smoothing(1), crf.LBFGS(), crf.MIRA(), crf.IterativeScaling()),
         ),
         lambda results: [hmm.log_likelihood(results[0][0].fit.model, SIGNALS[0]), results[1].aic],
+    ),
+    "densities": (
+        lambda: [model_of(emission) for emission in ALL.values()],
+        lambda models: [model.emission.num_parameters for model in models],
+    ),
+    "hmmlearn": (
+        lambda: estimators.PoissonHMM(2, random_state=0).fit(np.c_[SIGNALS[0]]),
+        lambda model: model.predict_proba(np.c_[SIGNALS[0]]),
     ),
     "hmm": (lambda: FITS["restarts"]().model, lambda model: hmm.smooth(model, SIGNALS[0])),
 }

@@ -250,7 +250,7 @@ def test_a_regular_expression_counts_each_labelling_once_and_compiles_once():
         "a+ (b | c c)* a?",
         "(a | a b | b)* . {2}",
         "[^a]{1,2} (a* )* [a c]?",
-        "a{3,} | 'b' c{,3}",
+        "a{3,} (b c){0} | 'b' c{,3} a{0}",
     ]
     traces = []
 
@@ -279,6 +279,10 @@ def test_a_regular_expression_counts_each_labelling_once_and_compiles_once():
         (lambda: st.Automaton([0], [10**9], [0], final=0), "at most 20,000 states"),
         (lambda: st.Automaton.from_regex(".* a .{30}", "ab"), "over 2,000 states"),
         (lambda: st.Automaton.from_regex("((a{99}){99}){99}", "ab"), "over 2,000 states"),
+        (lambda: st.Automaton.from_regex("(a?){1000}", "ab"), "too much work"),
+        (lambda: st.Automaton.from_regex("a+? b", "ab"), "must follow a label or a group"),
+        (lambda: st.Automaton.from_regex("a{} b", "ab"), "unmatched {"),
+        (lambda: st.crf_loss(st.Alignment(GRID, -1, -1), [0, 3, -1]), r"match at \[1\] is no item"),
         (lambda: st.Automaton.from_regex("ab+", "ab"), "'ab' is not among the labels"),
         (lambda: st.Automaton.from_regex("(a b", "ab"), "not well formed"),
         (lambda: st.Automaton.from_regex("a [b", "ab"), r"unmatched \["),
@@ -381,3 +385,13 @@ def test_a_long_alignment_keeps_its_digits_in_float32(shape):
         wide = st.Alignment(np.float64(structure.scores), -3.0, -0.5)
         np.testing.assert_allclose(narrow[0], sj.log_partition(wide), 1e-6)
         np.testing.assert_allclose(narrow[1], sj.marginals(wide), atol=3e-5)
+
+
+@pytest.mark.slow
+def test_a_traced_length_out_of_range_gives_nan():
+    @jax.jit
+    def log_z(*lengths):
+        each = st.Alignment(GRID, -1, -1, lengths=lengths), st.Warping(GRID, lengths=lengths)
+        return list(map(sj.log_partition, each))
+
+    assert np.isnan([log_z(4, 3), log_z(3, 4), log_z(-1, 2)]).all()

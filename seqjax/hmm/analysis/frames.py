@@ -22,6 +22,14 @@ def column_names(source: Any) -> list[Any] | None:
     return None if getattr(source, "name", None) is None else [source.name]
 
 
+def in_order(table: Any, source: Any) -> Any:
+    """Give a frame's columns the order that they have in another, if it has them all."""
+    names = column_names(source) or []
+    if not hasattr(table, "columns") or not set(table.columns) <= set(names):
+        return table
+    return table[[name for name in names if name in table.columns]]
+
+
 def labelled(values: np.ndarray, source: Any, columns: Any = None, index: Any = None) -> Any:
     """Give rows the index of their source, and the names of those of its `columns`."""
     if source is None:

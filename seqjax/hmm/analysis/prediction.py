@@ -55,7 +55,8 @@ def predict(
         quantiles: Levels such as `(0.05, 0.95)`. They are exact, except that an autoregression's
             come from 20,000 draws beyond its first step.
         inputs: The inputs to the transitions, which must cover the horizon too.
-        given: Any covariates or numbers of trials over the horizon, as for `sample`.
+        given: Any covariates or numbers of trials over the horizon, as for `sample`. If it and
+            the sequence are frames, its columns are matched by name.
 
     >>> from seqjax import hmm
     >>> model = HMM.from_probs([1.0, 0.0], [[0.0, 1.0], [1.0, 0.0]], hmm.Poisson([1.0, 5.0]))
@@ -71,7 +72,11 @@ def predict(
     if horizon is not None:
         require_counts(1, horizon=horizon)
         dataset = with_future(model, sequences, horizon, inputs)
-        tables = _ahead(with_dtype(model, np.float64), dataset, horizon, levels, given)
+        givens = [given] * len(dataset.lengths) if dataset.single or given is None else list(given)
+        if len(givens) != len(dataset.lengths):
+            raise ValueError(f"given has {len(givens)} entries; pass one for each sequence")
+        givens = list(map(frames.in_order, givens, frames.sources(sequences, dataset)))
+        tables = _ahead(with_dtype(model, np.float64), dataset, horizon, levels, givens)
     elif given is not None:
         raise ValueError("given is for a horizon; along a series, the covariates are its columns")
     else:
@@ -105,12 +110,11 @@ def _described(model: HMM, shares: Any, rows: Any, levels: np.ndarray) -> list[n
     ]
 
 
-def _ahead(model: HMM, dataset: Dataset, horizon: int, levels: np.ndarray, given: Any) -> list[Any]:
+def _ahead(
+    model: HMM, dataset: Dataset, horizon: int, levels: np.ndarray, givens: list
+) -> list[Any]:
     """Describe the last `horizon` steps of each sequence, which are missing."""
-    emission, count = model.emission, len(dataset.lengths)
-    givens = [given] * count if dataset.single or given is None else list(given)
-    if len(givens) != count:
-        raise ValueError(f"given has {len(givens)} entries; pass one for each of {count} sequences")
+    emission = model.emission
     remembers = any(getattr(part, "lags", 0) for part, _ in parts_of(emission).values())
     shares, tables = predictive.states(model, dataset), []
     for length, stop, own in zip(dataset.lengths, np.cumsum(dataset.lengths), givens, strict=True):

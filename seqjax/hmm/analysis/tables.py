@@ -15,6 +15,7 @@ from seqjax.hmm.analysis.estimates import estimates, is_matrix
 from seqjax.hmm.analysis.information import NoMaximumError
 from seqjax.hmm.analysis.precision import in_float64
 from seqjax.hmm.data.encoding import read
+from seqjax.hmm.emissions.covariates import WithCovariates
 from seqjax.hmm.emissions.parts import columns_of
 from seqjax.hmm.fitting.results import Fit
 from seqjax.hmm.fitting.selection import Criteria, criteria
@@ -118,6 +119,13 @@ def summary(fit: Fit | HMM, sequences: Any, *, level: float = 0.95, **options: A
         frames.column_names(frames.sources(x, dataset)[0])
         for x in (sequences, options.get("inputs"))
     ]
+    if dataset.inputs is not None:
+        del fields["transition"]  # it is for inputs of 0, which may lie far from all the data
+    for part, _ in columns_of(model.emission).values():
+        if isinstance(part, WithCovariates) and part.center is not None:
+            remarks.append(
+                f"The base of {', '.join(part.weights)} is at the covariates {part.center}"
+            )
     rows = (row for pair in fields.items() for row in _rows(*pair, reach, model, *names))
     return Summary(tuple(rows), scores, level, tuple(remarks))
 

@@ -130,6 +130,10 @@ class ZeroInflated(Emission):
             raise ValueError(
                 "ZeroInflated needs an emission with no lags, such as hmm.Poisson(rates)"
             )
+        if self.base.num_given and self.base._num_outputs == math.prod(self.observation_shape):
+            raise ValueError(
+                "a step of zeros would hide its total; give the Multinomial trials=..."
+            )
         self.base.check()
         require_shapes(self, masses="K")
         super().check()
@@ -170,7 +174,8 @@ class ZeroInflated(Emission):
 
     def _is_zero(self, observations: Any) -> Bool[Any, " time"]:
         columns = observations.reshape(observations.shape[0], math.prod(self.observation_shape))
-        return (columns[:, : self._num_outputs] == 0).all(1)
+        outputs = columns[:, : self._num_outputs]
+        return (outputs == 0).any(1) & ~(abs(outputs) > 0).any(1)  # any others are missing
 
     def _for_base(self, observations: Any) -> Any:
         """Hide the zeros from a base that cannot have given them."""

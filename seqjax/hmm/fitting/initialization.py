@@ -44,6 +44,13 @@ def check_for_family(sequences: Any, num_states: int, family: Family, **extras: 
             "if they are the steps of one sequence, pass np.array(rows)",
             stacklevel=2,
         )
+    is_text = observations.values.dtype.kind == "U" and getattr(sequences, "ndim", 0) == 1
+    if is_text and not single and 2 * len(set(sequences)) <= len(lengths):
+        warnings.warn(
+            f"these {len(lengths)} strings are read as sequences of characters; if each is one "
+            "symbol, pass [series], or give the Categorical its alphabet",
+            stacklevel=2,
+        )
     num_inputs = None if inputs is None else count_inputs([inputs] if single else inputs)
     return check(observations, single, num_states, num_inputs, **extras)
 

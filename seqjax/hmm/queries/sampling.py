@@ -9,7 +9,7 @@ from jax import lax
 from jaxtyping import Array, Int, PRNGKeyArray, Shaped
 
 from seqjax import chain
-from seqjax.arrays import as_array, is_on_host
+from seqjax.arrays import as_array, is_known, is_on_host
 from seqjax.batching import padding, shapes
 from seqjax.checks import check_key, require_counts
 from seqjax.compiling.programs import program
@@ -17,6 +17,8 @@ from seqjax.hmm.data.encoding import check_steps
 from seqjax.hmm.dynamics import dynamics
 from seqjax.hmm.emissions import missing
 from seqjax.hmm.emissions.base import Emission
+from seqjax.hmm.emissions.parts import parts_of
+from seqjax.hmm.emissions.ranges import NAMED
 from seqjax.hmm.model import HMM, check_model, step_work
 from seqjax.hmm.scores import Steps, scores
 from seqjax.hmm.unfolding import fold_states, unfolded
@@ -91,6 +93,13 @@ def check_given(emission: Emission, given: Any, length: int) -> Any:
     given = given[:, None] if given.ndim == 1 else given
     if given.shape != (expected := (length, emission.num_given)):
         raise ValueError(f"given has shape {given.shape}; this emission needs {expected}")
+    first = 0
+    for part, _ in parts_of(emission).values() if is_known(given) else ():
+        if getattr(getattr(part, "base", part), "trials", 0) is None:
+            trials = np.asarray(given)[:, first]
+            for wrong in trials[~NAMED["count"].contains(trials)][:1]:
+                raise ValueError(f"column {first} of given is the trials, but holds {wrong}")
+        first += part.num_given
     return given
 
 
