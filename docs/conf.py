@@ -18,9 +18,9 @@ napoleon_attr_annotations = False
 
 
 def _is_plumbing(app, what, name, member, skip, options):
-    """Leave out pytree hooks, and the placeholder text of named tuples' fields."""
+    """Leave out other libraries' hooks, and the placeholder text of named tuples' fields."""
     alias = (getattr(member, "__doc__", None) or "").startswith("Alias for field")
-    return True if alias or name.startswith("tree_") else None
+    return True if alias or name.startswith("tree_") or name.endswith("_request") else None
 
 
 def setup(app):
