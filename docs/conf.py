@@ -20,7 +20,8 @@ napoleon_attr_annotations = False
 def _is_plumbing(app, what, name, member, skip, options):
     """Leave out other libraries' hooks, and the placeholder text of named tuples' fields."""
     alias = (getattr(member, "__doc__", None) or "").startswith("Alias for field")
-    return True if alias or name.startswith("tree_") or name.endswith("_request") else None
+    is_hook = name.startswith("tree_") or name.endswith(("_request", "_routing"))
+    return True if alias or is_hook else None
 
 
 def setup(app):
