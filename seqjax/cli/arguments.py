@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from seqjax.cli import learn_arguments
-from seqjax.cli.options import SCHEMES, add_cache_switch, number, scheme_or_pattern
+from seqjax.cli.options import SCHEMES, add_cache_switch, add_scheme, number
 
 
 class Command(NamedTuple):
@@ -57,11 +57,7 @@ def _tag(parser: argparse.ArgumentParser) -> None:
     add("-o", "--output", metavar="FILE", help="write here (default: standard output)")
     add("--encoding", default="utf-8", help="of the input, the output and a CRF++ model (utf-8)")
     add("--conllu", action="store_true", help="read CoNLL-U whatever the suffix")
-    add(
-        "--scheme",
-        type=scheme_or_pattern,
-        help=f"allow only well-formed spans ({', '.join(SCHEMES)}), or a regular expression's",
-    )
+    add_scheme(add, "allow only well-formed labellings")
     add("--forced", action="store_true", help="obey the label column: ? is any, A|B is either")
     add(
         "--spans",

@@ -2,7 +2,7 @@
 
 import argparse
 
-from seqjax.cli.options import add_cache_switch, number, scheme_or_pattern
+from seqjax.cli.options import add_cache_switch, add_scheme, number
 from seqjax.registry import TRAINERS, Entry
 
 PROCESS = "{process}"
@@ -116,7 +116,7 @@ def _add_neural_arguments(parser: argparse.ArgumentParser) -> None:
     add("--bert", metavar="NAME", help="fine-tune BERT or RoBERTa: a folder or a Hugging Face name")
     add = group.add_argument
     add("--head", type=str.lower, choices=["crf", "softmax"], help="softmax has no transitions")
-    add("--scheme", type=scheme_or_pattern, help="a tag scheme or a regular expression to keep to")
+    add_scheme(add, "keep to well-formed labellings")
     add("--patience", type=size, metavar="N", help="stop after N epochs with no held-out gain (5)")
     add("--crf-learning-rate", type=number(float, 1e-30), metavar="RATE", help="the head's own")
     add("--vectors", metavar="FILE", help="BiLSTM: word vectors, as GloVe or word2vec text")

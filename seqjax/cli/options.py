@@ -27,15 +27,26 @@ def number(kind: type, least: float, most: float = math.inf) -> Callable[[str], 
     return parse
 
 
-def scheme_or_pattern(text: str) -> str:
-    """Read a tag scheme's name, or a regular expression over labels, which is never one word."""
-    if re.search(r"\W", text):
-        return text
-    if text.upper() not in SCHEMES:
-        raise argparse.ArgumentTypeError(
-            f"invalid choice: {text!r} (choose from {', '.join(SCHEMES)}, or a pattern)"
-        )
-    return text.upper()
+class _SchemesAndPatterns(list[str]):
+    """The names of the tag schemes, among which argparse finds any regular expression too."""
+
+    def __contains__(self, text: object) -> bool:
+        return super().__contains__(text) or _is_pattern(str(text))
+
+
+def _is_pattern(text: str) -> bool:
+    return bool(re.search(r"\W", text))  # a single word is taken for a misspelt scheme
+
+
+def add_scheme(add_argument: Callable[..., object], purpose: str) -> None:
+    """Declare `--scheme`, which takes a tag scheme's name or a regular expression over labels."""
+    add_argument(
+        "--scheme",
+        type=lambda text: text if _is_pattern(text) else text.upper(),
+        choices=_SchemesAndPatterns(SCHEMES),
+        metavar="SCHEME",
+        help=f"{purpose}: %(choices)s, or a regular expression over labels",
+    )
 
 
 def add_cache_switch(parser: argparse.ArgumentParser) -> None:

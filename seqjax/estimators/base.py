@@ -218,6 +218,8 @@ class Estimator(BaseEstimator, ABC):
     def __getattr__(self, name: str) -> Any:
         if name == "n_features":  # of a model that was built by hand
             return self._emission().observation_shape[0]
+        if hasattr(type(self), name):  # a property that raised, and says why itself
+            return object.__getattribute__(self, name)
         raise AttributeError(f"{type(self).__name__} has no {name}; a fit sets those that end in _")
 
     def __sklearn_tags__(self) -> Any:

@@ -131,17 +131,25 @@ def test_unusable_values_are_named(value):
         Features(Dicts()).grow([[{}], [{"a": {"b": value}}]])
 
 
-def test_builtin_strings_never_change():
+BY_VERSION = {
+    1: "before=_B-1|before=_B-2|before=_B-3|after=ends|after=_B+1|after=_B+2",
+    2: "bias|suffix5=id-19|suffix6=vid-19|shapes[-1]=_B-1 Xx-d|shapes[+1]=Xx-d x|shape[-2]=_B-2|"
+    "shape[+2]=_B+1|inner=ovi|inner=vid|inner=id-|inner=d-1|inner=|inner=",
+}
+
+
+@pytest.mark.parametrize("version", BY_VERSION)
+def test_builtin_strings_never_change(version):
     expected = (
         "word=Covid-19|lower=covid-19|prefix1=c|prefix2=co|prefix3=cov|prefix4=covi|suffix1=9|"
         "suffix2=19|suffix3=-19|suffix4=d-19|shape=Xx-d|case=title,first|has=digit,hyphen|length=8|"
         "lower[-2]=_B-2|lower[-1]=_B-1|lower[+1]=ends|lower[+2]=_B+1|shape[-1]=_B-1|shape[+1]=x|"
         "suffix2[-1]=_B-1|suffix2[+1]=ds|pair[-1]=_B-1 covid-19|pair[+1]=covid-19 ends|"
-        "before=_B-1|before=_B-2|before=_B-3|after=ends|after=_B+1|after=_B+2|"
+        f"{BY_VERSION[version]}|"
         "column1=N|column1+lower=N covid-19|column1[-1]=_B-1|column1[+1]=V|"
         "column1.pair[-1]=_B-1 N|column1.pair[+1]=N V|gazetteer[ills]=S"
     )
-    extractor = Builtin(num_columns=2, gazetteers={"ills": ["COVID-19"]})
+    extractor = Builtin(num_columns=2, gazetteers={"ills": ["COVID-19"]}, version=version)
     token, _ = extract(extractor, [["Covid-19", "N", "gold"], ["ends", "V", "gold"]])
     assert [name for name, _ in token] == sorted(expected.split("|"))
 

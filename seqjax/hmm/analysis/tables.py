@@ -96,7 +96,7 @@ def summary(fit: Fit | HMM, sequences: Any, *, level: float = 0.95, **options: A
     Parameter         Estimate  Error   2.5%  97.5%  Note
     initial[0]               1                       boundary
     transition[0, 0]         1                       boundary
-    rates[0]                 4      1   2.45  6.529
+    rates[0]                 4      1  2.451  6.529
     """
     if hasattr(fit, "params") or "params" in options:
         raise TypeError("for your own parameters, use hmm.standard_errors(build, ..., params=...)")
