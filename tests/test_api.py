@@ -23,6 +23,11 @@ def parameters(name, function):
         default = parameter.default
         shown = default.__name__ if inspect.isroutine(default) else repr(default)
         given = "" if default is parameter.empty else f" = {shown}"
+        if parameter.kind is parameter.VAR_KEYWORD:  # a new keyword before it moves nothing
+            start = f"{name}({parameter.name}), "
+            kind = next(
+                (old.removeprefix(start) for old in recorded() if old.startswith(start)), kind
+            )
         yield f"{name}({parameter.name}{given}), {kind}"
 
 
