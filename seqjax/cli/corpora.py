@@ -75,9 +75,9 @@ def chosen(sentence: Sentence, columns: Sequence[int]) -> list[list[str]]:
     if not columns:
         return sentence.rows
     if max(columns) >= (width := len(sentence.rows[0])):
+        remedy = separator_hint(sentence.column(0)) or f"the rows have {width}, counted from 0"
         raise ValueError(
-            f"{sentence.source}, line {sentence.line}: there is no column {max(columns)}; the rows "
-            f"have {width}, counted from 0"
+            f"{sentence.source}, line {sentence.line}: there is no column {max(columns)}; {remedy}"
         )
     return [[row[column] for column in columns] for row in sentence.rows]
 

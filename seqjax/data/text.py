@@ -66,7 +66,7 @@ def characters(text: str) -> list[str]:
 
 
 def split_texts(texts: Iterable[str], tokenizer: Tokenizer | None) -> list[Tokens]:
-    """Split each text, by the rule of `tokenize` unless a function is given."""
+    """Split each text with a function, or else by the rule of `tokenize` and into NFC."""
     if isinstance(texts, str):
         raise ValueError("got one string; pass a list of texts")
     found = []
@@ -74,9 +74,12 @@ def split_texts(texts: Iterable[str], tokenizer: Tokenizer | None) -> list[Token
         if not isinstance(text, str):
             raise SentenceError(number, f"is {text!r:.60}; pass each text as one string")
         try:
-            found.append(_located(text, tokenizer or _offsets))
+            tokens = _located(text, tokenizer or _offsets)
         except _Misplaced as error:
             raise SentenceError(number, str(error)) from None
+        if tokenizer is None:
+            tokens = tokens._replace(words=[unicodedata.normalize("NFC", w) for w in tokens.words])
+        found.append(tokens)
     return found
 
 

@@ -51,6 +51,11 @@ class Dynamics:
         return (self.size - 1) * (1 + self.size)
 
     @property
+    def implied(self) -> dict[str, np.ndarray]:
+        """The entries that this kind of model fixes, which are no parameters."""
+        return {}
+
+    @property
     def num_chain_states(self) -> int:
         """How many labels the model's chain has."""
         return self.size
@@ -259,6 +264,11 @@ class _WithDurations(Dynamics):
     @property
     def num_parameters(self) -> int:
         return super().num_parameters + self.num_chain_states - self.size
+
+    @property
+    def implied(self) -> dict[str, np.ndarray]:
+        never_repeats = np.isneginf(np.diag(self.model.log_transition)).all()
+        return {"log_transition": np.eye(self.size, dtype=bool) & never_repeats}
 
     @property
     def num_chain_states(self) -> int:

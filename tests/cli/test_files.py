@@ -171,3 +171,9 @@ def test_text_in_and_entities_out(seqjax):
     seqjax("learn -m 0 --text - again", written)
     assert "line 1: expected JSON" in seqjax("learn --text - again", text, status=1)
     assert "2 columns for each token" in seqjax("tag -m tiny.model --text", status=1)
+
+
+def test_the_separator_is_named_when_a_chosen_column_is_missing(seqjax, capsysbinary):
+    Path("train").write_text("1;Ann;B-PER\n2;ran;O\n")
+    assert main(["eval", "train"]) == 1
+    assert "semicolons" in capsysbinary.readouterr().err.decode()

@@ -151,6 +151,17 @@ def test_the_count_of_parameters_follows_the_restrictions(name, options, count):
     assert Restrictions.of(model, **options).num_parameters(model) == count
 
 
+@pytest.mark.parametrize(
+    ("stay", "frozen", "moves"), [(0, (), 3), (1, (), 6), (0, "transition", 0)]
+)
+def test_stays_that_never_repeat_have_no_self_transitions_to_count(stay, frozen, moves):
+    transition = np.where(np.eye(3), stay, 1) / (2 + stay)
+    model = hmm.HMM.from_probs(
+        np.ones(3) / 3, transition, hmm.Poisson([1.0, 2.0, 3.0]), durations=np.ones((3, 4)) / 4
+    )
+    assert Restrictions.of(model, frozen).num_parameters(model) == 2 + moves + 3 + 3 * 3
+
+
 @pytest.mark.slow
 def test_the_bootstrap_agrees_with_the_hessian():
     values = np.split(simulate(EMISSIONS["diagonal"], 600, holes=0.1)[1], [100, 130])

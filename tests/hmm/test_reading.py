@@ -139,6 +139,15 @@ def test_pandas_own_missing_value_is_missing():
     assert hmm.log_likelihood(model, frame.convert_dtypes()) == expected
 
 
+def test_inputs_in_another_order_than_their_series_get_a_warning():
+    model = COUNTS._replace(input_weights=np.zeros((2, 2, 1)))
+    counts, hours = pd.Series([1, 2, 3]), pd.Series([9.0, 10.0, 11.0])
+    read(model, counts, inputs=hours.set_axis([-1, 0, 1]))  # lagged on purpose
+    for x, inputs in (counts, hours[::-1]), ([counts, counts], [hours, hours[::-1]]):
+        with pytest.warns(UserWarning, match=r"inputs\.loc\[sequence\.index\]"):
+            read(model, x, inputs=inputs)
+
+
 def test_a_raw_series_for_an_autoregression_names_lagged():
     with pytest.raises(ValueError, match=r"hmm\.lagged\(series, 1\)"):
         hmm.decode(model_of(EMISSIONS["regression"]), np.ones((9, 2)))

@@ -41,6 +41,11 @@ def test_spans_become_labels_that_read_back_as_those_spans(scheme):
     assert data.spans(labels, strict=scheme) == [(a // 2, b // 2 + 1, kind) for a, b, kind in spans]
 
 
+def test_decomposed_accents_make_the_same_words_at_their_own_offsets():
+    [tokens] = text.split_texts([unicodedata.normalize("NFD", "Zoë saw Köln")], None)
+    assert tokens[:3] == (["Zoë", "saw", "Köln"], [0, 5, 9], [4, 8, 14])
+
+
 def test_entities_have_the_offsets_of_their_text(tmp_path):
     Tagger.train_on_text(TEXTS, SPANS).save(tmp_path / "model")
     tagger = Tagger.load(tmp_path / "model")

@@ -2,6 +2,7 @@
 
 import functools
 import math
+import warnings
 from collections.abc import Iterable, Mapping, Set
 from typing import Any, NamedTuple
 
@@ -65,6 +66,23 @@ def check(
     if labels is not None:
         labels = _read_labels(labels, observations, single, num_states)
     return Dataset(observations, single, weights, inputs, labels)
+
+
+def warn_of_reordered_rows(sequences: Any, extras: Mapping[str, Any]) -> None:
+    """Warn of pandas inputs or labels that have their sequence's index in another order."""
+    for name in ("inputs", "labels"):
+        given: tuple[Any, Any] = sequences, extras.get(name)
+        many = all(isinstance(each, list | tuple) for each in given)
+        for own, other in zip(*given, strict=False) if many else [given]:
+            if not (hasattr(own, "iloc") and hasattr(other, "iloc")):
+                continue
+            if not own.index.equals(other.index) and set(own.index) == set(other.index):
+                warnings.warn(
+                    f"{name} have the sequence's index in another order, and rows are matched by "
+                    f"position; pass {name}.loc[sequence.index] to match them by label",
+                    stacklevel=4,
+                )
+                break
 
 
 def check_group(

@@ -19,6 +19,7 @@ from seqjax.hmm.data.checking import (
     join,
     refuse,
     require_inputs,
+    warn_of_reordered_rows,
     with_step_shape,
 )
 from seqjax.hmm.dynamics import dynamics
@@ -31,6 +32,7 @@ from seqjax.semirings.elements import float_dtype
 def read(model: HMM, sequences: Any, **extras: Any) -> Dataset:
     """Check a model, then check and encode sequences with any `inputs`, `labels` and `weights`."""
     check_model(model)
+    warn_of_reordered_rows(sequences, extras)
     sizes = model.num_states, dynamics(model).num_inputs
     return encode(model, check(*join(sequences, model.emission), *sizes, **extras))
 

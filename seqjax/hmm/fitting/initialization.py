@@ -14,7 +14,7 @@ from seqjax.batching.lanes import pack
 from seqjax.compiling import tiers
 from seqjax.compiling.programs import program
 from seqjax.hmm.data.batching import Layout
-from seqjax.hmm.data.checking import Dataset, check, join
+from seqjax.hmm.data.checking import Dataset, check, join, warn_of_reordered_rows
 from seqjax.hmm.data.diagnosis import require_scores
 from seqjax.hmm.emissions import missing
 from seqjax.hmm.emissions.base import Emission, Family, Observations, PerState, blank
@@ -31,6 +31,7 @@ def check_for_family(sequences: Any, num_states: int, family: Family, **extras: 
     """Check sequences for which there is no model yet."""
     alphabet = getattr(family, "keywords", {}).get("alphabet")
     observations, single = join(sequences, None, alphabet)
+    warn_of_reordered_rows(sequences, extras)
     lengths, inputs = observations.lengths, extras.get("inputs")
     is_nested = (
         isinstance(sequences, list | tuple)

@@ -114,14 +114,16 @@ class Restrictions:
     def num_parameters(self, model: HMM) -> int:
         """Count the parameters that are left free."""
 
-        def count(restrictions: Restrictions, name: str) -> int:
-            free, axis = restrictions.free(model, name), share_axis(model, name)
-            if axis == -1:
+        def count(free: np.ndarray, name: str) -> int:
+            if (axis := share_axis(model, name)) == -1:
                 return (free.sum(-1) - 1).clip(0).sum()
             return free.sum(axis).clip(max=free.shape[axis] - 1).sum() if axis else free.sum()
 
+        implied = dynamics(model).implied
         lost = sum(
-            count(Restrictions(), name) - count(self, name) for name in pytrees.named_leaves(model)
+            count(Restrictions().free(model, name), name)
+            - count(self.free(model, name) & ~implied.get(name, np.False_), name)
+            for name in pytrees.named_leaves(model)
         )
         return int(dynamics(model).num_parameters + model.emission.num_parameters - lost)
 

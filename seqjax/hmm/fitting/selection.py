@@ -53,7 +53,7 @@ def criteria(
     """Return AIC = 2p - 2 log L and BIC = p log n - 2 log L, for n steps that are not missing.
 
     p counts the parameters that the fit's `frozen`, `shared` and `initial` leave free. A
-    probability of zero counts, unless it is frozen.
+    probability of zero counts, unless it is frozen or is the ban on repeating an explicit stay.
 
     >>> round(criteria(HMM.from_probs([1.0], [[1.0]], [[0.5, 0.5]]), [0, 1]).aic, 4)  # 2 + 4 log 2
     4.7726
