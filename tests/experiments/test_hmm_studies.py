@@ -142,13 +142,15 @@ def test_market_regimes_are_the_same_in_any_units():
 
 
 @pytest.mark.slow
-def test_an_autoregression_of_log_gdp_converges():
-    rows = hmm.lagged(np.log(macrodata.load_pandas().data.realgdp), 4)
+@pytest.mark.parametrize("origin", [0, 100])
+@pytest.mark.parametrize("series", ["realgdp", "realcons", "realinv", "m1"])
+def test_an_autoregression_of_a_trend_converges(series, origin):
+    rows = hmm.lagged(np.float32(origin + np.log(macrodata.load_pandas().data[series])), 4)
     fit = hmm.fit(jax.random.key(0), rows, 1, hmm.Regression.family(lags=4))
     squares = np.linalg.lstsq(np.column_stack([rows[4:, 1:], np.ones(199)]), rows[4:, 0])[1][0]
     assert fit.stop_reason == "converged"
     assert fit.log_likelihoods[-1] == pytest.approx(
-        -199 / 2 * np.log(2 * np.pi * np.e * squares / 199), abs=0.01
+        -199 / 2 * np.log(2 * np.pi * np.e * squares / 199), abs=0.001
     )
 
 

@@ -79,7 +79,7 @@ class Regression(Emission):
     def log_density(self, observations: Observations) -> PerState:
         y, x = self._split(observations)
         return normal.log_density(
-            lambda line: y - _predict(line[0], line[1], x),
+            lambda line: self._residuals(line[0], line[1], y, x),
             (self.weights, self.biases),
             self.covariances,
             jnp.isnan(y).any(),
@@ -111,7 +111,7 @@ class Regression(Emission):
 
         def moments(state: tuple[Array, ...]) -> normal.Moments:
             slopes, biases, covariance, weight = state
-            residuals = y - _predict(slopes, biases, x)
+            residuals = self._residuals(slopes, biases, y, x)
             return normal.moments(residuals, terms, weight, covariance, jnp.isnan(y).any())
 
         found = lax.map(moments, (self.weights, self.biases, self.covariances, weights.T))
@@ -202,6 +202,11 @@ class Regression(Emission):
     def rounding(self) -> Array:
         sizes = abs(self.biases) + normal.dot(abs(self.weights), abs(self._center))
         return normal.rounding(self.covariances, 4 * sizes)
+
+    def _residuals(self, slopes: Array, biases: Array, y: Array, x: Array) -> normal.Residuals:
+        """Measure from the centre, or each step's rounding error grows with the series' level."""
+        center = self._center[:, None]
+        return (y - _predict(slopes, biases, center)) - normal.dot(slopes, x - center)
 
     def _means(self, observations: Observations) -> Float[Array, "time states outputs"]:
         each = jax.vmap(_predict, (0, 0, None))(
