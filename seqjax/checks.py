@@ -8,7 +8,7 @@ import jax
 import numpy as np
 from jaxtyping import PRNGKeyArray
 
-from seqjax.arrays import as_array, cast, is_key, is_known
+from seqjax.arrays import as_array, cast, is_key, is_known, is_symbolic
 
 
 def require_counts(least: int, **options: Any) -> None:
@@ -18,6 +18,12 @@ def require_counts(least: int, **options: Any) -> None:
             raise TypeError(f"{name} is traced but sets a shape; name it in jit's static_argnames")
         if not isinstance(_scalar(value), numbers.Integral) or value < least:
             raise ValueError(f"{name} is {value!r}; pass a whole number, {least} or more")
+
+
+def require_fixed(size: Any, what: str) -> None:
+    """Refuse a size that sets the number of states, if `jax.export` has left it open."""
+    if is_symbolic(size):
+        raise ValueError(f"{what} is the symbol {size}; pad it to a fixed size for export")
 
 
 def require_numbers(below: float = math.inf, **options: Any) -> None:

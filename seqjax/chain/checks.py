@@ -13,7 +13,7 @@ from seqjax.chain.batch import Batch
 from seqjax.chain.routing import RoutedTransition
 from seqjax.chain.sparse import SparseTransition, to_table, with_scores
 from seqjax.chain.types import Chain, Path
-from seqjax.checks import as_mask, broadcasts, check_key, check_range
+from seqjax.checks import as_mask, broadcasts, check_key, check_range, require_fixed
 from seqjax.compiling.tiers import chain_work
 from seqjax.semirings.base import Semiring
 from seqjax.semirings.elements import float_dtype, same_structure
@@ -72,6 +72,7 @@ def check_chain(
 
     num_edges = len(sparse.sources) if sparse else shapes["transition"][-1] if routed else None
     ranks: dict[str, Any] = _check_shapes(shapes, num_edges)
+    require_fixed(shapes["unary"][-1], "the scores' last axis")
     for name in fields:
         ranks[name] = jax.tree.map(lambda leaf, rank=ranks[name]: rank + leaf.ndim, like)
     if sparse:

@@ -17,7 +17,7 @@ from seqjax.chain import Chain, Path
 from seqjax.chain.batch import Batch
 from seqjax.chain.checks import check_chain, unary_shape
 from seqjax.chain.routing import Graph, RoutedTransition
-from seqjax.checks import as_mask, broadcasts, check_range
+from seqjax.checks import as_mask, broadcasts, check_range, require_fixed
 from seqjax.semirings.base import Semiring
 from seqjax.semirings.elements import Stack, concatenate, float_dtype, select, take
 from seqjax.semirings.vectors import Vectors
@@ -84,6 +84,7 @@ class CTC(Sequential):
             raise ValueError(
                 f"labels is {labels.dtype}{list(labels.shape)}; expected integers, {(*batch, 'L')}"
             )
+        require_fixed(labels.shape[-1], "the transcript's length")
         kept = (
             (jnp if is_symbolic(*labels.shape) else np).ones(labels.shape, bool)
             if self.label_mask is None

@@ -87,7 +87,7 @@ class Grid(Sequential):
 
 
 def _lengths(given: Any, most: int, batch: tuple[int, ...]) -> Any:
-    lengths = as_array(given)
+    lengths = jnp.asarray(given) if is_symbolic(given) else as_array(given)
     if lengths.dtype.kind not in "iu" or not broadcasts(lengths.shape, batch):
         raise ValueError(
             f"lengths holds {lengths.dtype}{list(lengths.shape)}; expected integers, {batch}"

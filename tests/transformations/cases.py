@@ -129,7 +129,11 @@ def grid(make, *penalties):
 
 
 def spoken(query):
-    return lambda d, w: query(d.unary + w[1][None, None], ~d.mask, d.labels[:, :2] + 1, None)
+    def run(d, w):
+        transcripts = jnp.pad(d.labels, ((0, 0), (0, 2)))[:, :2] + 1  # two long at any length
+        return query(d.unary + w[1][None, None], ~d.mask, transcripts, None)
+
+    return run
 
 
 def changes(d):

@@ -78,6 +78,24 @@ def test_a_function_of_the_library_s_types_is_serialised_and_runs_at_other_sizes
     chex.assert_trees_all_close(jax.export.deserialize(stored).call(*given), run(*given), atol=1e-4)
 
 
+def test_the_number_of_states_cannot_be_left_open():
+    length, size = jax.export.symbolic_shape("t, k")
+    scores = jax.ShapeDtypeStruct((length, size), np.float32)
+    with pytest.raises(ValueError, match="last axis is the symbol k"):
+        jax.eval_shape(lambda s: sj.log_partition(structures.Warping(s)), scores)
+    labels = jax.ShapeDtypeStruct((size,), np.int32)
+    with pytest.raises(ValueError, match="transcript's length is the symbol k"):
+        jax.eval_shape(lambda y: structures.ctc_loss(np.zeros((5, 3)), None, y, None), labels)
+
+
+def test_a_grid_without_lengths_is_exported_for_any_number_of_rows():
+    def best(scores):
+        return sj.path_sum(structures.Warping(scores), sj.semirings.MaxPlus())
+
+    shape = jax.ShapeDtypeStruct(jax.export.symbolic_shape("n, 2"), np.float32)
+    assert jax.export.export(jax.jit(best))(shape).call(-np.ones((5, 2), np.float32)) == -5
+
+
 def test_blocks_of_time_need_a_known_length():
     unary = jax.ShapeDtypeStruct(jax.export.symbolic_shape("t, 3"), np.float32)
     with pytest.raises(ValueError, match="export for a fixed length"):
