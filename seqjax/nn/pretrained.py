@@ -185,6 +185,8 @@ class Pretrained:
             if cached is not None or (name in _OPTIONAL and hub.constants.HF_HUB_OFFLINE):
                 return None
             cause = error.__cause__ or error
+            if isinstance(cause, errors.HfHubHTTPError) and cause.response.status_code == 404:
+                return None  # a mirror's answer, which lacks the hub's own error code
             fault = f"could not be reached, and {name} is not in the cache ({_brief(cause)})"
         except errors.EntryNotFoundError:
             return None

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from unittest import mock
 
 import huggingface_hub
 import pytest
@@ -71,3 +72,15 @@ def test_a_failing_hub_gets_one_line(monkeypatch, error, message):
     monkeypatch.setattr(huggingface_hub, "hf_hub_download", download)
     with pytest.raises(ValueError, match=message):
         Pretrained("example/absent").weights()
+
+
+def test_a_mirror_may_report_a_missing_file_by_its_status_alone(monkeypatch):
+    def download(name, file, revision):
+        if (FOLDER / "bert" / file).exists():
+            return FOLDER / "bert" / file
+        response = mock.Mock(status_code=404, headers={})
+        raise errors.LocalEntryNotFoundError("") from errors.HfHubHTTPError("", response=response)
+
+    monkeypatch.setattr(huggingface_hub, "hf_hub_download", download)
+    found, wanted = (Pretrained(name).splitter(None) for name in ("example/bert", FOLDER / "bert"))
+    assert vars(found)["description"].tobytes() == vars(wanted)["description"].tobytes()
