@@ -149,7 +149,7 @@ def test_transitions_that_depend_on_inputs_are_learnt():
     unary = truth.emission.log_density(values[0] * 1.0)
     expected = float(sj.log_partition(sj.Chain(unary, edges, truth.log_initial)))
     assert hmm.log_likelihood(truth, values[0], inputs=inputs[0]) == pytest.approx(expected, 1e-5)
-    with pytest.raises(ValueError, match="fit_by_gradient"):
+    with pytest.raises(ValueError, match="pass inputs="):
         hmm.baum_welch(start, values)
 
 

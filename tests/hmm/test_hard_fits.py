@@ -1,5 +1,6 @@
 """Data on which other libraries fail."""
 
+import contextlib
 import dataclasses
 
 import chex
@@ -81,11 +82,13 @@ def test_a_prior_covariance_alone_counts_as_one_observation():
 def test_a_gradient_fit_gives_its_best_model_and_claims_no_more(rate):
     model = model_of(hmm.DiagonalGaussian([[0.0], [4.0]], np.ones((2, 1))))
     values = np.append(np.zeros(200), NOISE[:200, 0] + 5)
-    fit = hmm.fit_by_gradient(model, values, optax.sgd(rate), max_iter=100)
+    stalls = rate != 0.5
+    with pytest.warns(UserWarning, match="learning rate") if stalls else contextlib.nullcontext():
+        fit = hmm.fit_by_gradient(model, values, optax.sgd(rate), max_iter=100)
     assert fit.log_likelihoods[-1] == fit.log_likelihoods.max()
     assert fit.log_likelihoods[-1] == pytest.approx(hmm.log_likelihood(fit.model, values), 1e-5)
     assert fit.model.emission.variances.min() > 0.99e-10
-    assert rate > 1e-7 or fit.stop_reason == "max_iter"
+    assert (fit.stop_reason == "stalled") == stalls
 
 
 def test_an_impossible_past_has_no_future():

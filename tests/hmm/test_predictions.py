@@ -52,12 +52,13 @@ def test_a_forecast_follows_the_powers_of_the_transition():
     "name", [pytest.param(n, marks=[pytest.mark.slow] * (n != "independent")) for n in EVERY]
 )
 def test_under_the_true_model_residuals_are_normal_and_predictions_are_calibrated(name):
-    model, values = model_of(EVERY[name]), simulate(EVERY[name], 3000)[1]
-    residuals = hmm.residuals(model, values, key=KEY).reshape(3000, -1)
+    model, values = model_of(EVERY[name]), simulate(EVERY[name], 12_000)[1]
+    residuals = hmm.residuals(model, values, key=KEY).reshape(12_000, -1)
+    values = values[:3000]
     found = hmm.predict(model, values, quantiles=[0.8])
     seen = values.reshape(3000, -1)[:, : residuals.shape[1]]
     assert stats.kstest(residuals, "norm").pvalue.min() > 0.001
-    assert abs(np.mean(residuals[1:] * residuals[:-1], 0)).max() < 0.07
+    assert abs(np.mean(residuals[1:] * residuals[:-1], 0)).max() < 0.035
     bound = found.quantiles[0].reshape(seen.shape)
     assert (seen < bound).mean(0).max() < 0.83
     assert (seen <= bound).mean(0).min() > 0.77

@@ -51,6 +51,9 @@ class History(NamedTuple):
         """Describe the run that ended highest, of those that were not `dropped` along the way."""
         scores = np.array([result.values[-1] for result in results])
         best = int(np.argmax(np.where(np.isnan(scores) | dropped, -np.inf, scores)))
+        # A run that was dropped for following the best can lead it by a rounding error.
+        level = np.isclose(scores, scores[best], rtol=1e-6, atol=1e-3)
+        scores[level] = np.minimum(scores[level], scores[best])
         model, objectives, stop_reason = results[best]
         unused = np.flatnonzero(self.visits[len(objectives) - 1, best] < 0.01 * mean_weight)
         likelihoods = self.likelihoods[: len(objectives), best].copy()
@@ -66,7 +69,7 @@ def explained(fit: Fit, source: Any) -> Fit:
             "the fit stalled short of a maximum: no step along the slope raises the likelihood. "
             "A parameter is probably at the edge of the values that the density allows; declare "
             "its range with hmm.parameter, or write it as a function of a free number. For an "
-            "optimiser of your own, the learning rate may be too small",
+            "optimiser of your own, the learning rate may be too small or too large",
             stacklevel=2,
         )
     return fit
