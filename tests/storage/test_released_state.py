@@ -14,7 +14,12 @@ import numpy as np
 import optax
 import pytest
 
-from seqjax import crf, estimators, hmm, nn, optimize
+from seqjax import crf, estimators, hmm, losses, nn, optimize
+from seqjax.crf.trainers.arow import AROW
+from seqjax.crf.trainers.gradient import CRFsuiteLBFGS
+from seqjax.crf.trainers.margin import PassiveAggressive
+from seqjax.crf.trainers.minibatch import SGD as Plain
+from seqjax.crf.trainers.minibatch import Adam
 from seqjax.optimize import checkpoints
 from seqjax.tagger import CRF as Estimator
 from seqjax.tagger import Tagger
@@ -48,22 +53,68 @@ def online(max_iter, callback=lambda step: None, **options):
 
 
 @functools.cache
-def saved_encoder():
+def saved_encoder(kind):
     """The last bits of a new encoder's random weights depend on XLA, and checkpoints hash them."""
-    return nn.Tagger.load(examples.MODELS["bilstm"]).encoder
+    return nn.Tagger.load(examples.MODELS[kind]).encoder
 
 
-def neural(max_iter, callback=lambda step: None, **options):
+def neural(kind, max_iter, callback=lambda step: None, **options):
     def until(step):
         return callback(step) or step.iteration == max_iter
 
-    encoder, data = saved_encoder(), (examples.SENTENCES, examples.LABELS)
+    encoder, data = saved_encoder(kind), (examples.SENTENCES, examples.LABELS)
     options |= {"max_iter": 9, "batch_size": 4, "held_out": data, "callback": until}
     return nn.Tagger.train(*data, encoder=encoder, **options)
 
 
 def by(trainer, features=FEATURES):
     return functools.partial(crf.fit, CRF, features, TARGETS, trainer=trainer)
+
+
+def with_rates(logs):
+    return hmm.HMM(HMM.log_initial, HMM.log_transition, hmm.Poisson(jax.numpy.exp(logs)))
+
+
+def hmmlearn_estimators():
+    counts = np.c_[SIGNALS[0]]
+    data = {"Multinomial": np.c_[counts, 20 - counts]}
+    return [
+        (getattr(estimators, f"{name}HMM")(2, random_state=0).fit(x), x)
+        for name in ("Gaussian", "GMM", "Categorical", "Multinomial", "Poisson")
+        for x in [data.get(name, counts)]
+    ]
+
+
+def taggers():
+    train = functools.partial(Tagger.train, WORDS[:4], TAGS[:4], template="U:%x[0,0]\nB")
+    return [
+        train(seen_pairs=True),
+        train(trainer=crf.LBFGS(loss=losses.memm)),
+        Tagger.train_on_text(["Ann saw New York."], [[(8, 16, "LOC")]], min_count=2),
+    ]
+
+
+def analyses():
+    fit = FITS["restarts"]()
+    return {
+        "fit": fit,
+        "parameters": FITS["parameters"](),
+        "crf": FITS["crf"](),
+        "summary": hmm.summary(fit.model, SIGNALS),
+        "intervals": hmm.confidence_intervals(fit.model, SIGNALS),
+        "prediction": hmm.predict(fit.model, SIGNALS[0]),
+        "segments": hmm.segments(fit.model, SIGNALS[0]),
+    }
+
+
+def conditioned():
+    rng = np.random.default_rng(0)
+    inputs = [rng.normal(size=(len(signal), 1)) for signal in SIGNALS]
+    options = {"restarts": 1, "max_iter": 2}
+    return [
+        hmm.fit(jax.random.key(0), SIGNALS, 2, hmm.Poisson, inputs=inputs, **options).model,
+        hmm.fit(jax.random.key(0), SIGNALS, 2, hmm.Poisson, max_duration=3, **options).model,
+    ]
 
 
 FITS = {
@@ -79,7 +130,18 @@ FITS = {
     ),
     "minibatch": by(crf.Minibatch(SGD, batch_size=8)),
     "perceptron": by(crf.Perceptron()),
-    "bilstm": neural,
+    "bilstm": functools.partial(neural, "bilstm"),
+    "bert": functools.partial(neural, "bert"),
+    "parameters": functools.partial(hmm.fit_parameters, with_rates, np.log([1.0, 5.0]), SIGNALS),
+    "crf": by(crf.LBFGS()),
+    "memm": by(crf.LBFGS(loss=losses.memm)),
+    "crfsuite": by(CRFsuiteLBFGS(num_memories=3)),
+    "mira": by(crf.MIRA()),
+    "passive": by(PassiveAggressive(pa_type=2)),
+    "arow": by(AROW()),
+    "sgd": by(Plain(epochs=END, batch_size=8)),
+    "adam": by(Adam(epochs=END, batch_size=8)),
+    "builtin": functools.partial(Tagger.train, WORDS[:2], TAGS[:2], min_count=4),
     "owlqn": by(crf.LBFGS(l1=0.1)),
     "stream": by(crf.LBFGS(), lambda: FEATURES),
     "svm": by(crf.StructuredSVM()),
@@ -127,6 +189,25 @@ MODELS = {
         lambda: estimators.PoissonHMM(2, random_state=0).fit(np.c_[SIGNALS[0]]),
         lambda model: model.predict_proba(np.c_[SIGNALS[0]]),
     ),
+    "estimators": (hmmlearn_estimators, lambda pairs: [model.score(x) for model, x in pairs]),
+    "taggers": (
+        taggers,
+        lambda models: np.concatenate([m.marginals(WORDS[:1])[0].ravel() for m in models]),
+    ),
+    "analyses": (
+        analyses,
+        lambda found: [
+            hmm.log_likelihood(found["fit"].model, SIGNALS[0]),
+            hmm.log_likelihood(found["parameters"].model, SIGNALS[0]),
+            crf.marginals(found["crf"].model, FEATURES[:1])[0][0, 0],
+            len(str(found["summary"])) > 0,
+        ],
+    ),
+    "conditioned": (conditioned, lambda models: [model.transition for model in models]),
+    "trainers": (
+        lambda: [crf.LBFGS(loss=losses.memm), crf.Perceptron(), crf.StructuredSVM(l2=2.0)],
+        lambda trainers: [trainers[0].loss is losses.memm, trainers[2].l2],
+    ),
     "hmm": (lambda: FITS["restarts"]().model, lambda model: hmm.smooth(model, SIGNALS[0])),
 }
 
@@ -160,8 +241,9 @@ def test_a_pickle_predicts_as_it_did(path):
     np.testing.assert_allclose(MODELS[kind(path)][1](model), expected, atol=1e-5)
 
 
-def test_every_public_name_of_the_release_can_be_unpickled():
-    for package, name, pickled in pickle.loads((FOLDER / "names-1.bin").read_bytes()):
+@pytest.mark.parametrize("path", sorted(FOLDER.glob("names-*.bin")), ids=lambda path: path.stem)
+def test_every_public_name_of_a_release_can_be_unpickled(path):
+    for package, name, pickled in pickle.loads(path.read_bytes()):
         assert pickle.loads(pickled) is getattr(importlib.import_module(package), name)
 
 
@@ -171,6 +253,6 @@ if __name__ == "__main__":
         if not (path := FOLDER / f"{name}-{checkpoints._FORMAT}.checkpoint").exists():
             fit(max_iter=SAVED_AT, checkpoint=path)
     for name, (make, predict) in MODELS.items():
-        if not any(FOLDER.glob(f"{name}-*.pickle")):
+        if not (path := FOLDER / f"{name}-{checkpoints._FORMAT}.pickle").exists():
             model = make()
-            (FOLDER / f"{name}-1.pickle").write_bytes(pickle.dumps((model, predict(model))))
+            path.write_bytes(pickle.dumps((model, predict(model))))
