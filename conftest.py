@@ -7,7 +7,7 @@ import sys
 import jax
 import pytest
 
-from seqjax.compiling import tiers
+from seqjax.runtime.compiling import tiers
 
 jax.config.update("jax_numpy_rank_promotion", "raise")
 jax.config.update("jax_traceback_in_locations_limit", 0)  # only profilers read them

@@ -31,7 +31,7 @@ if TYPE_CHECKING:
         transition_counts,
         viterbi,
     )
-    from seqjax.compiling.cache import cache_compilations
+    from seqjax.runtime.compiling.cache import cache_compilations
 
 __all__ = [
     "Chain",
@@ -85,7 +85,7 @@ _PACKAGES = (
 def __getattr__(name: str) -> Any:
     # Names load on first use, so that the command line can print its help without JAX.
     if name in __all__:
-        home = "seqjax.compiling.cache" if name == "cache_compilations" else "seqjax.chain"
+        home = "seqjax.runtime.compiling.cache" if name == "cache_compilations" else "seqjax.chain"
         return globals().setdefault(name, getattr(import_module(home), name))
     if name in _PACKAGES:
         return import_module(f"seqjax.{name}")

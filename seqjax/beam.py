@@ -8,13 +8,13 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
-from seqjax.arrays import as_array
 from seqjax.chain import Chain, Path
 from seqjax.chain.batch import Batch, over_batch
 from seqjax.chain.checks import check_chain
 from seqjax.chain.trellis import to_trellis
 from seqjax.checks import require_counts
-from seqjax.compiling.tiers import chain_work
+from seqjax.runtime.arrays import as_array
+from seqjax.runtime.compiling.tiers import chain_work
 from seqjax.semirings.elements import float_dtype
 
 __all__ = ["LowRank", "search"]
@@ -53,8 +53,8 @@ def search(
     Args:
         unary: The score of each label at each position.
         transition: `LowRank` factors, or a function `step(previous, context)` that returns the K
-            scores of what may follow one label. Each new function is compiled anew; pass its
-            weights with `jax.tree_util.Partial(step, weights)`.
+            scores of what may follow one label. It is traced at each call, and compiled again
+            only if it computes something new.
         width: The size of the beam. A step takes time and memory of order `width` × K.
         start: As in a `Chain`.
         end: As in a `Chain`.
@@ -151,7 +151,7 @@ def _check_transition(transition: Any, num_labels: int) -> Any:
             "function step(previous, context). For a K×K matrix, use viterbi"
         )
     if isinstance(transition, LowRank):
-        transition = LowRank(*map(jnp.asarray, transition))
+        transition = LowRank(*map(as_array, transition))
         source, target = transition.source.shape, transition.target.shape
         if source != target or source[:-1] != (num_labels,):
             raise ValueError(
@@ -160,4 +160,4 @@ def _check_transition(transition: Any, num_labels: int) -> Any:
             )
     if any(map(callable, jax.tree.leaves(transition))):
         return jax.tree_util.Partial(transition)
-    return jax.tree.map(jnp.asarray, transition)
+    return jax.tree.map(as_array, transition)

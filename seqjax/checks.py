@@ -8,7 +8,7 @@ import jax
 import numpy as np
 from jaxtyping import PRNGKeyArray
 
-from seqjax.arrays import as_array, cast, is_key, is_known, is_symbolic
+from seqjax.runtime.arrays import as_array, cast, is_key, is_known, is_symbolic
 
 
 def require_counts(least: int, **options: Any) -> None:

@@ -10,13 +10,13 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
-from seqjax.arrays import as_array, is_symbolic
 from seqjax.chain import Chain, log_prob, viterbi
 from seqjax.chain.batch import Batch, over_batch
 from seqjax.chain.checks import check_chain, check_labels, check_like_unary
 from seqjax.chain.partition import partition
 from seqjax.chain.scoring import not_negative, path_score
 from seqjax.chain.trellis import Trellis, to_trellis
+from seqjax.runtime.arrays import as_array, computed, is_symbolic
 from seqjax.semirings.logspace import logsumexp, or_zero, peak
 
 __all__ = ["crf", "declare", "locally_normalized", "memm", "partial", "structured_hinge"]
@@ -77,6 +77,16 @@ def properties_of(loss: Callable[..., Any]) -> Properties:
     return Properties()
 
 
+def is_local(loss: Callable[..., Any]) -> bool:
+    """Whether a loss has declared that it normalises each step alone. It must have said."""
+    if (local := properties_of(loss).local) is None:
+        raise ValueError(
+            "a tagger must know whether this loss trains a CRF or an MEMM; decorate it with "
+            "@losses.declare(local=False) for a CRF, or local=True for an MEMM"
+        )
+    return local
+
+
 def _with_properties(properties: Properties, loss: Function) -> Function:
     vars(loss)["seqjax_properties"] = loss, properties
     return loss
@@ -102,7 +112,7 @@ def crf(chain: Chain, labels: Labels) -> Loss:
     >>> round(float(crf(Chain(jnp.zeros((2, 2)), jnp.zeros((2, 2))), [0, 1])), 4)  # log 4
     1.3863
     """
-    return 0 - log_prob(chain, labels)
+    return computed(lambda value: 0 - value, log_prob(chain, labels))
 
 
 @built_in(local=True)

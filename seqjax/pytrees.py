@@ -4,12 +4,59 @@ import dataclasses
 import functools
 import json
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any, Self, TypeVar
 
 import jax
 import numpy as np
 
 _Class = TypeVar("_Class", bound=type)
+
+
+class Node:
+    """A base whose subclasses are pytrees with no further line, unless their author has made one.
+
+    A field with `metadata={"static": True}` is not a leaf.
+    """
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        if cls.__module__.startswith("seqjax."):
+            register(cls)
+
+    def __new__(cls, *arguments: Any, **options: Any) -> Self:
+        is_implicit(cls)  # only now has every decorator of the class run
+        return super().__new__(cls)
+
+
+@functools.cache
+def is_implicit(cls: type) -> bool:
+    """Register a user's subclass of `Node`, and say whether it had no registration of its own."""
+    try:
+        jax.tree_util.register_pytree_with_keys(
+            cls, _attributes, functools.partial(_from_attributes, cls)
+        )
+    except ValueError:
+        return False
+    return True
+
+
+def _attributes(node: Any) -> tuple[list[Any], tuple[Any, ...]]:
+    """Flatten a user's object, which may have set attributes that are not fields."""
+    cls: Any = type(node)
+    declared, static = (
+        fields(cls, x) if dataclasses.is_dataclass(cls) else [] for x in (False, True)
+    )
+    cached = {n for n in vars(node) if isinstance(getattr(cls, n, None), functools.cached_property)}
+    names = declared + sorted(vars(node).keys() - {*declared, *static, *cached})
+    children = [(jax.tree_util.GetAttrKey(name), getattr(node, name)) for name in names]
+    return children, (tuple(names), tuple((name, getattr(node, name)) for name in static))
+
+
+def _from_attributes(cls: type, layout: Any, children: Any) -> Any:
+    node: Any = object.__new__(cls)
+    for name, value in (*zip(layout[0], children, strict=True), *layout[1]):
+        object.__setattr__(node, name, value)
+    return node
 
 
 def register(cls: _Class) -> _Class:

@@ -6,7 +6,7 @@ from pathlib import Path
 import jax
 import pytest
 
-from seqjax.compiling import options, tiers
+from seqjax.runtime.compiling import options, tiers
 
 XLA_DEFAULTS = (
     ("xla_backend_optimization_level", 3),

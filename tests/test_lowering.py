@@ -14,12 +14,12 @@ from flax import nnx
 import seqjax as sj
 from seqjax import beam, crf, graph, hmm, losses, nn, structures
 from seqjax import semirings as sr
-from seqjax.arrays import platform
 from seqjax.crf import linear
 from seqjax.crf.packed import PackedBatch
 from seqjax.hmm.emissions.factoring import factored
 from seqjax.nn import stepping
 from seqjax.nn.network import Network
+from seqjax.runtime.arrays import platform
 from tests.hmm.reference import EMISSIONS, model_of
 from tests.nn import examples
 

@@ -14,10 +14,10 @@ import seqjax
 
 ROOT = Path(seqjax.__file__).parent
 LAYERS = [
-    ("arrays", "pytrees"),
-    ("checks", "sharding"),
-    ("eager",),
-    ("storage", "semirings", "scale", "data", "compiling"),
+    ("pytrees",),
+    ("runtime",),
+    ("checks",),
+    ("storage", "semirings", "scale", "data"),
     ("batching",),
     ("optimize",),
     ("chain",),
@@ -90,8 +90,14 @@ def test_the_neural_tagger_uses_only_the_tagger_and_its_model():
 def test_compiling_is_the_only_caller_of_jit():
     # The sum over processes needs a sharding.
     calls = r"(?m)^(?! *>>>).*(jax\.jit[(,]|@jax\.jit|^ +jax\.jit,)"
-    others = {name for name in users_of(calls) if not name.startswith("compiling/")}
+    others = {name for name in users_of(calls) if not name.startswith("runtime/compiling/")}
     assert others == {"scale/processes.py"}
+
+
+def test_only_the_runtime_uses_the_internals_of_jax():
+    assert users_of(r"jax\.(_src|core|extend|experimental|interpreters)\b") == {
+        "runtime/internals.py"
+    }
 
 
 def test_importing_has_no_side_effects():

@@ -12,11 +12,11 @@ from typing import Any, Generic, Self, TypeVar
 import jax
 import numpy as np
 
-from seqjax.arrays import devices, platform
 from seqjax.batching import pooling, shapes, sums
 from seqjax.batching.streams import Group, Stream
-from seqjax.compiling import memory
-from seqjax.compiling.tiers import Tier
+from seqjax.runtime.arrays import devices, platform
+from seqjax.runtime.compiling import memory
+from seqjax.runtime.compiling.tiers import Tier
 from seqjax.storage.files import StrPath
 from seqjax.storage.spool import Spool
 

@@ -9,23 +9,30 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import PRNGKeyArray
 
-from seqjax.arrays import is_key, is_on_host, is_symbolic
 from seqjax.batching import shapes
-from seqjax.compiling.programs import Program, program
+from seqjax.runtime.arrays import is_key, is_on_host, is_symbolic
+from seqjax.runtime.compiling.programs import Program, program
 
 Tree = Any
 
 
-def pad(array: Any, extra: Mapping[int, int]) -> Any:
-    """Add so many zeros to the end of each axis."""
+def pad(array: Any, extra: Mapping[int, int], fill: float = 0) -> Any:
+    """Add so many zeros, or copies of `fill`, to the end of each axis."""
     if not any(extra.values()):
         return array
     if is_key(array):
         padded = pad(jax.random.key_data(array), extra)
         return jax.random.wrap_key_data(jax.device_put(padded), impl=jax.random.key_impl(array))
     padded = np.zeros([n + extra.get(axis, 0) for axis, n in enumerate(array.shape)], array.dtype)
+    if fill:
+        padded[...] = fill
     padded[tuple(map(slice, array.shape))] = array
     return padded
+
+
+def pad_to(array: Any, axis: int, size: int, fill: float = 0) -> Any:
+    """Lengthen one axis to this size."""
+    return pad(array, {axis % array.ndim: size - array.shape[axis]}, fill)
 
 
 def trim(array: Any, extra: Mapping[int, int]) -> Any:

@@ -11,6 +11,7 @@ Shape = tuple[int, int]
 SHORTEST = 32  # of the padded lengths
 _COARSE_WORK = 2**20  # up to here, a job may be padded to four times its size
 _PADDING_WORK = 2**22  # beyond, padding adds at most this, or a thirty-second
+_COARSER = 64  # how many times more than these a lone structure may be padded
 _LONE_LANE = 512  # sequences that fit in this many places share one lane
 _TILE_HEIGHT, _TILE_WIDTH = 16, 256
 _NARROWEST_BLOCK = 512
@@ -25,20 +26,31 @@ def bucket(size: int, cost: float, least: int = 1) -> int:
     if (coarse := power_of_four(size, least)) * cost <= _COARSE_WORK:
         return coarse
     octave = round_down(size)
-    step = min(max(round_down(int(_PADDING_WORK // cost)), octave // 32), octave)
+    step = min(max(round_down(int(_PADDING_WORK / cost)), octave // 32), octave)
     return max(-(-size // step), 1) * step
 
 
-def bucket_batch(shape: tuple[int, ...], cost: float) -> tuple[int, ...]:
-    """Round up the first axis of `(*batch, length)`, and then the length. `cost` is a position's.
+def bucket_batch(
+    shape: tuple[int, ...], cost: float, widths: tuple[tuple[int, int], ...] = ()
+) -> tuple[int, ...]:
+    """Round up each axis of `(*batch, length)`, and then each width, given with its least.
 
-    >>> bucket_batch((3, 2, 100), cost=50)
-    (4, 2, 128)
+    `cost` is the work at one position, which grows with the sum of the widths. Widths multiply the
+    number of shapes, so a job that has any, and few sequences, is padded more coarsely.
+
+    >>> bucket_batch((3, 2, 100), cost=50), bucket_batch((100,), 3000, widths=((200, 128),))
+    ((4, 4, 128), (128, 512))
     """
     *batch, length = shape
-    if batch:
-        batch[0] = bucket(batch[0], math.prod(batch[1:]) * round_up(max(length, SHORTEST)) * cost)
-    return *batch, bucket(length, math.prod(batch) * cost, SHORTEST)
+    if widths:
+        cost /= max(_COARSER / math.prod(batch), 1)
+    steps = round_up(max(length, SHORTEST))
+    for axis in range(len(batch)):
+        batch[axis] = bucket(batch[axis], math.prod(batch) / batch[axis] * steps * cost)
+    unit = cost / max(sum(width for width, _ in widths), 1)
+    wider = [bucket(width, math.prod(batch) * steps * unit, least) for width, least in widths]
+    cost = unit * sum(wider) if widths else cost
+    return *batch, bucket(length, math.prod(batch) * cost, SHORTEST), *wider
 
 
 def tile_width(room: int, *, alone: bool) -> int:

@@ -16,10 +16,10 @@ import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from jaxtyping import Array, Float
 
-from seqjax.arrays import devices
-from seqjax.compiling import forks
-from seqjax.compiling.programs import program
-from seqjax.compiling.tiers import Tier
+from seqjax.runtime.arrays import devices
+from seqjax.runtime.compiling import forks
+from seqjax.runtime.compiling.programs import program
+from seqjax.runtime.compiling.tiers import Tier
 from seqjax.scale import processes
 
 Tree = Any

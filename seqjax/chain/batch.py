@@ -10,14 +10,28 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
-from seqjax import sharding
-from seqjax.arrays import is_eager, is_on_host
 from seqjax.batching import padding, shapes
 from seqjax.chain.types import Chain
-from seqjax.compiling import tiers
-from seqjax.compiling.programs import program
+from seqjax.runtime import sharding
+from seqjax.runtime.arrays import is_eager, is_on_host
+from seqjax.runtime.compiling import tiers, users
+from seqjax.runtime.compiling.arguments import ARRAYS, Argument
+from seqjax.runtime.compiling.programs import program
 from seqjax.semirings.base import Semiring
-from seqjax.semirings.parameters import ARRAYS, Argument
+
+
+class Widths(NamedTuple):
+    """The sizes of a structure besides its length, such as a transcript's.
+
+    Attributes:
+        sizes: Each of them, with the least that it is padded to.
+        widened: Given the structure and larger sizes, pads it in NumPy to one with the same paths.
+        keeps_draws: Whether a key then gives the same draw, which it must if they are padded.
+    """
+
+    sizes: tuple[tuple[int, int], ...]
+    widened: Callable[..., Any]
+    keeps_draws: bool = True
 
 
 class Batch(NamedTuple):
@@ -28,12 +42,14 @@ class Batch(NamedTuple):
         ranks: For each leaf, the number of trailing axes that belong to one sequence.
         timed: For each leaf or subtree, whether the first of those is time.
         cost: The work at one position of one sequence.
+        widths: Its other sizes that can be padded.
     """
 
     value: Any
     ranks: Any
     timed: Any = False
     cost: int = 0
+    widths: Widths | None = None
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -46,16 +62,18 @@ def over_batch(
     function: Callable[..., Any],
     *arguments: Batch,
     time_axis: int | None = None,
+    width_axis: int | None = None,
     padded: bool = True,
     **options: Any,
 ) -> Any:
     """Call `function(*arguments, **options)` on each sequence.
 
     Concrete arguments are padded, with masked positions and spare sequences, to a shape that
-    other calls share. `time_axis` says where time is in one sequence's results, if they have it.
-    An option that is an array is traced, as are the arrays of a semiring; others are static.
+    other calls share. `time_axis` says where time is in one sequence's results, if they have it,
+    and `width_axis` where a structure's width is. An option that is an array is traced, as are the
+    arrays of a semiring; others are static.
     """
-    values, ranks, timed, costs = zip(*arguments, strict=True)
+    values, ranks, timed, costs, widths = zip(*arguments, strict=True)
     batch, kinds = Batch(values, ranks, timed, sum(costs)), (Semiring, *ARRAYS)
     shared = {name: Argument(x) for name, x in options.items() if isinstance(x, kinds)}
     static = function, tuple(item for item in options.items() if item[0] not in shared)
@@ -64,35 +82,50 @@ def over_batch(
         return _mapped(*static, own_ranks, shape, values, shared)
 
     length = max(leaf.shape[axis] for leaf, axis, _ in _axes(batch, shape) if axis is not None)
-    own = *shape, length
+    given = {each.sizes for each in widths if each}
+    sizes = given.pop() if len(given) == 1 else ()  # two structures that differ are refused later
+    own = *shape, length, *(size for size, _ in sizes)
     pads = padded and all(own) and is_on_host(values, shared)
-    larger = shapes.bucket_batch(own, batch.cost) if pads else own
-    usage = tiers.usage(*static, jax.tree.structure(shared), own_ranks, larger, batch.cost)
-    tier = usage.charge(math.prod(larger) * batch.cost, own)
+    larger = shapes.bucket_batch((*shape, length), batch.cost, sizes) if pads else own
+    wide, work = larger[len(shape) + 1 :], math.prod(larger[: len(shape) + 1]) * batch.cost
+    growth = max(sum(wide), 1) / max(sum(own[len(shape) + 1 :]), 1)
+    cost = 0 if sizes else batch.cost  # it tells models apart, but varies with a width
+    usage = tiers.usage(users.kind((*static, *options.values())), own_ranks, larger, cost)
+    tier = usage.charge(work * growth, own)
     # A shape that is repeated alone until it is tuned gets an unpadded program.
     if not pads or (tier is tiers.Tier.TUNED and usage.only_shape == own):
         return _mapped.at(tier)(*static, own_ranks, shape, values, shared)
 
-    rows, steps = larger[0] - own[0] if shape else 0, larger[-1] - length
-    batch = _with_masks(batch, length)
-    leaves = [
-        padding.pad(leaf, ({0: rows} if batched else {}) | ({} if axis is None else {axis: steps}))
-        for leaf, axis, batched in _axes(batch, shape)
-    ]
+    extra = [more - size for more, size in zip(larger, own, strict=True)]
+    rows, steps = dict(enumerate(extra[: len(shape)])), extra[len(shape)]
+    pairs = zip(values, widths, strict=True)
+    values = tuple(each.widened(x, *wide) if each and sizes else x for x, each in pairs)
+    batch = _with_masks(batch._replace(value=values), length)
+    leaves = []
+    for leaf, axis, spans in _axes(batch, shape):
+        spare = {n: rows[m] for n, m in spans.items()} | ({} if axis is None else {axis: steps})
+        leaves.append(padding.pad(leaf, spare))
     values = jax.tree.unflatten(jax.tree.structure(batch.value), leaves)
     own_ranks = tuple(jax.tree.leaves(batch.ranks))
     with sharding.without_mesh():
-        found = _mapped.at(tier)(*static, own_ranks, larger[:-1], values, shared)
-    extra = {0: rows} | ({} if time_axis is None else {len(shape) + time_axis: steps})
-    return jax.device_put(jax.tree.map(lambda leaf: padding.trim(leaf, extra), found))
+        found = _mapped.at(tier)(*static, own_ranks, larger[: len(shape)], values, shared)
+
+    def trimmed(leaf: Array) -> np.ndarray:
+        spare = rows | ({} if time_axis is None else {len(shape) + time_axis: steps})
+        if sizes and width_axis is not None and leaf.ndim > len(shape):
+            spare[len(shape) + width_axis] = extra[-1]
+        return padding.trim(leaf, spare)
+
+    return jax.device_put(jax.tree.map(trimmed, found))
 
 
-def _axes(batch: Batch, shape: tuple[int, ...]) -> Iterator[tuple[Any, int | None, bool]]:
-    """Yield each leaf, its axis of time or None, and whether it spans the first batch axis."""
+def _axes(batch: Batch, shape: tuple[int, ...]) -> Iterator[tuple[Any, int | None, dict[int, int]]]:
+    """Yield each leaf, its axis of time or None, and the batch axis that each of its own spans."""
     fields = batch.value, batch.ranks, jax.tree.broadcast(batch.timed, batch.value)
     for leaf, rank, timed in zip(*map(jax.tree.leaves, fields), strict=True):
-        batched = bool(shape) and leaf.ndim - rank == len(shape) and len(leaf) == shape[0]
-        yield leaf, leaf.ndim - rank if timed else None, batched
+        count = leaf.ndim - rank
+        pairs = enumerate(range(len(shape) - count, len(shape)))
+        yield leaf, count if timed else None, {n: m for n, m in pairs if leaf.shape[n] == shape[m]}
 
 
 def _with_masks(batch: Batch, length: int) -> Batch:

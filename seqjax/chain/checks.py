@@ -7,14 +7,14 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import ArrayLike
 
-from seqjax.arrays import as_array, as_indices, cast
 from seqjax.batching.padding import split_key
 from seqjax.chain.batch import Batch
 from seqjax.chain.routing import RoutedTransition
 from seqjax.chain.sparse import SparseTransition, to_table, with_scores
 from seqjax.chain.types import Chain, Path
 from seqjax.checks import as_mask, broadcasts, check_key, check_range, require_fixed
-from seqjax.compiling.tiers import chain_work
+from seqjax.runtime.arrays import as_array, as_indices, cast
+from seqjax.runtime.compiling.tiers import chain_work
 from seqjax.semirings.base import Semiring
 from seqjax.semirings.elements import float_dtype, same_structure
 

@@ -5,12 +5,12 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from seqjax.arrays import is_known
 from seqjax.chain.batch import over_batch
 from seqjax.chain.information import aligned, check_pair
 from seqjax.chain.recursion import sweep
 from seqjax.chain.trellis import Trellis, centred
 from seqjax.chain.types import Chain
+from seqjax.runtime.arrays import is_known
 from seqjax.semirings import Histogram
 from seqjax.semirings.elements import repeat, select
 

@@ -11,7 +11,6 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
-from seqjax import sharding
 from seqjax.chain import parallel
 from seqjax.chain.batch import over_batch
 from seqjax.chain.checks import check_chain, check_keys
@@ -25,7 +24,8 @@ from seqjax.chain.sums import path_sum
 from seqjax.chain.trellis import Trellis, centred, to_trellis
 from seqjax.chain.types import Chain, Path
 from seqjax.checks import require_counts
-from seqjax.compiling.tiers import Tier, tracing
+from seqjax.runtime import sharding
+from seqjax.runtime.compiling.tiers import Tier, tracing
 from seqjax.semirings import KBest, MaxPlus
 
 
@@ -137,10 +137,24 @@ def noisy_sweep(
     fixed, in_order = centred(lax.stop_gradient(scores)), method != "parallel"
     filtered = log_filter(scores) if in_order else parallel.log_sweep(fixed).leaving.high
     # With the noise added, each argmax on the way back is a draw from the conditional.
-    noisy = filtered + jax.random.gumbel(key, filtered.shape, filtered.dtype)
+    noisy = filtered + gumbel_noise(key, scores)
     labels = (_trace_back if in_order else parallel.trace_back)(fixed, lax.stop_gradient(noisy))
     legal = (path_score(scores, labels) > -jnp.inf) & ~has_nan(scores)
     return noisy, jnp.where(scores.live & legal, labels, -1)
+
+
+def gumbel_noise(key: PRNGKeyArray, scores: Trellis) -> Float[Array, "time labels"]:
+    """Draw noise for each label at each position, which padding leaves as it was."""
+    layout, (length, size), dtype = scores.edge_layout, scores.unary.shape, scores.unary.dtype
+    if not isinstance(layout, RoutedEdges):
+        return jax.random.gumbel(key, (length, size), dtype)
+    blocks = layout.graph.blocks
+    names = [np.arange(n, dtype=np.uint32) * len(blocks) + i for i, n in enumerate(blocks)]
+
+    def column(name: Array) -> Array:
+        return jax.random.gumbel(jax.random.fold_in(key, name), (length,), dtype)
+
+    return jax.vmap(column, out_axes=1)(np.concatenate(names))
 
 
 def _trace_back(scores: Trellis, messages: Float[Array, "time labels"]) -> Int[Array, " time"]:

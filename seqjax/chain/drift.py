@@ -11,11 +11,11 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Bool, Float
 
-from seqjax.arrays import is_symbolic
 from seqjax.chain.edges import DenseEdges
 from seqjax.chain.fallback import if_needed
 from seqjax.chain.recursion import Messages
 from seqjax.chain.trellis import Trellis
+from seqjax.runtime.arrays import is_symbolic
 
 Joint = Float[Array, "time labels"]
 """The marginals, times any factor at each position."""

@@ -7,14 +7,14 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from seqjax import sharding
-from seqjax.arrays import is_symbolic
 from seqjax.chain import recursion
 from seqjax.chain.compensated import CompensatedLog, Pair, lifted, plus
 from seqjax.chain.posterior import GradientWeights, LogPartition, Posterior
 from seqjax.chain.recursion import Messages
 from seqjax.chain.trellis import Trellis
-from seqjax.compiling.programs import traced_once
+from seqjax.runtime import sharding
+from seqjax.runtime.arrays import is_symbolic
+from seqjax.runtime.compiling.programs import traced_once
 from seqjax.semirings.elements import take
 from seqjax.semirings.logspace import or_zero, peak, softmax, where
 

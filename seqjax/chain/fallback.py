@@ -9,9 +9,10 @@ from jax import lax
 from jax.custom_batching import custom_vmap
 from jaxtyping import Array, Bool
 
-from seqjax.compiling.variants import with_variants
+from seqjax.runtime.compiling.variants import with_variants
+from seqjax.runtime.internals import min_dim
+from seqjax.runtime.sharding import varying
 from seqjax.semirings.elements import repeat, select
-from seqjax.sharding import varying
 
 
 def if_needed(needed: Bool[Array, ""], compute: Callable[[], Any], otherwise: Any) -> Any:
@@ -46,7 +47,7 @@ def redo_rows(
 
         def redo(state: tuple[Array, Any]) -> tuple[Array, Any]:
             waiting, found = state
-            count = jax.core.min_dim(rows, size)
+            count = min_dim(rows, size)
             [chosen] = jnp.nonzero(waiting, size=count, fill_value=waiting.argmax())
             picked = [
                 x if axis is None else x[chosen] for x, axis in zip(leaves, axes, strict=True)

@@ -19,7 +19,7 @@ from seqjax.chain.edges import SparseEdges
 from seqjax.chain.posterior import GradientWeights, LogPartition, Posterior
 from seqjax.chain.recursion import Messages, sweep
 from seqjax.chain.trellis import Trellis
-from seqjax.compiling.programs import traced_once
+from seqjax.runtime.compiling.programs import traced_once
 from seqjax.semirings import Probability
 from seqjax.semirings.logspace import log, peak, quotient, where
 

@@ -7,7 +7,6 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float
 
-from seqjax.arrays import is_known
 from seqjax.chain.batch import Batch, over_batch
 from seqjax.chain.checks import check_chain
 from seqjax.chain.fallback import if_needed
@@ -19,6 +18,7 @@ from seqjax.chain.sums import total
 from seqjax.chain.trellis import Trellis, centred, to_trellis
 from seqjax.chain.types import Chain
 from seqjax.checks import broadcasts
+from seqjax.runtime.arrays import is_known
 from seqjax.semirings import MaxPlus
 from seqjax.semirings.elements import float_dtype, same_structure
 from seqjax.semirings.logspace import or_zero

@@ -14,7 +14,6 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Float, Int
 
-from seqjax.arrays import is_symbolic, platform
 from seqjax.chain.batch import Batch
 from seqjax.chain.checks import unary_shape
 from seqjax.chain.compensated import CompensatedLog, Pair, lifted, two_sum
@@ -22,6 +21,7 @@ from seqjax.chain.recursion import Messages, Position, positions, scan
 from seqjax.chain.routing import RoutedTransition
 from seqjax.chain.sparse import SparseTransition
 from seqjax.chain.trellis import Trellis
+from seqjax.runtime.arrays import is_symbolic, platform
 from seqjax.semirings.base import Semiring
 from seqjax.semirings.elements import (
     Element,

@@ -8,7 +8,6 @@ import jax.numpy as jnp
 from jax.custom_derivatives import SymbolicZero
 from jaxtyping import Array, Float
 
-from seqjax.arrays import is_symbolic
 from seqjax.chain import drift, routes
 from seqjax.chain.batch import over_batch
 from seqjax.chain.checks import check_chain
@@ -20,7 +19,8 @@ from seqjax.chain.routing import RoutedTransition
 from seqjax.chain.structure import Structure
 from seqjax.chain.trellis import Trellis, to_trellis
 from seqjax.chain.types import Chain
-from seqjax.compiling.tiers import Tier, tracing
+from seqjax.runtime.arrays import is_symbolic
+from seqjax.runtime.compiling.tiers import Tier, tracing
 
 
 def log_partition(

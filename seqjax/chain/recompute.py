@@ -7,14 +7,14 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
-from seqjax import sharding
 from seqjax.chain import drift, exact, fast
 from seqjax.chain.compensated import CompensatedLog, Pair, plus
 from seqjax.chain.fallback import if_needed
 from seqjax.chain.posterior import Posterior
 from seqjax.chain.trellis import Trellis, to_trellis
 from seqjax.chain.types import Chain
-from seqjax.compiling.tiers import Tier, tracing
+from seqjax.runtime import sharding
+from seqjax.runtime.compiling.tiers import Tier, tracing
 from seqjax.semirings.elements import concatenate, repeat, select, take
 from seqjax.semirings.logspace import log, logsumexp, or_zero, peak, softmax
 

@@ -7,13 +7,13 @@ from typing import NamedTuple
 import jax
 from jaxtyping import Array, Bool
 
-from seqjax import sharding
 from seqjax.chain.trellis import Trellis
-from seqjax.compiling.loops import as_one_function
-from seqjax.compiling.programs import traced_once
+from seqjax.runtime import sharding
+from seqjax.runtime.compiling.arguments import Argument
+from seqjax.runtime.compiling.loops import as_one_function
+from seqjax.runtime.compiling.programs import traced_once
 from seqjax.semirings.base import Semiring, opposite
 from seqjax.semirings.elements import Stack, float_dtype, repeat, select
-from seqjax.semirings.parameters import Argument
 
 
 class Position(NamedTuple):

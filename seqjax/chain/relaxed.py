@@ -9,15 +9,15 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 
-from seqjax.arrays import as_array
 from seqjax.chain.batch import over_batch
 from seqjax.chain.checks import check_chain, check_keys, check_like_unary
-from seqjax.chain.decoding import has_nan, noisy_sweep
+from seqjax.chain.decoding import gumbel_noise, has_nan, noisy_sweep
 from seqjax.chain.gradients import marginals
 from seqjax.chain.structure import Structure
 from seqjax.chain.trellis import Trellis, centred, to_trellis
 from seqjax.chain.types import Chain
 from seqjax.checks import check_positive
+from seqjax.runtime.arrays import as_array
 from seqjax.semirings import MaxPlus, Probability, Tempered
 from seqjax.semirings.logspace import or_zero, peak, positive, quotient, softmax, times, where
 
@@ -114,7 +114,7 @@ def _gumbel_crf(key: PRNGKeyArray, chain: Chain, temperature: Array, hard: bool)
 
 
 def _perturbed(key: PRNGKeyArray, chain: Chain, temperature: Array, hard: bool) -> Relaxed:
-    noise = jax.random.gumbel(key, chain.unary.shape, chain.unary.dtype)
+    noise = gumbel_noise(key, to_trellis(chain))
     noisy = chain._replace(unary=chain.unary + noise)
     soft = marginals(noisy, semiring=Tempered(temperature))
     return _through(marginals(noisy, semiring=MaxPlus()), soft) if hard else soft

@@ -9,13 +9,13 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from seqjax.arrays import is_symbolic, platform
 from seqjax.chain import exact, extended, fast, parallel
 from seqjax.chain.fallback import if_needed, redo_rows
 from seqjax.chain.posterior import GradientWeights, LogPartition, Posterior
 from seqjax.chain.trellis import Trellis
-from seqjax.compiling.programs import traced_once
-from seqjax.compiling.tiers import Tier, tracing
+from seqjax.runtime.arrays import is_symbolic, platform
+from seqjax.runtime.compiling.programs import traced_once
+from seqjax.runtime.compiling.tiers import Tier, tracing
 from seqjax.semirings.logspace import where
 
 Route = Tier | Literal["parallel", "extended"]

@@ -13,25 +13,27 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from seqjax import pytrees, sharding
+from seqjax import pytrees
 from seqjax.chain.edges import Step, TracedByRows
+from seqjax.runtime import sharding
 from seqjax.semirings import Log, MaxPlus
 from seqjax.semirings.base import Semiring
 from seqjax.semirings.elements import Stack, float_dtype, take
 from seqjax.semirings.vectors import Vectors
 
 
-class Graph(ABC):
+class Graph(pytrees.Node, ABC):
     """The routes from each label to the next. Each of its arrays, if it has any, has one axis."""
-
-    def __init_subclass__(cls, **options: Any) -> None:
-        super().__init_subclass__(**options)
-        pytrees.register(cls)
 
     @property
     @abstractmethod
+    def blocks(self) -> tuple[int, ...]:
+        """The number of labels of each kind, in order. Padding adds to the end of a block."""
+
+    @property
     def num_labels(self) -> int:
         """K."""
+        return sum(self.blocks)
 
     @abstractmethod
     def forward(self, v: Vectors, edges: Stack, message: Stack) -> Stack:

@@ -48,7 +48,6 @@ def sparsemax(chain: Chain | Structure, *, temperature: Float[ArrayLike, ""] = 1
     return over_batch(_smoothed, check_chain(chain), time_axis=0, temperature=temperature)
 
 
-@pytrees.register
 @dataclass(frozen=True)
 class _Sparsemax(Log):
     temperature: Any

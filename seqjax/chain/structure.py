@@ -1,5 +1,6 @@
 """`Structure`: any model whose outcomes are the paths of a chain, and so gets every query."""
 
+import functools
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import Any, Self
@@ -9,16 +10,18 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
-from seqjax import pytrees, sharding
+from seqjax import pytrees
 from seqjax.chain.batch import Batch
 from seqjax.chain.checks import check_chain, check_labels
 from seqjax.chain.types import Chain, Path
+from seqjax.runtime import sharding
+from seqjax.runtime.arrays import computed, is_on_host
 from seqjax.semirings.base import Semiring
 
 Query = Callable[..., Any]
 
 
-class Structure(ABC):
+class Structure(pytrees.Node, ABC):
     """A model that is run as a chain over states of its own, with one path for each outcome.
 
     Subclass this as a frozen dataclass, which becomes a pytree by itself, and define `to_chain`. A
@@ -37,10 +40,6 @@ class Structure(ABC):
     [0, 0, 1]
     """
 
-    def __init_subclass__(cls, **options: Any) -> None:
-        super().__init_subclass__(**options)
-        pytrees.register(cls)
-
     @abstractmethod
     def to_chain(self) -> Chain:
         """Return the chain of scores over the states, with any batch axes."""
@@ -55,6 +54,8 @@ class Structure(ABC):
         if self.state_labels is None:
             return path
         owners = np.append(self.state_labels, -1).astype(np.int32)  # no state, -1, has no label
+        if is_on_host(path.labels):
+            return Path(computed(owners.take, path.labels), path.score)
         divided = sharding.batch_axes(path.labels, 0, path.labels.ndim)
         return Path(sharding.automatic(jnp.take, owners, path.labels, batch=divided), path.score)
 
@@ -63,6 +64,8 @@ class Structure(ABC):
         if self.state_labels is None:
             return marginals
         owners = np.asarray(self.state_labels)
+        if is_on_host(marginals):
+            return computed(functools.partial(_totals, owners), marginals)
 
         def totals(marginals: Array) -> Array:
             empty = jnp.zeros((*marginals.shape[:-1], owners.max() + 1), marginals.dtype)
@@ -123,3 +126,9 @@ class Structure(ABC):
         size = np.shape(chain.unary)[-1]
         owners = np.arange(size) if self.state_labels is None else np.asarray(self.state_labels)
         return labels[..., None] == owners.astype(np.int32).reshape(*[1] * labels.ndim, size)
+
+
+def _totals(owners: np.ndarray, marginals: np.ndarray) -> np.ndarray:
+    totals = np.zeros((*marginals.shape[:-1], owners.max() + 1), marginals.dtype)
+    np.add.at(totals, (..., owners), marginals)
+    return totals

@@ -9,7 +9,6 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from seqjax.arrays import is_symbolic
 from seqjax.chain import parallel
 from seqjax.chain.batch import Batch, over_batch
 from seqjax.chain.checks import check_chain
@@ -21,6 +20,7 @@ from seqjax.chain.structure import Structure
 from seqjax.chain.tempering import at_temperature
 from seqjax.chain.trellis import Trellis, to_trellis
 from seqjax.chain.types import Chain
+from seqjax.runtime.arrays import is_symbolic
 from seqjax.semirings import Tempered
 from seqjax.semirings.base import Semiring, require_semiring
 from seqjax.semirings.elements import (

@@ -8,11 +8,11 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 
-from seqjax.arrays import as_array, is_known, is_on_host
 from seqjax.chain.checks import check_chain
 from seqjax.chain.structure import Structure
 from seqjax.chain.trellis import offset
 from seqjax.chain.types import Chain
+from seqjax.runtime.arrays import as_array, is_known, is_on_host
 from seqjax.semirings.logspace import positive, times, where
 
 Model = TypeVar("Model", bound=Chain | Structure)

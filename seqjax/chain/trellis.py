@@ -9,12 +9,12 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Bool, Int
 
-from seqjax.arrays import is_symbolic
 from seqjax.chain.edges import DenseEdges, EdgeLayout
 from seqjax.chain.routing import RoutedEdges, RoutedTransition
 from seqjax.chain.sparse import SparseTransition, pattern
 from seqjax.chain.types import Chain
-from seqjax.compiling.programs import traced_once
+from seqjax.runtime.arrays import is_symbolic
+from seqjax.runtime.compiling.programs import traced_once
 from seqjax.semirings.elements import Element, Stack, concatenate, repeat, select, take
 from seqjax.semirings.logspace import or_zero, where
 

@@ -14,7 +14,7 @@ from seqjax import crf, hmm, testing
 from seqjax import semirings as sr
 from seqjax.batching.padding import split_key
 from seqjax.cli.options import use_cache
-from seqjax.compiling.programs import Program
+from seqjax.runtime.compiling.programs import Program
 from seqjax.storage.files import atomic
 
 _WEATHER = ("sunny", "rainy")

@@ -63,7 +63,7 @@ def use_cache(args: argparse.Namespace) -> None:
     """Turn on the cache of compiled programs, unless it is off or JAX already has one."""
     import jax
 
-    from seqjax.compiling.cache import cache_compilations
+    from seqjax.runtime.compiling.cache import cache_compilations
 
     if not args.no_cache and not jax.config.jax_compilation_cache_dir:  # type: ignore[attr-defined]
         cache_compilations()

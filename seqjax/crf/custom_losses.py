@@ -10,10 +10,10 @@ from jaxtyping import Array
 
 from seqjax import losses
 from seqjax.chain import Chain
-from seqjax.compiling.programs import program
 from seqjax.crf.features import Features
 from seqjax.crf.model import CRF
 from seqjax.crf.packed import Loss, PackedBatch
+from seqjax.runtime.compiling.programs import program
 
 _MASK = np.array([True, True, True, False, True, True, False, False])  # two sequences
 _RULE = (
@@ -39,25 +39,6 @@ def require_additive(loss: Loss, model: CRF) -> None:
     if not others or not _agree(packed + others[0][1], apart + others[0][0]):
         raise ValueError(fault)
     warnings.warn(f"{fault}. Here that only adds a constant to the objective", stacklevel=5)
-
-
-def is_local(loss: Loss, model: CRF) -> bool:
-    """Whether a loss normalises each step alone. One that has not declared it is tested."""
-    if (declared := losses.properties_of(loss).local) is not None:
-        return declared
-    for chain, labels, apart in itertools.islice(_examples(loss, model), 1):
-        # Add a constant to all the edges out of each label. Local probabilities stay as they were,
-        # and so do the scores of whole paths if it is taken back from the label's unary.
-        shifts = np.linspace(-2, 2, model.num_labels, dtype=chain.unary.dtype)
-        rows = chain._replace(transition=chain.transition + shifts[:, None])
-        paths = rows._replace(unary=chain.unary - np.outer(np.roll(_MASK, -1), shifts))
-        for local, changed in (False, paths), (True, rows):
-            if _agree(_apart(loss, changed, labels), apart):
-                return local
-    raise ValueError(
-        "cannot tell whether this loss trains a CRF or an MEMM, which decode differently; decorate "
-        "it with @losses.declare(local=False) for a CRF, or local=True for an MEMM"
-    )
 
 
 def _examples(loss: Loss, model: CRF) -> Iterator[tuple[Chain, np.ndarray, float]]:

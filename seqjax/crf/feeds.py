@@ -6,17 +6,17 @@ from typing import Any
 import jax
 import numpy as np
 
-from seqjax.arrays import platform
 from seqjax.batching import feed, shapes
 from seqjax.batching.feed import Feed
 from seqjax.batching.lanes import pack
 from seqjax.batching.streams import Group, Stream
-from seqjax.compiling.tiers import chain_work
 from seqjax.crf.entries import Entries, Scattered, lay_entries
 from seqjax.crf.features import Features, Sparse, as_features
 from seqjax.crf.inference import CheckedInputs
 from seqjax.crf.model import CRF, as_arrays
 from seqjax.crf.packed import PackedBatch, lay_out
+from seqjax.runtime.arrays import platform
+from seqjax.runtime.compiling.tiers import chain_work
 from seqjax.storage.files import StrPath
 
 _PLACES = 2**16  # for each device, in a streamed block; each block also makes a whole gradient

@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 import numpy as np
 from jaxtyping import Float
 
-from seqjax import losses
 from seqjax.batching.feed import Feed
 from seqjax.batching.streams import Stream
 from seqjax.crf import feeds, migration
@@ -18,10 +17,10 @@ from seqjax.crf.packed import PackedBatch
 from seqjax.crf.problem import Problem, split_bans
 from seqjax.crf.trainers.base import Trainer
 from seqjax.crf.trainers.gradient import LBFGS
-from seqjax.eager import eager
 from seqjax.optimize.algorithms import StopReason
 from seqjax.optimize.checkpoints import CheckpointLike
 from seqjax.optimize.loop import Callback, Loop, converting, shared_fit
+from seqjax.runtime.eager import eager
 
 
 class Fit(NamedTuple):
@@ -142,9 +141,9 @@ def train(
         trainer=name,
         **options,
     )
-    built_in = losses.properties_of(trainer.loss).built_in
-    loss = trainer.loss if built_in else loop.traced_afresh(trainer.loss)
-    problem = Problem(weights, masks, feed, loss, pad_weights=trainer._allows_padded_weights)
+    problem = Problem(
+        weights, masks, feed, trainer.loss, pad_weights=trainer._allows_padded_weights
+    )
     loop = dataclasses.replace(loop, callback=converting(loop.callback, problem._model))
     [result], _ = loop.run(trainer.algorithm(problem), checkpointer)
     return Fit(problem._model(result.params), result.values, result.stop_reason)

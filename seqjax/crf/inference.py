@@ -12,13 +12,13 @@ from seqjax import losses
 from seqjax.batching import mapping
 from seqjax.batching.lanes import Lanes, cover
 from seqjax.chain import Chain, packing
-from seqjax.compiling import tiers
-from seqjax.compiling.programs import program
 from seqjax.crf.model import CRF, as_weights, scores
 from seqjax.crf.packed import lay_out
 from seqjax.crf.reading import read_features, read_targets
 from seqjax.data.ragged import Ragged
 from seqjax.data.rules import Rules
+from seqjax.runtime.compiling import tiers
+from seqjax.runtime.compiling.programs import program
 
 
 def decode(

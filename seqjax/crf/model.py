@@ -10,13 +10,13 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Bool
 
 from seqjax import storage
-from seqjax.arrays import as_array, as_indices, cast, is_eager, is_known, is_on_host
 from seqjax.chain import Chain
 from seqjax.checks import as_mask
-from seqjax.compiling.programs import Program
 from seqjax.crf import linear
 from seqjax.crf.checks import check_features, check_shapes
 from seqjax.crf.features import Features, Sparse, as_features
+from seqjax.runtime.arrays import as_array, as_indices, cast, is_eager, is_known, is_on_host
+from seqjax.runtime.compiling.programs import Program
 from seqjax.semirings.elements import float_dtype
 
 if TYPE_CHECKING:

@@ -13,11 +13,11 @@ from jaxtyping import Array, Float
 from seqjax import losses
 from seqjax.batching import padding, shapes
 from seqjax.batching.feed import Feed
-from seqjax.compiling import tiers
-from seqjax.compiling.programs import Program, program
 from seqjax.crf import linear
 from seqjax.crf.model import CRF, accumulate
 from seqjax.crf.packed import Loss, PackedBatch
+from seqjax.runtime.compiling import tiers
+from seqjax.runtime.compiling.programs import Program, program
 
 _WEIGHT_WORK = 64  # what a trainer spends on each weight in an iteration
 

@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 from jaxtyping import ArrayLike, Float, Int
 
-from seqjax.arrays import as_array, is_known
 from seqjax.chain import Chain
 from seqjax.chain.checks import check_chain
 from seqjax.graph.factors import FactorGraph, parts
 from seqjax.graph.local import is_forest
+from seqjax.runtime.arrays import as_array, is_known
 
 
 def grid(

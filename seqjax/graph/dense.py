@@ -8,10 +8,10 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, ArrayLike, Float
 
-from seqjax.arrays import as_array, cast
 from seqjax.checks import require_counts
-from seqjax.compiling.programs import program
 from seqjax.graph.lattice import GaussianKernel, apply
+from seqjax.runtime.arrays import as_array, cast
+from seqjax.runtime.compiling.programs import program
 from seqjax.semirings.elements import float_dtype
 from seqjax.semirings.logspace import softmax
 

@@ -11,8 +11,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float, Int
 
-from seqjax.arrays import as_array, as_indices, cast, is_known
-from seqjax.compiling.programs import program
+from seqjax.runtime.arrays import as_array, as_indices, cast, is_known
+from seqjax.runtime.compiling.programs import program
 from seqjax.semirings.elements import float_dtype
 
 Scopes = Int[np.ndarray, "factors arity"]

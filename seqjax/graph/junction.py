@@ -12,9 +12,9 @@ from jaxtyping import Array, Float, Int
 
 from seqjax.chain import Path
 from seqjax.chain.sums import lift
-from seqjax.compiling.programs import program
 from seqjax.graph.factors import FactorGraph, parts, score, with_unary
 from seqjax.graph.triangulation import Cliques, Plan, plan
+from seqjax.runtime.compiling.programs import program
 from seqjax.semirings import Log, MaxPlus
 from seqjax.semirings.base import Semiring, require_semiring
 from seqjax.semirings.elements import Element, Stack, concatenate, float_dtype, fold, repeat, take

@@ -13,8 +13,8 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, ArrayLike, Float, Int
 
-from seqjax.arrays import is_known
-from seqjax.compiling.programs import program
+from seqjax.runtime.arrays import is_known
+from seqjax.runtime.compiling.programs import program
 
 MAX_FEATURES = 16
 

@@ -8,11 +8,11 @@ from jax import lax
 from jaxtyping import Array, Bool, Float, Int
 
 from seqjax.chain.fallback import if_needed
-from seqjax.compiling.programs import program
 from seqjax.graph.factors import FactorGraph, Tables, parts, score, work_of
 from seqjax.graph.fixed_point import FixedPoint, check_limits, iterations, solve, stationary
 from seqjax.graph.junction import viterbi
 from seqjax.graph.local import Block, Field, Local, Rows, contract, is_forest, to_local
+from seqjax.runtime.compiling.programs import program
 from seqjax.semirings.logspace import logsumexp, or_zero, peak, softmax
 
 Messages = list[list[Rows]]  # from each block's factors to each place in their scopes

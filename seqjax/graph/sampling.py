@@ -10,10 +10,10 @@ from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from seqjax.batching.padding import split_key
 from seqjax.checks import check_key
-from seqjax.compiling.programs import program
 from seqjax.graph.factors import FactorGraph, parts, work_of
 from seqjax.graph.local import Field, Local, colouring, to_local
 from seqjax.graph.propagation import supported
+from seqjax.runtime.compiling.programs import program
 from seqjax.semirings.logspace import softmax
 
 Labels = Int[Array, " variables"]

@@ -6,12 +6,12 @@ from jax import lax
 from jaxtyping import Array, Bool, Float
 
 from seqjax.chain.fallback import if_needed
-from seqjax.compiling.programs import program
 from seqjax.graph.factors import FactorGraph, parts, work_of
 from seqjax.graph.fixed_point import check_limits, iterations, solve, stationary
 from seqjax.graph.local import Field, Local, colouring, contract, to_local
 from seqjax.graph.propagation import Approximation
 from seqjax.graph.sampling import Labels, legal_start
+from seqjax.runtime.compiling.programs import program
 from seqjax.semirings.logspace import log, or_zero, softmax
 
 

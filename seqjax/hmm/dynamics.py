@@ -10,10 +10,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
 
-from seqjax.arrays import as_array, is_known
 from seqjax.chain import Chain
 from seqjax.chain.edges import SparseEdges
-from seqjax.compiling import tiers
 from seqjax.hmm import long_run, simplex
 from seqjax.hmm.emissions.base import Frozen
 from seqjax.hmm.emissions.basis import Basis
@@ -21,6 +19,8 @@ from seqjax.hmm.emissions.ranges import REACH
 from seqjax.hmm.prior import Prior
 from seqjax.hmm.unfolding import Scores, legal_edges
 from seqjax.optimize import newton
+from seqjax.runtime.arrays import as_array, is_known
+from seqjax.runtime.compiling import tiers
 from seqjax.semirings.logspace import where
 from seqjax.structures import SemiMarkov
 

@@ -7,8 +7,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from seqjax.arrays import is_known
 from seqjax.hmm.simplex import to_probs
+from seqjax.runtime.arrays import is_known
 from seqjax.semirings import logspace
 
 _SQUARINGS = 200  # 2²⁰⁰ steps, with no subtraction to lose a rare transition

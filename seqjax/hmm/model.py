@@ -9,12 +9,12 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from seqjax import storage
-from seqjax.arrays import as_array, is_known
 from seqjax.hmm import long_run, simplex
 from seqjax.hmm.dynamics import dynamics
 from seqjax.hmm.emissions.base import Emission
 from seqjax.hmm.emissions.categorical import Categorical
 from seqjax.pytrees import exportable
+from seqjax.runtime.arrays import as_array, is_known
 
 
 @storage.register("hmm.HMM")

@@ -6,7 +6,7 @@ from typing import Any, Self
 import numpy as np
 
 from seqjax import pytrees
-from seqjax.arrays import as_array, is_known
+from seqjax.runtime.arrays import as_array, is_known
 
 
 @pytrees.register

@@ -8,11 +8,11 @@ import numpy as np
 from jaxtyping import Array, Bool, Float
 
 from seqjax.batching import padding
-from seqjax.compiling.programs import program
 from seqjax.hmm.dynamics import dynamics
 from seqjax.hmm.emissions import missing
 from seqjax.hmm.model import HMM
 from seqjax.hmm.unfolding import Scores
+from seqjax.runtime.compiling.programs import program
 
 
 class Steps(NamedTuple):

@@ -6,8 +6,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float
 
-from seqjax.arrays import as_array, is_known
 from seqjax.checks import broadcasts
+from seqjax.runtime.arrays import as_array, is_known
 from seqjax.semirings import logspace
 
 Rows = Float[Array, "*rows outcomes"]

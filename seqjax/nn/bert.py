@@ -8,12 +8,12 @@ import numpy as np
 from flax import nnx
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
-from seqjax.arrays import as_array, as_indices
 from seqjax.checks import as_mask, check_range
 from seqjax.nn.encoder import Defaults, Encoder, dropout, fill
 from seqjax.nn.pieces import Pieces, Splitter
 from seqjax.nn.pretrained import Pretrained
 from seqjax.nn.transformer import Settings, Transformer
+from seqjax.runtime.arrays import as_array, as_indices
 from seqjax.storage.files import StrPath
 
 

@@ -7,12 +7,12 @@ import numpy as np
 from flax import nnx
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
-from seqjax.arrays import as_array
 from seqjax.chain import Chain
 from seqjax.chain.checks import check_chain, check_labels
 from seqjax.checks import as_mask, require_counts
 from seqjax.data import schemes
 from seqjax.data.rules import is_pattern
+from seqjax.runtime.arrays import as_array
 
 
 class CRF(nnx.Module):

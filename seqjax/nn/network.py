@@ -12,13 +12,13 @@ from jaxtyping import Array, Bool, Float
 from seqjax import crf, data
 from seqjax.batching.lanes import tile
 from seqjax.chain import Chain
-from seqjax.compiling import tiers
-from seqjax.compiling.programs import program
 from seqjax.crf.checks import check_features
 from seqjax.data.ragged import Ragged
 from seqjax.data.rules import is_pattern
 from seqjax.nn.encoder import Encoder, Sentences, Text, linear, listed
 from seqjax.nn.layer import CRF
+from seqjax.runtime.compiling import tiers
+from seqjax.runtime.compiling.programs import program
 from seqjax.tagger.model import TaggerModel
 
 HEADS = ("crf", "softmax")

@@ -9,8 +9,8 @@ from flax import nnx
 from jaxtyping import Array, Float
 
 from seqjax import losses
-from seqjax.compiling.programs import program
 from seqjax.crf.packed import PackedBatch
+from seqjax.runtime.compiling.programs import program
 
 _WARM_UP = 0.05
 _SCHEDULE = optax.join_schedules(

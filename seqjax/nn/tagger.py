@@ -7,9 +7,7 @@ import numpy as np
 from flax import nnx
 
 from seqjax import storage, tagger
-from seqjax.compiling import tiers
 from seqjax.data.rules import rules_for
-from seqjax.eager import eager
 from seqjax.nn import files
 from seqjax.nn.bert import Bert
 from seqjax.nn.datasets import Labels, TrainingSet, ValidationSet
@@ -20,6 +18,8 @@ from seqjax.nn.training import Options, Training, from_first_format
 from seqjax.optimize.checkpoints import CheckpointLike, Migration
 from seqjax.optimize.loop import Callback, Loop, converting, shared_fit
 from seqjax.optimize.stopping import EarlyStopping
+from seqjax.runtime.compiling import tiers
+from seqjax.runtime.eager import eager
 from seqjax.storage.files import StrPath
 from seqjax.tagger.model import TaggerModel
 

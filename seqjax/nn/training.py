@@ -13,12 +13,9 @@ import optax
 from flax import nnx
 
 from seqjax import crf
-from seqjax.arrays import devices
 from seqjax.batching import pooling, sums
 from seqjax.batching.lanes import Lanes, tile
 from seqjax.checks import require_counts, require_numbers
-from seqjax.compiling import tiers
-from seqjax.compiling.programs import Program, size_of
 from seqjax.crf.packed import PackedBatch
 from seqjax.nn import stepping
 from seqjax.nn.datasets import TrainingSet
@@ -27,6 +24,9 @@ from seqjax.nn.stepping import Rates, State
 from seqjax.optimize.algorithms import Algorithm, Iterate, by_epoch
 from seqjax.optimize.checkpoints import Contents
 from seqjax.optimize.loop import progress_bar
+from seqjax.runtime.arrays import devices
+from seqjax.runtime.compiling import tiers
+from seqjax.runtime.compiling.programs import Program, size_of
 from seqjax.tagger.model import TaggerModel
 
 

@@ -18,9 +18,9 @@ import jax.numpy as jnp
 import numpy as np
 
 from seqjax import storage
-from seqjax.arrays import is_key
 from seqjax.checks import require_numbers
 from seqjax.optimize.identity import describe, differences
+from seqjax.runtime.arrays import is_key
 from seqjax.scale import processes
 from seqjax.storage.files import StrPath, remove_drafts, require_writable
 

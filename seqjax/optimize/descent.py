@@ -8,11 +8,11 @@ import jax
 import optax
 from jaxtyping import Array, Float
 
-from seqjax.compiling.programs import Program, program
-from seqjax.eager import eager
 from seqjax.optimize.algorithms import Algorithm, Iterate, by_epoch
 from seqjax.optimize.checkpoints import CheckpointLike, Migration
 from seqjax.optimize.loop import Callback, Loop, Result, as_floats, require_one_process, total
+from seqjax.runtime.compiling.programs import Program, program
+from seqjax.runtime.eager import eager
 
 Tree = Any
 
@@ -47,7 +47,6 @@ def descend(
     migration = Migration(contents=lambda saved, _: {"state": saved[:-1], "objectives": saved[-1:]})
     data = checkpoint and batches(0)
     checkpointer = loop.checkpointer(data, method="descend", migration=migration, **options)
-    objective = loop.traced_afresh(objective)
 
     def measure(params: Tree, epoch: int) -> float:
         return sum(

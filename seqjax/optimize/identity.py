@@ -10,7 +10,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from seqjax.arrays import is_key
+from seqjax.runtime.arrays import is_key
 
 _PLAIN = (type(None), bool, int, float, str, bytes)
 

@@ -1,7 +1,6 @@
 """The loop around every fit: history, stopping rules, progress bar, callback and checkpoints."""
 
 import contextlib
-import functools
 from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, NamedTuple
@@ -16,6 +15,7 @@ from seqjax.checks import require_counts
 from seqjax.optimize.algorithms import Algorithm, Iterate, State, StopReason
 from seqjax.optimize.checkpoints import Checkpointer, CheckpointLike, Contents, require_same
 from seqjax.optimize.stopping import EarlyStopping, Run
+from seqjax.runtime.compiling import users
 from seqjax.scale import processes
 
 UNLIMITED = 2**62
@@ -78,13 +78,7 @@ class Loop:
         require_same(max_iter=self.max_iter)
         return Checkpointer(self.checkpoint, data, tol=self.tol, **options)
 
-    def traced_afresh(self, function: Callable[..., Any]) -> Callable[..., Any]:
-        """Return a user's function; with a checkpoint, as a copy that JAX must trace again.
-
-        An earlier trace would hide a change in the globals that it reads.
-        """
-        return function if self.checkpoint is None else functools.partial(function)
-
+    @users.one_call()
     def run(
         self,
         algorithm: Algorithm,
@@ -157,7 +151,8 @@ class Loop:
         ], state
 
     def _callback_stops(self, step: Step) -> bool:
-        answer = self.callback and self.callback(step)
+        with users.between_calls():
+            answer = self.callback and self.callback(step)
         stop = isinstance(answer, bool | np.bool_) and bool(answer)  # `file.write` returns a number
         return any(processes.gather(stop))
 

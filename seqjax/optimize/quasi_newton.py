@@ -10,11 +10,11 @@ import optax
 from jaxtyping import Array, ArrayLike, Float
 
 from seqjax.checks import require_numbers
-from seqjax.compiling.programs import program
-from seqjax.eager import eager
 from seqjax.optimize.algorithms import Algorithm, Iterate, StopReason
 from seqjax.optimize.checkpoints import CheckpointLike, Migration
 from seqjax.optimize.loop import Callback, Loop, Result, as_floats, require_one_process, total
+from seqjax.runtime.compiling.programs import program
+from seqjax.runtime.eager import eager
 
 Tree = Any
 ValueAndGrad = Callable[[Tree], tuple[Float[ArrayLike, "..."], Tree]]
@@ -52,7 +52,6 @@ def lbfgs(
     migration = Migration(contents=lambda saved, _: {"state": saved, "objectives": [saved[size]]})
     options = {"objective": objective, "start": params, "l1": l1}
     checkpointer = loop.checkpointer(args, method="lbfgs", migration=migration, **options)
-    objective = loop.traced_afresh(objective)
 
     def evaluate(params: Tree) -> tuple[Array, Tree]:
         return terms_and_grad(objective, params, *args, work=math.inf)  # the work is unknown

@@ -12,6 +12,7 @@ from seqjax.hmm import HMM
 from seqjax.hmm.analysis import frames, predictive
 from seqjax.hmm.analysis.precision import in_float64
 from seqjax.hmm.data.encoding import read
+from seqjax.hmm.emissions import missing
 from seqjax.hmm.emissions.base import overrides
 from seqjax.hmm.emissions.parts import columns_of, output_columns
 from seqjax.hmm.queries.inference import posteriors
@@ -42,7 +43,7 @@ def densities(
     number = style.column_number(column, known, outputs)
     rows = dataset.observations.values
     values = rows.reshape(len(rows), -1)[:, number]
-    seen = ~np.isnan(values) & ~np.asarray(model.emission.missing(rows))
+    seen = ~np.isnan(values) & ~missing.steps(model.emission, rows)
     shares = np.concatenate(by_position(posteriors, model, dataset._replace(single=False)))[seen]
     [part] = (part for part, own in columns_of(model.emission).values() if number in own)
     edges, grid = _edges(values[seen], bins, part._is_discrete)

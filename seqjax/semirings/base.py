@@ -11,8 +11,8 @@ import jax
 from jax.typing import DTypeLike
 from jaxtyping import Array, Float
 
+from seqjax import pytrees
 from seqjax.semirings.elements import Element, Stack, float_dtype, fold
-from seqjax.semirings.parameters import is_hashable, is_pytree
 
 # Each optional member, and those whose meaning it rests on.
 _SHORTCUTS = {
@@ -28,13 +28,14 @@ class UnrankedError(TypeError):
     """A semiring without `rank` was asked to order its elements."""
 
 
-class Semiring(ABC):
+class Semiring(pytrees.Node, ABC):
     """What to do with one element, which is any fixed-shape pytree.
 
     Subclass this as a frozen dataclass, so that it hashes by value, and define `zero`, `one`,
     `add` and `mul`. The kernel supplies every other axis and multiplies in path order, so `mul`
     need not commute. The other methods are optional; `seqjax.testing.check_laws` checks them all.
-    If it holds arrays, register it as a pytree: `jit`, `grad` and `vmap` then reach them.
+    It is a pytree, so `jit`, `grad` and `vmap` reach its arrays; a field that sets a shape needs
+    `field(metadata={"static": True})`.
 
     >>> import jax.numpy as jnp, seqjax as sj
     >>> @dataclass(frozen=True)
@@ -175,12 +176,6 @@ def opposite(semiring: Semiring) -> Semiring:
 
 
 def require_semiring(value: object, name: str) -> None:
-    """Refuse anything but an instance of a semiring that hashes or is a pytree."""
+    """Refuse anything but an instance of a semiring."""
     if not isinstance(value, Semiring):
         raise TypeError(f"{name} is {value!r}; pass an instance of a Semiring, such as Log()")
-    if not is_pytree(value) and not is_hashable(value):
-        raise TypeError(
-            f"{name} is {value!r}, which does not hash; declare it with @dataclass(frozen=True) "
-            "and hold tuples rather than lists, or if it holds arrays, put "
-            "@jax.tree_util.register_dataclass on its class"
-        )

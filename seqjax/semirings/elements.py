@@ -8,8 +8,8 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, ArrayLike
 
-from seqjax import sharding
-from seqjax.arrays import is_symbolic
+from seqjax.runtime import sharding
+from seqjax.runtime.arrays import is_symbolic
 from seqjax.semirings.logspace import where
 
 Element: TypeAlias = Any

@@ -5,7 +5,7 @@ divided by the weight, so they survive long chains.
 """
 
 import operator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import jax
 import jax.numpy as jnp
@@ -46,7 +46,7 @@ class _Conditional(Commutative):
 class _Moments(_Conditional):
     """The statistics add along a path."""
 
-    shape: tuple[int, ...] = ()
+    shape: tuple[int, ...] = field(default=(), metadata={"static": True})
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "shape", jnp.broadcast_shapes(self.shape))  # a hashable tuple
@@ -124,7 +124,7 @@ class Histogram(_Conditional):
     [0.25, 0.5, 0.25]
     """
 
-    size: int
+    size: int = field(metadata={"static": True})
 
     def __post_init__(self) -> None:
         require_counts(1, size=self.size)

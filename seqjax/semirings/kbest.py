@@ -12,7 +12,6 @@ from jaxtyping import Array, Float
 from seqjax.checks import require_counts
 from seqjax.semirings.base import Semiring, require_semiring
 from seqjax.semirings.elements import Element, Stack, concatenate, float_dtype, length, repeat, take
-from seqjax.semirings.parameters import expose_parameters
 
 
 @dataclass(frozen=True)
@@ -32,7 +31,6 @@ class KBest(Semiring):
     def __post_init__(self) -> None:
         require_counts(1, k=self.k)
         require_semiring(self.base, "base")
-        expose_parameters(self, self.base)
 
     def zero(self, dtype: DTypeLike) -> Stack:
         return repeat(self.base.zero(dtype), self.k)

@@ -1,7 +1,6 @@
 """Combinators whose element is a tuple: semirings side by side, or one behind another."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -11,7 +10,6 @@ from jaxtyping import Array, Bool, Float
 from seqjax.semirings.base import Semiring, require_semiring
 from seqjax.semirings.elements import Element, Stack, float_dtype, select
 from seqjax.semirings.kbest import KBest
-from seqjax.semirings.parameters import expose_parameters
 
 Parts = tuple[Element, ...]
 
@@ -19,33 +17,23 @@ Parts = tuple[Element, ...]
 class _Combined(Semiring):
     """What the two combinators do alike, part by part."""
 
-    first: Semiring
-    second: Any
-
-    @property
-    def _parts(self) -> tuple[Semiring, ...]:
-        return self.first, self.second
-
-    def __post_init__(self) -> None:
-        for number, part in enumerate(self._parts):
-            require_semiring(part, ("first", "second", f"part {number + 1}")[min(number, 2)])
-        expose_parameters(self, *self._parts)
+    parts: tuple[Semiring, ...]
 
     def zero(self, dtype: DTypeLike) -> Parts:
-        return tuple(part.zero(dtype) for part in self._parts)
+        return tuple(part.zero(dtype) for part in self.parts)
 
     def one(self, dtype: DTypeLike) -> Parts:
-        return tuple(part.one(dtype) for part in self._parts)
+        return tuple(part.one(dtype) for part in self.parts)
 
     def mul(self, a: Parts, b: Parts) -> Parts:
         return self._each("mul", a, b)
 
     def lift(self, score: Float[Array, ""]) -> Parts:
-        return tuple(part.lift(score) for part in self._parts)
+        return tuple(part.lift(score) for part in self.parts)
 
     @property
     def commutative(self) -> bool:
-        return all(part.commutative for part in self._parts)
+        return all(part.commutative for part in self.parts)
 
     def scale(self, message: Stack) -> Parts:
         return self._each("scale", message)
@@ -54,7 +42,7 @@ class _Combined(Semiring):
         return self._each("divide", a, scale)
 
     def _each(self, method: str, *operands: Parts) -> Parts:
-        columns = zip(self._parts, *operands, strict=True)
+        columns = zip(self.parts, *operands, strict=True)
         return tuple(getattr(part, method)(*own) for part, *own in columns)
 
 
@@ -69,27 +57,17 @@ class Product(_Combined):
     [3.0, 8.0, True]
     """
 
-    first: Semiring
-    second: Semiring | None = None
-    _others: tuple[Semiring, ...] = ()
+    parts: tuple[Semiring, ...]
 
-    def __init__(
-        self,
-        first: Semiring,
-        second: Semiring | None = None,
-        *others: Semiring,
-        _others: tuple[Semiring, ...] = (),  # for `dataclasses.replace`
-    ) -> None:
-        vars(self).update(first=first, second=second, _others=others + _others)
-        self.__post_init__()
+    def __init__(self, *parts: Semiring) -> None:
+        if not parts:
+            raise TypeError("Product needs a semiring or more, as in Product(MaxPlus(), Count())")
+        for number, part in enumerate(parts, 1):
+            require_semiring(part, f"part {number}")
+        object.__setattr__(self, "parts", parts)
 
     def __repr__(self) -> str:
-        return f"{type(self).__name__}({', '.join(map(repr, self._parts))})"
-
-    @property
-    def _parts(self) -> Any:
-        alone = self.second is None and not self._others
-        return (self.first,) if alone else (self.first, self.second, *self._others)
+        return f"{type(self).__name__}({', '.join(map(repr, self.parts))})"
 
     def add(self, a: Parts, b: Parts) -> Parts:
         return self._each("add", a, b)
@@ -119,12 +97,17 @@ class Lexicographic(_Combined):
     second: Semiring
 
     def __post_init__(self) -> None:
-        super().__post_init__()
+        require_semiring(self.first, "first")
+        require_semiring(self.second, "second")
         if isinstance(self.first, KBest):
             raise TypeError(
                 f"first is {self.first!r}, whose `add` merges rather than picks; "
                 "put KBest outside, as in KBest(k, Lexicographic(first, second))"
             )
+
+    @property
+    def parts(self) -> tuple[Semiring, ...]:  # type: ignore[override]
+        return self.first, self.second
 
     def add(self, a: Parts, b: Parts) -> Parts:
         both = self.second.add(a[1], b[1])

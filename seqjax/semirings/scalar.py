@@ -9,7 +9,6 @@ from jax import lax
 from jax.typing import DTypeLike
 from jaxtyping import Array, Bool, Float
 
-from seqjax import pytrees
 from seqjax.checks import check_positive
 from seqjax.semirings import logspace
 from seqjax.semirings.base import Semiring
@@ -66,7 +65,6 @@ class Log(_LogScores):
         return self.sum(vector[:, None] + matrix)
 
 
-@pytrees.register
 @dataclass(frozen=True)
 class Tempered(_LogScores):
     """The path sum is τ·log Σ exp(score / τ): `Log` at a `temperature` of 1, `MaxPlus` near 0.

@@ -13,11 +13,11 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
-from seqjax.arrays import as_array, is_known
 from seqjax.chain import Chain, Path
 from seqjax.chain.batch import Batch
 from seqjax.chain.routing import Graph, RoutedTransition
 from seqjax.pytrees import exportable
+from seqjax.runtime.arrays import as_array, is_known
 from seqjax.semirings.base import Semiring
 from seqjax.semirings.elements import Stack, concatenate, float_dtype, stacked, take
 from seqjax.semirings.vectors import Vectors
@@ -135,8 +135,8 @@ class AlignmentGraph(Graph):
     local: bool = field(metadata={"static": True})
 
     @property
-    def num_labels(self) -> int:
-        return 2 * self.width + 2 * self.local
+    def blocks(self) -> tuple[int, ...]:
+        return self.width, self.width, 2 * self.local
 
     def forward(self, v: Vectors, edges: Stack, message: Stack) -> Stack:
         (match, gap, before, after), (opening, extending) = self._parts(message), _gaps(edges)

@@ -12,8 +12,9 @@ import numpy as np
 from jaxtyping import ArrayLike, Float, Int
 
 from seqjax import pytrees
-from seqjax.arrays import as_array, is_known
+from seqjax.batching.padding import pad_to
 from seqjax.data import patterns
+from seqjax.runtime.arrays import as_array, is_known
 
 SILENT, UNUSED = -1, -2
 _MAX_ROUNDS = 64
@@ -120,22 +121,15 @@ class Automaton:
         _require_size(states, arcs)
         weighted = any(x.scores is not None for x in automata)
 
-        def padded(x: Automaton) -> list[Any]:
-            more, spare = (0, arcs - x.num_arcs), (0, states - x.num_states)
-            scores = np.zeros(x.num_arcs, np.float32) if x.scores is None else x.scores
-            return [
-                (np if is_known(scores) else jnp).pad(scores, more) if weighted else None,
-                *(np.pad(ends, more) for ends in (x.sources, x.targets)),
-                np.pad(x.labels, more, constant_values=UNUSED),
-                *(np.pad(marks, spare) for marks in (x._initial, x._accepting)),
-                np.append(x._places, np.arange(x.num_states, states, dtype=np.int32)),
-                np.pad(x._links, spare, constant_values=-1),
-            ]
+        def tables(x: Automaton) -> list[Any]:
+            if weighted and x.scores is None:
+                x = x.with_scores(np.zeros(x.num_arcs, np.float32))
+            return [leaf for _, leaf in pytrees.flatten(cls, x._padded(states, arcs))[0]]
 
-        tables = jax.tree.map(
-            lambda *rows: (np if is_known(rows) else jnp).stack(rows), *map(padded, automata)
+        stacked = jax.tree.map(
+            lambda *rows: (np if is_known(rows) else jnp).stack(rows), *map(tables, automata)
         )
-        return pytrees.build(cls, [max(x._rounds for x in automata)], tables)
+        return pytrees.build(cls, [max(x._rounds for x in automata)], stacked)
 
     def with_scores(self, scores: Float[ArrayLike, "*batch arcs"]) -> Self:
         """Return the same arcs with other scores, which may be traced."""
@@ -152,6 +146,24 @@ class Automaton:
     def num_arcs(self) -> int:
         """E."""
         return np.shape(self.labels)[-1]
+
+    def _padded(self, num_states: int, num_arcs: int) -> Self:
+        """Add states that no arc reaches, and arcs that are never taken."""
+        scores, places = self.scores, pad_to(self._places, -1, num_states)
+        if scores is not None:
+            more = [(0, 0)] * (scores.ndim - 1) + [(0, num_arcs - self.num_arcs)]
+            scores = (np if is_known(scores) else jnp).pad(scores, more)
+        if num_states > self.num_states:
+            places[..., self.num_states :] = np.arange(self.num_states, num_states)
+        tables = [
+            scores,
+            *(pad_to(ends, -1, num_arcs) for ends in (self.sources, self.targets)),
+            pad_to(self.labels, -1, num_arcs, UNUSED),
+            *(pad_to(marks, -1, num_states) for marks in (self._initial, self._accepting)),
+            places,
+            pad_to(self._links, -1, num_states, -1),
+        ]
+        return pytrees.build(type(self), [self._rounds], tables)
 
 
 def _whole(name: str, values: Any, least: int) -> Int[np.ndarray, " values"]:

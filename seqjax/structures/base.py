@@ -3,7 +3,7 @@
 import functools
 from abc import abstractmethod
 from collections.abc import Callable
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import jax
 import jax.numpy as jnp
@@ -23,6 +23,8 @@ from seqjax.semirings.elements import Stack, concatenate, repeat
 
 class Sequential(Structure):
     """A structure that knows its batch axes, so that a query on it is one padded program."""
+
+    _marginals_width_axis: ClassVar[int | None] = None
 
     @abstractmethod
     def _checked(self, elements_of: Semiring | None = None) -> Batch:
@@ -49,6 +51,11 @@ class Sequential(Structure):
                 return other._checked()
             return other if isinstance(other, Batch) else check_keys(other, own.shape)
 
+        is_drawn = any(not isinstance(other, Sequential | Batch) for other in others)
+        if is_drawn and own.widths and not own.widths.keeps_draws:
+            own = own._replace(widths=None)
+        if question == "_marginals":
+            options["width_axis"] = self._marginals_width_axis
         return over_batch(_call, own, *map(batch, others), question=question, **options)
 
     def _sum(self, *, query: Query, semiring: Semiring, lifted: bool, **options: Any) -> Any:

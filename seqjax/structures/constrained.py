@@ -12,14 +12,14 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
-from seqjax import sharding
-from seqjax.arrays import cast, is_known
 from seqjax.chain import Chain, Path
-from seqjax.chain.batch import Batch
+from seqjax.chain.batch import Batch, Widths
 from seqjax.chain.checks import check_chain, check_labels, unary_shape
 from seqjax.chain.routing import Graph, RoutedTransition
 from seqjax.chain.sums import lift, lift_chain
 from seqjax.checks import broadcasts
+from seqjax.runtime import sharding
+from seqjax.runtime.arrays import cast, is_known
 from seqjax.semirings.base import Semiring
 from seqjax.semirings.elements import Stack, concatenate, float_dtype, length, repeat, take
 from seqjax.semirings.vectors import Groups, Vectors
@@ -91,7 +91,11 @@ class Constrained(Sequential):
             Constrained(chains.ranks, own.ranks),
             Constrained(chains.timed, jax.tree.map(lambda _: False, automaton)),
             work,
+            Widths(((automaton.num_states, 16), (automaton.num_arcs, 64)), Constrained._widened),
         )
+
+    def _widened(self, num_states: int, num_arcs: int) -> "Constrained":
+        return Constrained(self.chain, self.automaton._padded(num_states, num_arcs))
 
     def _reduced(self, semiring: Semiring, lifted: bool) -> Chain:
         automaton, chain = self.automaton, self.chain
@@ -183,8 +187,8 @@ class ArcGraph(Graph):
         return cls(*cells, *groups, automaton._links, *others, kinds, automaton._rounds)  # type: ignore[call-arg, arg-type]
 
     @property
-    def num_labels(self) -> int:
-        return len(self.leaves)
+    def blocks(self) -> tuple[int, ...]:
+        return len(self.leaves) - len(self.links), len(self.links)
 
     def forward(self, v: Vectors, edges: Stack, message: Stack) -> Stack:
         held = self._silent(v, edges, self._rows(v.by_group(message, self.by_target)), 1)

@@ -4,7 +4,7 @@ Of the chain's states, the first L + 1 are the transcript's labels, after one th
 beginning. The other L + 1 are the blanks that follow each of those.
 """
 
-from dataclasses import KW_ONLY, dataclass, field
+from dataclasses import KW_ONLY, dataclass, field, replace
 from typing import Any
 
 import jax
@@ -12,12 +12,13 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
-from seqjax.arrays import as_array, as_indices, is_known, is_symbolic
+from seqjax.batching.padding import pad_to
 from seqjax.chain import Chain, Path
-from seqjax.chain.batch import Batch
+from seqjax.chain.batch import Batch, Widths
 from seqjax.chain.checks import check_chain, unary_shape
 from seqjax.chain.routing import Graph, RoutedTransition
 from seqjax.checks import as_mask, broadcasts, check_range, require_fixed
+from seqjax.runtime.arrays import as_array, as_indices, is_known, is_symbolic
 from seqjax.semirings.base import Semiring
 from seqjax.semirings.elements import Stack, concatenate, float_dtype, select, take
 from seqjax.semirings.vectors import Vectors
@@ -108,10 +109,15 @@ class CTC(Sequential):
             (frames.ranks.unary, 1, 1, 1),
             (True, False, True, False),
         )
+        count = labels.shape[-1]
         value, ranks, timed = (
             CTC(a, b, mask=c, label_mask=d, blank=self.blank) for a, b, c, d in each
         )
-        return Batch(value, ranks, timed, 48 * (labels.shape[-1] + 1))
+        return Batch(value, ranks, timed, 48 * (count + 1), Widths(((count, 128),), CTC._widened))
+
+    def _widened(self, count: int) -> "CTC":
+        labels, kept = (pad_to(each, -1, count) for each in (self.labels, self.label_mask))
+        return replace(self, labels=labels, label_mask=kept)
 
     def _transcript(self) -> tuple[Int[Array, " L+1"], Int[Array, " L+1"], Int[Array, ""]]:
         """Return the live labels after a blank, their places, and their number."""
@@ -158,8 +164,8 @@ class CTCGraph(Graph):
     repeated: Bool[Array, " L+1"]  # whether the next one repeats it
 
     @property
-    def num_labels(self) -> int:
-        return 2 * len(self.repeats)
+    def blocks(self) -> tuple[int, ...]:
+        return (len(self.repeats),) * 2
 
     def forward(self, v: Vectors, edges: Stack, message: Stack) -> Stack:
         labels, blanks = self._parts(message)

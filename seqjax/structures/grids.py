@@ -9,11 +9,13 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool
 
-from seqjax.arrays import as_array, is_known, is_symbolic
+from seqjax.batching.padding import pad_to
 from seqjax.chain import Chain
-from seqjax.chain.batch import Batch
+from seqjax.chain.batch import Batch, Widths
 from seqjax.chain.checks import check_chain, check_field, unary_shape
 from seqjax.checks import broadcasts
+from seqjax.runtime.arrays import as_array, is_known, is_symbolic
+from seqjax.runtime.compiling.tiers import chain_work
 from seqjax.semirings.base import Semiring
 from seqjax.semirings.elements import Stack, float_dtype, select
 from seqjax.structures.base import Sequential, lifter, with_rank
@@ -26,6 +28,8 @@ class Grid(Sequential):
     scores: Any
     _: KW_ONLY
     lengths: Any = None
+
+    _marginals_width_axis = 1
 
     def _checked(self, elements_of: Semiring | None = None) -> Batch:
         if elements_of is None and (np.ndim(self.scores) < 2 or not np.shape(self.scores)[-1]):
@@ -56,7 +60,14 @@ class Grid(Sequential):
             ranks[name] = with_rank(values[name], own, 0)
         timed = dict.fromkeys(values, False) | {"scores": True}
         trees = (replace(self, **each) for each in (values, ranks, timed))
-        return Batch._make([*trees, 12 * chains.cost])
+        work = chains.cost // chain_work(columns) * chain_work(columns, 0)  # it has no table
+        axes = jax.tree.map(lambda rank: 1 - rank, chains.ranks.unary)
+
+        def widened(grid: Grid, width: int) -> Grid:
+            wider = jax.tree.map(lambda x, axis: pad_to(x, axis, width), grid.scores, axes)
+            return replace(grid, scores=wider)
+
+        return Batch._make([*trees, 12 * work, Widths(((columns, 128),), widened)])
 
     @property
     def _penalties(self) -> tuple[str, ...]:

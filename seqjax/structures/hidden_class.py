@@ -15,13 +15,13 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
 from seqjax import chain as chains
-from seqjax.arrays import as_array
 from seqjax.chain import Chain, Path, SparseTransition
 from seqjax.chain.batch import Batch
 from seqjax.chain.checks import check_chain, check_labels
 from seqjax.chain.decoding import draw
 from seqjax.chain.structure import Query
 from seqjax.chain.sums import lift_chain
+from seqjax.runtime.arrays import as_array
 from seqjax.semirings.base import Semiring
 from seqjax.semirings.elements import Stack, concatenate, float_dtype, repeat, select, stacked, take
 from seqjax.semirings.logspace import logsumexp, peak, softmax
@@ -64,7 +64,7 @@ class HiddenClass(Sequential):
         if isinstance(self.chains, Chain) or not len(self.chains):
             raise TypeError("chains must be a list, with a Chain for each label")
         checked = [check_chain(chain, elements_of=elements_of) for chain in self.chains]
-        values, ranks, timed, costs = zip(*checked, strict=True)
+        values, ranks, timed, costs, _ = zip(*checked, strict=True)
         shapes = [jax.tree.map(jnp.shape, chain) for chain in values]
         for label, shape in enumerate(shapes):
             if str(shape) != str(shapes[0]):

@@ -44,7 +44,7 @@ def marginals(structure: Structure) -> Float[Array, "... labels"]:
 def segment_marginals(structure: SemiMarkov) -> Float[Array, "*batch time lengths labels"]:
     """Return P(a segment with label k starts at t and has length l + 1), `[..., T, L, K]`."""
     _require_segments(structure, "segment_marginals")
-    return over_batch(_segment_marginals, structure._checked(), time_axis=0)
+    return over_batch(_segment_marginals, structure._checked(), time_axis=0, width_axis=1)
 
 
 def viterbi(structure: Structure) -> Any:

@@ -14,13 +14,14 @@ from jax import lax
 from jaxtyping import Array, Bool, Float, Int
 
 from seqjax import losses
+from seqjax.batching.padding import pad_to
 from seqjax.chain import Chain, Path
-from seqjax.chain.batch import Batch
+from seqjax.chain.batch import Batch, Widths
 from seqjax.chain.checks import check_chain, check_field, unary_shape
 from seqjax.chain.sums import lift_chain
 from seqjax.chain.trellis import Trellis
-from seqjax.compiling.tiers import chain_work
 from seqjax.pytrees import exportable
+from seqjax.runtime.compiling.tiers import chain_work
 from seqjax.semirings.base import Semiring
 from seqjax.semirings.elements import Stack, concatenate, float_dtype, repeat, select, take
 from seqjax.structures.base import Sequential, lifter, with_rank
@@ -81,7 +82,11 @@ class SemiMarkov(Sequential):
             SemiMarkov(chains.ranks, with_rank(segment, shape, min(len(shape), 3))),
             SemiMarkov(chains.timed, len(shape) > 2),
             chain_work(states, 2 * (states + size**2)),
+            None if elements_of else Widths(((shape[-2], 4),), SemiMarkov._widened, False),
         )
+
+    def _widened(self, longest: int) -> "SemiMarkov":
+        return SemiMarkov(self.chain, pad_to(self.segment, -2, longest, -np.inf))
 
     def _reduced(self, semiring: Semiring, lifted: bool) -> Chain:
         trellis = lift_chain(semiring, self.chain, lifted)

@@ -7,10 +7,10 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float, Int
 
-from seqjax.arrays import as_array, cast, is_known
 from seqjax.chain import Chain, log_partition, viterbi
 from seqjax.chain.batch import Batch, over_batch
 from seqjax.pytrees import exportable
+from seqjax.runtime.arrays import as_array, cast, is_known
 from seqjax.semirings.logspace import log, or_zero, peak, where
 from seqjax.structures.ctc import CTC
 
@@ -99,7 +99,8 @@ def ctc_align(
     >>> found.starts.tolist(), found.stops.tolist()
     ([1, 3], [3, 4])
     """
-    return over_batch(_timed, _checked(logits, logit_paddings, labels, label_paddings, blank_id))
+    frames = _checked(logits, logit_paddings, labels, label_paddings, blank_id)
+    return over_batch(_timed, frames, width_axis=0)
 
 
 def _checked(

@@ -105,8 +105,8 @@ class WarpingGraph(Graph):
     width: int = field(metadata={"static": True})
 
     @property
-    def num_labels(self) -> int:
-        return 2 * self.width
+    def blocks(self) -> tuple[int, ...]:
+        return self.width, self.width
 
     def forward(self, v: Vectors, edges: Stack, message: Stack) -> Stack:
         reached = v.closure(v.plus(*self._parts(message)), edges)

@@ -3,7 +3,6 @@
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-import jax
 import numpy as np
 
 from seqjax.tagger.probabilities import probability_of
@@ -28,11 +27,6 @@ class Predictions(list[Any]):
         if name.startswith("_"):
             raise AttributeError(name)
         return getattr(self.__array__(), name)
-
-
-jax.tree_util.register_pytree_node(
-    Predictions, lambda items: (list(items), None), lambda _, items: Predictions(items)
-)
 
 
 class _Labels(tuple[str, ...]):

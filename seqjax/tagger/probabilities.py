@@ -1,8 +1,8 @@
 """The probabilities of whole taggings."""
 
-import functools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
@@ -26,7 +26,7 @@ def best_taggings(inputs: CheckedInputs, names: Sequence[str], k: int) -> list[l
     require_counts(1, k=k)
     lengths, names = inputs.features.lengths, [names[label] for label in inputs.owners]
     found = [[Tagging([], 1.0)] for _ in lengths]
-    for number, (paths, probabilities) in inputs.each(_ranking(int(k))):
+    for number, (paths, probabilities) in inputs.each(_Ranking(int(k))):
         pairs = zip(paths[:, : lengths[number]].tolist(), probabilities.tolist(), strict=True)
         found[number] = [Tagging([names[y] for y in path], p) for path, p in pairs if path[0] >= 0]
     return found
@@ -42,12 +42,12 @@ def _log_z(chain: Chain) -> Any:
     return weighted_partition(chain, jnp.ones(chain.unary.shape[:-1])).terms
 
 
-@functools.cache
-def _ranking(k: int) -> Callable[[Chain], Any]:
-    def query(chain: Chain) -> Any:
+@dataclass(frozen=True)
+class _Ranking:
+    k: int
+
+    def __call__(self, chain: Chain) -> Any:
         # Lowering each position's best score to 0 keeps the digits of score - log Z.
         chain = chain._replace(unary=chain.unary - chain.unary.max(-1, keepdims=True))
-        paths, scores = top_k(chain, k) if k > 1 else (x[:, None] for x in viterbi(chain))
+        paths, scores = top_k(chain, self.k) if self.k > 1 else (x[:, None] for x in viterbi(chain))
         return paths, jnp.exp(jnp.minimum(scores - log_partition(chain)[:, None], 0))
-
-    return query

@@ -13,7 +13,6 @@ from jaxtyping import Float
 
 from seqjax import crf, data
 from seqjax.batching.lanes import standard_loads
-from seqjax.compiling import tiers
 from seqjax.crf.fitting import make_loop
 from seqjax.crf.inference import CheckedInputs
 from seqjax.crf.reading import read_targets
@@ -23,9 +22,10 @@ from seqjax.data.labels import Label, SentenceError, collecting_labels, read_hel
 from seqjax.data.rules import is_pattern
 from seqjax.data.schemes import detect_scheme
 from seqjax.data.segmentation import keep_breaks
-from seqjax.eager import eager
 from seqjax.optimize.checkpoints import CheckpointLike
 from seqjax.optimize.loop import Callback, Step, shared_fit
+from seqjax.runtime.compiling import tiers
+from seqjax.runtime.eager import eager
 from seqjax.storage.files import StrPath
 from seqjax.tagger import defaults, files, tables, training
 from seqjax.tagger.model import TaggerModel

@@ -9,13 +9,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from seqjax import crf
+from seqjax import crf, losses
 from seqjax.batching import pooling
 from seqjax.batching.feed import Feed
 from seqjax.batching.streams import Stream
 from seqjax.checks import require_counts
 from seqjax.crf import feeds, fitting
-from seqjax.crf.custom_losses import is_local
 from seqjax.crf.entries import Entries
 from seqjax.crf.inference import CheckedInputs
 from seqjax.crf.model import as_weights
@@ -78,7 +77,7 @@ class TrainingSet:
         """Train. The `params` that the loop's callback gets are a `TaggerModel`."""
         if isinstance(trainer, crf.StructuredSVM) and self._weights.state.any():
             raise ValueError("the structured SVM always starts from zero; drop the warm start")
-        start, pairs = self.start._replace(local=is_local(trainer.loss, self._weights)), self.pairs
+        start, pairs = self.start._replace(local=losses.is_local(trainer.loss)), self.pairs
 
         def model_of(weights: crf.CRF) -> TaggerModel:
             state = pairs.from_trainer(weights.state) if pairs else weights.state

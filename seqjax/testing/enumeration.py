@@ -8,16 +8,16 @@ import numpy as np
 from jax import lax
 from jaxtyping import Int
 
-from seqjax import sharding
-from seqjax.arrays import is_known
 from seqjax.chain.checks import check_chain
 from seqjax.chain.sparse import SparseTransition
 from seqjax.chain.structure import Structure
 from seqjax.chain.types import Chain
-from seqjax.compiling.programs import program
+from seqjax.runtime import sharding
+from seqjax.runtime.arrays import is_known
+from seqjax.runtime.compiling.arguments import Argument
+from seqjax.runtime.compiling.programs import program
 from seqjax.semirings.base import Semiring, require_semiring
 from seqjax.semirings.elements import Element, Stack, concatenate, float_dtype, repeat, take
-from seqjax.semirings.parameters import Argument
 from seqjax.structures.base import Sequential
 from seqjax.testing.rows import row
 from seqjax.testing.tables import is_routed, tabulated

@@ -8,12 +8,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from seqjax.arrays import as_array
 from seqjax.chain.batch import Batch
 from seqjax.chain.checks import check_chain
 from seqjax.chain.structure import Structure
 from seqjax.chain.types import Chain
-from seqjax.compiling.programs import Program
+from seqjax.runtime.arrays import as_array
+from seqjax.runtime.compiling.programs import Program
 from seqjax.semirings import Log
 from seqjax.testing.tables import is_routed, tabulated
 

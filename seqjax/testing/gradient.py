@@ -12,7 +12,7 @@ from seqjax.chain import Chain, log_prob
 from seqjax.chain.batch import Batch
 from seqjax.chain.checks import check_labels
 from seqjax.chain.structure import Structure
-from seqjax.eager import eager
+from seqjax.runtime.eager import eager
 from seqjax.testing.counts import count
 from seqjax.testing.differences import check_derivative
 from seqjax.testing.features import Features, Weights

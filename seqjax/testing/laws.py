@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Bool
 
-from seqjax.compiling.programs import Program
+from seqjax.runtime.compiling.programs import Program
 from seqjax.semirings.base import Semiring, UnrankedError, require_semiring
 from seqjax.semirings.elements import Element, Stack, float_dtype, same_structure, take
 

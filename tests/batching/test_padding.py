@@ -9,7 +9,7 @@ import seqjax as sj
 from seqjax import hmm
 from seqjax.batching import shapes
 from seqjax.batching.padding import split_key
-from seqjax.compiling import tiers
+from seqjax.runtime.compiling import tiers
 from tests import oracle
 from tests.hmm.reference import EMISSIONS, model_of
 

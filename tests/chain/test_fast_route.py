@@ -12,8 +12,8 @@ import seqjax as sj
 from seqjax import hmm, structures
 from seqjax.chain import exact, fast
 from seqjax.chain.trellis import to_trellis
-from seqjax.compiling import tiers
-from seqjax.compiling.programs import Program
+from seqjax.runtime.compiling import tiers
+from seqjax.runtime.compiling.programs import Program
 from tests import oracle
 
 COUNT, T, K = 4000, 48, 5

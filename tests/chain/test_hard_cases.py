@@ -10,7 +10,7 @@ import seqjax as sj
 from seqjax import semirings as sr
 from seqjax.chain import fast
 from seqjax.chain.trellis import to_trellis
-from seqjax.compiling.programs import Program
+from seqjax.runtime.compiling.programs import Program
 from tests import oracle
 from tests.chain.examples import ban, normal
 

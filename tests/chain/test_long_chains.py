@@ -11,8 +11,8 @@ from scipy.special import softmax
 
 import seqjax as sj
 from seqjax import semirings as sr
-from seqjax.compiling import tiers
-from seqjax.compiling.programs import Program
+from seqjax.runtime.compiling import tiers
+from seqjax.runtime.compiling.programs import Program
 from tests import oracle
 from tests.chain.examples import normal
 

@@ -12,7 +12,7 @@ import pytest
 import seqjax as sj
 from seqjax import crf, losses, optimize, registry
 from seqjax.cli import main
-from seqjax.crf.custom_losses import is_local, require_additive
+from seqjax.crf.custom_losses import require_additive
 from seqjax.tagger import Tagger
 from tests import oracle
 from tests.crf.examples import K, chain_by_loops
@@ -36,8 +36,7 @@ def mixed(chain, labels):
     ("wrapped", "loss"),
     [
         (functools.partial(losses.memm), losses.memm),
-        (lambda chain, labels: losses.memm(chain, labels), losses.memm),
-        (lambda chain, labels: losses.crf(chain, labels), losses.crf),
+        (losses.declare(local=False)(lambda chain, labels: losses.crf(chain, labels)), losses.crf),
         (jax.jit(losses.declare(local=True)(losses.memm)), losses.memm),
     ],
 )
@@ -45,15 +44,11 @@ def test_a_tagger_decodes_a_wrapped_loss_as_the_loss_itself(wrapped, loss):
     np.testing.assert_allclose(train(wrapped), train(loss), atol=1e-5)
 
 
-def test_a_loss_of_neither_kind_must_say_how_to_decode():
+def test_a_users_loss_must_say_how_to_decode():
     with pytest.raises(ValueError, match=r"losses\.declare"):
         train(mixed)
     local, whole = (losses.declare(local=x)(functools.partial(mixed)) for x in (True, False))
     assert abs(train(local) - train(whole)).max() > 0.01
-
-
-def test_the_scale_of_a_loss_does_not_hide_its_kind():
-    assert is_local(lambda chain, labels: losses.memm(chain, labels) / 1e6, CRF)
 
 
 def test_a_loss_may_ban_pairs_and_index_varying_edges():
@@ -64,7 +59,6 @@ def test_a_loss_may_ban_pairs_and_index_varying_edges():
 
     model = CRF._replace(edge=np.zeros((1, K, K)))
     require_additive(banning, model)
-    assert not is_local(banning, model)
 
 
 def test_a_constant_for_each_gap_gets_a_warning():

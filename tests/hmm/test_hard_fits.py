@@ -12,12 +12,12 @@ import pytest
 from scipy import special
 
 from seqjax import hmm
-from seqjax.compiling.tiers import Tier
 from seqjax.hmm.data.batching import pack_batch
 from seqjax.hmm.data.encoding import read
 from seqjax.hmm.fitting import em
 from seqjax.hmm.fitting.restrictions import Restrictions
 from seqjax.hmm.prior import check_prior
+from seqjax.runtime.compiling.tiers import Tier
 from tests.hmm.reference import EMISSIONS, model_of, simulate
 
 pytestmark = pytest.mark.usefixtures("optimised")
@@ -174,7 +174,7 @@ def test_memory_grows_with_steps_times_states():
     model = hmm.HMM.from_probs(np.full(size, 1 / size), np.full((size, size), 1 / size), emission)
     data = pack_batch(model, read(model, np.zeros((length, 2))))
     options = check_prior(None, "float32"), Restrictions()
-    compiled = em.step.at(Tier.TUNED).lower(model, data, *options).compile()
+    compiled = em.step.lower(Tier.TUNED, model, data, *options).compile()
     assert compiled.memory_analysis().temp_size_in_bytes < 20 * 4 * length * size
 
 

@@ -1,6 +1,5 @@
 """Semirings that hold numbers, change between calls, or inherit from others."""
 
-import dataclasses
 import pickle
 from dataclasses import dataclass
 
@@ -54,7 +53,12 @@ class Learnable(Soft, sr.Semiring):
     temperature: float
 
 
-@pytest.mark.parametrize("kind", [Learnable, sr.Tempered])
+@dataclass(frozen=True)
+class Unregistered(Soft, sr.Semiring):
+    temperature: float
+
+
+@pytest.mark.parametrize("kind", [Learnable, Unregistered, sr.Tempered])
 def test_a_parameter_is_traced_alone_and_inside_a_combinator(kind):
     def total(semiring):
         return jax.tree.leaves(sj.path_sum(CHAIN, semiring))[0]
@@ -154,32 +158,32 @@ def test_a_sum_that_cannot_be_regrouped_is_refused(chain, method):
         sj.path_sum(chain, sr.Product(sr.Count(), Lawless()), method=method)
 
 
-def test_a_product_is_still_a_dataclass():
-    product = sr.Product(sr.Log(), sr.Count(), sr.Boolean())
-    changed = dataclasses.replace(product, first=sr.MaxPlus())
-    assert changed == sr.Product(sr.MaxPlus(), sr.Count(), sr.Boolean()) != product
-    assert dataclass(frozen=True)(type("Own", (sr.Product,), {}))(sr.Log(), sr.Count()).second
-
-
-def test_only_a_semiring_with_parameters_is_a_pytree():
-    plain = [sr.Log(), sr.Expectation(), sr.Product(sr.Log(), sr.KBest(2, sr.MaxPlus()))]
-    assert jax.tree.leaves(plain) == plain
+def test_a_semiring_is_a_pytree_and_a_static_argument():
+    plain = [sr.Log(), sr.Expectation((2,)), sr.Product(sr.Log(), sr.KBest(2, sr.MaxPlus()))]
+    assert jax.tree.leaves(plain) == []
     tempered = sr.Product(sr.Tempered(2), sr.Log())
     assert jax.tree.leaves(pickle.loads(pickle.dumps(tempered))) == [2]
+    for semiring in sr.Product(sr.Tempered(2), Bottleneck()), sr.Product(Unregistered(2.0)):
+        for static in (), (1,):
+            found = jax.jit(sj.path_sum, static_argnums=static)(CHAIN, semiring)
+            assert_allclose(found[0], free_energy(2.0), rtol=1e-5)
 
 
-@dataclass(frozen=True)
-class Unregistered(Soft, sr.Semiring):
-    temperature: float
+def test_what_a_semiring_derives_from_its_fields_is_traced_with_them():
+    @dataclass(frozen=True)
+    class Cooled(Soft, sr.Semiring):
+        coldness: float
+
+        def __post_init__(self):
+            object.__setattr__(self, "temperature", 1 / self.coldness)
+
+    slope = jax.grad(lambda t: sj.path_sum(CHAIN, Cooled(1 / t)))(2.0)
+    assert_allclose(slope, entropy(2.0), rtol=1e-4)
 
 
 @pytest.mark.parametrize(
     ("misuse", "message"),
     [
-        (
-            lambda: jax.grad(lambda t: sj.path_sum(CHAIN, Unregistered(t)))(1.0),
-            "register_dataclass",
-        ),
         (lambda: sr.Tempered(0), "above 0"),
         (lambda: sj.path_sum(CHAIN, sr.Tempered(np.ones(2))), "use vmap"),
         (lambda: sr.Product(sr.Log(), sr.Log(), 3), "part 3 is 3"),

@@ -1,7 +1,5 @@
 """What single semirings promise beyond the common contract."""
 
-from dataclasses import dataclass
-
 import jax
 import numpy as np
 import pytest
@@ -85,11 +83,6 @@ def test_the_gradient_under_max_plus_marks_the_best_path():
     assert_allclose(gradient.unary, np.eye(3)[oracle.viterbi(chain)[0]], atol=1e-6)
 
 
-@dataclass
-class Unfrozen(sr.Semiring):
-    zero = one = add = mul = None
-
-
 CHAIN = sj.Chain(np.zeros((2, 2)), np.zeros((2, 2)))
 
 
@@ -97,8 +90,7 @@ CHAIN = sj.Chain(np.zeros((2, 2)), np.zeros((2, 2)))
     ("misuse", "message"),
     [
         (lambda: sj.path_sum(CHAIN, sr.Log), r"pass an instance of a Semiring"),
-        (lambda: sj.path_sum(CHAIN, Unfrozen()), r"@dataclass\(frozen=True\)"),
-        (lambda: sr.Product(sr.Log(), "count"), "second is 'count'"),
+        (lambda: sr.Product(sr.Log(), "count"), "part 2 is 'count'"),
         (lambda: sr.KBest(0, sr.MaxPlus()), "k is 0; pass a whole number"),
         (lambda: sj.path_sum(CHAIN, sr.KBest(2, sr.Log())), r"Log\(\) does not rank"),
         (lambda: sj.path_sum(CHAIN, sr.Lexicographic(sr.Log(), sr.Log())), "does not rank"),

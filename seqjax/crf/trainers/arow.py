@@ -9,11 +9,11 @@ import optax
 from jax import lax
 from jaxtyping import Array
 
-from seqjax.compiling.programs import program
 from seqjax.crf.model import CRF, accumulate, scores
 from seqjax.crf.packed import PackedBatch
 from seqjax.crf.problem import WeightMasks
 from seqjax.crf.trainers.margin import Online, StepRule, correction, dot, rewritten
+from seqjax.runtime.compiling.programs import program
 from seqjax.semirings.logspace import or_zero
 
 

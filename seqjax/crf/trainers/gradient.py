@@ -9,8 +9,6 @@ import jax.numpy as jnp
 from jaxtyping import Array
 
 from seqjax import losses
-from seqjax.compiling import tiers
-from seqjax.compiling.programs import program
 from seqjax.crf import linear
 from seqjax.crf.entries import Scattered
 from seqjax.crf.features import Sparse
@@ -20,6 +18,8 @@ from seqjax.crf.problem import Problem
 from seqjax.crf.trainers.base import Trainer
 from seqjax.optimize import quasi_newton
 from seqjax.optimize.algorithms import Algorithm
+from seqjax.runtime.compiling import tiers
+from seqjax.runtime.compiling.programs import program
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -18,13 +18,13 @@ from jaxtyping import Array
 from seqjax import losses
 from seqjax.chain import Chain, score, viterbi
 from seqjax.chain.packing import join, join_labels
-from seqjax.compiling.programs import Program, program
 from seqjax.crf import linear
 from seqjax.crf.model import CRF, accumulate, scores
 from seqjax.crf.packed import PackedBatch
 from seqjax.crf.problem import Problem, WeightMasks
 from seqjax.crf.trainers.base import Trainer
 from seqjax.optimize.algorithms import Algorithm, Iterate
+from seqjax.runtime.compiling.programs import Program, program
 from seqjax.semirings.logspace import or_zero
 
 

@@ -21,13 +21,13 @@ from jaxtyping import Array, Float
 
 from seqjax.chain import Chain
 from seqjax.chain.packing import join, join_labels, weighted_partition
-from seqjax.compiling.programs import program
 from seqjax.crf.model import CRF, accumulate, scores
 from seqjax.crf.packed import PackedBatch
 from seqjax.crf.problem import Problem, WeightMasks
 from seqjax.crf.trainers.base import Trainer
 from seqjax.crf.trainers.margin import path_indicator
 from seqjax.optimize.algorithms import Algorithm, Iterate
+from seqjax.runtime.compiling.programs import program
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -7,7 +7,6 @@ import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from seqjax import chain
-from seqjax.compiling.programs import program
 from seqjax.hmm.dynamics import dynamics
 from seqjax.hmm.emissions.base import Emission
 from seqjax.hmm.emissions.parts import output_columns, parts_of
@@ -15,6 +14,7 @@ from seqjax.hmm.emissions.regression import Regression
 from seqjax.hmm.model import HMM, step_work
 from seqjax.hmm.scores import Steps, scores
 from seqjax.hmm.unfolding import fold_states, unfolded
+from seqjax.runtime.compiling.programs import program
 from seqjax.semirings import Log
 
 _DRAWS = 20_000

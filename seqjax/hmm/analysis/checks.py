@@ -9,12 +9,12 @@ from jaxtyping import PRNGKeyArray
 
 from seqjax.checks import check_key
 from seqjax.data.ragged import Ragged
-from seqjax.eager import eager
 from seqjax.hmm.analysis import frames, predictive
 from seqjax.hmm.analysis.precision import in_float64
 from seqjax.hmm.data.encoding import read
 from seqjax.hmm.emissions.parts import output_columns
 from seqjax.hmm.model import HMM
+from seqjax.runtime.eager import eager
 
 _TAIL = 2.0**-53  # the least that float64 can tell from 1
 

@@ -7,7 +7,6 @@ import jax
 import numpy as np
 import scipy
 
-from seqjax.eager import eager
 from seqjax.hmm.analysis import information
 from seqjax.hmm.analysis.estimates import Estimate, estimates, nested
 from seqjax.hmm.analysis.precision import in_float64
@@ -19,6 +18,7 @@ from seqjax.hmm.fitting.restrictions import Restrictions, prior_for
 from seqjax.hmm.model import HMM
 from seqjax.hmm.prior import Prior
 from seqjax.optimize.loop import require_one_process
+from seqjax.runtime.eager import eager
 
 Build = Callable[[Any], HMM]
 

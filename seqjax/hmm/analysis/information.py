@@ -15,8 +15,6 @@ from jax.flatten_util import ravel_pytree
 from jaxtyping import Array, Bool, Float
 
 from seqjax import pytrees
-from seqjax.compiling import tiers
-from seqjax.compiling.programs import program
 from seqjax.hmm.analysis.estimates import estimates
 from seqjax.hmm.data.batching import PackedBatch, pack_batch
 from seqjax.hmm.data.checking import Dataset
@@ -26,6 +24,8 @@ from seqjax.hmm.model import HMM, require_model, step_work, with_dtype
 from seqjax.hmm.prior import Prior
 from seqjax.hmm.unfolding import score_tables
 from seqjax.pytrees import stack
+from seqjax.runtime.compiling import tiers
+from seqjax.runtime.compiling.programs import program
 
 BOUNDARY, UNIDENTIFIED = "boundary", "not identified"
 MOST_PARAMETERS = 3000

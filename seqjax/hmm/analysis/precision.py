@@ -6,7 +6,7 @@ from typing import Any, cast
 
 import jax
 
-from seqjax.eager import Function
+from seqjax.runtime.eager import Function
 
 
 def in_float64(function: Function) -> Function:

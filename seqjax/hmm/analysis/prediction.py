@@ -8,7 +8,6 @@ import numpy as np
 
 from seqjax.checks import require_counts
 from seqjax.data.ragged import Ragged
-from seqjax.eager import eager
 from seqjax.hmm.analysis import autoregression, frames, predictive
 from seqjax.hmm.analysis.precision import in_float64
 from seqjax.hmm.data.checking import Dataset
@@ -17,6 +16,7 @@ from seqjax.hmm.emissions.parts import output_columns, parts_of
 from seqjax.hmm.model import HMM, with_dtype
 from seqjax.hmm.queries.filtering import with_future
 from seqjax.hmm.queries.sampling import check_given
+from seqjax.runtime.eager import eager
 
 
 class Prediction(NamedTuple):

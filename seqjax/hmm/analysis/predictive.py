@@ -14,7 +14,6 @@ from seqjax.chain.batch import over_batch
 from seqjax.chain.checks import check_chain
 from seqjax.chain.recursion import sweep
 from seqjax.chain.trellis import to_trellis
-from seqjax.compiling.programs import Program
 from seqjax.hmm.data.checking import Dataset
 from seqjax.hmm.emissions import moments as family_moments
 from seqjax.hmm.emissions import ranges
@@ -24,6 +23,7 @@ from seqjax.hmm.emissions.trials import Multinomial
 from seqjax.hmm.model import HMM, emission_work, with_dtype
 from seqjax.hmm.queries.running import by_position
 from seqjax.hmm.unfolding import fold_probs
+from seqjax.runtime.compiling.programs import Program
 from seqjax.semirings import Log, logspace
 
 Rows = Float[Any, "rows *step"]

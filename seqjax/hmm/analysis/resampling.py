@@ -11,8 +11,6 @@ from jaxtyping import Array, Float, PRNGKeyArray
 from seqjax import chain
 from seqjax.batching import padding, shapes
 from seqjax.checks import check_key, require_counts
-from seqjax.compiling.programs import program
-from seqjax.eager import eager
 from seqjax.hmm.data.batching import pack_batch, to_feed
 from seqjax.hmm.data.checking import Dataset
 from seqjax.hmm.data.encoding import read
@@ -25,6 +23,8 @@ from seqjax.hmm.prior import Prior
 from seqjax.hmm.unfolding import fold_states, unfolded
 from seqjax.optimize.loop import Loop, require_one_process
 from seqjax.pytrees import stack
+from seqjax.runtime.compiling.programs import program
+from seqjax.runtime.eager import eager
 
 _AT_ONCE, _SCORES = 50, 2**22  # data sets, and their steps × states
 

@@ -4,13 +4,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from seqjax.eager import eager
 from seqjax.hmm.analysis import frames
 from seqjax.hmm.data.checking import check
 from seqjax.hmm.data.encoding import read
 from seqjax.hmm.model import HMM
 from seqjax.hmm.queries import inference
 from seqjax.hmm.queries.running import by_position
+from seqjax.runtime.eager import eager
 
 
 class Segment(NamedTuple):

@@ -9,7 +9,6 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from seqjax.eager import eager
 from seqjax.hmm.analysis import errors, frames
 from seqjax.hmm.analysis.estimates import estimates, is_matrix
 from seqjax.hmm.analysis.information import NoMaximumError
@@ -20,6 +19,7 @@ from seqjax.hmm.emissions.parts import columns_of
 from seqjax.hmm.fitting.results import Fit
 from seqjax.hmm.fitting.selection import Criteria, criteria
 from seqjax.hmm.model import HMM
+from seqjax.runtime.eager import eager
 
 
 class _Row(NamedTuple):

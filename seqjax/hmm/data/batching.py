@@ -8,7 +8,6 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Float
 
-from seqjax.arrays import devices
 from seqjax.batching import shapes
 from seqjax.batching.feed import Feed
 from seqjax.batching.lanes import Lanes, pack
@@ -22,6 +21,7 @@ from seqjax.hmm.emissions import missing
 from seqjax.hmm.model import HMM, step_work
 from seqjax.hmm.scores import Steps, scores
 from seqjax.hmm.unfolding import Scores, unfolded
+from seqjax.runtime.arrays import devices
 
 NUM_LANES = 64
 _SCORES = 2**20  # for each device, in a streamed block

@@ -6,14 +6,14 @@ import warnings
 from collections.abc import Iterable, Mapping, Set
 from typing import Any, NamedTuple
 
-import jax
 import numpy as np
 from jaxtyping import Float
 
-from seqjax.arrays import as_array, is_known
 from seqjax.batching.streams import Group
 from seqjax.data.ragged import Ragged
 from seqjax.hmm.emissions.base import Emission, as_numbers
+from seqjax.runtime.arrays import as_array, is_known
+from seqjax.runtime.internals import Tracer
 
 NOTHING_TO_FIT = "there is nothing to fit: no sequence has an observation and a weight above 0"
 
@@ -115,9 +115,7 @@ def as_values(sequence: Any) -> Any:
 
 def join(data: Any, emission: Emission | None = None, alphabet: Any = ()) -> tuple[Ragged, bool]:
     """Join one sequence or many as they are, and say whether it was just one."""
-    if any(
-        isinstance(item, jax.core.Tracer) for item in (data if isinstance(data, list) else [data])
-    ):
+    if any(isinstance(item, Tracer) for item in (data if isinstance(data, list) else [data])):
         raise TypeError(
             "the sequences are traced; under jit or vmap use hmm.to_chain or hmm.em_step"
         )

@@ -5,10 +5,10 @@ import jax.numpy as jnp
 import numpy as np
 
 from seqjax.batching import padding
-from seqjax.compiling.programs import Program
 from seqjax.hmm.data.checking import Dataset, refuse
 from seqjax.hmm.emissions import missing
 from seqjax.hmm.emissions.base import Emission
+from seqjax.runtime.compiling.programs import Program
 
 _densities = Program(missing.log_density)
 

@@ -7,7 +7,6 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 
-from seqjax.arrays import as_array, cast, is_known, is_on_host
 from seqjax.batching.streams import Group
 from seqjax.checks import as_mask, broadcasts
 from seqjax.data.ragged import Ragged
@@ -26,6 +25,7 @@ from seqjax.hmm.dynamics import dynamics
 from seqjax.hmm.emissions.base import Emission
 from seqjax.hmm.model import HMM, check_model, with_dtype
 from seqjax.hmm.scores import Steps
+from seqjax.runtime.arrays import as_array, cast, is_known, is_on_host
 from seqjax.semirings.elements import float_dtype
 
 

@@ -13,9 +13,9 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, Shaped
 
 from seqjax import pytrees
-from seqjax.arrays import as_array, is_known
 from seqjax.hmm.emissions import numeric, ranges
 from seqjax.hmm.prior import Prior
+from seqjax.runtime.arrays import as_array, is_known
 
 Observations = Float[Array, "time *step"]
 PerState = Float[Array, "time states"]
@@ -154,6 +154,10 @@ class Emission(ABC):
 
     def mean(self) -> Float[Array, "states *step"] | None:
         """Return each state's expected observation, or None if there is no such number."""
+        return None
+
+    def variance(self) -> Float[Array, "states *step"] | None:
+        """Return each state's variance, for forecasts, or None if it is not known."""
         return None
 
     def permuted(self, order: Int[np.ndarray, " states"]) -> Self:

@@ -13,7 +13,6 @@ import numpy as np
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from seqjax import storage
-from seqjax.arrays import is_known
 from seqjax.hmm import simplex
 from seqjax.hmm.emissions.base import (
     Emission,
@@ -26,6 +25,7 @@ from seqjax.hmm.emissions.base import (
     require_shapes,
 )
 from seqjax.hmm.prior import Prior
+from seqjax.runtime.arrays import is_known
 
 
 @storage.register("hmm.Categorical")

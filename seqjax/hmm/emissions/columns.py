@@ -8,8 +8,8 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Float
 
-from seqjax import sharding
 from seqjax.hmm.emissions.base import Observations, PerState
+from seqjax.runtime import sharding
 from seqjax.semirings.logspace import where
 
 Table = Float[Array, "states *step"]

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
-from seqjax.arrays import is_known
+from seqjax.runtime.arrays import is_known
 from seqjax.semirings import logspace
 from seqjax.semirings.logspace import where
 

@@ -11,7 +11,6 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, PRNGKeyArray
 
 from seqjax import pytrees, storage
-from seqjax.arrays import as_array
 from seqjax.hmm.emissions import ranges, spread
 from seqjax.hmm.emissions.base import (
     Emission,
@@ -28,6 +27,7 @@ from seqjax.hmm.emissions.base import (
     within_columns,
 )
 from seqjax.hmm.prior import Prior
+from seqjax.runtime.arrays import as_array
 
 
 @storage.register("hmm.WithCovariates")

@@ -11,7 +11,6 @@ from jax.scipy import stats
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from seqjax import storage
-from seqjax.arrays import is_known
 from seqjax.hmm.emissions import columns, spread
 from seqjax.hmm.emissions.base import (
     Emission,
@@ -23,6 +22,7 @@ from seqjax.hmm.emissions.base import (
 )
 from seqjax.hmm.emissions.ranges import parameter
 from seqjax.hmm.prior import Prior
+from seqjax.runtime.arrays import is_known
 from seqjax.semirings.logspace import where
 
 Statistics = tuple[Float[Array, "3 states dims"], spread.Scale]

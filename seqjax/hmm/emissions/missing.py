@@ -8,8 +8,9 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool
 
-from seqjax.batching.padding import in_blocks
+from seqjax.batching.padding import in_blocks, map_rows
 from seqjax.hmm.emissions.base import Emission, Observations, PerState
+from seqjax.runtime.compiling.programs import program
 
 _BLOCK = 8192  # steps; more for a family so large that a block's sums would outweigh its data
 
@@ -60,3 +61,13 @@ def _filled(
     stand_in = jnp.nan_to_num(jnp.take(observations, jnp.argmin(missing)[None], axis=0))
     rows = jnp.expand_dims(missing, range(1, observations.ndim))
     return missing, jnp.where(rows, stand_in, observations)
+
+
+def steps(emission: Emission, rows: np.ndarray) -> np.ndarray:
+    """Mark the steps that say nothing about the state, on the host."""
+    return map_rows(_steps, emission, rows, cost=max(math.prod(rows.shape[1:]), 1))
+
+
+@program()
+def _steps(emission: Emission, rows: Observations) -> Any:
+    return emission.missing(rows)

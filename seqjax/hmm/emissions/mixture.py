@@ -9,7 +9,6 @@ import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from seqjax import storage
-from seqjax.arrays import is_known
 from seqjax.checks import require_counts
 from seqjax.hmm import simplex
 from seqjax.hmm.emissions import normal
@@ -24,6 +23,7 @@ from seqjax.hmm.emissions.base import (
 from seqjax.hmm.emissions.diagonal import DiagonalGaussian
 from seqjax.hmm.emissions.gaussian import Gaussian
 from seqjax.hmm.prior import Prior
+from seqjax.runtime.arrays import is_known
 from seqjax.semirings import logspace
 
 Statistics = tuple[Float[Array, "states components"], Any]

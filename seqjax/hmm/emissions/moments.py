@@ -86,5 +86,4 @@ def _variance(family: Any) -> Any:
             return family.means * (1 + family.dispersions * family.means)
         case StudentT():
             return family.scales**2 * family.degrees / jnp.maximum(family.degrees - 2, 0)
-    own = getattr(family, "variance", None)  # `Emission` lacks it, so that it can name a field too
-    return own() if callable(own) else None
+    return type(family).variance(family)  # a field may have the same name

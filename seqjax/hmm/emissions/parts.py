@@ -5,7 +5,6 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool
@@ -50,31 +49,6 @@ def output_columns(emission: Emission) -> list[int]:
     return [n for part, own in columns_of(emission).values() for n in own[: part._num_outputs]]
 
 
-def is_built_in(part: Emission) -> bool:
-    """Whether a family is one of the library's."""
-    return type(part).__module__.startswith("seqjax.")
-
-
-def reads(part: Emission, argument: str, prior: Prior, frozen: Frozen) -> bool:
-    """Whether a family's own `maximize` so much as looks at its "prior" or "frozen"."""
-    seen: dict[str, None] = {}
-
-    def watched(name: str, value: Any) -> Any:
-        def note(method: str) -> Callable[..., Any]:
-            return lambda self, *given: seen.setdefault(name) or getattr(value, method)(*given)
-
-        methods = "__getattribute__", "__getitem__", "__contains__", "__iter__", "__len__"
-        return type("Watched", (), {method: note(method) for method in methods})()
-
-    def run(part: Emission, prior: Prior) -> None:
-        statistics = part.statistics(jnp.ones((1, *step)), jnp.ones((1, part.num_states)))
-        part.maximize(statistics, watched("prior", prior), watched("frozen", frozen))
-
-    step = part.observation_shape
-    jax.eval_shape(run, part, prior)
-    return argument in seen
-
-
 @dataclass(frozen=True, eq=False)
 class _Constrained(Emission):
     """A part as a fit sees it. It lasts for one step, and never reaches a model."""
@@ -109,13 +83,13 @@ class _Constrained(Emission):
     def statistics(self, observations: Observations, weights: PerState) -> Any:
         if self.by_newton:
             return numeric.statistics(self.base, self._move, observations, weights)
-        return self.base._statistics(observations, weights, self.basis)
+        return self.base.statistics(observations, weights, self.basis)
 
     def maximize(self, statistics: Any, prior: Prior, frozen: Frozen) -> Self:
         if self.by_newton:
             new = numeric.maximize(self.base, self._move, statistics, prior, frozen, self.shared)
         else:
-            new = self.base._maximize(statistics, prior, frozen, self.basis)
+            new = self.base.maximize(statistics, prior, frozen, self.basis)
         return replace(self, base=new)
 
     def carried(self, statistics: Any, new: Self) -> Any:

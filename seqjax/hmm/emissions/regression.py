@@ -11,7 +11,6 @@ from jax.scipy import stats
 from jaxtyping import Array, Bool, Float, PRNGKeyArray
 
 from seqjax import storage
-from seqjax.arrays import is_known
 from seqjax.hmm.emissions import normal, spread
 from seqjax.hmm.emissions.base import (
     Emission,
@@ -25,6 +24,7 @@ from seqjax.hmm.emissions.basis import Basis
 from seqjax.hmm.emissions.gaussian import Gaussian, Statistics
 from seqjax.hmm.emissions.ranges import parameter
 from seqjax.hmm.prior import Prior
+from seqjax.runtime.arrays import is_known
 
 
 @storage.register("hmm.Regression")
@@ -89,22 +89,11 @@ class Regression(Emission):
         y, deviations = self._split(observations)[0].T, normal.deviations(self.covariances)
         return stats.norm.cdf(y[:, None], self._means(observations), deviations[None])
 
-    def statistics(self, observations: Observations, weights: PerState) -> Statistics:
-        return self._statistics(observations, weights, self._basis)
-
-    def maximize(self, statistics: Statistics, prior: Prior, frozen: Frozen) -> Self:
-        (found, scale), basis = statistics, self._basis
-        if "biases" in frozen:  # a bias is the value at 0, so the moments must be about 0 too
-            center = basis.center
-            back = jnp.eye(len(center) + 1, dtype=center.dtype).at[1:, 0].set(center)[None]
-            xx = normal.dot(normal.dot(back, found.xx), back.mT)
-            found = found._replace(xx=xx, rx=normal.dot(found.rx, back.mT))
-            basis = basis._replace(center=0 * center)
-        return self._maximize((found, scale), prior, frozen, basis)
-
-    def _statistics(
-        self, observations: Observations, weights: PerState, basis: Basis
+    def statistics(
+        self, observations: Observations, weights: PerState, basis: Basis | None = None
     ) -> Statistics:
+        """Collect moments of the inputs in a `basis`, which is by default about the `center`."""
+        basis = basis or self._basis
         y, x = self._split(observations)
         white = normal.dot(basis.whitener, x - basis.center[:, None])
         terms = jnp.concatenate([jnp.ones_like(y[:1]), white])
@@ -117,8 +106,16 @@ class Regression(Emission):
         found = lax.map(moments, (self.weights, self.biases, self.covariances, weights.T))
         return found, spread.Scale.of(y.T, weights)
 
-    def _maximize(self, statistics: Statistics, prior: Prior, frozen: Frozen, basis: Basis) -> Self:
-        (found, scale), held = statistics, None
+    def maximize(
+        self, statistics: Statistics, prior: Prior, frozen: Frozen, basis: Basis | None = None
+    ) -> Self:
+        (found, scale), basis, held = statistics, basis or self._basis, None
+        if "biases" in frozen:  # a bias is the value at 0, so the moments must be about 0 too
+            center = normal.dot(basis.whitener, basis.center)
+            back = jnp.eye(len(center) + 1, dtype=center.dtype).at[1:, 0].set(center)[None]
+            xx = normal.dot(normal.dot(back, found.xx), back.mT)
+            found = found._replace(xx=xx, rx=normal.dot(found.rx, back.mT))
+            basis = basis._replace(center=0 * center)
         if frozen.keys() & {"biases", "weights"}:
             biases = frozen.get("biases", jnp.zeros(self.biases.shape, bool))
             slopes = frozen.get("weights", jnp.zeros(self.weights.shape, bool))

@@ -9,7 +9,6 @@ import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from seqjax import storage
-from seqjax.arrays import is_known
 from seqjax.hmm.emissions import normal, spread
 from seqjax.hmm.emissions.base import (
     Emission,
@@ -21,6 +20,7 @@ from seqjax.hmm.emissions.base import (
 )
 from seqjax.hmm.emissions.gaussian import Gaussian, Statistics
 from seqjax.hmm.prior import Prior
+from seqjax.runtime.arrays import is_known
 
 
 @storage.register("hmm.TiedGaussian")

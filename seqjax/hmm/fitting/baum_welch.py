@@ -13,7 +13,6 @@ import numpy as np
 from seqjax import pytrees
 from seqjax.batching.feed import Feed
 from seqjax.batching.streams import Stream
-from seqjax.eager import eager
 from seqjax.hmm.data.batching import PackedBatch, mean_weight, to_feed
 from seqjax.hmm.data.encoding import read
 from seqjax.hmm.fitting import acceleration
@@ -28,6 +27,7 @@ from seqjax.optimize.algorithms import Algorithm, Iterate
 from seqjax.optimize.checkpoints import CheckpointLike, Migration
 from seqjax.optimize.loop import Callback, Loop, shared_fit
 from seqjax.pytrees import stack, unstack
+from seqjax.runtime.eager import eager
 
 _APART = 2**21  # the work of one E-step from which restarts run one at a time, so that some can end
 _HORIZON = 50  # a run is dropped if so many gains like its latest would still leave it behind

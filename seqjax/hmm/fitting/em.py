@@ -9,11 +9,9 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
-from seqjax.arrays import as_array, as_indices, cast, is_known, is_on_host, is_symbolic
 from seqjax.batching import padding, shapes
 from seqjax.chain.packing import weighted_partition
 from seqjax.checks import check_range
-from seqjax.compiling.programs import program
 from seqjax.hmm.data.batching import Layout, PackedBatch
 from seqjax.hmm.data.checking import read_weights
 from seqjax.hmm.data.encoding import check_steps
@@ -29,6 +27,8 @@ from seqjax.hmm.scores import Steps, leading_shape, live_rows
 from seqjax.hmm.unfolding import Scores, score_tables, split_scores
 from seqjax.optimize import newton
 from seqjax.pytrees import exportable
+from seqjax.runtime.arrays import as_array, as_indices, cast, is_known, is_on_host, is_symbolic
+from seqjax.runtime.compiling.programs import program
 
 # Newton steps towards a start end at this gain for each observation, or at this number.
 _ROUGH_GAIN, _MOST_STEPS = 1e-4, 100
@@ -110,7 +110,7 @@ def em_step(
         rows = steps.observations.reshape(-1, *model.emission.observation_shape)
         layout = Layout(whole_steps=missing.has_whole_steps(rows))
         larger = shapes.bucket_batch(shape, cost)
-        spare = {0: larger[0] - shape[0]} if weights.ndim else {}
+        spare = {axis: larger[axis] - shape[axis] for axis in range(weights.ndim)}
         steps, weights, shape = steps.padded(shape, larger), padding.pad(weights, spare), larger
     arguments = (
         model,

@@ -7,9 +7,9 @@ import jax.numpy as jnp
 import numpy as np
 
 from seqjax import pytrees
-from seqjax.arrays import as_array, is_known
 from seqjax.hmm.emissions.base import Frozen, within
 from seqjax.hmm.model import HMM
+from seqjax.runtime.arrays import as_array, is_known
 
 Freeze = str | Iterable[str] | Mapping[str, Any]
 """Names of groups or fields; or a mask for each, over the field's leading axes."""

@@ -13,12 +13,8 @@ import optax
 from jaxtyping import Array, Float
 
 from seqjax import pytrees
-from seqjax.compiling.programs import program
-from seqjax.eager import eager
 from seqjax.hmm.data.batching import PackedBatch, mean_weight, to_feed
 from seqjax.hmm.data.encoding import read
-from seqjax.hmm.emissions.base import overrides
-from seqjax.hmm.emissions.parts import is_built_in, parts_of
 from seqjax.hmm.fitting import em
 from seqjax.hmm.fitting.frozen import Freeze, resolve, restore
 from seqjax.hmm.fitting.restrictions import Restrictions, prior_for
@@ -31,6 +27,8 @@ from seqjax.optimize import descent
 from seqjax.optimize.algorithms import Algorithm, Iterate
 from seqjax.optimize.checkpoints import CheckpointLike, lacks_option
 from seqjax.optimize.loop import Callback, Loop, Result, require_one_process, total
+from seqjax.runtime.compiling.programs import program
+from seqjax.runtime.eager import eager
 from seqjax.semirings.elements import float_dtype
 
 _Fixed = tuple[HMM, Restrictions, PackedBatch, Prior]
@@ -106,9 +104,6 @@ def fit_by_gradient(
     work = 4 * data.gradient_weights.size * step_work(model)  # it takes more iterations than EM
 
     def em_gains(model: HMM) -> bool:
-        each = (part for part, _ in parts_of(model.emission).values())
-        if not all(is_built_in(part) or not overrides(part, "statistics") for part in each):
-            return False  # a family that is only fitted by gradient may have left its M-step empty
         [[now, following]] = stepper.advance([model], 2, 2)
         slack = max(1e-3 * mean_weight(feed), 10 * tol * total_weight) + now.report.rounding / 2
         return bool(following.value - now.value > slack)

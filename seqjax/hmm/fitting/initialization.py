@@ -11,8 +11,6 @@ import numpy as np
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from seqjax.batching.lanes import pack
-from seqjax.compiling import tiers
-from seqjax.compiling.programs import program
 from seqjax.hmm.data.batching import Layout
 from seqjax.hmm.data.checking import Dataset, check, join, warn_of_reordered_rows
 from seqjax.hmm.data.diagnosis import require_scores
@@ -25,6 +23,8 @@ from seqjax.hmm.fitting.restrictions import Restrictions
 from seqjax.hmm.model import HMM, emission_work, with_dtype
 from seqjax.hmm.prior import Prior
 from seqjax.pytrees import unstack
+from seqjax.runtime.compiling import tiers
+from seqjax.runtime.compiling.programs import program
 
 
 def check_for_family(sequences: Any, num_states: int, family: Family, **extras: Any) -> Dataset:

@@ -12,9 +12,6 @@ from jaxtyping import Array
 from seqjax.batching import pooling, sums
 from seqjax.batching.streams import Group, Stream
 from seqjax.checks import require_counts
-from seqjax.compiling import tiers
-from seqjax.compiling.programs import program
-from seqjax.eager import eager
 from seqjax.hmm.data.batching import PackedBatch, pack_batch
 from seqjax.hmm.data.checking import NOTHING_TO_FIT
 from seqjax.hmm.data.encoding import read_group
@@ -28,6 +25,9 @@ from seqjax.optimize.algorithms import Algorithm, Iterate
 from seqjax.optimize.checkpoints import CheckpointLike
 from seqjax.optimize.identity import describe
 from seqjax.optimize.loop import UNLIMITED, Callback, Loop, shared_fit
+from seqjax.runtime.compiling import tiers
+from seqjax.runtime.compiling.programs import program
+from seqjax.runtime.eager import eager
 
 _NO_GROUP = Group(0, {"sequences": []}, None)
 

@@ -1,5 +1,6 @@
 """Maximum likelihood over a user's own parameters, by L-BFGS in units of their standard errors."""
 
+import functools
 import math
 import warnings
 from collections.abc import Callable
@@ -10,9 +11,6 @@ import numpy as np
 from jax.flatten_util import ravel_pytree
 from jaxtyping import Array, Float
 
-from seqjax.compiling import tiers
-from seqjax.compiling.programs import Program
-from seqjax.eager import eager
 from seqjax.hmm.data.batching import PackedBatch, mean_weight, to_feed
 from seqjax.hmm.data.diagnosis import require_scores
 from seqjax.hmm.data.encoding import read
@@ -23,6 +21,9 @@ from seqjax.optimize import whitening
 from seqjax.optimize.algorithms import StopReason
 from seqjax.optimize.checkpoints import CheckpointLike
 from seqjax.optimize.loop import Callback, Loop, as_floats, converting, require_one_process
+from seqjax.runtime.compiling import tiers
+from seqjax.runtime.compiling.programs import program
+from seqjax.runtime.eager import eager
 
 _SUMS = 4093
 
@@ -80,19 +81,14 @@ def fit_parameters(
         require_model(model := build(unravel(flat)))
         return with_dtype(model, flat.dtype)
 
-    def slope(flat: Array, data: PackedBatch) -> tuple[Array, Array]:
-        return jax.grad(lambda x: em.log_likelihood(data.scores(to_model(x)), data), has_aux=True)(
-            flat
-        )
-
     loop = Loop(max_iter, tol, converting(callback, to_params), progress, checkpoint, maximize=True)
-    built = Program(to_model).at(tiers.Tier.CHEAP)
+    built = functools.partial(_built.at(tiers.Tier.CHEAP), to_model)
     model = jax.device_get(built(start))
     dataset = read(model, sequences, inputs=inputs, labels=labels, weights=weights)
     feed = to_feed(model, dataset)
     weight, [data] = mean_weight(feed), jax.device_put(list(feed))
     work = data.gradient_weights.size * step_work(model)
-    run = Program(slope).at(tiers.for_fit(work, iterations=200))
+    run = functools.partial(_slope.at(tiers.for_fit(work, iterations=200)), to_model)
 
     def terms_and_slope(flat: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         gradient, terms = jax.device_get(run(flat.astype(start.dtype), data))
@@ -111,6 +107,16 @@ def fit_parameters(
         )
     fitted = jax.device_get(built(best.astype(start.dtype)))
     return ParameterFit(to_params(best), fitted, values, stop_reason)
+
+
+@program(static=1)
+def _built(to_model: Callable[[Array], HMM], flat: Array) -> HMM:
+    return to_model(flat)
+
+
+@program(static=1)
+def _slope(to_model: Callable[[Array], HMM], flat: Array, data: PackedBatch) -> tuple[Array, Array]:
+    return jax.grad(lambda x: em.log_likelihood(data.scores(to_model(x)), data), has_aux=True)(flat)
 
 
 def as_parameters(params: Any) -> Any:

@@ -8,7 +8,6 @@ from jaxtyping import PRNGKeyArray
 from seqjax import pytrees
 from seqjax.batching.streams import Stream
 from seqjax.checks import check_key, require_counts
-from seqjax.eager import eager
 from seqjax.hmm.data import init_sample
 from seqjax.hmm.data.batching import to_feed
 from seqjax.hmm.data.checking import Dataset
@@ -29,6 +28,7 @@ from seqjax.hmm.model import HMM
 from seqjax.hmm.prior import Prior
 from seqjax.optimize.checkpoints import CheckpointLike
 from seqjax.optimize.loop import Callback, Loop, shared_fit
+from seqjax.runtime.eager import eager
 
 _PILOT_ITERATIONS, _PILOT_TOL, _FINALISTS = 16, 0.1, 4
 _MIXED = 1e-6

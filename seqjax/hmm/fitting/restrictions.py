@@ -9,7 +9,6 @@ import numpy as np
 from jaxtyping import Bool
 
 from seqjax import pytrees
-from seqjax.arrays import is_known
 from seqjax.batching import pooling
 from seqjax.hmm import long_run
 from seqjax.hmm.data.batching import PackedBatch
@@ -21,6 +20,8 @@ from seqjax.hmm.emissions.regression import Regression
 from seqjax.hmm.fitting.frozen import Freeze, of_emission, resolve, resolve_shared, restore
 from seqjax.hmm.model import HMM
 from seqjax.hmm.prior import Prior, check_prior
+from seqjax.runtime.arrays import is_known
+from seqjax.runtime.compiling.users import is_library
 
 _INPUTS = "input_weights"
 
@@ -171,11 +172,7 @@ def prior_for(model: HMM, prior: Prior | None, dtype: Any = None) -> Prior:
     families = [model.emission] * isinstance(model.emission, parts.ZeroInflated)
     families += [part for part, _ in parts.parts_of(model.emission).values()]
     families = [x.base if isinstance(x, WithCovariates) else x for x in families]
-    if not any(
-        overrides(x, "log_prior")
-        or (overrides(x, "maximize") and parts.reads(x, "prior", checked, {}))
-        for x in families
-    ):
+    if not any(overrides(x, "log_prior") for x in families):
         raise ValueError(
             f"{type(families[0]).__name__} has no prior, so the Prior's emission and covariance "
             "would be ignored; leave them out, or give the family a method log_prior(self, prior)"
@@ -204,18 +201,15 @@ def _has_covariates(part: Emission) -> bool:
 def _needs_newton(part: Emission, frozen: Frozen, shared: Frozen) -> bool:
     if shared or not overrides(part, "statistics"):
         return True
-    if parts.is_built_in(part) or not frozen or not is_known(frozen):
+    if is_library(type(part).maximize) or not frozen or not is_known(frozen):
         return False
-    # An M-step that ignores masks is still right if each state is all frozen or all free.
+    # A user's M-step need not read the masks. It is right if each state is all frozen or all free.
     leaves, size = pytrees.named_leaves(part), part.num_states
     if any(np.shape(leaf)[:1] != (size,) for leaf in leaves.values()):
         return False
     masks = (np.broadcast_to(frozen.get(n, False), np.shape(leaf)) for n, leaf in leaves.items())
     held = np.hstack([mask.reshape(size, -1) for mask in masks])
-    mixed = (held.any(1) != held.all(1)).any()
-    return mixed and not parts.reads(
-        part, "frozen", check_prior(None, jnp.result_type(float)), frozen
-    )
+    return bool((held.any(1) != held.all(1)).any())
 
 
 def _check_shared(model: HMM, shared: Frozen) -> None:

@@ -6,8 +6,8 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 from jaxtyping import PRNGKeyArray
 
-from seqjax.eager import eager
 from seqjax.hmm.data.encoding import read
+from seqjax.hmm.emissions import missing
 from seqjax.hmm.emissions.base import Family
 from seqjax.hmm.fitting.frozen import Freeze
 from seqjax.hmm.fitting.restarts import fit
@@ -16,6 +16,7 @@ from seqjax.hmm.fitting.results import Fit
 from seqjax.hmm.model import HMM
 from seqjax.hmm.queries.inference import likelihoods
 from seqjax.optimize.loop import require_one_process
+from seqjax.runtime.eager import eager
 
 
 class Criteria(NamedTuple):
@@ -64,7 +65,7 @@ def criteria(
         num_parameters = Restrictions.of(model, frozen, shared, initial).num_parameters(model)
     counted = dataset.weights > 0
     total = float(dataset.weights[counted] @ likelihoods(model, dataset)[counted])
-    steps = dataset.row_weights @ ~np.asarray(model.emission.missing(dataset.observations.values))
+    steps = dataset.row_weights @ ~missing.steps(model.emission, dataset.observations.values)
     aic, bic = (float(cost * num_parameters - 2 * total) for cost in (2, np.log(steps)))
     return Criteria(total, num_parameters, aic, bic)
 

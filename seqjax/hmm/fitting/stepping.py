@@ -11,8 +11,6 @@ from jax import lax
 from jaxtyping import Array, Float
 
 from seqjax.batching.feed import Feed
-from seqjax.compiling import tiers
-from seqjax.compiling.programs import program, size_of
 from seqjax.hmm.data.batching import PackedBatch, mean_weight
 from seqjax.hmm.data.checking import Dataset
 from seqjax.hmm.fitting import em
@@ -21,6 +19,8 @@ from seqjax.hmm.model import HMM, step_work
 from seqjax.hmm.prior import Prior
 from seqjax.optimize import newton
 from seqjax.pytrees import stack, unstack
+from seqjax.runtime.compiling import tiers
+from seqjax.runtime.compiling.programs import program, size_of
 
 # Several steps share one call, which on a CPU would otherwise spend a third of its time mapping
 # its scratch memory afresh. The size, in steps × states × restarts, keeps a call to about a second.

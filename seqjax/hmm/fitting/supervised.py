@@ -8,8 +8,6 @@ import numpy as np
 from jaxtyping import Array
 
 from seqjax.checks import require_counts
-from seqjax.compiling.programs import program
-from seqjax.eager import eager
 from seqjax.hmm.data.batching import to_feed
 from seqjax.hmm.data.encoding import encode
 from seqjax.hmm.dynamics import dynamics
@@ -30,6 +28,8 @@ from seqjax.hmm.prior import Prior
 from seqjax.optimize.algorithms import Algorithm, Iterate
 from seqjax.optimize.loop import Loop, require_one_process, total
 from seqjax.pytrees import unstack
+from seqjax.runtime.compiling.programs import program
+from seqjax.runtime.eager import eager
 
 
 @eager("hmm.em_step with labels")

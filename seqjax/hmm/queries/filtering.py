@@ -8,16 +8,13 @@ import numpy as np
 from jaxtyping import Array, Bool, Float
 
 from seqjax import storage
-from seqjax.arrays import as_array
 from seqjax.chain import Chain, forward, packing
 from seqjax.chain.batch import over_batch
 from seqjax.chain.checks import check_chain
 from seqjax.chain.routes import log_filter
 from seqjax.chain.trellis import to_trellis
 from seqjax.checks import require_counts
-from seqjax.compiling.programs import program
 from seqjax.data.ragged import Ragged
-from seqjax.eager import eager
 from seqjax.hmm.data.checking import Dataset, as_values, check
 from seqjax.hmm.data.encoding import check_steps, read
 from seqjax.hmm.dynamics import dynamics
@@ -26,6 +23,9 @@ from seqjax.hmm.queries.running import by_position
 from seqjax.hmm.scores import Steps, scores
 from seqjax.hmm.unfolding import fold_probs, unfolded
 from seqjax.pytrees import exportable
+from seqjax.runtime.arrays import as_array
+from seqjax.runtime.compiling.programs import program
+from seqjax.runtime.eager import eager
 from seqjax.semirings import Log, logspace
 from seqjax.semirings.elements import float_dtype
 

@@ -8,21 +8,21 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float, PRNGKeyArray
 
-from seqjax import sharding
-from seqjax.arrays import is_on_host
-from seqjax.batching import padding
+from seqjax.batching import padding, shapes
 from seqjax.batching.padding import split_key
 from seqjax.chain import Chain, packing, sample
 from seqjax.checks import check_key
-from seqjax.eager import eager
 from seqjax.hmm.data.checking import Dataset
 from seqjax.hmm.data.encoding import check_steps, read
 from seqjax.hmm.dynamics import dynamics
 from seqjax.hmm.emissions import missing
-from seqjax.hmm.model import HMM, emission_work
+from seqjax.hmm.model import HMM, emission_work, step_work
 from seqjax.hmm.queries.running import by_position, by_sequence
 from seqjax.hmm.scores import leading_shape, step_scores, whole_step_scores
 from seqjax.hmm.unfolding import fold_probs, fold_states, unfolded
+from seqjax.runtime import sharding
+from seqjax.runtime.arrays import is_on_host
+from seqjax.runtime.eager import eager
 
 
 @eager("hmm.to_chain")
@@ -90,9 +90,13 @@ def sample_states(
     [[1, 1], [1, 1]]
     """
     dataset = read(model, sequences, inputs=inputs)
-    keys = split_key(check_key(key), (1 if num_samples is None else num_samples,))
+    count = 1 if num_samples is None else num_samples
+    keys = split_key(check_key(key), (count,))
+    if count and is_on_host(keys):
+        cost = max(int(dataset.lengths.sum()), 1) * step_work(model)
+        keys = padding.pad_to(keys, 0, shapes.bucket(count, cost))
     draws = by_position(_drawn_states, model, dataset, keys)
-    return jax.tree.map(lambda rows: rows[:, 0] if num_samples is None else rows.T, draws)
+    return jax.tree.map(lambda rows: rows[:, 0] if num_samples is None else rows.T[:count], draws)
 
 
 def likelihoods(model: HMM, dataset: Dataset) -> Float[np.ndarray, " sequences"]:

@@ -10,8 +10,6 @@ from jaxtyping import Array, Float
 
 from seqjax.batching import mapping
 from seqjax.batching.lanes import Lanes, pack
-from seqjax.compiling.programs import program, size_of
-from seqjax.compiling.tiers import Tier
 from seqjax.data.ragged import Ragged
 from seqjax.hmm.data.batching import NUM_LANES, Layout, lay_out
 from seqjax.hmm.data.checking import Dataset
@@ -19,6 +17,8 @@ from seqjax.hmm.data.diagnosis import require_scores
 from seqjax.hmm.model import HMM, step_work, with_dtype
 from seqjax.hmm.scores import Steps
 from seqjax.hmm.unfolding import unfolded
+from seqjax.runtime.compiling.programs import program, size_of
+from seqjax.runtime.compiling.tiers import Tier
 
 Query = Callable[..., tuple[Array, Array]]
 """`(lanes, num_states, gaps, *arguments)` to a result at each place, and which lanes are legal."""

@@ -9,10 +9,8 @@ from jax import lax
 from jaxtyping import Array, Int, PRNGKeyArray, Shaped
 
 from seqjax import chain
-from seqjax.arrays import as_array, is_known, is_on_host
 from seqjax.batching import padding, shapes
 from seqjax.checks import check_key, require_counts
-from seqjax.compiling.programs import program
 from seqjax.hmm.data.encoding import check_steps
 from seqjax.hmm.dynamics import dynamics
 from seqjax.hmm.emissions import missing
@@ -23,6 +21,8 @@ from seqjax.hmm.model import HMM, check_model, step_work
 from seqjax.hmm.scores import Steps, scores
 from seqjax.hmm.unfolding import fold_states, unfolded
 from seqjax.pytrees import exportable
+from seqjax.runtime.arrays import as_array, is_known, is_on_host
+from seqjax.runtime.compiling.programs import program
 
 
 @exportable

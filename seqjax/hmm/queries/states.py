@@ -8,11 +8,11 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Float
 
-from seqjax.arrays import as_array, is_known
 from seqjax.hmm import long_run
 from seqjax.hmm.dynamics import dynamics
 from seqjax.hmm.model import HMM, check_model
 from seqjax.hmm.simplex import to_probs
+from seqjax.runtime.arrays import as_array, is_known
 
 
 def stationary(model: HMM, *, inputs: Any = None) -> Float[np.ndarray, " states"]:

@@ -10,9 +10,9 @@ from typing import Any
 import jax
 import numpy as np
 from jax import lax
-from jax.experimental.xla_metadata import set_xla_metadata
 
-from seqjax.compiling.variants import Function, with_variants
+from seqjax.runtime.compiling.variants import Function, with_variants
+from seqjax.runtime.internals import eval_context, set_xla_metadata
 
 MARK = "xla_cpu_small_call"
 
@@ -34,11 +34,11 @@ def as_one_function(loop: Function, *, otherwise: Function) -> Function:
 def is_available() -> bool:
     """Whether XLA honours the request, and gains by it, which it does not after JAX 0.10."""
     one_cpu = jax.default_backend() == "cpu" and jax.device_count() == 1  # so nothing is sharded
-    if not one_cpu or jax.__version_info__ >= (0, 11):
+    if not one_cpu or not set_xla_metadata or jax.__version_info__ >= (0, 11):
         return False
     probe = jax.jit(functools.partial(_marked, lambda x: x * x))
     try:
-        with jax.core.eval_context():
+        with eval_context():
             return MARK in (probe.lower(np.float32(1)).compile().as_text() or "")
     except jax.errors.JaxRuntimeError:
         return False

@@ -1,16 +1,15 @@
 """JAX's persistent cache of compiled programs, set up so that it can only save time."""
 
 import hashlib
+import numbers
 import os
 import platform
 import warnings
 from pathlib import Path
 
 import jax
-import platformdirs
-from jax.experimental.compilation_cache import compilation_cache
 
-from seqjax.checks import require_counts
+from seqjax.runtime.internals import reset_cache
 
 
 def cache_compilations(
@@ -24,26 +23,36 @@ def cache_compilations(
 
     Args:
         folder: By default `seqjax` in the user's cache folder, such as `~/.cache/seqjax`.
-        max_bytes: The size at which the programs that were used least recently are dropped.
+        max_bytes: The size of all subfolders together, at which the programs that were used least
+            recently are dropped. Those of other CPUs keep at most half of it.
 
     Returns:
         The subfolder; or None, with no setting changed, if it cannot be made and kept private.
     """
-    require_counts(1, max_bytes=max_bytes)
+    if not isinstance(max_bytes, numbers.Integral) or max_bytes < 1:
+        raise ValueError(f"max_bytes is {max_bytes!r}; pass a whole number, 1 or more")
     try:
-        root = platformdirs.user_cache_path("seqjax") if folder is None else Path(folder)
+        root = _default_folder() if folder is None else Path(folder)
         own = root.expanduser().absolute() / f"compiled-{_cpu_fingerprint()}"
         _make_private(own)
         _remove_damaged(own)
-    except (OSError, RuntimeError):  # the second is pathlib's, for a user with no home
+        room = max_bytes - _trim_others(own, max_bytes // 2)
+    except (OSError, ImportError, RuntimeError):  # the last is pathlib's, for a user with no home
         return None
     warnings.filterwarnings("ignore", "Error (reading|writing) persistent compilation cache")
     warnings.filterwarnings("ignore", "Cache value for key .* exceeds the maximum cache size")
     jax.config.update("jax_compilation_cache_dir", str(own))
-    jax.config.update("jax_compilation_cache_max_size", max_bytes)
+    jax.config.update("jax_compilation_cache_max_size", room)
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
-    compilation_cache.reset_cache()  # JAX decides at its first compilation whether it has one
+    if reset_cache:
+        reset_cache()  # JAX decides at its first compilation whether it has one
     return own
+
+
+def _default_folder() -> Path:
+    import platformdirs  # a bare checkout may lack it, and then runs with no cache
+
+    return platformdirs.user_cache_path("seqjax")
 
 
 def _cpu_fingerprint() -> str:
@@ -64,6 +73,27 @@ def _make_private(folder: Path) -> None:
         status = folder.lstat()
         if status.st_uid != os.getuid() or status.st_mode & 0o022:
             raise PermissionError(f"others could have written to {folder}")
+
+
+def _trim_others(own: Path, max_bytes: int) -> int:
+    """Keep only the latest entries of other CPUs' subfolders, and return their size."""
+    entries = [entry for entry in own.parent.glob("compiled-*/*-cache") if entry.parent != own]
+    size = 0
+    for entry in sorted(entries, key=_last_use, reverse=True):
+        if size + entry.stat().st_size <= max_bytes:
+            size += entry.stat().st_size
+        else:
+            entry.unlink(missing_ok=True)
+            _stamp(entry).unlink(missing_ok=True)
+    return size
+
+
+def _stamp(entry: Path) -> Path:
+    return entry.with_name(entry.name.removesuffix("cache") + "atime")
+
+
+def _last_use(entry: Path) -> float:
+    return _stamp(entry).stat().st_mtime if _stamp(entry).exists() else 0
 
 
 def _remove_damaged(folder: Path) -> None:

@@ -7,7 +7,7 @@ import jax
 import pytest
 
 import seqjax as sj
-from seqjax.compiling import cache
+from seqjax.runtime.compiling import cache
 from tests.scale.jobs import finish, start
 from tests.tagger.reference import FOLDER
 

@@ -12,7 +12,7 @@ import jax
 from jax import lax
 from jax.sharding import NamedSharding, PartitionSpec, get_abstract_mesh
 
-from seqjax.arrays import is_eager
+from seqjax.runtime.arrays import is_eager
 
 
 def varying(tree: Any, *like: Any) -> Any:

@@ -7,8 +7,9 @@ from typing import Any, TypeVar, cast
 import jax
 from jax.sharding import NamedSharding, get_abstract_mesh
 
-from seqjax.arrays import is_eager, is_key, is_known
-from seqjax.sharding import without_mesh
+from seqjax.runtime.arrays import is_eager, is_key, is_known
+from seqjax.runtime.compiling import users
+from seqjax.runtime.sharding import without_mesh
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -24,6 +25,7 @@ def eager(instead: str, *, keeps_mesh: bool = False) -> Callable[[Function], Fun
 
     def decorate(function: Function) -> Function:
         @functools.wraps(function)
+        @users.one_call()
         def call(*arguments: Any, **options: Any) -> Any:
             if is_eager():
                 if keeps_mesh or get_abstract_mesh().empty:

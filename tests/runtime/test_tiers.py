@@ -9,9 +9,9 @@ import pytest
 
 import seqjax as sj
 from seqjax import crf
-from seqjax.compiling import options, tiers
-from seqjax.compiling.programs import Program
-from seqjax.compiling.tiers import BREAK_EVEN, Tier
+from seqjax.runtime.compiling import options, tiers
+from seqjax.runtime.compiling.programs import Program
+from seqjax.runtime.compiling.tiers import BREAK_EVEN, Tier
 from tests import oracle
 
 CHAIN = sj.Chain(np.zeros((4, 2)), np.eye(2))
@@ -49,12 +49,12 @@ def test_an_option_that_xla_lacks_is_left_out(monkeypatch):
     monkeypatch.setattr(options, "UNOPTIMIZED", (unknown, known))
     assert tier_of(reporter()) is Tier.CHEAP
     if jax.default_backend() == "cpu":
-        assert options.supported((unknown, known)) == (known,)
+        assert options.attempt(dict, (unknown, known)) == dict([known])
 
 
 def test_the_cheap_program_has_one_sweep_each_way():
     def loops(tier):
-        return Program(sj.marginals).at(tier).lower(CHAIN).as_text().count("stablehlo.while")
+        return Program(sj.marginals).lower(tier, CHAIN).as_text().count("stablehlo.while")
 
     assert loops(Tier.CHEAP) == loops(Tier.OPTIMISTIC) == 2
     assert loops(Tier.TUNED) == 4

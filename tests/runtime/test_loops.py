@@ -8,8 +8,8 @@ import pytest
 from numpy.testing import assert_allclose
 
 import seqjax as sj
-from seqjax.compiling import loops, tiers
-from seqjax.compiling.programs import Program
+from seqjax.runtime.compiling import loops, tiers
+from seqjax.runtime.compiling.programs import Program
 from tests import oracle
 from tests.scale.jobs import finish, start
 
@@ -27,7 +27,7 @@ def chain(size, *, varying=False, masked=False, dtype=np.float32):
 
 
 def whole_loops(query, *arguments):
-    text = Program(query).at(tiers.Tier.OPTIMISTIC).lower(*arguments).compile().as_text()
+    text = Program(query).lower(tiers.Tier.OPTIMISTIC, *arguments).compile().as_text()
     return sum(" call(" in line and f'{loops.MARK}="true"' in line for line in text.splitlines())
 
 
@@ -43,7 +43,7 @@ def test_xla_still_needs_the_request_and_still_honours_it(monkeypatch):
 @pytest.mark.skipif(jax.default_backend() != "cpu", reason="it is a CPU's scheduler that is slow")
 def test_a_step_of_a_batch_has_at_most_eight_kernels():
     batch = chain(17)._replace(unary=np.zeros((32, 128, 17), np.float32))
-    text = Program(sj.marginals).at(tiers.Tier.OPTIMISTIC).lower(batch).compile().as_text()
+    text = Program(sj.marginals).lower(tiers.Tier.OPTIMISTIC, batch).compile().as_text()
     bodies = [text.split(f"\n%{name} ")[1] for name in re.findall(r"body=%([\w.]+)", text)]
     kernels = [len(re.findall(r" (fusion|copy|dot)\(", body.split("\n}")[0])) for body in bodies]
     assert len(kernels) == 2
@@ -83,7 +83,7 @@ def test_a_whole_loop_is_right_inside_the_callers_control_flow(size, options):
 def test_scores_that_are_constants_of_the_callers_jit():
     script = f"""
 import jax, seqjax as sj
-from tests.compiling.test_loops import chain
+from tests.runtime.test_loops import chain
 scores = chain(6)
 def codes(edges):
     whole = scores._replace(transition=edges)

@@ -2,7 +2,7 @@
 
 import os
 
-from jax._src import xla_bridge  # JAX has no public way to ask without starting them
+from seqjax.runtime.internals import backends_are_initialized
 
 _had_threads = _lost_threads = False
 
@@ -18,7 +18,7 @@ def require_usable_jax() -> None:
 
 def _before_fork() -> None:
     global _had_threads
-    _had_threads = getattr(xla_bridge, "backends_are_initialized", bool)()
+    _had_threads = backends_are_initialized()
 
 
 def _in_child() -> None:
@@ -26,5 +26,5 @@ def _in_child() -> None:
     _lost_threads = _had_threads
 
 
-if hasattr(os, "register_at_fork"):
+if backends_are_initialized and hasattr(os, "register_at_fork"):
     os.register_at_fork(before=_before_fork, after_in_child=_in_child)

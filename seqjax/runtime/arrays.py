@@ -1,25 +1,27 @@
 """Where an array is: traced, on the host or on a device. Work on the host compiles nothing."""
 
+from collections.abc import Callable
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.extend.core import find_top_trace
 from jaxtyping import Array
 
-with jax.core.eval_context():
-    _NO_TRANSFORMATION = find_top_trace(())
+from seqjax.runtime.internals import Tracer, eval_context, find_top_trace
+
+with eval_context():
+    _NO_TRANSFORMATION = find_top_trace and find_top_trace(())
 
 
 def is_eager() -> bool:
     """Whether this call is outside every `jit`, `vmap` and `grad`."""
-    return find_top_trace(()) is _NO_TRANSFORMATION
+    return find_top_trace is not None and find_top_trace(()) is _NO_TRANSFORMATION
 
 
 def is_known(*values: Any) -> bool:
     """Whether the values can be read now, which they cannot while JAX traces them."""
-    return not any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(values))
+    return not any(isinstance(leaf, Tracer) for leaf in jax.tree.leaves(values))
 
 
 def is_symbolic(*sizes: Any) -> bool:
@@ -68,6 +70,11 @@ def cast(array: Any, dtype: Any) -> Any:
         return array
     with np.errstate(over="ignore"):
         return np.asarray(array, dtype)
+
+
+def computed(function: Callable[[Any], Any], array: Any) -> Array:
+    """Apply a function that takes NumPy's arrays as well as JAX's; with NumPy where possible."""
+    return jax.device_put(function(np.asarray(array))) if is_on_host(array) else function(array)
 
 
 def as_indices(values: Any, size: int) -> Array:

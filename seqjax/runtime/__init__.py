@@ -1,0 +1,1 @@
+"""How seqjax runs on JAX: compiling, sharding, calls on the host, and its internals."""

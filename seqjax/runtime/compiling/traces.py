@@ -1,0 +1,83 @@
+"""Telling whether two traces are one program, and parting a program from its constants."""
+
+import hashlib
+from collections.abc import Callable, Hashable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from seqjax.runtime import internals
+from seqjax.runtime.arrays import is_key
+
+# Of a function with rules of its own for `grad` or `vmap`, only the body is ever run.
+_BODIES = {"call_jaxpr", "call"}
+
+
+def without_constants(trace: Any) -> tuple[Callable[..., Any], Hashable, list[Any]]:
+    """Return a function of the constants and then the leaves, its `identity`, and the constants.
+
+    They are the arrays that the traced function closed over, and the floats outside its loops.
+    """
+    jaxpr, constants, variables = trace.jaxpr, list(trace.consts), list(trace.jaxpr.constvars)
+
+    def lifted(atom: Any) -> Any:
+        is_literal = isinstance(atom, internals.Literal)
+        if not (is_literal and jnp.issubdtype(atom.aval.dtype, jnp.floating)):
+            return atom
+        constants.append(np.asarray(atom.val, atom.aval.dtype))
+        variables.append(internals.Var(atom.aval))
+        return variables[-1]
+
+    steps = [step.replace(invars=list(map(lifted, step.invars))) for step in jaxpr.eqns]
+    inputs = [*variables, *jaxpr.invars]
+    opened = internals.Jaxpr([], inputs, jaxpr.outvars, steps, jaxpr.effects, jaxpr.debug_info)
+
+    def run(*arguments: Any) -> Any:
+        return internals.eval_jaxpr(opened, [], *jax.tree.leaves(arguments))
+
+    return run, _of_jaxpr(opened), constants
+
+
+def identity(value: Any) -> Hashable:
+    """Return a key that two traces, or parameters of a step, share only if they compute alike."""
+    if isinstance(value, internals.ClosedJaxpr):
+        return _of_jaxpr(value.jaxpr), tuple(map(_of_array, value.consts))
+    if isinstance(value, internals.Jaxpr):
+        return _of_jaxpr(value)
+    if isinstance(value, tuple | list):
+        return type(value), *map(identity, value)
+    if isinstance(value, float | np.ndarray | np.generic):
+        return _of_array(value)
+    return type(value), value
+
+
+def _of_jaxpr(jaxpr: Any) -> Hashable:
+    numbers: dict[Any, int] = {}
+
+    def made(variables: Any) -> Hashable:
+        numbers.update({variable: n for n, variable in enumerate(variables, len(numbers))})
+        return tuple(variable.aval for variable in variables)
+
+    def used(atoms: Any) -> Hashable:
+        return tuple(
+            (atom.aval, _of_array(atom.val))
+            if isinstance(atom, internals.Literal)
+            else numbers[atom]
+            for atom in atoms
+        )
+
+    found = [made([*jaxpr.constvars, *jaxpr.invars])]
+    for step in jaxpr.eqns:
+        is_custom = step.primitive.name.startswith("custom_") and step.params.keys() & _BODIES
+        names = sorted(is_custom or step.params)
+        parameters = tuple((name, identity(step.params[name])) for name in names)
+        found.append((step.primitive, step.ctx, parameters, used(step.invars), made(step.outvars)))
+    return *found, used(jaxpr.outvars)
+
+
+def _of_array(value: Any) -> Hashable:
+    array = np.asarray(jax.random.key_data(value) if is_key(value) else value)
+    data = array.tobytes()
+    return array.dtype, array.shape, data if array.size < 9 else hashlib.sha256(data).digest()

@@ -1,0 +1,118 @@
+"""Users' code inside the library's programs.
+
+It may read a global or a closure that has changed, and its author never asked for `jit`. So it is
+traced again in each public call, and once in that call.
+"""
+
+import contextlib
+import contextvars
+import dataclasses
+import functools
+import types
+from collections.abc import Hashable, Iterator
+from typing import Any
+
+import jax
+
+_LIBRARIES = {"seqjax", "jax", "jaxlib", "numpy", "optax", "flax", "builtins"}
+
+Traces = dict[Hashable, Any]
+_traces = contextvars.ContextVar[Traces | None]("traces", default=None)
+
+
+@contextlib.contextmanager
+def one_call() -> Iterator[None]:
+    """Mark a public call. One that the library makes inside another is a part of it."""
+    with _holding(traces()):
+        yield
+
+
+def between_calls() -> contextlib.AbstractContextManager[None]:
+    """Hand control to the user, as for a callback, whose own calls are new ones."""
+    return _holding(None)
+
+
+def traces() -> Traces:
+    """Return what this call has traced so far."""
+    found = _traces.get()
+    return {} if found is None else found
+
+
+@contextlib.contextmanager
+def _holding(found: Traces | None) -> Iterator[None]:
+    token = _traces.set(found)
+    try:
+        yield
+    finally:
+        _traces.reset(token)
+
+
+def code_in(value: Any) -> Iterator[Any]:
+    """Yield each function, class or object of a user's in a static value or a pytree's structure.
+
+    A closure counts whoever wrote it: Optax keeps a user's schedule in one.
+    """
+    parts: Any = ()
+    if isinstance(value, jax.tree_util.PyTreeDef):
+        parts = value.node_data(), *value.children()
+    elif isinstance(value, Held):
+        parts = [value.value]
+    elif isinstance(value, functools.partial):
+        parts = value.func, value.args, value.keywords
+    elif isinstance(value, types.MethodType):
+        parts = value.__func__, value.__self__
+    elif isinstance(value, types.FunctionType):
+        if not is_library(value) or "<locals>" in value.__qualname__:
+            yield value
+    elif not is_library(value if isinstance(value, type) else type(value)):
+        yield value
+    elif type(value).__module__.startswith("flax."):  # the layout of one of `nn`'s networks
+        return
+    elif isinstance(value, tuple | list | dict):
+        parts = value.values() if isinstance(value, dict) else value
+    elif dataclasses.is_dataclass(value) and not isinstance(value, type):
+        parts = [getattr(value, field.name) for field in dataclasses.fields(value)]
+    elif callable(value) and not isinstance(value, type):  # a wrapper, which may hold any code
+        yield value
+    for part in parts:
+        yield from code_in(part)
+
+
+def is_library(definition: Any) -> bool:
+    """Whether a class or a function is seqjax's, or of a library that it is built on."""
+    return (definition.__module__ or "").partition(".")[0] in _LIBRARIES
+
+
+def kind(value: Any) -> Hashable:
+    """Return what stands for a static value in a count of calls, and keeps no user's data alive."""
+    if type(value) is tuple:
+        return tuple(map(kind, value))
+    if isinstance(value, functools.partial):
+        return kind(value.func)
+    if isinstance(value, types.FunctionType):
+        return value.__code__
+    return value if is_library(type(value)) and is_hashable(value) else type(value)
+
+
+@jax.tree_util.register_static
+class Held:
+    """Any object as a static value: compared as itself if it hashes, and otherwise by identity."""
+
+    def __init__(self, value: Any) -> None:
+        self.value = value
+        self._key = type(value), value if is_hashable(value) else id(value)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Held) and self._key == other._key
+
+    def __hash__(self) -> int:
+        return hash(self._key)
+
+
+def is_hashable(value: Any) -> bool:
+    """Whether the value, and all that it holds, can be hashed."""
+    try:
+        hash(value)
+    except TypeError:
+        return False
+    return True
