@@ -3,15 +3,17 @@ VENV ?= .venv
 BIN = $(VENV)/bin
 PYTEST = $(BIN)/pytest -n auto --maxprocesses 8 --dist loadfile
 
-JAX ?= jax
-
-.PHONY: demo test test-all lint docs notebooks bench accelerator
+.PHONY: demo test contracts test-all lint docs notebooks bench accelerator
 
 demo: $(VENV)/.core
 	$(BIN)/seqjax demo
 
 test: $(VENV)/.dev
-	$(PYTEST) -m 'not slow'
+	$(PYTEST) -m 'not slow and not study'
+
+# Every test but the studies, on whichever JAX the environment has or pip chooses.
+contracts: $(VENV)/.test
+	$(PYTEST) -m 'not study $(ONLY)'
 
 test-all: $(VENV)/.dev
 	$(PYTEST)
@@ -28,9 +30,9 @@ notebooks: $(VENV)/.notebooks
 	$(BIN)/jupyter execute --inplace notebooks/*.ipynb
 	$(BIN)/nbstripout --keep-output --keep-count --keep-id notebooks/*.ipynb
 
-accelerator: $(VENV)/.dev $(VENV)/.bench
-	$(BIN)/python -m pip install --quiet '$(JAX)'
-	$(BIN)/python -m experiments.benchmarks.accelerator
+# It installs nothing. PARTS may name some of: contract, long, methods, speed.
+accelerator:
+	$(PYTHON) -m experiments.benchmarks.accelerator $(PARTS)
 
 bench: $(VENV)/.bench
 	$(BIN)/python -m experiments.benchmarks.kernel

@@ -1,7 +1,9 @@
 """Settings for every test, doctests included. Tests mostly compile, so these make that quick."""
 
+import functools
 import gc
 import os
+import re
 import sys
 
 import jax
@@ -15,14 +17,40 @@ gc.set_threshold(100_000)  # tracing makes so many objects that collecting is a 
 
 os.environ["SEQJAX_NO_CACHE"] = "1"
 
-# Unless a test asks for the `tier` or `optimised` fixture, XLA optimises nothing.
-jax.config.update("jax_disable_most_optimizations", True)
+# Unless this is set, or a test asks for the `tier` or `optimised` fixture, XLA optimises nothing.
+OPTIMIZE = bool(os.environ.get("SEQJAX_TEST_OPTIMIZED"))
+jax.config.update("jax_disable_most_optimizations", not OPTIMIZE)
 
 # XLA's older CPU back end compiles far sooner. An unknown flag is fatal, so it is set only where it
 # is known to exist. `XLA_FLAGS= pytest` tests the default back end.
-if jax.__version_info__ < (0, 11):
+if jax.__version_info__ < (0, 11) and not OPTIMIZE:
     QUICK = "--xla_cpu_use_fusion_emitters=false --xla_cpu_parallel_codegen_split_count=1"
     os.environ.setdefault("XLA_FLAGS", QUICK)
+
+NEEDS_FLAX = re.compile(r"(?<![a-z.])(nn|neural|bilstm|bert)(?![a-z])")
+
+
+@functools.cache
+def has_flax():
+    """Flax uses JAX's internals, so it can lag the newest release."""
+    try:
+        import seqjax.nn  # noqa: F401
+    except ImportError:
+        return False
+    return True
+
+
+def pytest_ignore_collect(collection_path):
+    """Leave out the modules that import Flax, where it cannot be."""
+    return True if NEEDS_FLAX.search(collection_path.name) and not has_flax() else None
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Mark each test whose name says that it uses a network."""
+    for item in (item for item in items if NEEDS_FLAX.search(item.nodeid)):
+        item.add_marker(pytest.mark.flax)
+        item.add_marker(pytest.mark.skipif(not has_flax(), reason="Flax cannot be imported"))
 
 
 @pytest.fixture(autouse=True)

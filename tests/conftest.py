@@ -1,5 +1,6 @@
 """Fixtures for any test."""
 
+import itertools
 import os
 from pathlib import Path
 
@@ -14,13 +15,14 @@ XLA_DEFAULTS = (
     ("xla_cpu_use_fusion_emitters", True),
     ("xla_cpu_parallel_codegen_split_count", 32),
 )
+_TESTS = itertools.count()
 
 
-@pytest.fixture(autouse=True, scope="module")
+@pytest.fixture(autouse=True)
 def room_to_compile():
-    """Each compiled program takes memory maps, and XLA crashes at Linux's limit of 65,530."""
+    """The tests' own `jit`s take memory maps too, and XLA crashes at Linux's limit of 65,530."""
     maps = Path("/proc/self/maps")
-    if maps.exists() and maps.read_bytes().count(b"\n") > 40_000:
+    if next(_TESTS) % 10 == 0 and maps.exists() and maps.read_bytes().count(b"\n") > 30_000:
         jax.clear_caches()
 
 

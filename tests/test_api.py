@@ -1,41 +1,38 @@
-"""The public names, signatures and flags. `python -m tests.test_api` records new ones."""
+"""The documented names, signatures and flags, so that a change to one is seen in review.
+
+`python -m tests.test_api` records them anew.
+"""
 
 import argparse
 import importlib
 import inspect
-import re
 from pathlib import Path
 
-from flax import nnx
+import pytest
 
 import seqjax
-from seqjax import cli, crf, hmm, nn, semirings, structures, tagger
+from seqjax import cli, hmm, semirings, structures
 
 SNAPSHOT = Path(__file__).parent / "fixtures/api.txt"
-MADE_BY_METHODS = tagger.Tagger, nn.Tagger, nn.BiLSTM, nn.Bert, crf.Problem  # made by the library
+MADE_BY_METHODS = "Tagger", "BiLSTM", "Bert", "Problem"
+PARTS = "seqjax", *seqjax._PACKAGES, "commands"
 INTERFACES = hmm.Emission, semirings.Semiring, structures.Structure
 
 
 def parameters(name, function):
-    """Yield a line for each parameter, so that a new option changes no old line."""
     for place, parameter in enumerate(inspect.signature(function).parameters.values()):
         kind = "keyword" if parameter.kind is parameter.KEYWORD_ONLY else f"position {place}"
         default = parameter.default
         shown = default.__name__ if inspect.isroutine(default) else repr(default)
         given = "" if default is parameter.empty else f" = {shown}"
-        if parameter.kind is parameter.VAR_KEYWORD:  # a new keyword before it moves nothing
-            start = f"{name}({parameter.name}), "
-            kind = next(
-                (old.removeprefix(start) for old in recorded() if old.startswith(start)), kind
-            )
         yield f"{name}({parameter.name}{given}), {kind}"
 
 
 def described(name, thing):
     yield name
     if inspect.isclass(thing):
-        if thing not in MADE_BY_METHODS:
-            yield from parameters(name, thing.__init__ if issubclass(thing, nnx.Module) else thing)
+        if thing.__name__ not in MADE_BY_METHODS:
+            yield from parameters(name, thing.__init__ if name.startswith("seqjax.nn.") else thing)
         own = {n for c in thing.__mro__ if c.__module__.startswith("seqjax") for n in vars(c)}
         own |= set(getattr(thing, "__dataclass_fields__", ()))
         for base in thing.__mro__[1:]:  # an interface is recorded once
@@ -50,11 +47,7 @@ def described(name, thing):
         yield from parameters(name, thing)
 
 
-def surface():
-    for package in ("seqjax", *(f"seqjax.{name}" for name in seqjax._PACKAGES)):
-        module = importlib.import_module(package)
-        for name in module.__all__:
-            yield from described(f"{package}.{name}", getattr(module, name))
+def commands():
     (commands,) = (a for a in cli._parser()._actions if isinstance(a, argparse._SubParsersAction))
     for command, parser in commands.choices.items():
         for action in parser._actions:
@@ -63,21 +56,17 @@ def surface():
                 yield from (f"seqjax {command} {flag} {choice}" for choice in action.choices or ())
 
 
-def recorded():
-    return SNAPSHOT.read_text("utf-8").splitlines()
+def surface(part):
+    name = "seqjax" if part == "seqjax" else f"seqjax.{part}"
+    lines = commands() if part == "commands" else described(name, importlib.import_module(name))
+    return "\n".join([f"# {part}", *sorted(set(lines) - {name})])
 
 
-def test_nothing_public_has_changed_or_gone():
-    now = set(surface())
-    now |= {re.sub(r" = .*\),", "),", line) for line in now}  # a parameter may gain a default
-    now |= {re.sub(r"position \d+$", "keyword", line) for line in now}  # or a place
-    assert sorted(set(recorded()) - now) == []
-
-
-def test_everything_public_is_recorded():
-    assert sorted(set(surface()) - set(recorded())) == []
+@pytest.mark.parametrize("part", PARTS)
+def test_the_record_is_what_is_public(part):
+    recorded = SNAPSHOT.read_text("utf-8").rstrip().split("\n\n")[PARTS.index(part)]
+    assert surface(part).splitlines() == recorded.splitlines()
 
 
 if __name__ == "__main__":
-    SNAPSHOT.touch()
-    SNAPSHOT.write_text("".join(f"{line}\n" for line in sorted({*recorded(), *surface()})), "utf-8")
+    SNAPSHOT.write_text("\n\n".join(map(surface, PARTS)) + "\n", "utf-8")

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import seqjax as sj
-from seqjax import beam, crf, hmm, nn, structures
+from seqjax import beam, crf, hmm, structures
 from seqjax.checks import require_counts
 from seqjax.structures.base import Structure
 from tests.nn import examples
@@ -21,7 +21,7 @@ MASKED = {
     "hmm": lambda mask: hmm.to_chain(MODEL, np.zeros(4), mask),
     "beam": lambda mask: beam.search(ZEROS, STAY, width=1, mask=mask),
     "bert": lambda mask: examples.encoder("bert").hidden_states([[0] * 4], [mask]),
-    "layer": lambda mask: nn.CRF(2, rngs=examples.nnx.Rngs(0)).check_labels([0] * 4, mask),
+    "nn.CRF": lambda mask: sj.nn.CRF(2, rngs=examples.rngs()).check_labels([0] * 4, mask),
     "structure": lambda mask: structures.viterbi(
         structures.HiddenStates(CHAIN._replace(mask=mask), 2)
     ),

@@ -30,7 +30,7 @@ def blocks(page):
 
 def case(page):
     is_story = page.suffix == ".ipynb"  # each is a small study
-    return pytest.param(page, id=page.name, marks=[pytest.mark.slow] * is_story)
+    return pytest.param(page, id=page.name, marks=[pytest.mark.study] * is_story)
 
 
 @pytest.mark.parametrize("page", [case(page) for page in PAGES if any(blocks(page))])

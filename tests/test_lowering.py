@@ -9,16 +9,13 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 import pytest
-from flax import nnx
 
 import seqjax as sj
-from seqjax import beam, crf, graph, hmm, losses, nn, structures
+from seqjax import beam, crf, graph, hmm, losses, structures
 from seqjax import semirings as sr
 from seqjax.crf import linear
 from seqjax.crf.packed import PackedBatch
 from seqjax.hmm.emissions.factoring import factored
-from seqjax.nn import stepping
-from seqjax.nn.network import Network
 from seqjax.runtime.arrays import platform
 from tests.hmm.reference import EMISSIONS, model_of
 from tests.nn import examples
@@ -111,7 +108,9 @@ def test_the_log_linear_crf():
 
 
 def test_the_neural_layer():
-    definition, params, rest = nnx.split(nn.CRF(3, rngs=nnx.Rngs(0)), nnx.Param, ...)
+    from flax import nnx
+
+    definition, params, rest = nnx.split(sj.nn.CRF(3, rngs=nnx.Rngs(0)), nnx.Param, ...)
 
     def loss(params, scores):
         return losses.crf(nnx.merge(definition, params, rest)(scores), LABELS)
@@ -121,6 +120,11 @@ def test_the_neural_layer():
 
 @pytest.mark.parametrize("kind", ["bilstm", "bert"])
 def test_the_neural_taggers(kind):
+    from flax import nnx
+
+    from seqjax.nn import stepping
+    from seqjax.nn.network import Network
+
     network = Network(examples.encoder(kind), ("O", "B-LOC", "I-LOC"), "crf", "BIO")
     definition, params, rest = nnx.split(network, nnx.Param, ...)
     inputs, mask = network.encoder.prepare(examples.SENTENCES[:2], length=6)

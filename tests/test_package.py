@@ -17,7 +17,8 @@ LAYERS = [
     ("pytrees",),
     ("runtime",),
     ("checks",),
-    ("storage", "semirings", "scale", "data"),
+    ("storage", "semirings", "scale"),
+    ("data",),
     ("batching",),
     ("optimize",),
     ("chain",),
@@ -46,7 +47,7 @@ def test_a_package_imports_only_lower_layers():
     wrong = []
     for path in ROOT.rglob("*.py"):
         own = path.relative_to(ROOT).parts[0].removesuffix(".py")
-        if own.startswith("__"):
+        if own.startswith("__") or "migrations" in path.parts:  # they rebuild what was stored
             continue
         for name in imports(path):
             if name[0] == "seqjax" and name[1:] and name[1] != own:
@@ -117,11 +118,11 @@ print(all(jax.config.values[name] == value for name, value in settings.items()))
 
 def test_a_flax_that_cannot_be_imported_gets_a_remedy(monkeypatch):
     monkeypatch.setitem(sys.modules, "flax.nnx", None)
-    with pytest.raises(ImportError, match="pip install --upgrade flax"):
+    with pytest.raises(ImportError, match=r"needs a Flax that works.*pip install --upgrade flax"):
         runpy.run_path(ROOT / "nn/__init__.py")
 
 
-@pytest.mark.parametrize("package", ["", *(f".{name}" for name in seqjax._PACKAGES)])
+@pytest.mark.parametrize("package", ["", *seqjax._PACKAGES])
 def test_public_names_exist_and_are_documented(package):
-    module = importlib.import_module(f"seqjax{package}")
+    module = importlib.import_module(f"seqjax.{package}".rstrip("."))
     assert [name for name in module.__all__ if not getattr(module, name).__doc__] == []

@@ -1,5 +1,6 @@
 """Measuring calls side by side, and printing the results as Markdown."""
 
+import math
 import os
 import platform
 import statistics
@@ -11,7 +12,6 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import jax
-import memray
 
 Call = Callable[[], Any]
 
@@ -25,7 +25,11 @@ class Measure(NamedTuple):
 
 
 def compare(
-    calls: Mapping[str, Call], check: Callable[[dict[str, Any]], None], *, rounds: int = 7
+    calls: Mapping[str, Call],
+    check: Callable[[dict[str, Any]], None],
+    *,
+    rounds: int = 7,
+    memory: bool = True,
 ) -> dict[str, Measure]:
     """Check the answers, then time the calls in turns, so that a slow spell hits them all."""
     answers, firsts = {}, {}
@@ -41,7 +45,9 @@ def compare(
                 turn.append(_timed(call)[0])
             times[name].append(statistics.median(turn))
     return {
-        name: Measure(statistics.median(times[name]), firsts[name], _megabytes(call))
+        name: Measure(
+            statistics.median(times[name]), firsts[name], _megabytes(call) if memory else math.nan
+        )
         for name, call in calls.items()
     }
 
@@ -77,6 +83,8 @@ def _timed(call: Call) -> tuple[float, Any]:
 
 def _megabytes(call: Call) -> float:
     """Count every allocation on the host, in any thread or language."""
+    import memray
+
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "allocations")
         with memray.Tracker(path, file_format=memray.FileFormat.AGGREGATED_ALLOCATIONS):

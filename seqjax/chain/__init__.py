@@ -12,7 +12,6 @@ from seqjax.chain.sparse import SparseTransition
 from seqjax.chain.sums import backward, forward, path_sum
 from seqjax.chain.tempering import scaled
 from seqjax.chain.types import Chain, Path
-from seqjax.storage.pickles import keep_importable
 
 __all__ = [
     "Chain",
@@ -41,5 +40,3 @@ __all__ = [
     "transition_counts",
     "viterbi",
 ]
-
-keep_importable("seqjax.chain.partition", marginals, pair_marginals, transition_counts)

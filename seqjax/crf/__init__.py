@@ -10,7 +10,7 @@ from seqjax.crf.trainers.gradient import LBFGS
 from seqjax.crf.trainers.margin import MIRA, Perceptron, StructuredSVM
 from seqjax.crf.trainers.minibatch import Minibatch
 from seqjax.crf.trainers.scaling import IterativeScaling
-from seqjax.storage.pickles import keep_importable
+from seqjax.storage.pickles import answer_to_old_names
 
 __all__ = [
     "CRF",
@@ -33,4 +33,4 @@ __all__ = [
     "to_chain",
 ]
 
-keep_importable("seqjax.crf.trainers.gradient", Minibatch)
+answer_to_old_names(__name__)

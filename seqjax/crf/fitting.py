@@ -9,7 +9,7 @@ from jaxtyping import Float
 
 from seqjax.batching.feed import Feed
 from seqjax.batching.streams import Stream
-from seqjax.crf import feeds, migration
+from seqjax.crf import feeds
 from seqjax.crf.custom_losses import require_additive
 from seqjax.crf.inference import CheckedInputs
 from seqjax.crf.model import CRF, as_weights
@@ -21,8 +21,11 @@ from seqjax.optimize.algorithms import StopReason
 from seqjax.optimize.checkpoints import CheckpointLike
 from seqjax.optimize.loop import Callback, Loop, converting, shared_fit
 from seqjax.runtime.eager import eager
+from seqjax.storage.migrations.packing import first_layout
+from seqjax.storage.pickles import pickled_as
 
 
+@pickled_as("crf.Fit")
 class Fit(NamedTuple):
     """A trained model, the objective from the starting model's to its own, and why it stopped."""
 
@@ -137,7 +140,7 @@ def train(
     padded = (lambda: source) if isinstance(source, CheckedInputs) else padded
     checkpointer = loop.checkpointer(
         (source.features, source.allowed) if isinstance(source, CheckedInputs) else source,
-        migration=migration.from_first_format(padded, trainer),
+        first_format_data=padded and (lambda: first_layout(padded())),
         trainer=name,
         **options,
     )

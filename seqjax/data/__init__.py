@@ -6,6 +6,7 @@ from seqjax.data.metrics import evaluate
 from seqjax.data.schemes import constraints, spans
 from seqjax.data.segmentation import from_bmes, read_words, to_bmes
 from seqjax.data.text import tokenize
+from seqjax.storage.pickles import answer_to_old_names
 
 __all__ = [
     "constraints",
@@ -18,3 +19,5 @@ __all__ = [
     "to_bmes",
     "tokenize",
 ]
+
+answer_to_old_names(__name__)

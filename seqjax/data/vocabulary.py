@@ -9,7 +9,10 @@ from typing import Any
 import numpy as np
 from jaxtyping import Int, UInt8
 
+from seqjax.storage.pickles import pickled_as
 
+
+@pickled_as("data.Vocabulary")
 class Vocabulary:
     """Distinct strings, each identified by its place in `names`.
 
@@ -23,8 +26,8 @@ class Vocabulary:
     def __len__(self) -> int:
         return len(self.names)
 
-    def __reduce__(self) -> tuple:
-        return Vocabulary, (self.names,)
+    def __getstate__(self) -> dict[str, tuple[str, ...]]:
+        return {"names": self.names}
 
     def lookup(self, names: Sequence[str]) -> Int[np.ndarray, " names"]:
         """Return each string's id, or -1 if it has none."""

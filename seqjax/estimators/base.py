@@ -25,11 +25,13 @@ from seqjax.hmm.dynamics import dynamics
 from seqjax.hmm.fitting.restrictions import Restrictions
 from seqjax.hmm.fitting.stepping import Stepper
 from seqjax.hmm.prior import check_prior
+from seqjax.storage.pickles import pickled_as
 
 Table = Float[np.ndarray, "samples features"]
 Path = Int[np.ndarray, " samples"]
 
 
+@pickled_as("estimators.Monitor")
 @dataclass
 class Monitor:
     """A fit's log-likelihoods, each from before an iteration's update."""

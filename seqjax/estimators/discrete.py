@@ -12,8 +12,10 @@ from seqjax.estimators.base import Estimator, Table, centres
 from seqjax.estimators.priors import ShrunkPoisson
 from seqjax.hmm.data.encoding import encode_rows
 from seqjax.hmm.fitting.guesses import standardised
+from seqjax.storage.pickles import pickled_as
 
 
+@pickled_as("estimators.CategoricalHMM")
 @dataclass(eq=False, repr=False)
 class CategoricalHMM(Estimator):
     """One column of symbols from 0 to `n_features - 1`, with `emissionprob_` of `[K, V]`.
@@ -55,6 +57,7 @@ class CategoricalHMM(Estimator):
         return {"emissionprob_": np.exp(learner.log_probs)}
 
 
+@pickled_as("estimators.MultinomialHMM")
 @dataclass(eq=False, repr=False)
 class MultinomialHMM(Estimator):
     """A count for each outcome, with `emissionprob_` of `[K, V]`. Each row adds up to `n_trials`.
@@ -93,6 +96,7 @@ class MultinomialHMM(Estimator):
         return np.repeat(trials, n_samples)
 
 
+@pickled_as("estimators.PoissonHMM")
 @dataclass(eq=False, repr=False)
 class PoissonHMM(Estimator):
     """Columns of independent counts, with `lambdas_` of `[K, D]`.

@@ -9,10 +9,12 @@ import numpy as np
 from seqjax import hmm
 from seqjax.estimators.base import Estimator, Table, centres
 from seqjax.estimators.priors import ShrunkGaussian
+from seqjax.storage.pickles import pickled_as
 
 _KINDS = "spherical", "diag", "full", "tied"
 
 
+@pickled_as("estimators.GaussianHMM")
 @dataclass(eq=False, repr=False)
 class GaussianHMM(Estimator):
     """One Gaussian for each state, with `means_` of `[K, D]`.
@@ -88,6 +90,7 @@ class GaussianHMM(Estimator):
         return {"means_": learner.base.means, "covars_": _compact(learner)}
 
 
+@pickled_as("estimators.GMMHMM")
 @dataclass(eq=False, repr=False)
 class GMMHMM(Estimator):
     """`n_mix` Gaussians for each state, with `weights_` of `[K, M]` and `means_` of `[K, M, D]`.

@@ -41,7 +41,7 @@ from seqjax.hmm.queries.filtering import Belief, Forecast, filter, filter_step, 
 from seqjax.hmm.queries.inference import decode, log_likelihood, sample_states, smooth, to_chain
 from seqjax.hmm.queries.sampling import Sample, sample
 from seqjax.hmm.queries.states import dwell_times, sort_states, stationary
-from seqjax.storage.pickles import keep_importable
+from seqjax.storage.pickles import answer_to_old_names
 
 __all__ = [
     "HMM",
@@ -112,14 +112,4 @@ __all__ = [
     "unconstrain",
 ]
 
-keep_importable("seqjax.hmm.em", Update, em_step)
-keep_importable("seqjax.hmm.filtering", Belief, Forecast, filter, filter_step, forecast)
-keep_importable("seqjax.hmm.fitting", fit, fit_supervised)
-keep_importable("seqjax.hmm.gradient", fit_by_gradient, unconstrain)
-keep_importable("seqjax.hmm.inference", decode, log_likelihood, sample_states, smooth)
-keep_importable("seqjax.hmm.model", to_chain)
-keep_importable("seqjax.hmm.online", online_em)
-keep_importable("seqjax.hmm.sampling", Sample, sample)
-keep_importable("seqjax.hmm.selection", Candidate, Criteria, criteria, sweep)
-keep_importable("seqjax.hmm.structure", dwell_times, sort_states, stationary)
-keep_importable("seqjax.hmm.training", Fit, baum_welch)
+answer_to_old_names(__name__)

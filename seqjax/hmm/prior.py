@@ -7,8 +7,10 @@ import numpy as np
 
 from seqjax import pytrees
 from seqjax.runtime.arrays import as_array, is_known
+from seqjax.storage.pickles import pickled_as
 
 
+@pickled_as("hmm.Prior")
 @pytrees.register
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Prior:

@@ -6,13 +6,17 @@ try:
     import flax.nnx  # noqa: F401
 except (ImportError, AttributeError) as error:  # it uses JAX's internals, so it can lag a release
     raise ImportError(
-        f"seqjax.nn cannot import Flax under JAX {jax.__version__}; "
-        f"run: pip install --upgrade flax 'jax<{jax.__version__}'"
+        f"seqjax.nn needs a Flax that works with JAX {jax.__version__}, and this one cannot be "
+        f"imported; run: pip install --upgrade flax, or failing that, "
+        f"pip install 'jax<{jax.__version__}'"
     ) from error
 
 from seqjax.nn.bert import Bert
 from seqjax.nn.bilstm import BiLSTM
 from seqjax.nn.layer import CRF
 from seqjax.nn.tagger import Tagger
+from seqjax.storage.pickles import answer_to_old_names
 
 __all__ = ["CRF", "Bert", "BiLSTM", "Tagger"]
+
+answer_to_old_names(__name__)

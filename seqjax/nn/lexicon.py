@@ -18,6 +18,7 @@ from seqjax.batching.lanes import Lanes
 from seqjax.data.tokens import Column, lengths_of, read_column
 from seqjax.data.vocabulary import Vocabulary, from_bytes, to_bytes
 from seqjax.nn.encoder import Text
+from seqjax.storage.pickles import pickled_as
 
 # Saved models depend on these, and on the exact strings that `_normal` and `_spelling` make.
 _CHARACTERS, _SPELLINGS = 16, 8
@@ -35,6 +36,7 @@ class Words(NamedTuple):
     mask: Bool[np.ndarray, "lanes time"]
 
 
+@pickled_as("nn._Tables")
 class _Tables(NamedTuple):
     words: Vocabulary
     spelling: Vocabulary

@@ -4,7 +4,7 @@ import functools
 import itertools
 import re
 from collections.abc import Sequence
-from dataclasses import astuple, dataclass
+from dataclasses import dataclass, fields
 from importlib import import_module
 from typing import Any, NamedTuple
 
@@ -20,7 +20,7 @@ from seqjax.nn.encoder import Text
 
 def optional(name: str) -> Any:
     """Import one of the packages of the `bert` extra."""
-    remedy = "run: pip install 'seqjax[bert]'"
+    remedy = "run: pip install huggingface-hub 'tokenizers<1'"
     try:
         module = import_module(name)
     except ImportError:
@@ -68,8 +68,8 @@ class Splitter:
 
     num_columns = 1
 
-    def __reduce__(self) -> tuple:
-        return Splitter, astuple(self)
+    def __getstate__(self) -> dict[str, Any]:
+        return {each.name: getattr(self, each.name) for each in fields(self)}
 
     @functools.cached_property
     def tokenizer(self) -> Any:

@@ -55,6 +55,8 @@ class Pretrained:
         self.is_local = self.folder.is_dir()
         if not self.is_local and not re.fullmatch(r"(\w[\w.-]*/)?\w[\w.-]*", self.name):
             raise ValueError(f"{self.name} is neither a folder nor a Hugging Face model's name")
+        if not self.is_local and (snapshot := self._cached()):
+            self.folder, self.is_local = snapshot, True
         self.config = self._json("config.json")
         self.settings = self._settings()
 
@@ -172,6 +174,22 @@ class Pretrained:
         raise ValueError(
             f"found no {alternative}{name} in {self.name}{advice * (not self.is_local)}"
         )
+
+    def _cached(self) -> Path | None:
+        """Return the model's folder in the hub's cache, if it is whole. Weights arrive last."""
+        hub = optional("huggingface_hub")
+        config = hub.try_to_load_from_cache(self.name, "config.json", revision=self.revision)
+        if not isinstance(config, str):
+            return None
+        folder = Path(config).parent
+        names, weights = {path.name for path in folder.iterdir()}, {"model.safetensors"}
+        if (index := "model.safetensors.index.json") in names and not weights <= names:
+            weights = set(json.loads((folder / index).read_bytes()).get("weight_map", {}).values())
+        has_tokenizer = names & {"tokenizer.json", "vocab.txt"} or names >= {
+            "vocab.json",
+            "merges.txt",
+        }
+        return folder if has_tokenizer and weights <= names else None
 
     def _find(self, name: str) -> Path | None:
         if self.is_local:

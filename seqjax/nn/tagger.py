@@ -14,16 +14,18 @@ from seqjax.nn.datasets import Labels, TrainingSet, ValidationSet
 from seqjax.nn.encoder import Encoder, Sentences, fill, weights_of
 from seqjax.nn.network import Network, Scorer, tagger_model
 from seqjax.nn.pretrained import Pretrained
-from seqjax.nn.training import Options, Training, from_first_format
-from seqjax.optimize.checkpoints import CheckpointLike, Migration
+from seqjax.nn.training import Options, Training
+from seqjax.optimize.checkpoints import CheckpointLike
 from seqjax.optimize.loop import Callback, Loop, converting, shared_fit
 from seqjax.optimize.stopping import EarlyStopping
 from seqjax.runtime.compiling import tiers
 from seqjax.runtime.eager import eager
 from seqjax.storage.files import StrPath
+from seqjax.storage.pickles import pickled_as
 from seqjax.tagger.model import TaggerModel
 
 
+@pickled_as("nn.Tagger")
 class Tagger(tagger.Tagger):
     """A BiLSTM-CRF or BERT-CRF, made by `train`, `load` or `from_pretrained`.
 
@@ -120,8 +122,7 @@ class Tagger(tagger.Tagger):
             "held-out data": validation_set,
             "encoder": weights_of(encoder),
         }
-        migration = Migration(contents=from_first_format)
-        checkpointer = loop.checkpointer(training_set, migration=migration, **identity)
+        checkpointer = loop.checkpointer(training_set, **identity)
         training = Training(network, training_set, options)
         stopping = None
         if validation_set is not None:

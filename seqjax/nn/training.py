@@ -1,7 +1,6 @@
 """Training a network: epochs of AdamW over packed batches."""
 
 import dataclasses
-import itertools
 import math
 from collections.abc import Iterator
 from typing import Any
@@ -22,7 +21,6 @@ from seqjax.nn.datasets import TrainingSet
 from seqjax.nn.network import Network, tagger_model, token_work
 from seqjax.nn.stepping import Rates, State
 from seqjax.optimize.algorithms import Algorithm, Iterate, by_epoch
-from seqjax.optimize.checkpoints import Contents
 from seqjax.optimize.loop import progress_bar
 from seqjax.runtime.arrays import devices
 from seqjax.runtime.compiling import tiers
@@ -136,21 +134,6 @@ class Training:
         mask: Any = lanes.mask
         inputs = self.reader.lay(self.data.text, lanes, lanes.rows.shape[1])
         return inputs, PackedBatch(crf.Features(), mask, lanes.lay(self.data.targets, 0))
-
-
-def from_first_format(saved: list[Any], first: Any) -> Contents:
-    """Convert a checkpoint of format 1, which had one Adam for all the weights."""
-    groups, leaves = jax.tree.leaves(stepping.groups_of(first.snapshot[0])), iter(saved)
-    params, [count], means, squares, [key], best = (
-        list(itertools.islice(leaves, n or len(groups))) for n in (0, 1, 0, 0, 1, 0)
-    )
-    scores, epoch, done, total, loss = leaves
-    state = [*params]
-    for name in ("encoder", "head"):
-        members = [group == name for group in groups]
-        state += [_copy(count), *itertools.compress(means + squares, 2 * members)]
-    state += [key, total, epoch, done, *(best if done or not epoch else _copy(params)), loss]
-    return {"state": state, "early stopping": [*best, scores]}
 
 
 def _finite(value: Any) -> float:

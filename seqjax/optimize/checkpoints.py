@@ -23,11 +23,12 @@ from seqjax.optimize.identity import describe, differences
 from seqjax.runtime.arrays import is_key
 from seqjax.scale import processes
 from seqjax.storage.files import StrPath, remove_drafts, require_writable
+from seqjax.storage.migrations import checkpoints as earlier
 
-Contents = dict[str, list[Any]]
-"""The leaves of each thing that is saved, by its name."""
+Contents = dict[str, Any]
+"""The pytrees that are saved, by name."""
 
-_FORMAT = 2  # of the algorithms' states; raise it when one changes
+_FORMAT = 3  # of the algorithms' states; raise it when one changes
 
 
 @dataclass(frozen=True)
@@ -56,22 +57,6 @@ class Checkpoint:
 CheckpointLike = Checkpoint | StrPath | None
 
 
-class Migration(NamedTuple):
-    """How a fit reads a checkpoint of format 1.
-
-    Attributes:
-        data: Returns the data in the form that such a file hashed, if that was another.
-        ignored: The options that it recorded in a form that cannot be made again.
-        contents: Converts the saved `"state"`, given the algorithm's first state.
-    """
-
-    data: Callable[[], Any] | None = None
-    ignored: tuple[str, ...] = ()
-    contents: Callable[[list[Any], Any], Contents] = lambda saved, like: {
-        "state": saved[: len(jax.tree.leaves(like))]  # any further leaves are computed again
-    }
-
-
 @storage.register("optimize.Checkpoint")
 class _File(NamedTuple):
     header: str  # JSON: the fit's identity, and each state's leaves
@@ -82,7 +67,9 @@ class _File(NamedTuple):
 class Checkpointer:
     """One fit's use of a checkpoint. Without one, it saves nothing and restores nothing.
 
-    `data` is this process's own. The options must be the same in every process.
+    `data` is this process's own. The options must be the same in every process. To read format 1,
+    `first_format_data` gives the data as that hashed them, and `has_starts` is False if the
+    starting model is recorded by what it was made from.
     """
 
     def __init__(
@@ -90,14 +77,15 @@ class Checkpointer:
         checkpoint: CheckpointLike = None,
         data: Any = None,
         *,
-        migration: Migration | None = None,
+        first_format_data: Callable[[], Any] | None = None,
+        has_starts: bool = True,
         **options: Any,
     ) -> None:
         if checkpoint is not None and not isinstance(checkpoint, Checkpoint):
             checkpoint = Checkpoint(checkpoint)
         self._checkpoint, self._last = checkpoint, time.monotonic()
-        self._saved: Contents = {}
-        self._migration: Migration | None = None
+        self._saved: dict[str, Any] = {}
+        self._format = _FORMAT
         if checkpoint is not None:
             options = {**checkpoint.about, **options}
         if options:
@@ -109,24 +97,32 @@ class Checkpointer:
             parts = processes.gather(describe(data))
             options |= {"data": parts, "number of processes": len(parts), "format": _FORMAT}
             self._identity = {name: describe(value) for name, value in options.items()}
-            self._read(checkpoint.path, migration or Migration())
+            self._read(checkpoint.path, first_format_data, has_starts)
 
-    def restore(self, first: Any) -> tuple[Any, Contents]:
-        """Return the saved state in place of the `first`, and everything else that was saved."""
-        saved, self._saved = self._saved, {}
-        if not saved:
-            return first, {}
-        if self._migration:  # format 1 kept the state in named parts
-            parts = [name for name in saved if not name.startswith(("iteration", "run "))]
-            joined = [leaf for name in parts for leaf in saved.pop(name)]
-            try:
-                saved |= self._migration.contents(joined, first)
-            except ValueError as error:
-                raise self.refuse(str(error)) from None
-        structure, leaves = jax.tree.structure(first), saved.pop("state")
-        if len(leaves) != len(jax.tree.leaves(first)):
+    def restore(self, first: Any) -> Any:
+        """Return the saved state in place of the `first`, if there is one."""
+        if not self._saved:
+            return first
+        named = _by_name(first)
+        try:
+            self._saved = earlier.upgraded(self._format, self._saved, self._identity, named)
+        except ValueError as error:
+            raise self.refuse(str(error)) from None
+        if len(self._saved["state"]) != len(named):
             raise self.refuse("another kind of model")
-        return jax.tree.unflatten(structure, leaves), saved
+        state = self.part("state", first)
+        del self._saved["state"]
+        return state
+
+    def part(self, name: str, like: Any) -> Any:
+        """Return what was saved under a name, as a pytree like this one; or None if nothing was."""
+        if (saved := self._saved.get(name)) is None:
+            return None
+        names = _by_name(like)
+        saved = saved if self._format > 2 else dict(zip(names, saved, strict=False))
+        if not names.keys() <= saved.keys():
+            raise self.refuse("another kind of model")
+        return jax.tree.unflatten(jax.tree.structure(like), map(saved.get, names))
 
     def save(self, contents: Callable[[], Contents], *, now: bool = False) -> None:
         """Write the checkpoint if it is due."""
@@ -134,7 +130,10 @@ class Checkpointer:
             return
         if now or time.monotonic() - self._last >= self._checkpoint.every:
             arrays: list[np.ndarray] = []
-            states = {name: [_packed(x, arrays) for x in xs] for name, xs in contents().items()}
+            states = {
+                part: {name: _packed(leaf, arrays) for name, leaf in _by_name(tree).items()}
+                for part, tree in contents().items()
+            }
             header = json.dumps({"identity": self._identity, "states": states})
             storage.save(self._checkpoint.path, _File(header, arrays, _checksum(header, arrays)))
             self._last = time.monotonic()
@@ -146,7 +145,7 @@ class Checkpointer:
             f"{difference}; run that fit again, remove the file, or name another"
         )
 
-    def _read(self, path: StrPath, migration: Migration) -> None:
+    def _read(self, path: StrPath, first_format_data: Any, has_starts: bool) -> None:
         """Read the file in the first process and send it to the others, which may lack its disk."""
         header, arrays = "", list[Any]()
         if processes.is_first():
@@ -158,18 +157,20 @@ class Checkpointer:
             return
         content = json.loads(header)
         before, now = content["identity"], dict(self._identity)
-        if before["format"] == "1":
-            self._migration = migration
-            now |= {
-                name: before.get(name, describe(None)) for name in ("format", *migration.ignored)
-            }
-            if migration.data:
-                now["data"] = describe(processes.gather(describe(migration.data())))
+        if (version := int(before["format"])) < _FORMAT:
+            self._format, ignored = version, earlier.unrecorded(version, now, has_starts)
+            now |= {name: before.get(name, describe(None)) for name in ("format", *ignored)}
+            if version == 1 and first_format_data:
+                now["data"] = describe(processes.gather(describe(first_format_data())))
         if found := differences(before, now):
             raise self.refuse(found)
         if not processes.alone():
             arrays = [processes.gather_bytes(x)[0] for x in arrays or [b""] * count]
-        self._saved = {n: [_leaf(x, arrays) for x in xs] for n, xs in content["states"].items()}
+        for part, saved in content["states"].items():
+            if self._format > 2:
+                self._saved[part] = {name: _leaf(x, arrays) for name, x in saved.items()}
+            else:
+                self._saved[part] = [_leaf(x, arrays) for x in saved]
 
 
 def lacks_option(checkpoint: CheckpointLike, name: str) -> bool:
@@ -187,6 +188,16 @@ def require_same(**options: Any) -> None:
         for number, theirs in enumerate(everyone):
             if found := differences(theirs, everyone[0]):
                 raise ValueError(f"process {number} has {found}; start them all as process 0")
+
+
+def _by_name(tree: Any) -> dict[str, Any]:
+    named: dict[str, Any] = {}
+    for path, leaf in jax.tree.leaves_with_path(tree):
+        name = jax.tree_util.keystr(path, simple=True, separator=".")
+        while name in named:  # keys that hold dots can spell the same name twice
+            name += "'"
+        named[name] = leaf
+    return named
 
 
 def _load(path: StrPath) -> _File:

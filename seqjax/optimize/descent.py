@@ -9,7 +9,7 @@ import optax
 from jaxtyping import Array, Float
 
 from seqjax.optimize.algorithms import Algorithm, Iterate, by_epoch
-from seqjax.optimize.checkpoints import CheckpointLike, Migration
+from seqjax.optimize.checkpoints import CheckpointLike
 from seqjax.optimize.loop import Callback, Loop, Result, as_floats, require_one_process, total
 from seqjax.runtime.compiling.programs import Program, program
 from seqjax.runtime.eager import eager
@@ -44,9 +44,8 @@ def descend(
     require_one_process("optimize.descend", "call it in a program of one process")
     loop = Loop(max_iter, tol, callback, progress, checkpoint, patience=3)
     options = {"objective": objective, "start": params, "optimizer": optimizer}
-    migration = Migration(contents=lambda saved, _: {"state": saved[:-1], "objectives": saved[-1:]})
     data = checkpoint and batches(0)
-    checkpointer = loop.checkpointer(data, method="descend", migration=migration, **options)
+    checkpointer = loop.checkpointer(data, method="descend", **options)
 
     def measure(params: Tree, epoch: int) -> float:
         return sum(

@@ -1,6 +1,7 @@
 """The loop around every fit: history, stopping rules, progress bar, callback and checkpoints."""
 
 import contextlib
+import functools
 from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, NamedTuple
@@ -17,6 +18,7 @@ from seqjax.optimize.checkpoints import Checkpointer, CheckpointLike, Contents, 
 from seqjax.optimize.stopping import EarlyStopping, Run
 from seqjax.runtime.compiling import users
 from seqjax.scale import processes
+from seqjax.storage.pickles import pickled_as
 
 UNLIMITED = 2**62
 # How far a saved objective can move by rounding, on the same machine and on another.
@@ -31,6 +33,7 @@ class Step(NamedTuple):
     params: Any
 
 
+@pickled_as("optimize.Result")
 class Result(NamedTuple):
     """The last good parameters, the objective from the start up to them, and why it stopped."""
 
@@ -91,8 +94,9 @@ class Loop:
         list of iterates. The callback then gets the best of them.
         """
         checkpointer = checkpointer or Checkpointer()
-        state, saved = checkpointer.restore(algorithm.init())
-        [first] = saved.get("iteration", [0])
+        state = checkpointer.restore(algorithm.init())
+        resumed = checkpointer.part("iteration", 0)
+        first = resumed or 0
         if first > self.max_iter:
             raise checkpointer.refuse(
                 f"{first} iterations done, beyond the limit of {self.max_iter}"
@@ -103,10 +107,11 @@ class Loop:
         parts: dict[str, Any] = {f"run {number}": run for number, run in enumerate(runs)}
         if early_stopping:
             parts["early stopping"] = early_stopping
-        if saved:
+        if resumed is not None:
             for name, part in parts.items():
-                part.restore(saved[name], iterates[0].params)
-            for before, now, run in zip(saved.get("objectives", []), iterates, runs, strict=False):
+                part.restore(functools.partial(checkpointer.part, name), iterates[0].params)
+            objectives = checkpointer.part("objectives", [0.0] * len(runs)) or []
+            for before, now, run in zip(objectives, iterates, runs, strict=False):
                 change = run.relative_change(before, float(now.value))
                 if not change <= _OTHER_MACHINE:
                     difference = f"an objective of {before:.6g} rather than {now.value:.6g}"
@@ -115,9 +120,9 @@ class Loop:
                     run.reopen()
 
         def contents() -> Contents:
-            own = {"iteration": [iteration], "state": jax.tree.leaves(state)}
+            own = {"iteration": iteration, "state": state}
             own["objectives"] = [float(iterate.value) for iterate in iterates]
-            return own | {name: part.leaves() for name, part in parts.items()}
+            return own | {name: part.saved() for name, part in parts.items()}
 
         limit = None if self.max_iter == UNLIMITED else self.max_iter
         with progress_bar(self.progress, total=limit, initial=first) as bar:

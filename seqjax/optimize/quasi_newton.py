@@ -11,7 +11,7 @@ from jaxtyping import Array, ArrayLike, Float
 
 from seqjax.checks import require_numbers
 from seqjax.optimize.algorithms import Algorithm, Iterate, StopReason
-from seqjax.optimize.checkpoints import CheckpointLike, Migration
+from seqjax.optimize.checkpoints import CheckpointLike
 from seqjax.optimize.loop import Callback, Loop, Result, as_floats, require_one_process, total
 from seqjax.runtime.compiling.programs import program
 from seqjax.runtime.eager import eager
@@ -48,10 +48,8 @@ def lbfgs(
     """
     require_one_process("optimize.lbfgs", "call it in a program of one process")
     loop = Loop(max_iter, tol, callback, progress, checkpoint, patience=3)
-    size = len(jax.tree.leaves(params))
-    migration = Migration(contents=lambda saved, _: {"state": saved, "objectives": [saved[size]]})
     options = {"objective": objective, "start": params, "l1": l1}
-    checkpointer = loop.checkpointer(args, method="lbfgs", migration=migration, **options)
+    checkpointer = loop.checkpointer(args, method="lbfgs", **options)
 
     def evaluate(params: Tree) -> tuple[Array, Tree]:
         return terms_and_grad(objective, params, *args, work=math.inf)  # the work is unknown

@@ -3,13 +3,24 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
-import jax
 import numpy as np
 
 from seqjax.optimize.algorithms import Iterate, StopReason
 from seqjax.scale import processes
+
+
+class _SavedRun(NamedTuple):
+    values: Any = 0
+    small_steps: int = 0
+    reason: str = ""
+    params: Any = None
+
+
+class _SavedBest(NamedTuple):
+    params: Any
+    scores: Any
 
 
 @dataclass
@@ -56,18 +67,18 @@ class Run:
         self.values.append(value)
         return True
 
-    def leaves(self) -> list[Any]:
+    def saved(self) -> _SavedRun:
         """Return what a checkpoint saves. A resumed run takes its latest iterate again."""
         if self.moved:
-            return [np.array(self.values[:-1]), self.small_steps_before, None]
-        return [np.array(self.values), self.small_steps, self.reason, *jax.tree.leaves(self.params)]
+            return _SavedRun(np.array(self.values[:-1]), self.small_steps_before)
+        return _SavedRun(np.array(self.values), self.small_steps, self.reason or "", self.params)
 
-    def restore(self, leaves: list[Any], like: Any) -> None:
-        """Undo `leaves`, given any parameters."""
-        values, self.small_steps, self.reason, *params = leaves
-        self.values = values.tolist()
+    def restore(self, read: Callable[[Any], Any], like: Any) -> None:
+        """Undo `saved`, given what fills a pytree from the checkpoint, and any parameters."""
+        values, self.small_steps, reason, _ = read(_SavedRun())
+        self.values, self.reason = values.tolist(), reason or None
         if self.reason:
-            self.params = jax.tree.unflatten(jax.tree.structure(like), params)
+            self.params = read(_SavedRun(params=like)).params
 
     def relative_change(self, before: float, now: float) -> float:
         """Compare a saved objective with its value now. One that was not finite has no change."""
@@ -111,11 +122,11 @@ class EarlyStopping:
         trained = self.scores[1:]
         return any(trained) and len(trained) - 1 - int(np.argmax(trained)) >= self.patience
 
-    def leaves(self) -> list[Any]:
+    def saved(self) -> _SavedBest:
         """Return what a checkpoint saves."""
-        return [*jax.tree.leaves(self.best), np.array(self.scores)]
+        return _SavedBest(self.best, np.array(self.scores))
 
-    def restore(self, leaves: list[Any], like: Any) -> None:
-        """Undo `leaves`, given any parameters."""
-        self.best = jax.tree.unflatten(jax.tree.structure(like), leaves[:-1])
-        self.scores = leaves[-1].tolist()
+    def restore(self, read: Callable[[Any], Any], like: Any) -> None:
+        """Undo `saved`, as `Run.restore` does."""
+        self.best, scores = read(_SavedBest(like, 0))
+        self.scores = scores.tolist()

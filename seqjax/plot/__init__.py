@@ -3,7 +3,7 @@
 from importlib.util import find_spec
 
 if not find_spec("matplotlib"):
-    raise ImportError("seqjax.plot needs Matplotlib; run: pip install 'seqjax[plot]'")
+    raise ImportError("seqjax.plot needs Matplotlib; run: pip install matplotlib")
 
 from seqjax.plot.checks import autocorrelation, densities, qq
 from seqjax.plot.effects import transition_curves

@@ -13,6 +13,7 @@ import safetensors
 import safetensors.numpy
 
 from seqjax.storage.files import StrPath, plain_file, writing
+from seqjax.storage.pickles import pickled_as
 
 VERSION = 2
 
@@ -34,7 +35,8 @@ def register(name: str) -> Callable[[_Class], _Class]:
 
     def decorate(cls: _Class) -> _Class:
         _CLASSES[name], _NAMES[cls] = cls, name
-        return cls
+        # A user's class is pickled by its module, which unpickling can then import.
+        return pickled_as(name)(cls) if cls.__module__.startswith("seqjax.") else cls
 
     return decorate
 

@@ -1,14 +1,60 @@
-"""Opening pickles of classes that have moved. A pickle names each class by its module."""
+"""Pickling by a lasting name, so that a class can move without breaking a stored object."""
 
+import copyreg
 import sys
 import types
-from typing import Any
+from collections.abc import Callable
+from importlib import import_module
+from importlib.util import find_spec
+from typing import Any, TypeVar
+
+from seqjax.storage.migrations import pickles as earlier
+
+_Class = TypeVar("_Class", bound=type)
+_CLASSES: dict[str, Any] = {}
 
 
-def keep_importable(old_module: str, *moved: Any, **renamed: Any) -> None:
-    """Let pickles find classes and functions under the module and name that a release gave them.
+def pickled_as(name: str) -> Callable[[_Class], _Class]:
+    """Return the decorator of a class of seqjax's. The name begins with its package, for ever."""
 
-    Call it from the `__init__` of that module's package, which unpickling imports first.
-    """
-    module = sys.modules.setdefault(old_module, types.ModuleType(old_module))
-    vars(module).update({each.__name__: each for each in moved}, **renamed)
+    def reduce(value: Any) -> tuple[Any, ...]:
+        if isinstance(value, tuple):
+            return restore, (name, value._asdict())  # type: ignore[attr-defined]
+        items = iter(value) if isinstance(value, list) else None
+        return restore, (name,), value.__getstate__(), items
+
+    def decorate(cls: Any) -> Any:
+        _CLASSES[name] = cls
+        copyreg.pickle(cls, reduce)
+        if upgrade := earlier.STATES.get(name):
+            cls.__setstate__ = lambda self, state: vars(self).update(upgrade(state, restore))
+        return cls
+
+    return decorate
+
+
+def restore(name: str, fields: dict[str, Any] | None = None) -> Any:
+    """Make a named tuple, or an object for pickle to fill. Every pickle names this function."""
+    if name not in _CLASSES:
+        import_module(f"seqjax.{name.partition('.')[0]}")
+    if (cls := _CLASSES.get(name)) is None:
+        raise ValueError(f"this pickle holds a {name}, which this seqjax lacks; upgrade seqjax")
+    return cls.__new__(cls) if fields is None else cls(**fields)
+
+
+def answer_to_old_names(package: str) -> None:
+    """Put a package's classes where earlier pickles look. Unpickling imports the package first."""
+    for module, classes in earlier.PLACES[package.removeprefix("seqjax.")].items():
+        place = _module(f"{package}.{module}")
+        for entry in classes.split():
+            old, _, name = entry.partition("=")
+            vars(place).setdefault(old, _CLASSES[name or f"{package.rpartition('.')[2]}.{old}"])
+
+
+def _module(name: str) -> types.ModuleType:
+    try:
+        if name in sys.modules or find_spec(name):
+            return import_module(name)
+    except ModuleNotFoundError:  # its parent is gone too
+        pass
+    return sys.modules.setdefault(name, types.ModuleType(name))

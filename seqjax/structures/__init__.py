@@ -1,7 +1,7 @@
 """Higher orders, segments, hidden states, automata and alignments, each run as a chain."""
 
 from seqjax.chain.structure import Structure
-from seqjax.storage.pickles import keep_importable
+from seqjax.storage.pickles import answer_to_old_names
 from seqjax.structures.alignment import Alignment, AlignmentPath
 from seqjax.structures.automaton import Automaton
 from seqjax.structures.constrained import Constrained
@@ -50,4 +50,4 @@ __all__ = [
     "viterbi",
 ]
 
-keep_importable("seqjax.structures.hidden", HiddenClass)
+answer_to_old_names(__name__)

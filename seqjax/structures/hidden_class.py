@@ -25,11 +25,13 @@ from seqjax.runtime.arrays import as_array
 from seqjax.semirings.base import Semiring
 from seqjax.semirings.elements import Stack, concatenate, float_dtype, repeat, select, stacked, take
 from seqjax.semirings.logspace import logsumexp, peak, softmax
+from seqjax.storage.pickles import pickled_as
 from seqjax.structures.base import Sequential
 from seqjax.structures.hidden import HiddenPath
 from seqjax.structures.stacks import edges_of, flat, listed
 
 
+@pickled_as("structures.HiddenClass")
 @dataclass(frozen=True, eq=False)
 class HiddenClass(Sequential):
     """One label for a whole sequence: label k scores `chains[k]`, summed over its hidden paths.

@@ -9,12 +9,14 @@ from typing import Any
 import numpy as np
 
 from seqjax.data.tokens import Column, Positions, join, lengths_of, read_column
+from seqjax.storage.pickles import pickled_as
 from seqjax.tagger.extractor import Table
 from seqjax.tagger.gazetteer import Gazetteer
 
 LATEST = 2
 
 
+@pickled_as("tagger.Builtin")
 class Builtin:
     """The extractor for words, and for any further columns beside them.
 

@@ -41,7 +41,7 @@ def is_model(path: StrPath) -> bool:
 def read_model(path: StrPath) -> TaggerModel:
     """Return the tagger of feature dicts with the same weights, to CRFsuite's six decimals."""
     if importlib.util.find_spec("pycrfsuite") is None:
-        raise ImportError(f"{path} is a CRFsuite model; to read it, pip install 'seqjax[crfsuite]'")
+        raise ImportError(f"{path} is a CRFsuite model; to read it, pip install python-crfsuite")
     size = Path(path).stat().st_size
     with Path(path).open("rb") as file:
         if file.read(8)[4:] != struct.pack("<I", size % 2**32):

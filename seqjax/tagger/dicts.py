@@ -8,12 +8,14 @@ from typing import Any
 import numpy as np
 
 from seqjax.crf.entries import ranges
+from seqjax.storage.pickles import pickled_as
 from seqjax.tagger.extractor import Spill, Table, num_slots
 
 _LARGEST = float(np.finfo(np.float32).max)
 _NUMBERS = (float, int, np.bool_, numbers.Real)
 
 
+@pickled_as("tagger.Dicts")
 class Dicts:
     """The extractor for tokens that are feature dicts, or lists of feature names.
 

@@ -17,6 +17,7 @@ from seqjax.data.labels import read_held_out
 from seqjax.optimize.loop import Step, require_one_process
 from seqjax.registry import TRAINERS
 from seqjax.storage.files import StrPath, require_writable
+from seqjax.storage.pickles import pickled_as
 from seqjax.tagger import files, tables, training
 from seqjax.tagger.dicts import Dicts
 from seqjax.tagger.log import TrainingLog
@@ -34,6 +35,7 @@ class NotFittedError(ValueError, AttributeError):
     """Both kinds, as scikit-learn's is, so that `hasattr(estimator, "classes_")` is False."""
 
 
+@pickled_as("tagger.CRF")
 @dataclasses.dataclass(eq=False, repr=False)
 class CRF:
     """A stand-in for `sklearn_crfsuite.CRF`. A token is a dict of features, or a list of names.
@@ -160,7 +162,6 @@ class CRF:
             if not self.__sklearn_is_fitted__():
                 raise NotFittedError("this CRF is not fitted; call fit(X, y) first")
             self._tagger = SentenceTagger.load(self.model_filename or "")
-        self._tagger.__class__ = SentenceTagger  # the first release pickled a plain one
         return self._tagger
 
     @property

@@ -9,6 +9,7 @@ from seqjax import crf
 from seqjax.data.ragged import Ragged
 from seqjax.data.tokens import lengths_of
 from seqjax.data.vocabulary import Vocabulary, from_bytes, to_bytes
+from seqjax.storage.pickles import pickled_as
 from seqjax.tagger.builtin import Builtin
 from seqjax.tagger.dicts import Dicts
 from seqjax.tagger.encoded import Encoded, concatenate
@@ -20,6 +21,7 @@ _EXTRACTORS: dict[str, type] = {"templates": Templates, "builtin": Builtin, "dic
 _BATCH_TOKENS = 250_000  # bounds how much of a streamed corpus is held as strings
 
 
+@pickled_as("tagger.Features")
 class Features(NamedTuple):
     """An extractor, and the state and edge features that a model has weights for.
 

@@ -4,7 +4,10 @@ import re
 import unicodedata
 from collections.abc import Iterable, Sequence
 
+from seqjax.storage.pickles import pickled_as
 
+
+@pickled_as("tagger.Gazetteer")
 class Gazetteer:
     """A list of names. An entry is a string of words, or a sequence of tokens.
 

@@ -10,6 +10,7 @@ import numpy as np
 
 from seqjax.data.metrics import Counts
 from seqjax.optimize.loop import Step
+from seqjax.storage.pickles import pickled_as
 from seqjax.tagger import tables
 
 
@@ -24,6 +25,7 @@ class LabelScore(NamedTuple):
     f1: float
 
 
+@pickled_as("tagger.TrainingLog")
 class TrainingLog:
     """What happened in a fit.
 

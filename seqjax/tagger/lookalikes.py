@@ -5,10 +5,12 @@ from typing import Any
 
 import numpy as np
 
+from seqjax.storage.pickles import pickled_as
 from seqjax.tagger.probabilities import probability_of
 from seqjax.tagger.tagger import Tagger
 
 
+@pickled_as("tagger.Predictions")
 class Predictions(list[Any]):
     """A list with an item for each sentence, which also acts as a NumPy array of those items."""
 
@@ -34,6 +36,7 @@ class _Labels(tuple[str, ...]):
         return list(self)
 
 
+@pickled_as("tagger.SentenceTagger")
 class SentenceTagger(Tagger):
     """A `Tagger` that also takes one sentence at a time, as `pycrfsuite.Tagger` does."""
 

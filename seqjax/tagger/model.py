@@ -12,6 +12,7 @@ from seqjax.data import text
 from seqjax.data.labels import Label, score_paths
 from seqjax.data.ragged import Ragged
 from seqjax.data.rules import Rules, rules_for
+from seqjax.storage.pickles import pickled_as
 from seqjax.tagger import tables
 
 
@@ -32,6 +33,7 @@ class Reading(NamedTuple):
     own_tokens: bool = False
 
 
+@pickled_as("tagger.TaggerModel")
 class TaggerModel(NamedTuple):
     """A CRF, and the strings that its numbers stand for.
 

@@ -12,8 +12,10 @@ from seqjax.chain import Chain, log_partition, top_k, viterbi
 from seqjax.chain.packing import weighted_partition
 from seqjax.checks import require_counts
 from seqjax.crf.inference import CheckedInputs
+from seqjax.storage.pickles import pickled_as
 
 
+@pickled_as("tagger.Tagging")
 class Tagging(NamedTuple):
     """A label for each token of a sentence, and the probability of them all."""
 

@@ -20,8 +20,10 @@ from seqjax.chain.trellis import to_trellis
 from seqjax.crf.inference import CheckedInputs
 from seqjax.data import schemes
 from seqjax.semirings.logspace import softmax
+from seqjax.storage.pickles import pickled_as
 
 
+@pickled_as("tagger.Span")
 class Span(NamedTuple):
     """The tokens `start` to `stop - 1`, their type, and the probability of exactly that span."""
 
@@ -31,6 +33,7 @@ class Span(NamedTuple):
     probability: float
 
 
+@pickled_as("tagger.Entity")
 class Entity(NamedTuple):
     """A span of a string: `text` is its characters from `start` to `stop - 1`."""
 

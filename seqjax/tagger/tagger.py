@@ -27,6 +27,7 @@ from seqjax.optimize.loop import Callback, Step, shared_fit
 from seqjax.runtime.compiling import tiers
 from seqjax.runtime.eager import eager
 from seqjax.storage.files import StrPath
+from seqjax.storage.pickles import pickled_as
 from seqjax.tagger import defaults, files, tables, training
 from seqjax.tagger.model import TaggerModel
 from seqjax.tagger.probabilities import Tagging, best_taggings
@@ -36,6 +37,7 @@ Sentences = Iterable[Sequence[Any]]
 Labels = Iterable[Sequence[Label]]
 
 
+@pickled_as("tagger.Tagger")
 class Tagger:
     """A CRF over text, made by `Tagger.train` or `Tagger.load`.
 
@@ -320,8 +322,6 @@ class Tagger:
     def __repr__(self) -> str:
         count = len(self.state_features) + len(self.edge_features)
         return f"<Tagger with {len(self.labels)} labels and {count:,} features>"
-
-    # A pickle keeps the model under "_parts", as the first release did.
 
     def __getstate__(self) -> dict[str, Any]:
         state = {name: x for name, x in vars(self).items() if name not in ("_on_host", "_model")}

@@ -9,6 +9,7 @@ import numpy as np
 
 from seqjax.data.lines import Source, name_of, numbered_lines
 from seqjax.data.tokens import Column, Positions, join, lengths_of, read_column
+from seqjax.storage.pickles import pickled_as
 from seqjax.tagger.extractor import Table
 
 MAX_ROW = 1000
@@ -18,6 +19,7 @@ _MACRO = re.compile(r"%x\[(-?[0-9]+),([0-9]+)\]")
 _COMMENT = re.compile(r"(^|[ \t])#.*")
 
 
+@pickled_as("tagger._Template")
 class _Template(NamedTuple):
     """One line: `prefix`, then for each macro its cell and the text that follows it."""
 
@@ -27,6 +29,7 @@ class _Template(NamedTuple):
     macros: list[tuple[int, int, str]]
 
 
+@pickled_as("tagger.Templates")
 class Templates:
     """The extractor for CRF++ templates: `U` lines give state features, `B` lines edge features.
 

@@ -1,4 +1,4 @@
-"""Building a vocabulary of features. Pickles of taggers find `Vocabulary` in this module."""
+"""Building a vocabulary of features."""
 
 import collections
 import itertools

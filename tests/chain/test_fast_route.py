@@ -9,7 +9,6 @@ import pytest
 from numpy.testing import assert_allclose
 
 import seqjax as sj
-from seqjax import hmm, structures
 from seqjax.chain import exact, fast
 from seqjax.chain.trellis import to_trellis
 from seqjax.runtime.compiling import tiers
@@ -162,6 +161,7 @@ def in_phases(rng, size, count):
 
 @pytest.mark.parametrize("leak", [0, 0.02], ids=["left to right", "dense"])
 def test_fitted_models_are_accepted(leak):
+    hmm = pytest.importorskip("seqjax.hmm")  # a bare accelerator may lack what it imports
     means, data = in_phases(np.random.default_rng(0), 8, 100)
     moves = np.eye(8) + np.eye(8, k=1) + leak
     moves /= moves.sum(1, keepdims=True)
@@ -179,6 +179,7 @@ def is_accepted(chain):
 
 
 def test_a_confident_semi_markov_model_and_a_band_are_accepted():
+    structures = pytest.importorskip("seqjax.structures")
     rng = np.random.default_rng(0)
     unary = np.float32(15 * np.eye(4)[rng.integers(4, size=30).repeat(6)])
     segments = structures.SemiMarkov(sj.Chain(unary, np.zeros((4, 4), "f")), np.zeros((8, 4), "f"))
@@ -230,6 +231,7 @@ def test_a_second_derivative_through_the_callers_scan_reaches_a_redone_row():
 
 
 def test_a_fit_and_its_queries_fall_back_when_the_optimistic_program_fails():
+    hmm = pytest.importorskip("seqjax.hmm")
     start = hmm.HMM.from_probs([0.5, 0.5], np.eye(2), hmm.DiagonalGaussian([[0], [9]], [[1], [1]]))
     data = [np.repeat([0.0, 9.0], 4)[:, None], np.ones((5, 1))]
     wanted = [oracle.forward_backward(jax.device_get(hmm.to_chain(start, x))) for x in data]

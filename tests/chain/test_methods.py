@@ -9,7 +9,6 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import seqjax as sj
 from seqjax import semirings as sr
-from seqjax import testing
 from seqjax.chain import parallel
 from seqjax.chain.checks import check_chain
 from tests import oracle
@@ -50,6 +49,7 @@ def test_parallel_paths_and_draws():
 
 
 def test_a_parallel_sum_keeps_the_order_of_its_products():
+    testing = pytest.importorskip("seqjax.testing")  # a bare accelerator may lack its imports
     chain = jax.tree.map(lambda field: field[:7], examples.batch("per position"))
     semiring = sr.Product(Matrices(), sr.Product(sr.KBest(2, sr.MaxPlus()), sr.Expectation()))
     found, truth = (

@@ -90,7 +90,7 @@ def test_mistakes(seqjax, options, message):
 
 def test_a_missing_extra_is_named(seqjax, monkeypatch):
     monkeypatch.setitem(sys.modules, "tokenizers", None)
-    assert "seqjax[bert]" in seqjax("tag -m bert train", status=1)
+    assert "pip install huggingface-hub" in seqjax("tag -m bert train", status=1)
 
 
 @pytest.mark.slow

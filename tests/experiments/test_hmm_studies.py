@@ -60,20 +60,20 @@ def test_earthquakes(start, stay, history, rates):
 
 @real_data
 @pytest.mark.parametrize(("num_states", "best"), [(2, -1092.3995), (3, -1050.3262)])
-@pytest.mark.slow
+@pytest.mark.study
 def test_old_faithful(num_states, best):
     assert old_faithful.fit(old_faithful.load(), num_states).log_likelihoods[-1] > best - 0.01
 
 
 @real_data
 @pytest.mark.parametrize(("family", "floor"), [(hmm.DiagonalGaussian, 358), (hmm.Gaussian, 361)])
-@pytest.mark.slow
+@pytest.mark.study
 def test_japanese_vowels(family, floor):
     assert (japanese_vowels.identify(family) == japanese_vowels.TEST_SPEAKERS).sum() >= floor
 
 
 @real_data
-@pytest.mark.slow
+@pytest.mark.study
 def test_a_whole_genome_in_float32_agrees_with_float64():
     bases = genome(diphtheriae.GENOME)
     narrow, wide = (
@@ -92,7 +92,7 @@ def test_a_whole_genome_in_float32_agrees_with_float64():
 
 
 @real_data
-@pytest.mark.slow
+@pytest.mark.study
 @pytest.mark.parametrize(("num_states", "best"), [(2, -341.87870), (3, -328.52748)])
 def test_earthquakes_from_data_alone(num_states, best):
     fit = hmm.fit(jax.random.key(0), earthquakes.load(), num_states, hmm.Poisson)
@@ -100,7 +100,7 @@ def test_earthquakes_from_data_alone(num_states, best):
 
 
 @real_data
-@pytest.mark.slow
+@pytest.mark.study
 def test_the_elk_fit_is_movehmms():
     moves, water = elk.columns(elk.load())
     fit = hmm.fit(jax.random.key(0), moves, 2, elk.MOVEMENT, inputs=water)
@@ -111,7 +111,7 @@ def test_the_elk_fit_is_movehmms():
     assert model.input_weights[[0, 1], [1, 0], 0] == pytest.approx([-0.3657, 1.0591], abs=2e-3)
 
 
-@pytest.mark.slow
+@pytest.mark.study
 def test_the_federal_funds_fit_is_statas():
     fit = regimes.fit_rates()
     model = hmm.sort_states(fit.model)
@@ -123,7 +123,7 @@ def test_the_federal_funds_fit_is_statas():
     assert found == pytest.approx([0.1767083, 0.2999889, 0.0104002, 0.0268434], 1e-3)
 
 
-@pytest.mark.slow
+@pytest.mark.study
 def test_hamiltons_fit_is_eviews():
     fit = hmm.fit_parameters(regimes.hamilton, regimes.ROUGH, regimes.GROWTH)
     assert fit.log_likelihoods[-1] == pytest.approx(-181.26339, abs=1e-3)
@@ -134,14 +134,14 @@ def test_hamiltons_fit_is_eviews():
 
 
 @real_data
-@pytest.mark.slow
+@pytest.mark.study
 def test_market_regimes_are_the_same_in_any_units():
     stays = [hmm.dwell_times(regimes.fit_market(unit * regimes.returns())) for unit in (1, 100)]
     np.testing.assert_allclose(*stays, 2e-3)
     assert stays[0][-1] == pytest.approx(11.6, abs=0.06)
 
 
-@pytest.mark.slow
+@pytest.mark.study
 @pytest.mark.parametrize("origin", [0, 100])
 @pytest.mark.parametrize("series", ["realgdp", "realcons", "realinv", "m1"])
 def test_an_autoregression_of_a_trend_converges(series, origin):
@@ -155,7 +155,7 @@ def test_an_autoregression_of_a_trend_converges(series, origin):
 
 
 @real_data
-@pytest.mark.slow
+@pytest.mark.study
 def test_a_whole_genome_is_fitted_from_data_alone():
     fit = hmm.fit(jax.random.key(0), genome(diphtheriae.GENOME), 2, hmm.Categorical, restarts=1)
     assert (fit.stop_reason, fit.log_likelihoods[-1] > -3_399_104) == ("converged", True)

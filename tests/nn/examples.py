@@ -6,9 +6,7 @@ replaced, since every release must open it.
 
 import itertools
 
-from flax import nnx
-
-from seqjax import nn
+import seqjax as sj
 from tests.nn.checkpoints import FOLDER
 
 MODELS = {kind: FOLDER.parent / f"models/{kind}-1.safetensors" for kind in ("bilstm", "bert")}
@@ -19,16 +17,22 @@ LABELS = [[*["B-PER", "I-PER"][: len(name)], "O", "B-LOC"] for name, _, _ in _PA
 QUICK = {"max_iter": 30, "learning_rate": 0.03, "crf_learning_rate": 0.03}
 
 
+def rngs():
+    from flax import nnx
+
+    return nnx.Rngs(0)
+
+
 def encoder(kind):
     if kind == "bert":
-        return nn.Bert.from_pretrained(FOLDER / "bert")
+        return sj.nn.Bert.from_pretrained(FOLDER / "bert")
     sizes = {"hidden_size": 4, "word_size": 4, "feature_size": 4, "character_size": 4}
     vectors = {"ada": [1, 0], "oslo": [0, 1]}
-    return nn.BiLSTM.for_corpus(SENTENCES, dropout=0.1, vectors=vectors, rngs=nnx.Rngs(0), **sizes)
+    return sj.nn.BiLSTM.for_corpus(SENTENCES, dropout=0.1, vectors=vectors, rngs=rngs(), **sizes)
 
 
 if __name__ == "__main__":
     for kind, path in MODELS.items():
         if not path.exists():
             options = QUICK | {"encoder": encoder(kind), "scheme": "BIO", "max_iter": 60}
-            nn.Tagger.train(SENTENCES, LABELS, **options).save(path)
+            sj.nn.Tagger.train(SENTENCES, LABELS, **options).save(path)

@@ -84,3 +84,17 @@ def test_a_mirror_may_report_a_missing_file_by_its_status_alone(monkeypatch):
     monkeypatch.setattr(huggingface_hub, "hf_hub_download", download)
     found, wanted = (Pretrained(name).splitter(None) for name in ("example/bert", FOLDER / "bert"))
     assert vars(found)["description"].tobytes() == vars(wanted)["description"].tobytes()
+
+
+def test_a_model_in_the_cache_loads_without_the_hub(monkeypatch, tmp_path):
+    snapshot = tmp_path / "models--example--bert/snapshots" / ("0" * 40)
+    shutil.copytree(FOLDER / "bert", snapshot)
+    (snapshot.parents[1] / "refs").mkdir()
+    (snapshot.parents[1] / "refs/main").write_text(snapshot.name)
+    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_CACHE", str(tmp_path))
+    monkeypatch.setattr(huggingface_hub, "hf_hub_download", mock.Mock(side_effect=OSError("down")))
+    assert pieces("example/bert", "Ada") == pieces(FOLDER / "bert", "Ada")
+    assert Pretrained("example/bert").weights()
+    (snapshot / "model.safetensors").unlink()  # a download that was cut short
+    with pytest.raises(ValueError, match="down"):
+        Pretrained("example/bert")

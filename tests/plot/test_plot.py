@@ -103,7 +103,7 @@ def test_mistakes_are_named(ax):
 def test_without_matplotlib_the_message_gives_the_command():
     script = "import sys; sys.modules['matplotlib'] = None; import seqjax.plot"
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
-    assert "pip install 'seqjax[plot]'" in done.stderr
+    assert "pip install matplotlib" in done.stderr
 
 
 def test_lone_readings_are_marked_and_masked_ones_left_out(ax):

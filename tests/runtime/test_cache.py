@@ -2,6 +2,7 @@
 
 import os
 import stat
+import sys
 
 import jax
 import pytest
@@ -76,6 +77,21 @@ def test_unlike_cpus_get_folders_of_their_own(tmp_path, settings, monkeypatch):
     assert settings["jax_compilation_cache_dir"] == str(first)
     monkeypatch.setattr(cache.platform, "machine", lambda: "another")
     assert sj.cache_compilations(tmp_path) not in (first, None)
+
+
+def test_one_bound_serves_the_folders_of_all_cpus(tmp_path, settings, monkeypatch):
+    for number in range(5):
+        monkeypatch.setattr(cache.platform, "machine", lambda number=number: f"host {number}")
+        own = sj.cache_compilations(tmp_path, max_bytes=1000)
+        for entry in range(settings["jax_compilation_cache_max_size"] // 100):  # as JAX fills it
+            (own / f"{entry}-cache").write_bytes(bytes(100))
+            (own / f"{entry}-atime").touch()
+        assert sum(entry.stat().st_size for entry in tmp_path.rglob("*-cache")) == 1000
+
+
+def test_without_platformdirs_there_is_no_default_folder(settings, monkeypatch):
+    monkeypatch.setitem(sys.modules, "platformdirs", None)
+    assert (sj.cache_compilations(), settings) == (None, {})
 
 
 def test_a_folder_that_cannot_be_made_or_trusted_is_not_used(tmp_path, settings):

@@ -10,7 +10,6 @@ from sklearn.model_selection import RandomizedSearchCV
 
 import seqjax as sj
 from seqjax import crf, hmm, structures, tagger
-from seqjax.nn.network import Network, tagger_model
 from tests.nn import examples as neural
 
 RANDOM, KEY = np.random.default_rng(0), jax.random.key(0)
@@ -91,6 +90,8 @@ def test_nothing_compiles_after_a_warm_up(compilations):
 
 @pytest.mark.parametrize("kind", ["bilstm", "bert"])
 def test_a_network_is_warmed_up_too(kind, compilations):
+    from seqjax.nn.network import Network, tagger_model
+
     encoder = neural.encoder(kind)
     if kind == "bert":  # as wide a window as a real model's
         encoder.reader = dataclasses.replace(encoder.reader, window=512)

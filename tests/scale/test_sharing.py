@@ -24,21 +24,27 @@ def last_line(process):
     return json.loads(finish(process).splitlines()[-1])
 
 
-def test_four_devices_take_the_steps_of_one():
-    names = "hmm,hmm of two,crf,crf of two,adam,bilstm"
+@pytest.mark.parametrize("names", ["hmm,hmm of two,crf,crf of two,adam", "bilstm"])
+def test_four_devices_take_the_steps_of_one(names):
     for name, found in last_line(start("-m", "tests.scale.jobs", names, devices=4)).items():
         np.testing.assert_allclose(found[:4], alone(name)[:4], rtol=1e-4, err_msg=name)
         np.testing.assert_allclose(found[-1], alone(name)[-1], rtol=1e-4, err_msg=name)
 
 
 @pytest.mark.slow
-def test_two_processes_reach_the_optimum_of_one():
-    """They have unequal shares, or none; and the second has three devices."""
-    command = "-m", "tests.scale.jobs", "hmm,restarts,crf,crf of two,adam,tagger,bilstm", loopback()
+def test_two_processes_train_one_bilstm():
+    command = "-m", "tests.scale.jobs", "bilstm", loopback()
     first, second = map(last_line, [start(*command, 0), start(*command, 1, devices=3)])
     assert first == second
-    losses = first.pop("bilstm")  # its batches are not those of one process
-    assert losses[-1] < 0.8 * losses[0]
+    assert first["bilstm"][-1] < 0.8 * first["bilstm"][0]  # its batches are not one process's
+
+
+@pytest.mark.slow
+def test_two_processes_reach_the_optimum_of_one():
+    """They have unequal shares, or none; and the second has three devices."""
+    command = "-m", "tests.scale.jobs", "hmm,restarts,crf,crf of two,adam,tagger", loopback()
+    first, second = map(last_line, [start(*command, 0), start(*command, 1, devices=3)])
+    assert first == second
     for name, found in first.items():
         np.testing.assert_allclose(found[-1], alone(name)[-1], rtol=1e-4, err_msg=name)
 
@@ -72,7 +78,9 @@ def test_a_killed_process_ends_the_other_and_a_restart_resumes(tmp_path, monkeyp
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("fault", ["data", "options", "SIGINT", "SIGTERM"])
+@pytest.mark.parametrize(
+    "fault", [pytest.param("data", id="bilstm data"), "options", "SIGINT", "SIGTERM"]
+)
 def test_a_fault_in_one_process_ends_both(fault, tmp_path):
     signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job would ignore it
     (tmp_path / "part0").write_text("a O\nb B-X\n")

@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 
 import seqjax as sj
-from seqjax import crf, hmm, nn, storage
+from seqjax import crf, hmm, storage
 from seqjax.cli.models import holds_network
 from seqjax.tagger import Tagger
 
@@ -33,7 +33,7 @@ def answers(model):
 
 def predictions(path):
     if holds_network(path):
-        return {"tagger": nn.Tagger.load(path).marginals([SENTENCE])[0]}
+        return {"tagger": sj.nn.Tagger.load(path).marginals([SENTENCE])[0]}
     if isinstance(models := storage.load(path), dict):
         return {name: answers(model) for name, model in models.items()}
     return {"tagger": Tagger.load(path).marginals([SENTENCE])[0]}

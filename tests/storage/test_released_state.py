@@ -3,8 +3,10 @@
 `python -m tests.storage.test_released_state` writes those of the present format, once.
 """
 
+import collections
 import functools
 import importlib
+import io
 import pickle
 import shutil
 from pathlib import Path
@@ -14,7 +16,8 @@ import numpy as np
 import optax
 import pytest
 
-from seqjax import crf, estimators, hmm, losses, nn, optimize
+import seqjax as sj
+from seqjax import crf, estimators, hmm, losses, optimize
 from seqjax.crf.trainers.arow import AROW
 from seqjax.crf.trainers.gradient import CRFsuiteLBFGS
 from seqjax.crf.trainers.margin import PassiveAggressive
@@ -26,7 +29,18 @@ from seqjax.tagger import Tagger
 from tests.hmm.reference import EMISSIONS, model_of
 from tests.hmm.test_densities import ALL
 from tests.nn import examples
-from tests.scale.jobs import CRF, FEATURES, HMM, SIGNALS, TAGS, TARGETS, WORDS, bilstm
+from tests.scale.jobs import (
+    CRF,
+    FEATURES,
+    HMM,
+    SIGNALS,
+    TAGS,
+    TARGETS,
+    WORDS,
+    bilstm,
+    finish,
+    start,
+)
 
 FOLDER = Path(__file__).parents[1] / "fixtures/state"
 SAVED_AT, END = 2, 5
@@ -55,7 +69,7 @@ def online(max_iter, callback=lambda step: None, **options):
 @functools.cache
 def saved_encoder(kind):
     """The last bits of a new encoder's random weights depend on XLA, and checkpoints hash them."""
-    return nn.Tagger.load(examples.MODELS[kind]).encoder
+    return sj.nn.Tagger.load(examples.MODELS[kind]).encoder
 
 
 def neural(kind, max_iter, callback=lambda step: None, **options):
@@ -64,7 +78,7 @@ def neural(kind, max_iter, callback=lambda step: None, **options):
 
     encoder, data = saved_encoder(kind), (examples.SENTENCES, examples.LABELS)
     options |= {"max_iter": 9, "batch_size": 4, "held_out": data, "callback": until}
-    return nn.Tagger.train(*data, encoder=encoder, **options)
+    return sj.nn.Tagger.train(*data, encoder=encoder, **options)
 
 
 def by(trainer, features=FEATURES):
@@ -161,7 +175,7 @@ MODELS = {
         lambda model: model.marginals(WORDS[:1])[0],
     ),
     "bert": (
-        lambda: nn.Tagger.load(examples.MODELS["bert"]),
+        lambda: sj.nn.Tagger.load(examples.MODELS["bert"]),
         lambda model: model.marginals(examples.SENTENCES[:1])[0],
     ),
     "families": (
@@ -241,10 +255,40 @@ def test_a_pickle_predicts_as_it_did(path):
     np.testing.assert_allclose(MODELS[kind(path)][1](model), expected, atol=1e-5)
 
 
+@pytest.mark.parametrize("package", ["", *sj._PACKAGES])
 @pytest.mark.parametrize("path", sorted(FOLDER.glob("names-*.bin")), ids=lambda path: path.stem)
-def test_every_public_name_of_a_release_can_be_unpickled(path):
-    for package, name, pickled in pickle.loads(path.read_bytes()):
-        assert pickle.loads(pickled) is getattr(importlib.import_module(package), name)
+def test_every_public_class_of_a_release_can_be_unpickled(path, package):
+    for home, name, pickled in pickle.loads(path.read_bytes()):
+        if home == f"seqjax.{package}".rstrip(".") and name[0].isupper():
+            assert pickle.loads(pickled) is getattr(importlib.import_module(home), name)
+
+
+@pytest.mark.parametrize("path", sorted(FOLDER.glob("*-2.pickle")), ids=lambda path: path.stem)
+def test_a_new_pickle_names_no_class_by_its_module(path):
+    class Reader(pickle.Unpickler):
+        def find_class(self, module, name):
+            assert module in ("seqjax.storage.pickles", "seqjax.losses") or "seqjax" not in module
+            return super().find_class(module, name)
+
+    model, expected = Reader(io.BytesIO(pickle.dumps(pickle.loads(path.read_bytes())))).load()
+    np.testing.assert_allclose(MODELS[kind(path)][1](model), expected, atol=1e-5)
+
+
+def test_a_pickle_opens_in_a_process_that_has_imported_nothing(tmp_path):
+    old = FOLDER / "results-1.pickle"
+    (new := tmp_path / "new").write_bytes(pickle.dumps(pickle.loads(old.read_bytes())))
+    script = "import pickle, sys; print(pickle.load(open(sys.argv[1], 'rb'))[0][1].aic)"
+    first, second = map(finish, [start("-c", script, path) for path in (old, new)])
+    assert float(first) == float(second)
+
+
+def test_a_checkpoint_survives_a_change_in_the_order_of_a_state(tmp_path):
+    before, after = (collections.namedtuple("State", names) for names in ("a b", "b a"))
+    writer = checkpoints.Checkpointer(tmp_path / "file")
+    writer.save(lambda: {"state": before(a=1, b={"x.y": 2, "x": {"y": 3}})}, now=True)
+    like = after(a=0, b={"x.y": 0, "x": {"y": 0}})
+    found = checkpoints.Checkpointer(tmp_path / "file").restore(like)
+    assert found == after(a=1, b={"x.y": 2, "x": {"y": 3}})
 
 
 if __name__ == "__main__":

@@ -6,12 +6,12 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from flax import nnx
 
 import seqjax as sj
-from seqjax import hmm, losses, nn, structures
+from seqjax import hmm, losses, structures
 from seqjax import semirings as sr
 from tests.hmm.reference import EMISSIONS, model_of
+from tests.nn.examples import rngs
 from tests.semirings.custom import Bottleneck
 from tests.structures.examples import AtMost
 
@@ -84,7 +84,7 @@ class Shared(NamedTuple):
 
 
 def layer_loss(d, w):
-    layer = nn.CRF(K, names=["O", "B-X", "I-X"], scheme="BIO", rngs=nnx.Rngs(0))
+    layer = sj.nn.CRF(K, names=["O", "B-X", "I-X"], scheme="BIO", rngs=rngs())
     layer.transition[...] = w
     return losses.crf(layer(d.unary, d.mask), d.labels)
 
@@ -162,7 +162,8 @@ QUERIES = {
     "gumbel_crf": keyed(sj.gumbel_crf),
     "perturb_and_map": keyed(sj.perturb_and_map, straight_through=True),
     "relaxed_score": lambda d, w: sj.relaxed_score(chain(d, w), jax.nn.softmax(d.unary)),
-    "losses.crf": with_gradient(layer_loss),
+    "losses.crf": with_gradient(lambda d, w: losses.crf(chain(d, w), d.labels)),
+    "nn.CRF": with_gradient(layer_loss),
     "losses.partial": lambda d, w: losses.partial(chain(d, w), d.unary > -1),
     "losses.memm": with_gradient(labelled(losses.memm)),
     "losses.locally_normalized": lambda d, w: losses.locally_normalized(chain(d, w)).unary,

@@ -13,7 +13,7 @@ import pytest
 from jax.sharding import PartitionSpec as P
 
 import seqjax as sj
-from seqjax import crf, hmm, losses, nn, optimize
+from seqjax import crf, hmm, losses, optimize
 from seqjax.tagger import CRF, Tagger
 from tests.hmm.reference import EMISSIONS, model_of
 from tests.nn import examples
@@ -69,7 +69,7 @@ def estimator():
 
 def neural_tagger():
     encoder = examples.encoder("bilstm")
-    return nn.Tagger.train(WORDS, TAGS, encoder=encoder, max_iter=1).marginals(WORDS)
+    return sj.nn.Tagger.train(WORDS, TAGS, encoder=encoder, max_iter=1).marginals(WORDS)
 
 
 def linear_crf():

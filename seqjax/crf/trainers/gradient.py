@@ -20,8 +20,10 @@ from seqjax.optimize import quasi_newton
 from seqjax.optimize.algorithms import Algorithm
 from seqjax.runtime.compiling import tiers
 from seqjax.runtime.compiling.programs import program
+from seqjax.storage.pickles import pickled_as
 
 
+@pickled_as("crf.LBFGS")
 @dataclass(frozen=True, kw_only=True)
 class LBFGS(Trainer):
     """L-BFGS on `Σ loss + l2/2 · Σw² + l1 · Σ|w|`; with `l1` it is OWL-QN, and gives exact zeros.

@@ -26,6 +26,7 @@ from seqjax.crf.trainers.base import Trainer
 from seqjax.optimize.algorithms import Algorithm, Iterate
 from seqjax.runtime.compiling.programs import Program, program
 from seqjax.semirings.logspace import or_zero
+from seqjax.storage.pickles import pickled_as
 
 
 class _State(NamedTuple):
@@ -97,6 +98,7 @@ def _perceptron_loss(chain: Chain, labels: Array) -> Array:
     return losses.structured_hinge(chain, labels, cost=0.0)
 
 
+@pickled_as("crf.Perceptron")
 @dataclass(frozen=True, kw_only=True)
 class Perceptron(Online):
     """The averaged perceptron. Its objective is how far the best paths lead the true ones."""
@@ -108,6 +110,7 @@ class Perceptron(Online):
         return StepRule(1.0, 1.0)
 
 
+@pickled_as("crf.MIRA")
 @dataclass(frozen=True, kw_only=True)
 class MIRA(Online):
     """Averaged MIRA: the least change, up to `max_step`, that wins by the number of errors.
@@ -136,6 +139,7 @@ class PassiveAggressive(MIRA):
         return StepRule(0.0, most, slack=slack, averaged=float(self.averaging))
 
 
+@pickled_as("crf.StructuredSVM")
 @dataclass(frozen=True, kw_only=True)
 class StructuredSVM(Online):
     """Block-coordinate Frank-Wolfe on `Σ losses.structured_hinge + l2/2 · Σw²`.

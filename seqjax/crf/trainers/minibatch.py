@@ -20,8 +20,10 @@ from seqjax.crf.problem import Problem, terms_and_gradient
 from seqjax.crf.trainers.base import Trainer
 from seqjax.optimize import descent
 from seqjax.optimize.algorithms import Algorithm
+from seqjax.storage.pickles import pickled_as
 
 
+@pickled_as("crf.Minibatch")
 @dataclass(frozen=True)
 class Minibatch(Trainer):
     """Any Optax optimiser on the objective of `LBFGS`, without L1; an iteration is an epoch.

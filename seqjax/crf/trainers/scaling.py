@@ -28,8 +28,10 @@ from seqjax.crf.trainers.base import Trainer
 from seqjax.crf.trainers.margin import path_indicator
 from seqjax.optimize.algorithms import Algorithm, Iterate
 from seqjax.runtime.compiling.programs import program
+from seqjax.storage.pickles import pickled_as
 
 
+@pickled_as("crf.IterativeScaling")
 @dataclass(frozen=True, kw_only=True)
 class IterativeScaling(Trainer):
     """Improved iterative scaling on the objective of `LBFGS`, without L1.

@@ -19,10 +19,12 @@ from seqjax.hmm.model import HMM
 from seqjax.hmm.prior import Prior
 from seqjax.optimize.loop import require_one_process
 from seqjax.runtime.eager import eager
+from seqjax.storage.pickles import pickled_as
 
 Build = Callable[[Any], HMM]
 
 
+@pickled_as("hmm.Interval")
 class Interval(NamedTuple):
     """The two ends of some confidence intervals."""
 

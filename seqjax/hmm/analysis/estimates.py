@@ -15,6 +15,7 @@ from seqjax.hmm.emissions.base import Emission
 from seqjax.hmm.emissions.mixture import GaussianMixture
 from seqjax.hmm.emissions.positive import Gamma
 from seqjax.hmm.model import HMM
+from seqjax.storage.pickles import pickled_as
 
 
 class Estimate(NamedTuple):
@@ -25,6 +26,7 @@ class Estimate(NamedTuple):
     high: Any = math.inf
 
 
+@pickled_as("hmm.Fields")
 class Fields(SimpleNamespace):
     """Numbers laid out like a model. A field may be read as an attribute, or by its name."""
 

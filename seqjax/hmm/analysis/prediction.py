@@ -17,8 +17,10 @@ from seqjax.hmm.model import HMM, with_dtype
 from seqjax.hmm.queries.filtering import with_future
 from seqjax.hmm.queries.sampling import check_given
 from seqjax.runtime.eager import eager
+from seqjax.storage.pickles import pickled_as
 
 
+@pickled_as("hmm.Prediction")
 class Prediction(NamedTuple):
     """The distribution of some steps. A table of values is `[T]`, or `[T, D]` for several columns.
 

@@ -11,8 +11,10 @@ from seqjax.hmm.model import HMM
 from seqjax.hmm.queries import inference
 from seqjax.hmm.queries.running import by_position
 from seqjax.runtime.eager import eager
+from seqjax.storage.pickles import pickled_as
 
 
+@pickled_as("hmm.Segment")
 class Segment(NamedTuple):
     """The steps from `start` up to but not including `stop`, as in a slice or a BED file.
 

@@ -20,8 +20,10 @@ from seqjax.hmm.fitting.results import Fit
 from seqjax.hmm.fitting.selection import Criteria, criteria
 from seqjax.hmm.model import HMM
 from seqjax.runtime.eager import eager
+from seqjax.storage.pickles import pickled_as
 
 
+@pickled_as("hmm._Row")
 class _Row(NamedTuple):
     parameter: str
     estimate: float
@@ -31,6 +33,7 @@ class _Row(NamedTuple):
     note: str
 
 
+@pickled_as("hmm.Summary")
 @dataclass(frozen=True, repr=False)
 class Summary:
     """A table of estimates. It shows itself when printed, and in a notebook.

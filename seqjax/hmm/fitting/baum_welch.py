@@ -24,7 +24,7 @@ from seqjax.hmm.fitting.stepping import Evaluated, Stepper
 from seqjax.hmm.model import HMM, check_model, step_work, with_dtype
 from seqjax.hmm.prior import Prior
 from seqjax.optimize.algorithms import Algorithm, Iterate
-from seqjax.optimize.checkpoints import CheckpointLike, Migration
+from seqjax.optimize.checkpoints import CheckpointLike
 from seqjax.optimize.loop import Callback, Loop, shared_fit
 from seqjax.pytrees import stack, unstack
 from seqjax.runtime.eager import eager
@@ -112,9 +112,8 @@ def run_restarts(
     The last bits of computed starts can vary, so a checkpoint records what they were `made_from`.
     """
     options = {"starting model": made_from or starts, "prior": prior, **restrictions.options}
-    migration = Migration(None, ("starting model",) if made_from else (), _from_format_1)
     checkpointer = loop.checkpointer(
-        feed.source, method="baum_welch", migration=migration, **options
+        feed.source, method="baum_welch", has_starts=not made_from, **options
     )
     if feed.is_whole:
         mean_weight(feed)  # refuses empty data without a wait for the compiler
@@ -234,10 +233,3 @@ def _without_losers(
         if is_twin or now[n].value + horizon * progress[n].gain < now[order[0]].value:
             progress[n] = progress[n]._replace(verdict="dropped")
     return progress
-
-
-def _from_format_1(saved: list[Any], first: _State) -> dict[str, list[Any]]:
-    """Check such a checkpoint by its models' shapes, for want of its starting model."""
-    if [np.shape(x) for x in saved[:-2]] != [x.shape for x in jax.tree.leaves(first.models)]:
-        raise ValueError("a different starting model")
-    return {"state": [*saved, *jax.tree.leaves(first.progress)]}

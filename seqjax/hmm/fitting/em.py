@@ -29,11 +29,13 @@ from seqjax.optimize import newton
 from seqjax.pytrees import exportable
 from seqjax.runtime.arrays import as_array, as_indices, cast, is_known, is_on_host, is_symbolic
 from seqjax.runtime.compiling.programs import program
+from seqjax.storage.pickles import pickled_as
 
 # Newton steps towards a start end at this gain for each observation, or at this number.
 _ROUGH_GAIN, _MOST_STEPS = 1e-4, 100
 
 
+@pickled_as("hmm.Update")
 @exportable
 class Update(NamedTuple):
     """The next model, and the log-likelihood of the one that went in."""

@@ -24,10 +24,12 @@ from seqjax.optimize.loop import Callback, Loop, as_floats, converting, require_
 from seqjax.runtime.compiling import tiers
 from seqjax.runtime.compiling.programs import program
 from seqjax.runtime.eager import eager
+from seqjax.storage.pickles import pickled_as
 
 _SUMS = 4093
 
 
+@pickled_as("hmm.ParameterFit")
 class ParameterFit(NamedTuple):
     """The best parameters and their model. The other fields are as in a `Fit`."""
 

@@ -11,8 +11,10 @@ from seqjax.hmm.data.diagnosis import require_scores
 from seqjax.hmm.model import HMM
 from seqjax.optimize.algorithms import StopReason
 from seqjax.optimize.loop import Result
+from seqjax.storage.pickles import pickled_as
 
 
+@pickled_as("hmm.Fit")
 class Fit(NamedTuple):
     """A fitted model, and how the fit went.
 

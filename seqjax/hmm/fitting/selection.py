@@ -17,8 +17,10 @@ from seqjax.hmm.model import HMM
 from seqjax.hmm.queries.inference import likelihoods
 from seqjax.optimize.loop import require_one_process
 from seqjax.runtime.eager import eager
+from seqjax.storage.pickles import pickled_as
 
 
+@pickled_as("hmm.Criteria")
 class Criteria(NamedTuple):
     """How well a model explains data, for its size. Lower AIC and BIC are better."""
 
@@ -28,6 +30,7 @@ class Criteria(NamedTuple):
     bic: float
 
 
+@pickled_as("hmm.Candidate")
 class Candidate(NamedTuple):
     """One size of model in a sweep. `held_out` is a log-likelihood, so higher is better."""
 

@@ -28,6 +28,7 @@ from seqjax.runtime.compiling.programs import program
 from seqjax.runtime.eager import eager
 from seqjax.semirings import Log, logspace
 from seqjax.semirings.elements import float_dtype
+from seqjax.storage.pickles import pickled_as
 
 
 @storage.register("hmm.Belief")
@@ -57,6 +58,7 @@ class Belief(NamedTuple):
         return jnp.exp(self.log_probs)
 
 
+@pickled_as("hmm.Forecast")
 @exportable
 class Forecast(NamedTuple):
     """The steps after a sequence.

@@ -23,8 +23,10 @@ from seqjax.hmm.unfolding import fold_states, unfolded
 from seqjax.pytrees import exportable
 from seqjax.runtime.arrays import as_array, is_known, is_on_host
 from seqjax.runtime.compiling.programs import program
+from seqjax.storage.pickles import pickled_as
 
 
+@pickled_as("hmm.Sample")
 @exportable
 class Sample(NamedTuple):
     """A path of states and what they emitted. Symbols come as numbers."""
