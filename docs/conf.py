@@ -2,7 +2,7 @@
 
 project = html_title = "seqjax"
 root_doc = "docs/index"
-include_patterns = ["README.md", "docs/**", "experiments/README.md"]
+include_patterns = ["README.md", "CHANGELOG.md", "docs/**", "experiments/README.md"]
 extensions = ["myst_parser", "sphinx.ext.autodoc", "sphinx.ext.napoleon"]
 html_theme = "furo"
 html_copy_source = False

@@ -28,9 +28,13 @@ class Node:
         return super().__new__(cls)
 
 
-@functools.cache
-def is_implicit(cls: type) -> bool:
+def is_implicit(cls: Any) -> bool:
     """Register a user's subclass of `Node`, and say whether it had no registration of its own."""
+    return _registered(cls)
+
+
+@functools.cache
+def _registered(cls: type) -> bool:
     try:
         jax.tree_util.register_pytree_with_keys(
             cls, _attributes, functools.partial(_from_attributes, cls)
@@ -43,9 +47,8 @@ def is_implicit(cls: type) -> bool:
 def _attributes(node: Any) -> tuple[list[Any], tuple[Any, ...]]:
     """Flatten a user's object, which may have set attributes that are not fields."""
     cls: Any = type(node)
-    declared, static = (
-        fields(cls, x) if dataclasses.is_dataclass(cls) else [] for x in (False, True)
-    )
+    is_dataclass: bool = dataclasses.is_dataclass(type(node))
+    declared, static = (fields(cls, False), fields(cls, True)) if is_dataclass else ([], [])
     cached = {n for n in vars(node) if isinstance(getattr(cls, n, None), functools.cached_property)}
     names = declared + sorted(vars(node).keys() - {*declared, *static, *cached})
     children = [(jax.tree_util.GetAttrKey(name), getattr(node, name)) for name in names]

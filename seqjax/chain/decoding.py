@@ -151,7 +151,7 @@ def gumbel_noise(key: PRNGKeyArray, scores: Trellis) -> Float[Array, "time label
     blocks = layout.graph.blocks
     names = [np.arange(n, dtype=np.uint32) * len(blocks) + i for i, n in enumerate(blocks)]
 
-    def column(name: Array) -> Array:
+    def column(name: Any) -> Array:
         return jax.random.gumbel(jax.random.fold_in(key, name), (length,), dtype)
 
     return jax.vmap(column, out_axes=1)(np.concatenate(names))

@@ -130,5 +130,5 @@ class Structure(pytrees.Node, ABC):
 
 def _totals(owners: np.ndarray, marginals: np.ndarray) -> np.ndarray:
     totals = np.zeros((*marginals.shape[:-1], owners.max() + 1), marginals.dtype)
-    np.add.at(totals, (..., owners), marginals)
+    np.add.at(totals.T, owners, marginals.T)
     return totals

@@ -140,7 +140,7 @@ def train(
     padded = (lambda: source) if isinstance(source, CheckedInputs) else padded
     checkpointer = loop.checkpointer(
         (source.features, source.allowed) if isinstance(source, CheckedInputs) else source,
-        first_format_data=padded and (lambda: first_layout(padded())),
+        first_format_data=(lambda: first_layout(padded())) if padded else None,
         trainer=name,
         **options,
     )

@@ -23,11 +23,14 @@ def pickled_as(name: str) -> Callable[[_Class], _Class]:
         items = iter(value) if isinstance(value, list) else None
         return restore, (name,), value.__getstate__(), items
 
+    def set_state(value: Any, state: dict[str, Any]) -> None:
+        value.__dict__.update(earlier.STATES[name](state, restore))
+
     def decorate(cls: Any) -> Any:
         _CLASSES[name] = cls
         copyreg.pickle(cls, reduce)
-        if upgrade := earlier.STATES.get(name):
-            cls.__setstate__ = lambda self, state: vars(self).update(upgrade(state, restore))
+        if name in earlier.STATES:
+            cls.__setstate__ = set_state
         return cls
 
     return decorate

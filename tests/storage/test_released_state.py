@@ -235,8 +235,8 @@ def test_a_checkpoint_resumes_to_the_result_of_an_unbroken_fit(path, tmp_path):
     fit, steps = functools.partial(FITS[kind(path)], max_iter=END), []
     resumed = fit(checkpoint=shutil.copy(path, tmp_path), callback=steps.append)
     assert [step.iteration for step in steps] == list(range(SAVED_AT, END + 1))
-    ours, theirs = (f.values if hasattr(f, "values") else f.objectives for f in (resumed, fit()))
-    np.testing.assert_allclose(ours, theirs, rtol=1e-4)
+    history = next(n for n in ("objectives", "values", "log_likelihoods") if hasattr(resumed, n))
+    np.testing.assert_allclose(getattr(resumed, history), getattr(fit(), history), rtol=1e-4)
 
 
 def test_a_checkpoint_of_the_first_format_still_refuses_another_fit(tmp_path):

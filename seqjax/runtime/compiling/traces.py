@@ -40,7 +40,7 @@ def without_constants(trace: Any) -> tuple[Callable[..., Any], Hashable, list[An
     return run, _of_jaxpr(opened), constants
 
 
-def identity(value: Any) -> Hashable:
+def identity(value: Any) -> Any:
     """Return a key that two traces, or parameters of a step, share only if they compute alike."""
     if isinstance(value, internals.ClosedJaxpr):
         return _of_jaxpr(value.jaxpr), tuple(map(_of_array, value.consts))

@@ -83,7 +83,7 @@ def is_library(definition: Any) -> bool:
     return (definition.__module__ or "").partition(".")[0] in _LIBRARIES
 
 
-def kind(value: Any) -> Hashable:
+def kind(value: Any) -> Any:
     """Return what stands for a static value in a count of calls, and keeps no user's data alive."""
     if type(value) is tuple:
         return tuple(map(kind, value))

@@ -13,6 +13,9 @@ import numpy as np
 Parts = dict[str, list[Any]]
 Leaves = Mapping[str, Any]  # of the fit's first state, by name
 
+NUMBERS_IN: dict[str, list[Any]] = {"crf": [0], "memm": [True], "structured_hinge": [-2]}
+"""The numbers in the code of the library's losses, by which those formats identified them."""
+
 
 def unrecorded(version: int, now: Mapping[str, str], has_starts: bool) -> tuple[str, ...]:
     """Return the options that such a file recorded in a form that cannot be made again."""
