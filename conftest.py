@@ -48,9 +48,10 @@ def pytest_ignore_collect(collection_path):
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     """Mark each test whose name says that it uses a network."""
-    for item in (item for item in items if NEEDS_FLAX.search(item.nodeid)):
-        item.add_marker(pytest.mark.flax)
-        item.add_marker(pytest.mark.skipif(not has_flax(), reason="Flax cannot be imported"))
+    for item in items:
+        if NEEDS_FLAX.search(item.nodeid) or item.get_closest_marker("flax"):
+            item.add_marker(pytest.mark.flax)
+            item.add_marker(pytest.mark.skipif(not has_flax(), reason="Flax cannot be imported"))
 
 
 @pytest.fixture(autouse=True)

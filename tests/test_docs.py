@@ -30,7 +30,9 @@ def blocks(page):
 
 def case(page):
     is_story = page.suffix == ".ipynb"  # each is a small study
-    return pytest.param(page, id=page.name, marks=[pytest.mark.study] * is_story)
+    is_neural = any(re.search(r"import .*\bnnx?\b", block) for block in blocks(page))
+    marks = [pytest.mark.study] * is_story + [pytest.mark.flax] * is_neural
+    return pytest.param(page, id=page.name, marks=marks)
 
 
 @pytest.mark.parametrize("page", [case(page) for page in PAGES if any(blocks(page))])
