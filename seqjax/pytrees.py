@@ -50,7 +50,9 @@ def _attributes(node: Any) -> tuple[list[Any], tuple[Any, ...]]:
     is_dataclass: bool = dataclasses.is_dataclass(type(node))
     declared, static = (fields(cls, False), fields(cls, True)) if is_dataclass else ([], [])
     cached = {n for n in vars(node) if isinstance(getattr(cls, n, None), functools.cached_property)}
-    names = declared + sorted(vars(node).keys() - {*declared, *static, *cached})
+    others = sorted(vars(node).keys() - {*declared, *static, *cached})
+    static = static + [name for name in others if isinstance(getattr(node, name), str | int)]
+    names = declared + [name for name in others if name not in static]
     children = [(jax.tree_util.GetAttrKey(name), getattr(node, name)) for name in names]
     return children, (tuple(names), tuple((name, getattr(node, name)) for name in static))
 

@@ -26,12 +26,13 @@ class Widths(NamedTuple):
     Attributes:
         sizes: Each of them, with the least that it is padded to.
         widened: Given the structure and larger sizes, pads it in NumPy to one with the same paths.
-        keeps_draws: Whether a key then gives the same draw, which it must if they are padded.
+        by_bans: Whether that adds states with scores of `-inf`. Those would change a draw, and a
+            user's semiring may count them, so such calls are not widened.
     """
 
     sizes: tuple[tuple[int, int], ...]
     widened: Callable[..., Any]
-    keeps_draws: bool = True
+    by_bans: bool = False
 
 
 class Batch(NamedTuple):

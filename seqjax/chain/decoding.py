@@ -154,7 +154,9 @@ def gumbel_noise(key: PRNGKeyArray, scores: Trellis) -> Float[Array, "time label
     def column(name: Any) -> Array:
         return jax.random.gumbel(jax.random.fold_in(key, name), (length,), dtype)
 
-    return jax.vmap(column, out_axes=1)(np.concatenate(names))
+    # A graph's closing position comes after any padding, so only live positions are counted.
+    places = (scores.live.cumsum(dtype=jnp.int32) - 1).clip(0)
+    return jax.vmap(column, out_axes=1)(np.concatenate(names))[places]
 
 
 def _trace_back(scores: Trellis, messages: Float[Array, "time labels"]) -> Int[Array, " time"]:

@@ -214,4 +214,5 @@ def _arranged(pattern: SparseEdges) -> tuple[list[_Blocks], Int[np.ndarray, " la
             places[targets] = end + np.arange(len(targets))
             end += edges.shape[2]
         groups.append(_Blocks(sources, edges))
-    return groups, np.where(places < 0, end, places)
+    # JAX keeps one converted form of a cached array, so an int64 one would break under float64.
+    return groups, np.where(places < 0, end, places).astype(np.int32)

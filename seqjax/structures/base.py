@@ -16,6 +16,7 @@ from seqjax.chain.batch import Batch, over_batch
 from seqjax.chain.checks import check_chain, check_keys, check_labels
 from seqjax.chain.structure import Query, Structure
 from seqjax.chain.sums import lift
+from seqjax.runtime.compiling.arguments import Argument
 from seqjax.semirings import Log
 from seqjax.semirings.base import Semiring
 from seqjax.semirings.elements import Stack, concatenate, repeat
@@ -52,7 +53,8 @@ class Sequential(Structure):
             return other if isinstance(other, Batch) else check_keys(other, own.shape)
 
         is_drawn = any(not isinstance(other, Sequential | Batch) for other in others)
-        if is_drawn and own.widths and not own.widths.keeps_draws:
+        is_users = not Argument(options.get("semiring")).is_built_in
+        if own.widths and own.widths.by_bans and (is_drawn or is_users):
             own = own._replace(widths=None)
         if question == "_marginals":
             options["width_axis"] = self._marginals_width_axis

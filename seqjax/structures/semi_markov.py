@@ -82,7 +82,7 @@ class SemiMarkov(Sequential):
             SemiMarkov(chains.ranks, with_rank(segment, shape, min(len(shape), 3))),
             SemiMarkov(chains.timed, len(shape) > 2),
             chain_work(states, 2 * (states + size**2)),
-            None if elements_of else Widths(((shape[-2], 4),), SemiMarkov._widened, False),
+            None if elements_of else Widths(((shape[-2], 4),), SemiMarkov._widened, by_bans=True),
         )
 
     def _widened(self, longest: int) -> "SemiMarkov":

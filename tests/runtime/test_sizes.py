@@ -207,13 +207,23 @@ def test_500_calls_with_10_to_300_labels(name, compilations):
     assert len(compilations) <= 15
 
 
-@pytest.mark.parametrize("name", ["Alignment", "CTC", "Constrained", "SemiMarkov", "Warping"])
+def test_a_semiring_that_counts_bans_meets_no_padding():
+    class Every(sj.semirings.Count):
+        def lift(self, score):
+            return jax.numpy.ones_like(score)
+
+    cuts = st.SemiMarkov(sj.Chain(np.zeros((5, 1)), np.zeros((1, 1))), np.zeros((2, 1)))
+    assert sj.path_sum(cuts, Every()) == 8
+
+
+@pytest.mark.parametrize("name", ["local", "CTC", "Constrained", "SemiMarkov", "Warping"])
 def test_padding_changes_no_answer_and_no_draw(name):
     def answers(structure):
         draws = sj.sample(KEY, structure), sj.perturb_and_map(KEY, structure)
         return sj.viterbi(structure), sj.marginals(structure), draws
 
-    structure = STRUCTURES[name](20)
+    local = st.Alignment(np.zeros((3, 2), "f"), -2.0, -0.5, mode="local")
+    structure = local if name == "local" else STRUCTURES[name](20)
     padded, plain = (jax.tree.leaves(run(structure)) for run in (answers, jax.jit(answers)))
     for found, wanted in zip(padded, plain, strict=True):
         np.testing.assert_allclose(found, wanted, rtol=1e-4, atol=1e-5, strict=True)

@@ -45,6 +45,15 @@ def step(previous, context):
     return setting * jnp.asarray(CHAIN.transition)[previous]
 
 
+def tilted_step(weights, previous, context):
+    return tilted(weights)[previous]
+
+
+@functools.wraps(optax.l2_loss)
+def wrapper(w):
+    return optax.l2_loss(w, setting)
+
+
 def build(logs):
     return HMM._replace(emission=hmm.Poisson(setting * jnp.exp(logs)))
 
@@ -87,6 +96,10 @@ CALLS = {
     "beam under grad": lambda: jax.value_and_grad(
         lambda unary: beam.search(unary, step, width=2).score
     )(np.zeros((3, 2), "f"))[0],
+    "a rule under grad": lambda: jax.grad(
+        lambda w: beam.search(CHAIN.unary, jax.tree_util.Partial(tilted_step, w), width=2).score
+    )(jnp.asarray(CHAIN.transition)).sum(),
+    "a wrapper": lambda: optimize.lbfgs(wrapper, 0.0).params,
     "a semiring": lambda: sj.path_sum(CHAIN, sj.semirings.Product(Scaled())),
     "a semiring inside an objective": lambda: (
         optimize.lbfgs(lambda w: w**2 + sj.path_sum(CHAIN, Scaled()), 0.0, max_iter=0).values

@@ -86,4 +86,4 @@ def _variance(family: Any) -> Any:
             return family.means * (1 + family.dispersions * family.means)
         case StudentT():
             return family.scales**2 * family.degrees / jnp.maximum(family.degrees - 2, 0)
-    return type(family).variance(family)  # a field may have the same name
+    return family.variance() if callable(family.variance) else None  # a field may have its name

@@ -7,6 +7,7 @@ import jax
 import numpy as np
 
 from seqjax import pytrees
+from seqjax.runtime.arrays import is_known
 from seqjax.runtime.compiling.users import Held, code_in, is_hashable
 
 ARRAYS = jax.Array, np.ndarray, np.floating
@@ -48,4 +49,4 @@ def _is_constant(node: Any) -> bool:
     """Whether a user's object can stay as it is: it hashes, and holds nothing to differentiate."""
     if not (isinstance(node, pytrees.Node) and pytrees.is_implicit(type(node))):
         return False
-    return is_hashable(node) and not any(isinstance(x, jax.Array) for x in jax.tree.leaves(node))
+    return is_hashable(node) and is_known(node)

@@ -137,7 +137,8 @@ class Program:
         jitted = jax.jit(self._bound(static), inline=self._inline)
         if any(True for _ in users.code_in((static, structure))):
             trace = jitted.trace(*arguments).jaxpr
-            if not internals.READS_TRACES or not all(map(_is_lasting, trace.consts)):
+            is_lasting = internals.READS_TRACES and all(map(_is_lasting, trace.consts))
+            if not is_lasting or traces.has_users_rules(trace.jaxpr):
                 return jitted(*arguments)
             key = key, traces.identity(trace)
         return (kept.find(key) or kept.keep(key, jitted))(*arguments)

@@ -1,7 +1,9 @@
 """Telling whether two traces are one program, and parting a program from its constants."""
 
 import hashlib
+import os
 from collections.abc import Callable, Hashable
+from pathlib import Path
 from typing import Any
 
 import jax
@@ -13,6 +15,7 @@ from seqjax.runtime.arrays import is_key
 
 # Of a function with rules of its own for `grad` or `vmap`, only the body is ever run.
 _BODIES = {"call_jaxpr", "call"}
+_FOLDERS = f"{Path(__file__).parents[2]}{os.sep}", f"{Path(jax.__file__).parent}{os.sep}"
 
 
 def without_constants(trace: Any) -> tuple[Callable[..., Any], Hashable, list[Any]]:
@@ -51,6 +54,20 @@ def identity(value: Any) -> Any:
     if isinstance(value, float | np.ndarray | np.generic):
         return _of_array(value)
     return type(value), value
+
+
+def has_users_rules(jaxpr: Any) -> bool:
+    """Whether a trace has a user's rule for `grad` or `vmap`, which its `identity` leaves out."""
+    for step in jaxpr.eqns:
+        for name, value in step.params.items():
+            for inner in value if isinstance(value, tuple) else [value]:
+                if isinstance(inner, internals.ClosedJaxpr | internals.Jaxpr):
+                    inner = inner.jaxpr if isinstance(inner, internals.ClosedJaxpr) else inner
+                    is_ruled = step.primitive.name.startswith("custom_") and name in _BODIES
+                    source = str(inner.debug_info.func_filename)
+                    if (is_ruled and not source.startswith(_FOLDERS)) or has_users_rules(inner):
+                        return True
+    return False
 
 
 def _of_jaxpr(jaxpr: Any) -> Hashable:

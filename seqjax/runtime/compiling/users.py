@@ -62,7 +62,7 @@ def code_in(value: Any) -> Iterator[Any]:
     elif isinstance(value, types.MethodType):
         parts = value.__func__, value.__self__
     elif isinstance(value, types.FunctionType):
-        if not is_library(value) or "<locals>" in value.__qualname__:
+        if not is_library(value) or "<locals>" in value.__code__.co_qualname:
             yield value
     elif not is_library(value if isinstance(value, type) else type(value)):
         yield value
@@ -80,7 +80,9 @@ def code_in(value: Any) -> Iterator[Any]:
 
 def is_library(definition: Any) -> bool:
     """Whether a class or a function is seqjax's, or of a library that it is built on."""
-    return (definition.__module__ or "").partition(".")[0] in _LIBRARIES
+    home = getattr(definition, "__globals__", None)  # `functools.wraps` copies `__module__`
+    module = definition.__module__ if home is None else home.get("__name__")
+    return (module or "").partition(".")[0] in _LIBRARIES
 
 
 def kind(value: Any) -> Any:

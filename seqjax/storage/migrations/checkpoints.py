@@ -13,7 +13,12 @@ import numpy as np
 Parts = dict[str, list[Any]]
 Leaves = Mapping[str, Any]  # of the fit's first state, by name
 
-NUMBERS_IN: dict[str, list[Any]] = {"crf": [0], "memm": [True], "structured_hinge": [-2]}
+NUMBERS_IN: dict[str, list[Any]] = {
+    "crf": [0],
+    "locally_normalized": [True, 0],
+    "memm": [True],
+    "structured_hinge": [-2],
+}
 """The numbers in the code of the library's losses, by which those formats identified them."""
 
 
