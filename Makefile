@@ -11,9 +11,11 @@ demo: $(VENV)/.core
 test: $(VENV)/.dev
 	$(PYTEST) -m 'not slow and not study'
 
-# Every test but the studies, on whichever JAX the environment has or pip chooses.
+# Every test but the studies, on whichever JAX the environment has or pip chooses. Those of JAX's
+# transformations get two devices, so that a mesh really divides the data.
 contracts: $(VENV)/.test
-	$(PYTEST) -m 'not study $(ONLY)'
+	$(PYTEST) -m 'not study $(ONLY)' --ignore tests/transformations
+	JAX_NUM_CPU_DEVICES=2 $(PYTEST) --dist load -m 'not study $(ONLY)' tests/transformations
 
 test-all: $(VENV)/.dev
 	$(PYTEST)

@@ -1,6 +1,5 @@
 """Beam search, against enumeration and a plain Python beam."""
 
-import chex
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -88,15 +87,16 @@ def test_a_nan_in_a_wide_transition_comes_out():
     assert np.isnan(beam.search(unary, beam.LowRank(source, target), width=16).score).all()
 
 
-def test_the_gradient_counts_the_path_and_new_weights_compile_nothing():
+def test_the_gradient_counts_the_path_and_new_weights_compile_nothing(compilations):
     unary, edges = normal((4, 5, 3), (3, 3))
 
-    @chex.assert_max_traces(2)  # the search and the rescoring
     def step(weights, previous, t):
         return weights[previous] * t
 
     for weights in edges, -edges:
+        compilations.clear()
         found = beam.search(unary, jax.tree_util.Partial(step, weights), width=3, mask=MASK)
+    assert not compilations
 
     def best(weights):
         return beam.search(unary, lambda y, t: weights[y] * t, width=3, mask=MASK).score.sum()

@@ -62,18 +62,16 @@ def test_a_chain_returned_from_vmap_is_a_batch():
     assert_allclose(sj.log_partition(chain), [a.log_z for a in answers("shared")], atol=1e-4)
 
 
-def test_new_values_of_the_same_shape_are_not_traced_again():
-    traces = []
-
-    class Spy(sr.MaxPlus):
+def test_new_values_of_the_same_shape_are_not_compiled_for(compilations):
+    class Mine(sr.MaxPlus):
         def lift(self, score):
-            traces.append(score)
             return score
 
-    sj.path_sum(batch("shared"), Spy())
-    traces.clear()
-    sj.path_sum(batch("shared", seed=1), Spy())
-    assert not traces
+    sj.path_sum(batch("shared"), Mine())
+    assert compilations
+    compilations.clear()
+    sj.path_sum(batch("shared", seed=1), Mine())
+    assert not compilations
 
 
 def test_a_sequence_with_no_path_leaves_the_shared_gradient_alone():

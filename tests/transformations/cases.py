@@ -91,8 +91,8 @@ def layer_loss(d, w):
 
 def observations(d, name):
     shape = EMISSIONS[name].observation_shape
-    values = jnp.where(d.unary[..., 0] > 0, 1.0, 0.0)
-    return values[..., None] * np.ones((1,) * values.ndim + shape, "f") if shape else values
+    values = jnp.where(d.unary > 0, 1.0, 0.0)
+    return values[..., np.arange(*shape) % K] if shape else values[..., 0]
 
 
 def em_step(d, w, name):

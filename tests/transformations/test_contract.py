@@ -49,12 +49,7 @@ def exported(function, finish):
     return finish(program.call, tuple(DATA), WEIGHTS)
 
 
-def strictly(function, finish):
-    with jax.numpy_dtype_promotion("strict"):
-        return finish(function, DATA, WEIGHTS)
-
-
-WAYS = under_shard_map, on_a_mesh, exported, strictly
+WAYS = under_shard_map, on_a_mesh, exported
 
 
 def run(function, *arguments):
@@ -63,7 +58,8 @@ def run(function, *arguments):
 
 @functools.cache
 def plain(name):
-    return run(CASES[name], DATA, WEIGHTS)
+    with jax.numpy_dtype_promotion("strict"):
+        return run(CASES[name], DATA, WEIGHTS)
 
 
 def pairs(names, ways):
@@ -81,7 +77,7 @@ def test_every_query_and_loss_is_covered():
     assert set(names) <= set(cases.QUERIES)
 
 
-@pytest.mark.parametrize(("name", "way"), pairs(cases.QUERIES, WAYS[:3]))
+@pytest.mark.parametrize(("name", "way"), pairs(cases.QUERIES, WAYS))
 def test_traces(name, way):
     with jax.numpy_dtype_promotion("strict"):
         assert jax.tree.leaves(way(CASES[name], jax.eval_shape))

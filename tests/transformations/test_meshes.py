@@ -1,8 +1,6 @@
 """Calls outside `jit`, and whole fits, while a mesh is set."""
 
 import functools
-import subprocess
-import sys
 
 import chex
 import jax
@@ -64,7 +62,8 @@ def tagger():
 
 def estimator():
     features = [[{"word": word} for word in words] for words in WORDS]
-    return CRF(algorithm="ap", max_iterations=2).fit(features, TAGS).predict_marginals(features)
+    fitted = CRF(algorithm="ap", max_iterations=2).fit(features, TAGS)
+    return list(fitted.predict_marginals(features))
 
 
 def neural_tagger():
@@ -127,13 +126,3 @@ def test_results_are_divided_as_the_batch_is():
     with jax.set_mesh(mesh()):
         path = jax.jit(run).trace(divided(COUNTS)).out_info
     assert (path.labels.sharding.spec, path.score.sharding.spec) == (P("data", None), P("data"))
-
-
-@pytest.mark.slow
-def test_this_folder_passes_on_two_devices(monkeypatch, request):
-    if jax.device_count() > 1:
-        pytest.skip("it is running on several")
-    monkeypatch.setenv("JAX_NUM_CPU_DEVICES", "2")
-    command = sys.executable, "-m", "pytest", "-qx", str(request.path.parent), "-k", "mesh or shard"
-    done = subprocess.run(command, capture_output=True, text=True)
-    assert done.returncode == 0, done.stdout[-3000:]

@@ -72,8 +72,8 @@ def code_in(value: Any) -> Iterator[Any]:
         parts = value.values() if isinstance(value, dict) else value
     elif dataclasses.is_dataclass(value) and not isinstance(value, type):
         parts = [getattr(value, field.name) for field in dataclasses.fields(value)]
-    elif callable(value) and not isinstance(value, type):  # a wrapper, which may hold any code
-        yield value
+    elif callable(value) and not isinstance(value, type | jax.sharding.Mesh):
+        yield value  # a wrapper, which may hold any code
     for part in parts:
         yield from code_in(part)
 
