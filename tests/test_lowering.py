@@ -15,7 +15,7 @@ from seqjax import beam, crf, graph, hmm, losses, structures
 from seqjax import semirings as sr
 from seqjax.crf import linear
 from seqjax.crf.packed import PackedBatch
-from seqjax.hmm.emissions.factoring import factored
+from seqjax.hmm.parameters.covariances import factored
 from seqjax.runtime.arrays import platform
 from tests.hmm.reference import EMISSIONS, model_of
 from tests.nn import examples

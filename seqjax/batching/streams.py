@@ -2,7 +2,7 @@
 
 import contextlib
 import itertools
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sized
 from typing import Any, NamedTuple
 
 from seqjax.batching.shapes import Shape, block_shape
@@ -49,8 +49,13 @@ class Stream:
         given = {"sequences": sequences, **companions}
         self.sources = {name: source for name, source in given.items() if source is not None}
         self._extent: tuple[int, int] | None = None
+        self._begun: Iterator[tuple[Any, ...]] | None = None  # a pass that `first` looked into
 
     def __iter__(self) -> Iterator[tuple[Any, ...]]:
+        begun, self._begun = self._begun, None
+        return self._afresh() if begun is None else begun
+
+    def _afresh(self) -> Iterator[tuple[Any, ...]]:
         started = {name: s() if callable(s) else s for name, s in self.sources.items()}
         for name, source in started.items():
             if isinstance(source, str) or not isinstance(source, Iterable):
@@ -63,6 +68,13 @@ class Stream:
                     "each, from functions that start afresh at every call"
                 )
             yield item
+
+    def first(self) -> Group:
+        """Return a group of the first item alone, or of none if there is no such sequence."""
+        head = list(itertools.islice(rest := iter(self), 1))
+        self._begun = itertools.chain(head, rest)
+        items = [item for item in head if isinstance(item[0], Sized)]
+        return Group(0, {n: [x[i] for x in items] for i, n in enumerate(self.sources)}, None)
 
     def groups(
         self, length_of: Callable[[Any], int], *, places: int, num_devices: int = 1

@@ -1,11 +1,14 @@
 """What all the estimators share: attributes to a model and back, the fit, and the queries."""
 
 import collections
+import logging
+import math
+import re
 import sys
 import warnings
 from abc import ABC, abstractmethod
-from dataclasses import KW_ONLY, dataclass, field
-from typing import TYPE_CHECKING, Any, ClassVar, Self
+from dataclasses import dataclass, field
+from typing import Any, ClassVar, Self
 
 import jax
 import numpy as np
@@ -13,22 +16,29 @@ from jaxtyping import Float, Int
 from sklearn.base import BaseEstimator
 from sklearn.cluster import KMeans
 from sklearn.exceptions import ConvergenceWarning
-from sklearn.utils.validation import check_array, check_is_fitted, check_random_state
+from sklearn.utils.validation import check_is_fitted, check_random_state
 
 from seqjax import hmm
 from seqjax.checks import require_counts
+from seqjax.estimators.reading import Samples, Table, samples
 from seqjax.hmm import long_run
-from seqjax.hmm.analysis.precision import in_float64
 from seqjax.hmm.data.batching import to_feed
 from seqjax.hmm.data.encoding import read
 from seqjax.hmm.dynamics import dynamics
 from seqjax.hmm.fitting.restrictions import Restrictions
 from seqjax.hmm.fitting.stepping import Stepper
-from seqjax.hmm.prior import check_prior
+from seqjax.hmm.model import Names
+from seqjax.hmm.parameters.prior import check_prior
+from seqjax.hmm.precision import in_float64
 from seqjax.storage.pickles import pickled_as
 
-Table = Float[np.ndarray, "samples features"]
 Path = Int[np.ndarray, " samples"]
+
+_log = logging.getLogger("seqjax.estimators")  # hmmlearn logs these warnings too
+_HOOKS = re.compile(
+    r"_(accumulate_sufficient_statistics|compute_(log_|lower_|likelihood|posteriors)|do_[em]step"
+    r"|decode_|estep_begin|fit_(log|scaling)|generate_sample_from_state|initialize_sufficient|score)"
+)
 
 
 @pickled_as("estimators.Monitor")
@@ -62,28 +72,33 @@ class Monitor:
         return self.history[-1] - self.history[-2] if self.iter > 1 else np.nan
 
 
-@dataclass(eq=False, repr=False)
 class Estimator(BaseEstimator, ABC):
     """An HMM whose parameters are attributes. `X` is `[samples, features]`, cut by `lengths`."""
 
-    n_components: int = 1
-    _: KW_ONLY
-    startprob_prior: Any = 1.0
-    transmat_prior: Any = 1.0
-    algorithm: str = "viterbi"
-    random_state: Any = None
-    n_iter: int = 10
-    tol: float = 1e-2
-    verbose: bool = False
-    params: str = "ste"
-    init_params: str = "ste"
-    implementation: str = "log"
-
-    if TYPE_CHECKING:  # a fit or the user sets them
-        startprob_: Any = field(init=False)
-        transmat_: Any = field(init=False)
+    # Each estimator is a dataclass that lists its arguments in hmmlearn's order.
+    n_components: int
+    startprob_prior: Any
+    transmat_prior: Any
+    algorithm: str
+    random_state: Any
+    n_iter: int
+    tol: float
+    verbose: bool
+    params: str
+    init_params: str
+    # A fit or the user sets these.
+    startprob_: Any
+    transmat_: Any
 
     _letters: ClassVar[dict[str, str]] = {}  # of the emission, each with its attribute
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        for hook in filter(_HOOKS.match, dir(cls)):
+            raise TypeError(
+                f"{cls.__name__} overrides {hook}, a hook of hmmlearn's that seqjax would never "
+                "call; write the model as a subclass of seqjax.hmm.Emission"
+            )
 
     @abstractmethod
     def _emission(self) -> hmm.Emission:
@@ -109,33 +124,49 @@ class Estimator(BaseEstimator, ABC):
             raise ValueError(
                 f"startprob_ must have one entry for each of {self.n_components} states"
             )
-        return hmm.HMM.from_probs(self.startprob_, self.transmat_, self._emission())
+        model = hmm.HMM.from_probs(self.startprob_, self.transmat_, self._emission())
+        names = vars(self).get("feature_names_in_")
+        return model if names is None else model._replace(names=Names(tuple(names)))
 
     @in_float64
     def fit(self, X: Any, lengths: Any = None) -> Self:
         """Set the attributes in `init_params`, and improve those in `params` by plain EM."""
         require_counts(1, n_components=self.n_components)
-        sequences = _sequences(X, lengths)
+        keeps_columns = any(
+            x not in self.init_params and hasattr(self, n) for x, n in self._letters.items()
+        )
+        if not keeps_columns:
+            self.__dict__.pop("feature_names_in_", None)
+        sequences, names, _ = self._samples(X, lengths)
+        if names:
+            self.feature_names_in_ = np.array(names, object)
         self._initialise(np.concatenate(sequences))
         dataset = read(self.model_, sequences)
         dataset.require_data()
         learner, fields, concentration = self._learner()
         model, fields = (
-            self.model_._replace(emission=learner),
+            self.model_._replace(emission=learner, names=None),
             {"s": "initial", "t": "transition"} | fields,
         )
         frozen = [name for letter, name in fields.items() if letter not in self.params]
         prior = hmm.Prior(
             initial=self.startprob_prior, transition=self.transmat_prior, emission=concentration
         )
+        restrictions = Restrictions.of(model, frozen)
+        if (count := self._num_fitted()) > (size := dataset.observations.values.size):
+            _log.warning(
+                "Fitting %d free parameters to only %d numbers gives a degenerate solution",
+                count,
+                size,
+            )
         stepper = Stepper(
             model,
             1,
             to_feed(model, dataset),
             check_prior(prior, float),
-            Restrictions.of(model, frozen),
+            restrictions,
         )
-        if type(getattr(self, "monitor_", None)) in (Monitor, type(None)):
+        if type(vars(self).get("monitor_")) in (Monitor, type(None)):
             self.monitor_: Any = Monitor(self.tol, self.n_iter, self.verbose)
         else:  # the user's own, with hmmlearn's interface
             self.monitor_._reset()
@@ -160,7 +191,7 @@ class Estimator(BaseEstimator, ABC):
     @in_float64
     def score(self, X: Any, lengths: Any = None) -> float:
         """Return the log-likelihood."""
-        return float(np.sum(hmm.log_likelihood(self.model_, _sequences(X, lengths))))
+        return float(np.sum(hmm.log_likelihood(self.model_, self._samples(X, lengths).sequences)))
 
     def score_samples(self, X: Any, lengths: Any = None) -> tuple[float, Table]:
         """Return the log-likelihood, and each state's posterior at each step."""
@@ -169,11 +200,15 @@ class Estimator(BaseEstimator, ABC):
     @in_float64
     def predict_proba(self, X: Any, lengths: Any = None) -> Table:
         """Return each state's posterior at each step."""
-        return np.concatenate(hmm.smooth(self.model_, _sequences(X, lengths)))
+        data = self._samples(X, lengths)
+        posteriors = hmm.smooth(self.model_, data.sequences)
+        _require_possible([not each.size or each.any() for each in posteriors])
+        return data.in_rows(posteriors)
 
     def predict(self, X: Any, lengths: Any = None) -> Path:
         """Return the states that `decode` finds."""
-        return self._path(_sequences(X, lengths), self.algorithm)
+        data = self._samples(X, lengths)
+        return data.in_rows(self._paths(data, self.algorithm))
 
     @in_float64
     def decode(
@@ -183,11 +218,9 @@ class Estimator(BaseEstimator, ABC):
         if (algorithm := algorithm or self.algorithm) == "map":
             posteriors = self.predict_proba(X, lengths)
             return float(posteriors.max(1).sum()), posteriors.argmax(1)
-        path = self._path(sequences := _sequences(X, lengths), algorithm)
-        if (path < 0).any():
-            return -np.inf, path
-        labels = np.split(path, np.cumsum(list(map(len, sequences)))[:-1])
-        return hmm.criteria(self.model_, sequences, labels=labels).log_likelihood, path
+        paths = self._paths(data := self._samples(X, lengths), algorithm)
+        found = hmm.criteria(self.model_, data.sequences, labels=paths, num_parameters=0)
+        return found.log_likelihood, data.in_rows(paths)
 
     @in_float64
     def sample(
@@ -202,7 +235,8 @@ class Estimator(BaseEstimator, ABC):
             )
         key = jax.random.key(rng.randint(2**31))
         states, values = hmm.sample(key, model, n_samples, given=self._given(n_samples))
-        return np.array(values).reshape(n_samples, -1), np.array(states, int)
+        width = math.prod(model.emission.observation_shape)
+        return np.array(values).reshape(n_samples, width), np.array(states, int)
 
     def aic(self, X: Any, lengths: Any = None) -> float:
         """Return Akaike's criterion; lower is better."""
@@ -220,6 +254,8 @@ class Estimator(BaseEstimator, ABC):
     def __getattr__(self, name: str) -> Any:
         if name == "n_features":  # of a model that was built by hand
             return self._emission().observation_shape[0]
+        if name == "monitor_":  # before a fit
+            return Monitor(self.tol, self.n_iter, self.verbose)
         if hasattr(type(self), name):  # a property that raised, and says why itself
             return object.__getattribute__(self, name)
         raise AttributeError(f"{type(self).__name__} has no {name}; a fit sets those that end in _")
@@ -240,6 +276,9 @@ class Estimator(BaseEstimator, ABC):
             for letter, name in self._attributes.items()
             if letter in self.init_params or not hasattr(self, name)
         }
+        for letter, name in self._attributes.items():
+            if letter in self.init_params and hasattr(self, name):
+                _log.warning("%s is set, but will be overwritten: init_params has %r", name, letter)
         moves = (rng.dirichlet(np.ones(size), size) + 1 / size) / 2
         found = {"startprob_": np.full(size, 1 / size), "transmat_": moves} | self._guess(
             X, wanted, rng
@@ -248,24 +287,39 @@ class Estimator(BaseEstimator, ABC):
             setattr(self, name, found[name])
 
     @in_float64
-    def _path(self, sequences: list[Table], algorithm: str) -> Path:
+    def _paths(self, data: Samples, algorithm: str) -> list[Path]:
         methods: dict[str, Any] = {"viterbi": "viterbi", "map": "posterior"}
         if algorithm not in methods:
             raise ValueError(f"algorithm is {algorithm!r}; pass 'viterbi' or 'map'")
-        return np.concatenate(hmm.decode(self.model_, sequences, method=methods[algorithm])).astype(
-            int
-        )
+        paths = hmm.decode(self.model_, data.sequences, method=methods[algorithm])
+        _require_possible([(path >= 0).all() for path in paths])
+        return [path.astype(int) for path in paths]
 
     @in_float64
     def _criteria(self, X: Any, lengths: Any) -> hmm.Criteria:
         count = dynamics(self.model_).num_parameters + self._num_parameters()
-        return hmm.criteria(self.model_, _sequences(X, lengths), num_parameters=count)
+        return hmm.criteria(self.model_, self._samples(X, lengths).sequences, num_parameters=count)
 
     def _num_parameters(self) -> int:
         return self._emission().num_parameters
 
+    def _num_fitted(self) -> int:
+        """Count about how many parameters a fit moves."""
+        size = self.n_components
+        sizes = {"s": size - 1, "t": size * (size - 1)}
+        own = self._num_parameters() if set(self._letters) & set(self.params) else 0
+        return own + sum(count for letter, count in sizes.items() if letter in self.params)
+
+    def _samples(self, X: Any, lengths: Any) -> Samples:
+        return samples(X, lengths, vars(self).get("feature_names_in_"))
+
     def _given(self, n_samples: int) -> Any:
         return None
+
+
+def _require_possible(each: list[Any]) -> None:
+    for number in np.flatnonzero(np.logical_not(each))[:1]:
+        raise ValueError(f"sequence {number} is impossible under the model, so it has no states")
 
 
 def centres(X: Table, count: int, rng: np.random.RandomState) -> tuple[Table, Path]:
@@ -275,16 +329,3 @@ def centres(X: Table, count: int, rng: np.random.RandomState) -> tuple[Table, Pa
     with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):  # few distinct rows
         found = KMeans(count, n_init=4, random_state=rng).fit(rows)
     return found.cluster_centers_, found.labels_[: len(X)]
-
-
-def _sequences(X: Any, lengths: Any) -> list[Table]:
-    table = check_array(X, dtype=float, ensure_all_finite="allow-nan")
-    sizes = np.array([len(table)] if lengths is None else lengths)
-    if (
-        sizes.ndim != 1
-        or sizes.dtype.kind not in "iu"
-        or (sizes < 0).any()
-        or sizes.sum() != len(table)
-    ):
-        raise ValueError(f"lengths must be whole numbers that add up to the {len(table)} rows of X")
-    return np.split(table, np.cumsum(sizes)[:-1])

@@ -8,8 +8,9 @@ import scipy
 
 from seqjax import hmm
 from seqjax.data.ragged import Ragged
-from seqjax.estimators.base import Estimator, Table, centres
+from seqjax.estimators.base import Estimator, centres
 from seqjax.estimators.priors import ShrunkPoisson
+from seqjax.estimators.reading import Table
 from seqjax.hmm.data.encoding import encode_rows
 from seqjax.hmm.fitting.guesses import standardised
 from seqjax.storage.pickles import pickled_as
@@ -24,9 +25,20 @@ class CategoricalHMM(Estimator):
     [[0.25, 0.75]]
     """
 
+    n_components: int = 1
+    startprob_prior: Any = 1.0
+    transmat_prior: Any = 1.0
     _: KW_ONLY
     emissionprob_prior: Any = 1.0
     n_features: int | None = None
+    algorithm: str = "viterbi"
+    random_state: Any = None
+    n_iter: int = 10
+    tol: float = 1e-2
+    verbose: bool = False
+    params: str = "ste"
+    init_params: str = "ste"
+    implementation: str = "log"
 
     _letters: ClassVar = {"e": "emissionprob_"}
 
@@ -66,7 +78,18 @@ class MultinomialHMM(Estimator):
     [[0.25, 0.75]]
     """
 
+    n_components: int = 1
     n_trials: Any = None
+    startprob_prior: Any = 1.0
+    transmat_prior: Any = 1.0
+    algorithm: str = "viterbi"
+    random_state: Any = None
+    n_iter: int = 10
+    tol: float = 1e-2
+    verbose: bool = False
+    params: str = "ste"
+    init_params: str = "ste"
+    implementation: str = "log"
 
     _letters: ClassVar = {"e": "emissionprob_"}
 
@@ -105,11 +128,19 @@ class PoissonHMM(Estimator):
     [[3.0]]
     """
 
-    _: KW_ONLY
+    n_components: int = 1
+    startprob_prior: Any = 1.0
+    transmat_prior: Any = 1.0
     lambdas_prior: Any = 0.0
     lambdas_weight: Any = 0.0
+    algorithm: str = "viterbi"
+    random_state: Any = None
+    n_iter: int = 10
+    tol: float = 1e-2
+    verbose: bool = False
     params: str = "stl"
     init_params: str = "stl"
+    implementation: str = "log"
 
     _letters: ClassVar = {"l": "lambdas_"}
 

@@ -1,14 +1,15 @@
 """The estimators for real numbers."""
 
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import dataclass
 from typing import Any, ClassVar
 
 import jax
 import numpy as np
 
 from seqjax import hmm
-from seqjax.estimators.base import Estimator, Table, centres
+from seqjax.estimators.base import Estimator, centres
 from seqjax.estimators.priors import ShrunkGaussian
+from seqjax.estimators.reading import Table
 from seqjax.storage.pickles import pickled_as
 
 _KINDS = "spherical", "diag", "full", "tied"
@@ -26,15 +27,23 @@ class GaussianHMM(Estimator):
     [[2.0]]
     """
 
+    n_components: int = 1
     covariance_type: str = "diag"
     min_covar: float = 1e-3
-    _: KW_ONLY
+    startprob_prior: Any = 1.0
+    transmat_prior: Any = 1.0
     means_prior: Any = 0
     means_weight: Any = 0
     covars_prior: Any = 1e-2
     covars_weight: Any = 1
+    algorithm: str = "viterbi"
+    random_state: Any = None
+    n_iter: int = 10
+    tol: float = 1e-2
+    verbose: bool = False
     params: str = "stmc"
     init_params: str = "stmc"
+    implementation: str = "log"
 
     _letters: ClassVar = {"m": "means_", "c": "covars_"}
 
@@ -57,6 +66,8 @@ class GaussianHMM(Estimator):
             ):
                 raise ValueError(f"covars_ holds matrices that are not of the type {kind!r}")
             given = own
+        if kind == "spherical" and given.ndim == 2 and not len(given) % self.n_components:
+            given = given.reshape(self.n_components, -1)  # hmmlearn reads one for each column
         if kind == "spherical" and given.ndim == 2 and np.allclose(given, given[:, :1], atol=0):
             given = given[:, 0]
         axes = {"spherical": "K", "diag": "KD", "tied": "DD", "full": "KDD"}[kind]
@@ -102,17 +113,25 @@ class GMMHMM(Estimator):
     [[0.5, 0.5]]
     """
 
+    n_components: int = 1
     n_mix: int = 1
     min_covar: float = 1e-3
-    _: KW_ONLY
+    startprob_prior: Any = 1.0
+    transmat_prior: Any = 1.0
     weights_prior: Any = 1.0
     means_prior: Any = 0.0
     means_weight: Any = 0.0
     covars_prior: Any = None
     covars_weight: Any = None
+    algorithm: str = "viterbi"
     covariance_type: str = "diag"
+    random_state: Any = None
+    n_iter: int = 10
+    tol: float = 1e-2
+    verbose: bool = False
     params: str = "stmcw"
     init_params: str = "stmcw"
+    implementation: str = "log"
 
     _letters: ClassVar = {"w": "weights_", "m": "means_", "c": "covars_"}
 

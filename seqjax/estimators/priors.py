@@ -9,21 +9,16 @@ from jaxtyping import Array
 
 from seqjax import hmm
 from seqjax.hmm.emissions.base import Frozen, Observations, PerState, within
+from seqjax.hmm.emissions.composite import Wrapper
+from seqjax.hmm.parameters.covariances import factored
 
 
 @dataclass(frozen=True, eq=False)
-class _Adjusted(hmm.Emission):
+class _Adjusted(Wrapper):
     base: Any
-
-    def log_density(self, observations: Observations) -> PerState:
-        return self.base.log_density(observations)
 
     def statistics(self, observations: Observations, weights: PerState) -> Any:
         return self.base.statistics(observations, weights)
-
-    @property
-    def observation_shape(self) -> tuple[int, ...]:
-        return self.base.observation_shape
 
 
 @dataclass(frozen=True, eq=False)
@@ -77,4 +72,14 @@ class ShrunkGaussian(_Adjusted):
             for x in (sums + counts * spreads, counts + self.extra)
         )
         spreads = jnp.where(totals > 1e-5, sums / totals, jax.tree.leaves(self.base)[-1])
+        spreads = _definite(spreads) if is_full else spreads
         return replace(self, base=type(plain)(*weights, means, spreads))
+
+
+def _definite(covariances: Array) -> Array:
+    """Lift a singular matrix, as hmmlearn does. Its prior makes one of two constant columns."""
+    variances = covariances.diagonal(0, -2, -1)
+    pivots = factored(covariances)[0].diagonal(0, -2, -1) ** 2
+    is_sound = (pivots > 1e-12 * variances).all(-1, keepdims=True)
+    lift = jnp.where(is_sound, 0, 1e-7 + 1e-11 * variances)
+    return covariances + jnp.vectorize(jnp.diag, signature="(d)->(d,d)")(lift)

@@ -6,25 +6,22 @@ from seqjax.hmm.analysis.prediction import Prediction, predict
 from seqjax.hmm.analysis.resampling import bootstrap
 from seqjax.hmm.analysis.runs import Segment, segments
 from seqjax.hmm.analysis.tables import Summary, summary
+from seqjax.hmm.data.lags import lagged
 from seqjax.hmm.emissions.base import Emission
-from seqjax.hmm.emissions.bernoulli import Bernoulli
-from seqjax.hmm.emissions.beta import Beta
 from seqjax.hmm.emissions.categorical import Categorical
+from seqjax.hmm.emissions.continuous import Beta, Gamma, LogNormal, StudentT, VonMises
+from seqjax.hmm.emissions.counts import NegativeBinomial, Poisson
 from seqjax.hmm.emissions.covariates import WithCovariates
-from seqjax.hmm.emissions.diagonal import DiagonalGaussian
-from seqjax.hmm.emissions.gaussian import Gaussian
+from seqjax.hmm.emissions.gaussians import (
+    DiagonalGaussian,
+    Gaussian,
+    SphericalGaussian,
+    TiedGaussian,
+)
 from seqjax.hmm.emissions.independent import Independent
 from seqjax.hmm.emissions.mixture import GaussianMixture
-from seqjax.hmm.emissions.negative_binomial import NegativeBinomial
-from seqjax.hmm.emissions.poisson import Poisson
-from seqjax.hmm.emissions.positive import Gamma, LogNormal
-from seqjax.hmm.emissions.ranges import parameter
-from seqjax.hmm.emissions.regression import Regression, lagged
-from seqjax.hmm.emissions.spherical import SphericalGaussian
-from seqjax.hmm.emissions.student import StudentT
-from seqjax.hmm.emissions.tied import TiedGaussian
-from seqjax.hmm.emissions.trials import Binomial, Multinomial
-from seqjax.hmm.emissions.von_mises import VonMises
+from seqjax.hmm.emissions.regression import Regression
+from seqjax.hmm.emissions.trials import Bernoulli, Binomial, Multinomial
 from seqjax.hmm.emissions.zero_inflated import ZeroInflated
 from seqjax.hmm.fitting.baum_welch import baum_welch
 from seqjax.hmm.fitting.em import Update, em_step
@@ -36,7 +33,8 @@ from seqjax.hmm.fitting.results import Fit
 from seqjax.hmm.fitting.selection import Candidate, Criteria, criteria, sweep
 from seqjax.hmm.fitting.supervised import fit_supervised
 from seqjax.hmm.model import HMM
-from seqjax.hmm.prior import Prior
+from seqjax.hmm.parameters.prior import Prior
+from seqjax.hmm.parameters.ranges import parameter
 from seqjax.hmm.queries.filtering import Belief, Forecast, filter, filter_step, forecast
 from seqjax.hmm.queries.inference import decode, log_likelihood, sample_states, smooth, to_chain
 from seqjax.hmm.queries.sampling import Sample, sample

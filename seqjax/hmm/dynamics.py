@@ -12,17 +12,27 @@ from jaxtyping import Array, Float, Int
 
 from seqjax.chain import Chain
 from seqjax.chain.edges import SparseEdges
-from seqjax.hmm import long_run, simplex
+from seqjax.hmm import long_run
 from seqjax.hmm.emissions.base import Frozen
-from seqjax.hmm.emissions.basis import Basis
-from seqjax.hmm.emissions.ranges import REACH
-from seqjax.hmm.prior import Prior
+from seqjax.hmm.parameters import simplex
+from seqjax.hmm.parameters.basis import Basis
+from seqjax.hmm.parameters.prior import Prior
+from seqjax.hmm.parameters.ranges import NAMED, REACH, Range, Slopes
 from seqjax.hmm.unfolding import Scores, legal_edges
 from seqjax.optimize import newton
 from seqjax.runtime.arrays import as_array, is_known
 from seqjax.runtime.compiling import tiers
-from seqjax.semirings.logspace import where
+from seqjax.semirings.logspace import or_zero, where
 from seqjax.structures import SemiMarkov
+
+_SHARES = NAMED["log simplex"].but(axes=())
+_SLOPES = Slopes(state_axes=(0, 1), of="log_transition", on_shares=True)
+_RANGES: dict[str, Range] = {
+    "log_initial": _SHARES,
+    "log_transition": _SHARES.but(state_axes=(0, 1)),
+    "input_weights": _SLOPES,
+    "log_durations": _SHARES,
+}
 
 
 @dataclass(frozen=True)
@@ -41,6 +51,15 @@ class Dynamics:
         return {"log_initial": (size,), "log_transition": (size, size)}
 
     @property
+    def ranges(self) -> dict[str, Range]:
+        """The range of each of its fields."""
+        return {name: _RANGES[name] for name in self.shapes(self.size)}
+
+    def rounding(self) -> Array | float:
+        """Return how far rounding its parameters can move a step's score, if unusually far."""
+        return 0.0
+
+    @property
     def num_inputs(self) -> int | None:
         """How many inputs each step has, if it takes any."""
         return None
@@ -48,7 +67,7 @@ class Dynamics:
     @property
     def num_parameters(self) -> int:
         """How many of its numbers are free."""
-        return (self.size - 1) * (1 + self.size)
+        return sum(_RANGES[name].size(shape) for name, shape in self.shapes(self.size).items())
 
     @property
     def implied(self) -> dict[str, np.ndarray]:
@@ -154,19 +173,18 @@ class Dynamics:
 
     def moved(self, step: Any, frozen: Frozen, basis: Basis | None = None) -> Any:
         """Return the model with valid dynamics for any real `step`, which is laid out like it."""
-        tables = {name: getattr(self.model, name) for name in self.shapes(self.size)}
-        for name, old in tables.items():
-            new = old + getattr(step, name)
-            is_probability = name.startswith("log_")
-            tables[name] = simplex.normalised(new, old, frozen.get(name)) if is_probability else new
+        tables = {
+            name: allowed.stepped(getattr(self.model, name), getattr(step, name), frozen.get(name))
+            for name, allowed in self.ranges.items()
+        }
         return self.model._replace(**tables)
 
     def permuted(self, order: Int[np.ndarray, " states"]) -> Any:
         """Return the model whose dynamics have this one's state `order[k]` as their state k."""
         convert: Any = np.asarray if is_known(self.model, order) else jnp.asarray
-        tables = {n: convert(getattr(self.model, n))[order] for n in self.shapes(self.size)}
-        for name in tables.keys() & {"log_transition", "input_weights"}:
-            tables[name] = tables[name][:, order]
+        tables = {
+            n: x.permuted(convert(getattr(self.model, n)), order) for n, x in self.ranges.items()
+        }
         return self.model._replace(**tables)
 
     def _concentrations(self, prior: Prior) -> dict[str, Array]:
@@ -188,9 +206,10 @@ class _InputDriven(Dynamics):
     def num_inputs(self) -> int:
         return np.shape(self.model.input_weights)[-1]
 
-    @property
-    def num_parameters(self) -> int:
-        return super().num_parameters + (self.size - 1) * self.size * self.num_inputs
+    def rounding(self) -> Array:
+        """The log odds at inputs of 0 cancel against the slopes' terms, however large both are."""
+        logs = self.model.log_transition
+        return 4 * jnp.finfo(logs.dtype).eps * abs(or_zero(logs)).max()
 
     def require_no_inputs(self, remedy: str) -> None:
         raise ValueError(f"this model's transitions depend on inputs; {remedy}")
@@ -227,8 +246,9 @@ class _InputDriven(Dynamics):
             lambda step: dynamics(self._stepped(step, frozen, basis)).log_prior(prior)
         )
         shape = self.model.input_weights.shape
-        staying = np.broadcast_to(np.eye(self.size, dtype=bool)[..., None], shape)
-        # Only differences within a row matter, so the weights are those against staying.
+        # Only differences within a row matter, so the weights are those against its reference.
+        reference = _SLOPES.reference(self.model.log_transition > -np.inf)
+        staying = jnp.broadcast_to(jnp.eye(self.size, dtype=bool)[reference][..., None], shape)
         intercepts = frozen.get("log_transition", np.zeros(shape[:2], bool))
         held = jnp.concatenate([intercepts[..., None], frozen.get("input_weights", staying)], -1)
         reach = np.full(found.gradient.shape[-1], REACH)
@@ -260,10 +280,6 @@ class _WithDurations(Dynamics):
     def shapes(self, size: int) -> dict[str, tuple[int, ...]]:
         last = np.shape(self.model.log_durations)[-1:]
         return super().shapes(size) | {"log_durations": (size, *last)}
-
-    @property
-    def num_parameters(self) -> int:
-        return super().num_parameters + self.num_chain_states - self.size
 
     @property
     def implied(self) -> dict[str, np.ndarray]:

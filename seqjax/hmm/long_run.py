@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from seqjax.hmm.simplex import to_probs
+from seqjax.hmm.parameters.simplex import to_probs
 from seqjax.runtime.arrays import is_known
 from seqjax.semirings import logspace
 

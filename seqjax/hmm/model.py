@@ -1,20 +1,32 @@
 """An HMM's parameters, and their checks."""
 
 import math
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Self
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
 from seqjax import storage
-from seqjax.hmm import long_run, simplex
+from seqjax.hmm import long_run
 from seqjax.hmm.dynamics import dynamics
 from seqjax.hmm.emissions.base import Emission
 from seqjax.hmm.emissions.categorical import Categorical
-from seqjax.pytrees import exportable
+from seqjax.hmm.parameters import simplex
+from seqjax.hmm.parameters.ranges import Range
+from seqjax.pytrees import exportable, named_leaves, register
 from seqjax.runtime.arrays import as_array, is_known
+
+
+@storage.register("hmm.Names")
+@register
+@dataclass(frozen=True)
+class Names:
+    """The names by which a model reads a frame's `columns`, and those of a frame of `inputs`."""
+
+    columns: tuple[str, ...] | None = field(default=None, metadata={"static": True})
+    inputs: tuple[str, ...] | None = field(default=None, metadata={"static": True})
 
 
 @storage.register("hmm.HMM")
@@ -30,6 +42,7 @@ class HMM(NamedTuple):
             transition into step t is then `softmax(log_transition[i] + input_weights[i] @ uₜ)`.
         log_durations: None, or `[K, L]` for explicit durations: `[k, d]` is log P(a stay in state k
             lasts d + 1 steps). The transition then says which stay comes next.
+        names: Those of the columns and of the inputs, if it was fitted to frames.
     """
 
     log_initial: Any
@@ -37,6 +50,12 @@ class HMM(NamedTuple):
     emission: Any
     input_weights: Any = None
     log_durations: Any = None
+    names: Any = None
+
+    @property
+    def _identity(self) -> tuple[Any, ...]:
+        """A checkpoint knows a model by its numbers alone."""
+        return self[:5]
 
     @classmethod
     def from_probs(
@@ -73,17 +92,17 @@ class HMM(NamedTuple):
     @property
     def initial(self) -> Float[Array, " states"]:
         """P(first state)."""
-        return jnp.exp(self.log_initial)
+        return simplex.exp(self.log_initial)
 
     @property
     def transition(self) -> Float[Array, "source target"]:
         """P(next state | state), for inputs of zero if there are any."""
-        return jnp.exp(self.log_transition)
+        return simplex.exp(self.log_transition)
 
     @property
     def durations(self) -> Float[Array, "states lengths"] | None:
         """P(a stay lasts 1, 2, … L steps | state), if the durations are explicit."""
-        return None if self.log_durations is None else jnp.exp(self.log_durations)
+        return None if self.log_durations is None else simplex.exp(self.log_durations)
 
     @property
     def num_states(self) -> int:
@@ -117,10 +136,10 @@ def check_model(model: HMM) -> None:
             f"emission is a {type(model.emission).__name__}; pass a family with its parameters, "
             "such as hmm.Poisson(rates). To start from data, use hmm.fit"
         )
-    model.emission.check()
     for path, leaf in jax.tree.leaves_with_path(model):
         if is_known(leaf) and np.isnan(np.asarray(leaf)).any():
             raise ValueError(f"model{jax.tree_util.keystr(path)} holds NaN; pass numbers")
+    model.emission.check()
     size = model.emission.num_states
     for name, shape in dynamics(model).shapes(size).items():
         if np.shape(getattr(model, name)) != shape:
@@ -128,11 +147,24 @@ def check_model(model: HMM) -> None:
                 f"{name.removeprefix('log_')} has shape {np.shape(getattr(model, name))} but the "
                 f"emission has {size} states; expected {shape}"
             )
-        if name.startswith("log_") and is_known(getattr(model, name)):
-            simplex.check_rows(np.exp(np.asarray(getattr(model, name))), f"exp({name})")
+        if is_known(values := getattr(model, name)):
+            dynamics(model).ranges[name].check(np.asarray(values), name)
+
+
+def ranges_of(model: HMM) -> dict[str, Range]:
+    """Return the range of each of a model's arrays, under its name and in its order."""
+    found = {f"emission.{n}": x.under("emission") for n, x in model.emission._ranges().items()}
+    found |= dynamics(model).ranges
+    return {name: found[name] for name in named_leaves(model)}
+
+
+def named(model: HMM, names: Names | None) -> HMM:
+    """Return the model with these names, or with none. Programs take it so, and serve any names."""
+    return model if model.names == names else model._replace(names=names)
 
 
 def with_dtype(model: HMM, dtype: Any) -> HMM:
     """Give every parameter one floating type, leaving on the host what is there."""
-    arrays = HMM._make(x if x is None or x is model.emission else as_array(x) for x in model)
+    tables = dynamics(model).shapes(model.num_states)
+    arrays = model._replace(**{name: as_array(getattr(model, name)) for name in tables})
     return jax.tree.map(lambda leaf: as_array(leaf).astype(dtype), arrays)

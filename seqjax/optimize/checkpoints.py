@@ -173,12 +173,23 @@ class Checkpointer:
                 self._saved[part] = [_leaf(x, arrays) for x in saved]
 
 
+def recorded_options(checkpoint: CheckpointLike) -> dict[str, str] | None:
+    """Return how a checkpoint describes its fit's options; None if there is none to resume."""
+    path: Any = checkpoint.path if isinstance(checkpoint, Checkpoint) else checkpoint
+    found = isinstance(path, str | os.PathLike) and processes.is_first() and Path(path).is_file()
+    recorded = json.loads(_load(path).header)["identity"] if found else None
+    return None if checkpoint is None else processes.gather(recorded)[0]
+
+
 def lacks_option(checkpoint: CheckpointLike, name: str) -> bool:
     """Whether there is a checkpoint to resume, and it records no option of this name."""
-    path = checkpoint.path if isinstance(checkpoint, Checkpoint) else checkpoint
-    found = isinstance(path, str | os.PathLike) and processes.is_first() and Path(path).is_file()
-    lacks = found and name not in json.loads(_load(path).header)["identity"]  # type: ignore[arg-type]
-    return checkpoint is not None and processes.gather(lacks)[0]
+    return (recorded := recorded_options(checkpoint)) is not None and name not in recorded
+
+
+def discard(checkpoint: CheckpointLike) -> None:
+    """Remove the checkpoint of a fit that is about to start again."""
+    if checkpoint is not None and processes.is_first():
+        Path(checkpoint.path if isinstance(checkpoint, Checkpoint) else checkpoint).unlink(True)
 
 
 def require_same(**options: Any) -> None:

@@ -72,7 +72,8 @@ def _pieces(value: Any, functions: tuple[Any, ...]) -> Iterator[Any]:
     elif hasattr(value, "__array__") and not isinstance(value, type):
         parts = [np.asarray(value)]
     elif isinstance(value, list | tuple) or (isinstance(value, Iterable) and not functions):
-        name, parts = "", value  # an iterator in a closure is left unread
+        # An iterator in a closure is left unread. A named tuple may declare which fields count.
+        name, parts = "", getattr(value, "_identity", value)
     yield f"{name}(".encode()
     for part in parts:
         yield from _pieces(part, functions)

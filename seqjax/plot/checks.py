@@ -9,12 +9,13 @@ from matplotlib.axes import Axes
 
 from seqjax.checks import require_counts
 from seqjax.hmm import HMM
-from seqjax.hmm.analysis import frames, predictive
-from seqjax.hmm.analysis.precision import in_float64
+from seqjax.hmm.analysis import predictive
+from seqjax.hmm.data import frames
 from seqjax.hmm.data.encoding import read
 from seqjax.hmm.emissions import missing
 from seqjax.hmm.emissions.base import overrides
 from seqjax.hmm.emissions.parts import columns_of, output_columns
+from seqjax.hmm.precision import in_float64
 from seqjax.hmm.queries.inference import posteriors
 from seqjax.hmm.queries.running import by_position
 from seqjax.plot import style
@@ -39,12 +40,12 @@ def densities(
     """
     dataset, outputs = read(model, sequences, inputs=inputs), output_columns(model.emission)
     dataset.require_data()
-    known = frames.column_names(frames.sources(sequences, dataset)[0])
+    known = dataset.source.columns
     number = style.column_number(column, known, outputs)
     rows = dataset.observations.values
     values = rows.reshape(len(rows), -1)[:, number]
     seen = ~np.isnan(values) & ~missing.steps(model.emission, rows)
-    shares = np.concatenate(by_position(posteriors, model, dataset._replace(single=False)))[seen]
+    shares = by_position(posteriors, model, dataset)[seen]
     [part] = (part for part, own in columns_of(model.emission).values() if number in own)
     edges, grid = _edges(values[seen], bins, part._is_discrete)
     places = (grid[1:] + grid[:-1]) / 2

@@ -9,14 +9,15 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from seqjax import hmm
-from seqjax.hmm.analysis import frames
 from seqjax.hmm.data.encoding import read
 from seqjax.hmm.dynamics import dynamics
+from seqjax.hmm.precision import in_float64
 from seqjax.plot import style
 
 
+@in_float64
 def transition_curves(
-    model: hmm.HMM,
+    model: hmm.Fit | hmm.HMM,
     sequences: Any,
     *,
     inputs: Any,
@@ -28,12 +29,13 @@ def transition_curves(
 ) -> Axes:
     """Draw each probability of switching against one input, with a pointwise confidence band.
 
-    The other inputs stay at their means. The options are the fit's, as for `hmm.standard_errors`.
+    The other inputs stay at their means. A bare model takes the options of `hmm.standard_errors`.
     """
+    fit, model = model, model.model if isinstance(model, hmm.Fit) else model
     dataset = read(model, sequences, inputs=inputs)
     if dataset.inputs is None:
         raise ValueError("this model's transitions depend on no inputs; use plot.transitions")
-    known = frames.column_names(frames.sources(inputs, dataset)[0])
+    known = dataset.source.inputs
     number = style.column_number(column, known, range(dataset.inputs.shape[1]))
     grid = np.tile(dataset.inputs.mean(0, float), (60, 1))
     grid[:, number] = np.linspace(
@@ -44,7 +46,7 @@ def transition_curves(
         return jnp.exp(dynamics(model).transitions(grid))  # type: ignore[arg-type]
 
     low, high = hmm.confidence_intervals(
-        model, sequences, inputs=inputs, level=level, of=curves, within="probability", **options
+        fit, sequences, inputs=inputs, level=level, of=curves, within="probability", **options
     )
     ax, probs, labels = (
         style.axes(ax, 6.5, 3.5),

@@ -15,7 +15,7 @@ from matplotlib.patches import Patch
 from matplotlib.ticker import MaxNLocator
 
 from seqjax.chain import Chain, marginals, viterbi
-from seqjax.hmm.analysis import frames
+from seqjax.hmm.data import frames
 from seqjax.plot import style
 
 _BINS, _TINT = 1000, 0.5

@@ -74,6 +74,7 @@ def test_scores_far_from_zero(level, rare_edge):
 
 
 @both_tiers
+@pytest.mark.slow
 def test_semirings_and_entropy_keep_their_digits():
     chain = far_from_zero(-20)
     (log_z, marginals, counts), _ = in_float64(chain)
@@ -119,6 +120,7 @@ def test_a_chain_that_never_mixes_does_not_drift(kind):
 
 @pytest.mark.parametrize("method", ["parallel", "recompute"])
 @pytest.mark.parametrize("kind", ["close", "far behind"])
+@pytest.mark.slow
 def test_the_other_methods_do_not_drift(kind, method, optimised):
     chain, wanted, _ = never_mixing(kind)
     with tiers.forced(tiers.Tier.TUNED):
@@ -183,6 +185,7 @@ def test_a_constant_in_the_transition_costs_entropy_and_divergence_no_digits():
 
 
 @both_tiers
+@pytest.mark.slow
 def test_transition_counts_of_millions_of_steps():
     unary = 2 * np.random.default_rng(0).standard_normal((3_000_001, 2), np.float32)
     marginals = softmax(np.float64(unary), 1)  # the positions are independent

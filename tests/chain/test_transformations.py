@@ -19,6 +19,7 @@ def nest(tree):
 
 
 @pytest.mark.parametrize("name", [name for name in sj.chain.__all__ if name.islower()])
+@pytest.mark.slow
 def test_nested_vmap_under_jit_equals_a_batch(name):
     query, chain = getattr(sj, name), batch("per sequence")
     arguments = (chain,)

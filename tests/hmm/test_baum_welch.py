@@ -98,7 +98,7 @@ def test_frozen_entries_and_zeros_are_unchanged_to_the_bit():
         assert fit.model.log_transition[1].tolist() == [-np.inf, 0]
         assert ((fit.model.emission.means == shifted.emission.means) == one).all()
         assert (fit.model.emission.covariances[1] == model.emission.covariances[1]).all()
-    assert hmm.baum_welch(model, sequences, max_iter=0).model is model
+    chex.assert_trees_all_equal(hmm.baum_welch(model, sequences, max_iter=0).model, model)
 
 
 def test_free_entries_share_what_frozen_ones_leave():

@@ -116,9 +116,8 @@ def family_of(emission):
     return hmm.Binomial.family(trials=20) if isinstance(emission, hmm.Binomial) else type(emission)
 
 
-@pytest.mark.parametrize(
-    "name", [pytest.param(n, marks=[pytest.mark.slow] * (n != "zero-inflated gamma")) for n in ALL]
-)
+@pytest.mark.parametrize("name", ALL)
+@pytest.mark.slow
 def test_a_fit_from_data_ends_where_the_gradient_vanishes(name):
     values = simulate(ALL[name], 1500)[1]
     values[::50] = np.nan

@@ -9,7 +9,7 @@ from scipy import stats
 
 from seqjax import hmm, storage
 from seqjax.hmm.emissions import missing
-from seqjax.hmm.prior import check_prior
+from seqjax.hmm.parameters.prior import check_prior
 from tests.hmm.reference import EMISSIONS, log_densities, model_of, simulate
 
 density, statistics = jax.jit(missing.log_density), jax.jit(missing.statistics)
@@ -42,6 +42,7 @@ def test_statistics_add_across_batches(emission):
     chex.assert_trees_all_close(jax.tree.map(jnp.add, *halves), whole, rtol=1e-4, atol=1e-3)
 
 
+@pytest.mark.slow
 def test_maximising_climbs_to_where_the_gradient_vanishes(emission, float64):
     """With missing values and a prior, and with the first entry of the first field frozen."""
     states, values = simulate(emission, 300, holes=0.1)

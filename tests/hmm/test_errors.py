@@ -60,7 +60,7 @@ def test_errors_of_a_users_own_parameters(fitted):
 
 def test_a_model_short_of_its_maximum_gets_no_errors(fitted):
     model = fitted[0].model._replace(emission=hmm.Poisson(np.float32([2, 9])))
-    with pytest.raises(ValueError, match=r"short of a maximum.* options of the fit"):
+    with pytest.raises(ValueError, match=r"short of a maximum.* the fit itself"):
         hmm.standard_errors(model, COUNTS, initial="stationary")
     table = hmm.summary(model, COUNTS, initial="stationary")
     assert table.to_frame().error.isna().all()
@@ -148,7 +148,7 @@ def test_a_regression_far_from_zero_has_the_errors_of_least_squares():
 )
 def test_the_count_of_parameters_follows_the_restrictions(name, options, count):
     model = model_of(EMISSIONS[name])
-    assert Restrictions.of(model, **options).num_parameters(model) == count
+    assert Restrictions.of(model, **options).num_parameters(model, {}) == count
 
 
 @pytest.mark.parametrize(
@@ -159,7 +159,7 @@ def test_stays_that_never_repeat_have_no_self_transitions_to_count(stay, frozen,
     model = hmm.HMM.from_probs(
         np.ones(3) / 3, transition, hmm.Poisson([1.0, 2.0, 3.0]), durations=np.ones((3, 4)) / 4
     )
-    assert Restrictions.of(model, frozen).num_parameters(model) == 2 + moves + 3 + 3 * 3
+    assert Restrictions.of(model, frozen).num_parameters(model, {}) == 2 + moves + 3 + 3 * 3
 
 
 @pytest.mark.slow

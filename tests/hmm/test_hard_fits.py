@@ -16,7 +16,7 @@ from seqjax.hmm.data.batching import pack_batch
 from seqjax.hmm.data.encoding import read
 from seqjax.hmm.fitting import em
 from seqjax.hmm.fitting.restrictions import Restrictions
-from seqjax.hmm.prior import check_prior
+from seqjax.hmm.parameters.prior import check_prior
 from seqjax.runtime.compiling.tiers import Tier
 from tests.hmm.reference import EMISSIONS, model_of, simulate
 
@@ -50,7 +50,7 @@ def test_the_variance_floor_scales_with_the_data(family):
         fit = hmm.fit(KEY, values, 2, family, restarts=2)
         assert_usable(fit)
         spread = min(values.var(), np.exp(np.log(values**2).mean()))
-        floor = 1e-10 * spread + (4 * np.finfo("float32").eps * values[0]) ** 2
+        floor = 1e-24 * spread + (4 * np.finfo(float).eps * values[0]) ** 2
         assert jax.tree.leaves(fit.model.emission)[1].min() == pytest.approx(floor, 1e-3, 0)
 
 
@@ -65,10 +65,16 @@ def test_an_outlier_takes_a_state_and_spares_the_others(family):
     np.testing.assert_allclose(variances[:2].ravel(), 1, atol=0.2)
 
 
-@pytest.mark.parametrize(("scale", "offset"), [(0.1, 1e6), (1e18, 0), (1e-20, 0)])
-def test_data_that_float32_cannot_fit_are_refused(scale, offset):
+@pytest.mark.parametrize(("scale", "offset"), [(1, 1e6), (1e18, 0), (1e-20, 0)])
+def test_float32_data_that_it_cannot_fit_are_fitted_in_float64(scale, offset):
+    values = np.float32(NOISE[:, 0] * scale + offset)
+    found = hmm.fit(KEY, values, 1, hmm.Gaussian, restarts=1).model.emission
+    assert found.covariances.item() == pytest.approx(np.float64(values).var(), 1e-9, 0)
+
+
+def test_data_that_float64_cannot_fit_are_refused():
     with pytest.raises(ValueError, match=r"column 0 varies by .* standardise"):
-        hmm.fit(KEY, NOISE[:, 0] * scale + offset, 2, hmm.Gaussian)
+        hmm.fit(KEY, NOISE[:, 0] * 1e140, 2, hmm.Gaussian)
 
 
 def test_a_prior_covariance_alone_counts_as_one_observation():
@@ -159,7 +165,7 @@ def test_a_failed_iteration_is_never_called_convergence(fault, reason):
     model = model_of(Faulty(np.array([2.0, 20.0]), np.full(2, fault)))
     fit = hmm.baum_welch(model, simulate(EMISSIONS["poisson"], 50)[1])
     assert (fit.stop_reason, len(fit.log_likelihoods)) == (reason, 1)
-    assert fit.model is model
+    chex.assert_trees_all_equal(fit.model, model)
 
 
 def test_an_impossible_start_is_reported():

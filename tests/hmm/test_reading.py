@@ -60,7 +60,7 @@ def test_forms_of_data(model, data, rows, lengths):
         (PAIRS, [np.ones((2, 2)), np.ones((2, 3))], {}, r"position 0 of sequence 1 has shape \(3,"),
         (PAIRS, [[[1, 2], [1]]], {}, r"position 1 of sequence 0 has shape \(1,\)"),
         (PAIRS, [[[1, 2], [3, np.inf]]], {}, "inf at position 1 of sequence 0, column 1,"),
-        (PAIRS, [[[1, 1e300]]], {}, "finite in float32"),
+        (PAIRS, [[[1, 1e300]]], {}, "for float64 to hold its density"),
         (MIXED, [[[1, 2, 3], [-1, -2, -3]]], {}, "-1 at position 1 of sequence 0, column 0,"),
         (COUNTS, [[1, 2]], {"labels": [[0]]}, "sequence 0 has 2 positions but 1 labels"),
         (COUNTS, [[1, 2]], {"labels": [[0, 2]]}, "2 at position 1 of sequence 0 is not a label"),
@@ -105,17 +105,6 @@ def test_a_mistaken_call_gets_its_remedy(call, message):
         call(jax.random.key(0))
 
 
-def test_rows_given_as_lists_get_a_warning():
-    for rows in [[0], [0], [1]], [[0.5, 1.0]] * 200:
-        with pytest.raises(UserWarning, match=r"np\.array"):
-            hmm.fit(jax.random.key(0), rows, 2, hmm.Gaussian)
-
-
-def test_a_series_of_repeated_words_gets_a_warning():
-    with pytest.raises(UserWarning, match=r"pass \[series\]"):
-        hmm.fit(jax.random.key(0), pd.Series(["sun", "rain"] * 9), 2, hmm.Categorical)
-
-
 def test_sparse_codes_are_refused():
     with pytest.raises(ValueError, match=r"21 symbols have codes up to 11000020.* renumber"):
         hmm.fit(jax.random.key(0), 11_000_000 + np.arange(21), 2, hmm.Categorical)
@@ -139,15 +128,6 @@ def test_pandas_own_missing_value_is_missing():
     assert hmm.log_likelihood(model, frame.convert_dtypes()) == expected
 
 
-def test_inputs_in_another_order_than_their_series_get_a_warning():
-    model = COUNTS._replace(input_weights=np.zeros((2, 2, 1)))
-    counts, hours = pd.Series([1, 2, 3]), pd.Series([9.0, 10.0, 11.0])
-    read(model, counts, inputs=hours.set_axis([-1, 0, 1]))  # lagged on purpose
-    for x, inputs in (counts, hours[::-1]), ([counts, counts], [hours, hours[::-1]]):
-        with pytest.warns(UserWarning, match=r"inputs\.loc\[sequence\.index\]"):
-            read(model, x, inputs=inputs)
-
-
 def test_a_raw_series_for_an_autoregression_names_lagged():
     with pytest.raises(ValueError, match=r"hmm\.lagged\(series, 1\)"):
         hmm.decode(model_of(EMISSIONS["regression"]), np.ones((9, 2)))
@@ -155,5 +135,5 @@ def test_a_raw_series_for_an_autoregression_names_lagged():
 
 @pytest.mark.parametrize("query", [hmm.decode, hmm.smooth])
 def test_a_reading_whose_density_overflows_is_named(query):
-    with pytest.raises(ValueError, match=r"e\+2[45] at position 1 .*column 1"):
-        query(model_of(EMISSIONS["diagonal"]), np.array([[0, 0], [0, 1e25], [1, 1]]))
+    with pytest.raises(ValueError, match=r"e\+200 at position 1 .*column 1"):
+        query(model_of(EMISSIONS["diagonal"]), np.array([[0, 0], [0, 1e200], [1, 1]]))

@@ -189,5 +189,5 @@ def test_other_mistakes(bert, folder, monkeypatch):
     with pytest.raises(ImportError, match=r"not 1\.0\.1; run: pip install"):
         nn.Bert.from_pretrained(folder)
     monkeypatch.setitem(sys.modules, "tokenizers", None)
-    with pytest.raises(ImportError, match=r"seqjax\[bert\]"):
+    with pytest.raises(ImportError, match="pip install huggingface-hub"):
         nn.Bert.from_pretrained(folder)

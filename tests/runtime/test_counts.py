@@ -46,6 +46,7 @@ def test_the_count_includes_eager_operations(compilations):
 
 
 @pytest.mark.parametrize("name", BY_LENGTH)
+@pytest.mark.slow
 def test_lengths_from_20_to_2000(name, compilations):
     for length in LENGTHS:
         BY_LENGTH[name](length)
@@ -65,6 +66,7 @@ def test_a_window_that_grows(compilations):
 
 
 @pytest.mark.parametrize(("algorithm", "penalties"), [("lbfgs", ("c1", "c2")), ("pa", ("c",))])
+@pytest.mark.slow
 def test_a_search_shares_programs_between_folds_and_penalties(algorithm, penalties, compilations):
     estimator = tagger.CRF(algorithm, max_iterations=3).fit(DICTS[:40], TAGS[:40])
     estimator.set_params(**dict.fromkeys(penalties, 0.5)).fit(DICTS[:40], TAGS[:40]).predict(DICTS)
@@ -76,6 +78,7 @@ def test_a_search_shares_programs_between_folds_and_penalties(algorithm, penalti
     assert len(compilations) <= 4, compilations
 
 
+@pytest.mark.slow
 def test_nothing_compiles_after_a_warm_up(compilations):
     trained = tagger.CRF(max_iterations=3).fit(DICTS, TAGS).tagger_
     trained.warm_up(top_k=[1])

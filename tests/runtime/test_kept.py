@@ -36,6 +36,7 @@ def test_the_program_used_least_recently_goes_first(run, monkeypatch, compilatio
 
 @linux
 @pytest.mark.parametrize("bound", ["count", "maps"])
+@pytest.mark.slow
 def test_a_dropped_program_gives_back_its_memory(run, bound, monkeypatch):
     if bound == "count":
         monkeypatch.setattr(kept, "MOST", 20)

@@ -185,6 +185,7 @@ def test_every_public_call_is_listed():
 
 
 @pytest.mark.parametrize("name", CALLS)
+@pytest.mark.slow
 def test_neighbouring_sizes_share_their_programs(name, compilations):
     with tiers.forced(tiers.Tier.CHEAP):
         CALLS[name](41)
@@ -217,6 +218,7 @@ def test_a_semiring_that_counts_bans_meets_no_padding():
 
 
 @pytest.mark.parametrize("name", ["local", "CTC", "Constrained", "SemiMarkov", "Warping"])
+@pytest.mark.slow
 def test_padding_changes_no_answer_and_no_draw(name):
     def answers(structure):
         draws = sj.sample(KEY, structure), sj.perturb_and_map(KEY, structure)

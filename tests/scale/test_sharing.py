@@ -25,6 +25,7 @@ def last_line(process):
 
 
 @pytest.mark.parametrize("names", ["hmm,hmm of two,crf,crf of two,adam", "bilstm"])
+@pytest.mark.slow
 def test_four_devices_take_the_steps_of_one(names):
     for name, found in last_line(start("-m", "tests.scale.jobs", names, devices=4)).items():
         np.testing.assert_allclose(found[:4], alone(name)[:4], rtol=1e-4, err_msg=name)

@@ -18,6 +18,7 @@ KINDS = "second order", "segments", "hidden states", "hidden class"
 
 
 @pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.slow
 def test_top_k_entropy_and_divergence(kind):
     structure, listed = example(kind)
     best = jax.device_get(sj.top_k(structure, 3))
@@ -36,6 +37,7 @@ def test_top_k_entropy_and_divergence(kind):
 
 
 @pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.slow
 def test_lifted_fields_in_parallel_and_by_enumeration(kind):
     structure, semiring = example(kind)[0], sr.Product(sr.Count(), Matrices())
 

@@ -71,6 +71,7 @@ def objectives(**options):
     ],
     ids=lambda trainer: type(trainer).__name__,
 )
+@pytest.mark.slow
 def test_entries_train_as_whole_rows_do(trainer, monkeypatch, request):
     monkeypatch.setattr(Entries, "spare_room", lambda *_: 0)  # the same lanes, so the same updates
     with monkeypatch.context() as patch:

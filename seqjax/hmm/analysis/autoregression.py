@@ -8,26 +8,15 @@ from jaxtyping import Array, Float, PRNGKeyArray
 
 from seqjax import chain
 from seqjax.hmm.dynamics import dynamics
-from seqjax.hmm.emissions.base import Emission
-from seqjax.hmm.emissions.parts import output_columns, parts_of
+from seqjax.hmm.emissions.parts import output_columns
 from seqjax.hmm.emissions.regression import Regression
-from seqjax.hmm.model import HMM, step_work
+from seqjax.hmm.model import HMM, named, step_work
 from seqjax.hmm.scores import Steps, scores
 from seqjax.hmm.unfolding import fold_states, unfolded
 from seqjax.runtime.compiling.programs import program
 from seqjax.semirings import Log
 
-_DRAWS = 20_000
-
-
-def require_past(emission: Emission, past: np.ndarray) -> None:
-    """Refuse a series that does not end with as many values as there are lags."""
-    for part, rows in parts_of(emission, past).values():
-        lags = getattr(part, "lags", 0)
-        if lags and (not len(rows) or np.isnan(rows[-1, : lags * part._num_outputs]).any()):
-            raise ValueError(
-                f"the forecast needs the series' last {lags} values; end it before any gap"
-            )
+_DRAWS, _AT_ONCE = 20_000, 500
 
 
 def ahead(
@@ -41,12 +30,14 @@ def ahead(
         unseen = np.full((horizon, *past.shape[1:]), np.nan)
         steps, work = (
             Steps(np.concatenate([past, unseen]), None, inputs),
-            _DRAWS * horizon * step_work(model),
+            _AT_ONCE * horizon * step_work(model),
         )
-        drawn = np.asarray(_futures(model, steps, given, work=work))[
-            ..., output_columns(model.emission)
-        ]
-        tables = [drawn.mean(0), drawn.var(0), *np.quantile(drawn, levels, 0)]
+        drawn = np.empty((horizon, len(outputs := output_columns(model.emission)), _DRAWS))
+        for first in range(0, _DRAWS, _AT_ONCE):
+            own = _futures(named(model, None), steps, given, first, work=work)
+            drawn[..., first : first + _AT_ONCE] = np.moveaxis(np.asarray(own)[..., outputs], 0, -1)
+        each = [[x.mean(1), x.var(1), *np.quantile(x, levels, 1)] for x in drawn]
+        tables = list(np.swapaxes(each, 0, 1))
     if is_exact:
         logs: Any = (
             model.log_transition if inputs is None else moving.transitions(inputs[-horizon:])
@@ -82,7 +73,9 @@ def _moments(
 
 
 @program()
-def _futures(model: HMM, steps: Steps, given: Array) -> Float[Array, "draws horizon columns"]:
+def _futures(
+    model: HMM, steps: Steps, given: Array, first: int
+) -> Float[Array, "draws horizon columns"]:
     whole, horizon = unfolded(scores(model, steps)), len(given)
     edges = whole.transition if steps.inputs is None else whole.transition[-horizon:]
     filtered = chain.forward(whole, Log())[-horizon - 1]
@@ -95,4 +88,5 @@ def _futures(model: HMM, steps: Steps, given: Array) -> Float[Array, "draws hori
         states = fold_states(chain.sample(walk, future)[1:], model.num_states)
         return model.emission.simulate(emit, states, given, steps.observations[-horizon - 1])
 
-    return jax.vmap(one)(jax.random.split(jax.random.key(0), _DRAWS))
+    keys = jax.random.split(jax.random.key(0), _DRAWS)
+    return jax.vmap(one)(jax.lax.dynamic_slice_in_dim(keys, first, _AT_ONCE))

@@ -8,12 +8,11 @@ import scipy
 from jaxtyping import PRNGKeyArray
 
 from seqjax.checks import check_key
-from seqjax.data.ragged import Ragged
-from seqjax.hmm.analysis import frames, predictive
-from seqjax.hmm.analysis.precision import in_float64
+from seqjax.hmm.analysis import predictive
 from seqjax.hmm.data.encoding import read
 from seqjax.hmm.emissions.parts import output_columns
 from seqjax.hmm.model import HMM
+from seqjax.hmm.precision import in_float64
 from seqjax.runtime.eager import eager
 
 _TAIL = 2.0**-53  # the least that float64 can tell from 1
@@ -48,7 +47,5 @@ def residuals(
         share = np.random.default_rng(seed).random(low.shape)
     found = scipy.special.ndtri((low + share * (high - low)).clip(_TAIL, 1 - _TAIL))
     found = np.where(np.isnan(values), np.nan, found)
-    each = Ragged(found[:, 0] if len(outputs) == 1 else found, dataset.lengths).split()
-    pairs = zip(each, frames.sources(sequences, dataset), strict=True)
-    results = [frames.labelled(own, source, outputs) for own, source in pairs]
-    return results[0] if dataset.single else results
+    names = dataset.source.columns and [dataset.source.columns[n] for n in outputs]
+    return dataset.by_row(found[:, 0] if len(outputs) == 1 else found, names, on_index=True)

@@ -8,15 +8,15 @@ import numpy as np
 import scipy
 
 from seqjax.hmm.analysis import information
-from seqjax.hmm.analysis.estimates import Estimate, estimates, nested
-from seqjax.hmm.analysis.precision import in_float64
-from seqjax.hmm.data.encoding import read
-from seqjax.hmm.emissions.ranges import RangeLike, as_range
+from seqjax.hmm.analysis.estimates import estimates, nested
 from seqjax.hmm.fitting.frozen import Freeze
-from seqjax.hmm.fitting.parametric import as_parameters
-from seqjax.hmm.fitting.restrictions import Restrictions, prior_for
+from seqjax.hmm.fitting.parametric import ParameterFit, as_parameters
+from seqjax.hmm.fitting.results import Fit
+from seqjax.hmm.fitting.specification import Problem, problem
 from seqjax.hmm.model import HMM
-from seqjax.hmm.prior import Prior
+from seqjax.hmm.parameters.prior import Prior
+from seqjax.hmm.parameters.ranges import Estimate, RangeLike, as_range
+from seqjax.hmm.precision import in_float64
 from seqjax.optimize.loop import require_one_process
 from seqjax.runtime.eager import eager
 from seqjax.storage.pickles import pickled_as
@@ -43,7 +43,7 @@ class Measured(NamedTuple):
 @eager("hmm.unconstrain and jax.hessian")
 @in_float64
 def standard_errors(
-    model: HMM | Build,
+    model: Fit | ParameterFit | HMM | Build,
     sequences: Any,
     *,
     of: Callable[[Any], Any] | None = None,
@@ -59,10 +59,12 @@ def standard_errors(
     """Return the errors of a fitted model, laid out like it: `.transition`, `.emission.means`.
 
     One that is on its boundary, or that the data do not identify, is NaN, and `.flags` says which.
-    A frozen one is 0. With inputs, `.input_weights` and `.log_odds` are against staying.
+    A frozen one is 0. With inputs, `.input_weights` and `.log_odds` are against staying, or where
+    that is banned, the first possible state. A `ParameterFit` gives those of its `params`.
 
     Args:
-        model: A model at its maximum; or the `build` function of `fit_parameters`.
+        model: A fit, which brings its options. Or a model at its maximum, or the `build` function
+            of `fit_parameters`, which need the options from `labels` on.
         sequences: The data of the fit.
         of: A differentiable function of the model, or of `params`, whose errors to return instead.
         params: With a `build` function, the fitted parameters. The errors are laid out like them.
@@ -87,7 +89,7 @@ def standard_errors(
         "initial": initial,
     }
     found = measure(model, sequences, params=params, **data, **options)
-    if of is not None or params is not None:
+    if of is not None or found.chart.build is not None:
         return found.errors(of or _same)[1]
     fields = by_field(found)
     errors = nested({name: each.errors for name, each in fields.items()})
@@ -103,7 +105,7 @@ def standard_errors(
 @eager("hmm.unconstrain and jax.hessian")
 @in_float64
 def confidence_intervals(
-    model: HMM | Build,
+    model: Fit | ParameterFit | HMM | Build,
     sequences: Any,
     *,
     level: float = 0.95,
@@ -140,34 +142,41 @@ def confidence_intervals(
 
 
 def measure(
-    model: HMM | Build,
-    sequences: Any,
-    *,
-    params: Any = None,
-    inputs: Any = None,
-    labels: Any = None,
-    weights: Any = None,
-    prior: Prior | None = None,
-    frozen: Freeze = (),
-    shared: Freeze = (),
-    initial: Literal["stationary"] | None = None,
+    model: Any, sequences: Any, *, params: Any = None, **options: Any
 ) -> information.Information:
     """Check the arguments of `standard_errors`, and measure the information. Float64 must be on."""
+    return measured(*posed(model, sequences, params, options))
+
+
+def posed(
+    model: Any, sequences: Any, params: Any, options: dict[str, Any]
+) -> tuple[Problem, Any, Any]:
+    """Return the problem, and for a user's own parameters, the `build` function and those."""
     require_one_process("standard_errors", "call it in a program of one process")
-    if callable(model) != (params is not None):
-        raise TypeError("pass a model, or else a build function together with params=fit.params")
-    if callable(model) and (frozen or shared or initial):
+    build = model if callable(model) else None
+    if (build is None) != (params is None):
+        raise TypeError("pass a fit or a model, or else a build function with params=fit.params")
+    if isinstance(model, ParameterFit):
+        build, params = model.builder and model.builder.build, model.params
+        if build is None:
+            raise TypeError("a pickled fit lacks its function; pass build, with params=fit.params")
+    if build and any(options.get(name) for name in ("frozen", "shared", "initial")):
         raise TypeError(
             "frozen, shared and initial are for a model; build holds its own constraints"
         )
-    params = jax.tree.map(np.float64, as_parameters(params)) if callable(model) else None
-    built = jax.device_get(model(params)) if callable(model) else model
-    dataset = read(built, sequences, inputs=inputs, labels=labels, weights=weights)
-    dataset.require_data()
-    if callable(model):
-        return information.at_params(model, params, built, dataset, prior_for(built, prior))
-    restrictions = Restrictions.of(model, frozen, shared, initial)
-    return information.at_model(model, dataset, prior_for(model, prior), restrictions)
+    params = build and jax.tree.map(np.float64, as_parameters(params))
+    asked = problem(
+        jax.device_get(model(params)) if callable(model) else model, sequences, **options
+    )
+    asked.source.require_data()
+    return asked, build, params
+
+
+def measured(asked: Problem, build: Any, params: Any) -> information.Information:
+    """Measure the information in a problem that has been read."""
+    if build:
+        return information.at_params(build, params, asked.model, asked.source, asked.prior)
+    return information.at_model(asked.model, asked.source, asked.prior, asked.restrictions)
 
 
 def by_field(found: information.Information) -> dict[str, Measured]:
@@ -180,6 +189,12 @@ def by_field(found: information.Information) -> dict[str, Measured]:
         estimate = Estimate(values[name], low, high)
         fields[name] = Measured(estimate, np.where(bounded, np.nan, errors[name]), why)
     return fields
+
+
+def by_parameter(found: information.Information, names: list[str]) -> dict[str, Measured]:
+    """Do the same for the leaves of a user's own parameters, which have these names."""
+    each = zip(names, *map(jax.tree.leaves, found.errors(_same)), strict=True)
+    return {name: Measured(Estimate(values), errors, flags) for name, values, errors, flags in each}
 
 
 def deviate(level: float) -> float:

@@ -1,29 +1,19 @@
 """A model's parameters as they are reported, each with its bounds."""
 
-import math
 from collections.abc import Iterator, Mapping
 from types import SimpleNamespace
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
 
 from seqjax import pytrees
 from seqjax.hmm.dynamics import dynamics
-from seqjax.hmm.emissions import ranges
-from seqjax.hmm.emissions.base import Emission
-from seqjax.hmm.emissions.mixture import GaussianMixture
-from seqjax.hmm.emissions.positive import Gamma
-from seqjax.hmm.model import HMM
+from seqjax.hmm.emissions.covariates import WithCovariates
+from seqjax.hmm.emissions.parts import parts_of
+from seqjax.hmm.model import HMM, ranges_of
+from seqjax.hmm.parameters.ranges import Estimate, Range, Slopes
 from seqjax.storage.pickles import pickled_as
-
-
-class Estimate(NamedTuple):
-    """Some values, and the bounds of each."""
-
-    values: Any
-    low: Any = -math.inf
-    high: Any = math.inf
 
 
 @pickled_as("hmm.Fields")
@@ -36,17 +26,33 @@ class Fields(SimpleNamespace):
 
 def estimates(model: HMM) -> dict[str, Estimate]:
     """Return the parameters under names such as `emission.parts.0.rates`, with no logarithms."""
-    found = {}
-    for name in dynamics(model).shapes(model.num_states):
-        if name.startswith("log_"):
-            found[name.removeprefix("log_")] = Estimate(jnp.exp(getattr(model, name)), 0, 1)
-    if dynamics(model).num_inputs is not None:
-        for name, table in (
-            ("log_odds", model.log_transition),
-            ("input_weights", model.input_weights),
-        ):
-            found[name] = Estimate(table - table[np.diag_indices(model.num_states)][:, None])
-    return found | dict(_of_family("emission", model.emission))
+    return {name: estimate for name, estimate, _, _ in described(model)}
+
+
+def described(model: HMM) -> Iterator[tuple[str, Estimate, Range, Any]]:
+    """Yield each estimate with its name, its range, and a mask of the entries that say nothing."""
+    leaves, allowed = pytrees.named_leaves(model), ranges_of(model)
+    own = [name for name in allowed if name in dynamics(model).ranges]
+    for name in [*own, *(name for name in allowed if name not in own)]:
+        values, each = leaves[name], allowed[name]
+        idle: Any = ~each.distinct(np.ones(np.shape(values), bool))
+        if isinstance(each, Slopes) and each.on_shares:
+            shares, base = allowed[each.of], leaves[each.of]
+            reference = each.reference(~shares.pinned(base))[..., None]
+            idle = (jnp.arange(base.shape[-1]).reshape(*[1] * (base.ndim - 1), -1) == reference)[
+                ..., None
+            ]
+            if name in own:  # a transition is told by its log odds, which the slopes add to
+                odds = Estimate(base - jnp.take_along_axis(base, reference, -1))
+                yield "log_odds", odds, shares, idle[..., 0]
+            values = values - jnp.take_along_axis(values, reference[..., None], -2)
+        for label, estimate in each.reported(name, values).items():
+            yield label, estimate, each, idle
+    for path, (part, _) in parts_of(model.emission).items():
+        if isinstance(part, WithCovariates):
+            path, part = f"{path}.base", part.base
+        for name, estimate in part._derived().items():
+            yield f"{path}.{name}", estimate, Range(), False
 
 
 def nested(named: Mapping[str, Any]) -> Any:
@@ -57,32 +63,3 @@ def nested(named: Mapping[str, Any]) -> Any:
         groups.setdefault(head, {})[rest] = value
     fields = {head: group[""] if "" in group else nested(group) for head, group in groups.items()}
     return tuple(fields.values()) if all(map(str.isdigit, fields)) else Fields(**fields)
-
-
-def is_matrix(name: str, values: Any) -> bool:
-    """Whether a field holds covariance matrices, rather than their diagonals."""
-    field, rank = name.rpartition(".")[2], np.ndim(values)
-    return field in ("covariance", "covariances") and rank > 1 and len(set(values.shape[-2:])) == 1
-
-
-def _of_family(path: str, family: Emission) -> Iterator[tuple[str, Estimate]]:
-    declared = ranges.declared(family)
-    for field in pytrees.fields(type(family), False):
-        own = {f"{path}.{field}": getattr(family, field)}
-        for name, value in pytrees.named_leaves(own, lambda x: isinstance(x, Emission)).items():
-            if isinstance(value, Emission):
-                yield from _of_family(name, value)
-            elif field in declared and declared[field] is not ranges.NAMED["angle"]:
-                yield name, Estimate(value, declared[field].low, declared[field].high)
-            elif field == "log_probs":
-                yield f"{path}.probs", Estimate(jnp.exp(value), 0, 1)
-            elif isinstance(family, GaussianMixture) and field == "weights":
-                yield name, Estimate(value, 0, 1)
-            elif isinstance(family, GaussianMixture) and field == "covariances" and value.ndim == 3:
-                yield name, Estimate(value, 0)
-            elif is_matrix(name, value):
-                yield name, Estimate(value, np.where(np.eye(value.shape[-1]), 0, -np.inf))
-            elif field != "center":
-                yield name, Estimate(value)
-    if isinstance(family, Gamma):
-        yield f"{path}.deviations", Estimate(family.deviations, 0)

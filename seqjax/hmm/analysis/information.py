@@ -12,16 +12,16 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.flatten_util import ravel_pytree
-from jaxtyping import Array, Bool, Float
+from jaxtyping import Array, Float
 
 from seqjax import pytrees
 from seqjax.hmm.analysis.estimates import estimates
 from seqjax.hmm.data.batching import PackedBatch, pack_batch
 from seqjax.hmm.data.checking import Dataset
 from seqjax.hmm.fitting import em
-from seqjax.hmm.fitting.restrictions import Restrictions, share_axis
-from seqjax.hmm.model import HMM, require_model, step_work, with_dtype
-from seqjax.hmm.prior import Prior
+from seqjax.hmm.fitting.restrictions import Restrictions
+from seqjax.hmm.model import HMM, named, ranges_of, require_model, step_work, with_dtype
+from seqjax.hmm.parameters.prior import Prior
 from seqjax.hmm.unfolding import score_tables
 from seqjax.pytrees import stack
 from seqjax.runtime.compiling import tiers
@@ -32,7 +32,6 @@ MOST_PARAMETERS = 3000
 
 _SHORTFALL = 0.05  # the log-likelihood by which a model may miss its maximum
 _FLAT, _STEEP = 0.02, 10  # a move of one standard error should lose 0.5
-_SPREADS = "covariance", "covariances", "variances", "scales", "shapes", "concentrations"
 
 Directions = Float[np.ndarray, "coordinates directions"]
 
@@ -44,14 +43,19 @@ class NoMaximumError(ValueError):
 @pytrees.register
 @dataclass(frozen=True)
 class _Chart:
-    """Coordinates about a model, or about the parameters that `build` makes one from."""
+    """Coordinates about a model, or about the parameters that `build` makes one from.
+
+    `free` holds the places, among all the origin's numbers, of those that move.
+    """
 
     origin: Any
+    free: Any
     restrictions: Restrictions | None
     build: Callable[[Any], HMM] | None = field(metadata={"static": True})
 
     def point(self, coordinates: Array) -> Any:
-        step = ravel_pytree(self.origin)[1](coordinates)
+        flat, unravel = ravel_pytree(self.origin)
+        step = unravel(jnp.zeros_like(flat).at[self.free].set(coordinates))
         if self.restrictions is None:
             return jax.tree.map(jnp.add, self.origin, step)
         return self.restrictions.moved(self.origin, step)
@@ -59,7 +63,7 @@ class _Chart:
     def model(self, coordinates: Array) -> HMM:
         point = self.point(coordinates)
         require_model(model := self.build(point) if self.build else point)
-        return with_dtype(model, coordinates.dtype)
+        return with_dtype(model, coordinates.dtype)._replace(names=None)
 
 
 class Information(NamedTuple):
@@ -84,7 +88,9 @@ class Information(NamedTuple):
         value, slopes = self.reported
         if function is not None:
             run = _slopes.at(tiers.Tier.CHEAP)
-            value, slopes = jax.device_get(run(function, self.chart, np.zeros(len(self.known))))
+            value, slopes = jax.device_get(
+                run(function, self.chart, np.zeros(len(self.chart.free)))
+            )
 
         def judged(value: np.ndarray, slope: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
             with np.errstate(invalid="ignore", over="ignore"):
@@ -102,30 +108,24 @@ class Information(NamedTuple):
 def at_model(model: HMM, dataset: Dataset, prior: Prior, restrictions: Restrictions) -> Information:
     """Measure the information about the parameters that a fit under these restrictions moves."""
     data, model = pack_batch(model, dataset), with_dtype(restrictions.start(model), np.float64)
-    chart = _Chart(model, restrictions.whitened(model, [data]), None)
-    leaves = pytrees.named_leaves(model)
-    free = np.concatenate([_free(model, name, restrictions).ravel() for name in leaves])
-    names = np.repeat([n.rpartition(".")[2] for n in leaves], [x.size for x in leaves.values()])
-    return _measured(chart, model, data, prior, free, np.isin(names, _SPREADS))
+    leaves, allowed = pytrees.named_leaves(model := named(model, None)), ranges_of(model)
+    free, spreads = [], []
+    for name, values in leaves.items():
+        own = allowed[name].coordinates(restrictions.free(model, name), np.asarray(values))
+        free.append(own.ravel())
+        spreads += [allowed[name].is_spread] * int(own.sum())
+    whitened = restrictions.whitened(model, [data], whole=True)
+    chart = _Chart(model, np.flatnonzero(np.concatenate(free)), whitened, None)
+    return _measured(chart, model, data, prior, np.array(spreads, bool))
 
 
 def at_params(
     build: Callable[[Any], HMM], params: Any, model: HMM, dataset: Dataset, prior: Prior
 ) -> Information:
     """Measure the information about a user's own parameters, whose `model` is given too."""
-    free = np.ones(sum(map(np.size, jax.tree.leaves(params))), bool)
-    chart, data = _Chart(params, None, build), pack_batch(model, dataset)
-    return _measured(chart, model, data, prior, free, ~free)
-
-
-def _free(model: HMM, name: str, restrictions: Restrictions) -> Bool[np.ndarray, "..."]:
-    """Mark a field's coordinates, less the largest of each set of shares, which follows."""
-    values = np.asarray(pytrees.named_leaves(model)[name])
-    free = restrictions.free(model, name) & (values > -np.inf)
-    if share_axis(model, name) == -1:
-        largest = np.where(free, values, -np.inf).argmax(-1, keepdims=True)
-        np.put_along_axis(free, largest, False, -1)
-    return free
+    count = sum(map(np.size, jax.tree.leaves(params)))
+    chart, data = _Chart(params, np.arange(count), None, build), pack_batch(model, dataset)
+    return _measured(chart, model, data, prior, np.zeros(count, bool))
 
 
 def _measured(
@@ -133,33 +133,32 @@ def _measured(
     model: HMM,
     data: PackedBatch,
     prior: Prior,
-    free: np.ndarray,
     spreads: np.ndarray,
 ) -> Information:
-    if free.sum() > MOST_PARAMETERS:
+    if (count := len(chart.free)) > MOST_PARAMETERS:
         raise ValueError(
-            f"the model has {free.sum()} free parameters, and errors are limited to "
+            f"the model has {count} free parameters, and errors are limited to "
             f"{MOST_PARAMETERS}; freeze those that are of no interest"
         )
     weights = data.gradient_weights[data.steps.mask]
     work, weight = 4 * data.gradient_weights.size * step_work(model), weights.mean()
-    run = _curvature.at(tiers.for_fit(work, iterations=3 * free.sum()))
-    fixed, origin = jax.device_put((chart, data, prior)), np.zeros(len(free))
-    units = np.equal.outer(np.flatnonzero(free), np.arange(len(free))).astype(float)
+    run = _curvature.at(tiers.for_fit(work, iterations=3 * count))
+    fixed, origin = jax.device_put((chart, data, prior)), np.zeros(count)
+    units = np.eye(count)
 
     def along_each(hidden: float) -> tuple[Float[np.ndarray, "free free"], Any]:
         rows, changes = stack([run(*fixed, origin, unit, hidden)[2] for unit in (*units, origin)])
-        slopes = jax.tree.map(lambda x: np.tensordot(x[:-1], units, (0, 0)), changes)
-        return -(rows[:-1, free] + rows[:-1, free].T) / 2, slopes
+        slopes = jax.tree.map(lambda x: np.moveaxis(x[:-1], 0, -1), changes)
+        return -(rows[:-1] + rows[:-1].T) / 2, slopes
 
     height, (slope, values), _ = jax.device_get(run(*fixed, origin, origin, 1.0))
-    (observed, slopes), (complete, _), slope = along_each(1.0), along_each(0.0), slope[free]
+    (observed, slopes), (complete, _) = along_each(1.0), along_each(0.0)
     if not np.isfinite(height + observed.sum() + slope.sum()):
         raise NoMaximumError("the log-likelihood or its slope is not finite at this model")
 
     def drops(direction: np.ndarray) -> list[float]:
         """Return what is lost one standard error away on each side, the smaller first."""
-        move = direction @ units / np.sqrt(abs(direction @ observed @ direction) / weight or 1e-6)
+        move = direction / np.sqrt(abs(direction @ observed @ direction) / weight or 1e-6)
         lost = [(height - run(*fixed, side * move, origin, 1.0)[0]) / weight for side in (1, -1)]
         return sorted(np.nan_to_num(lost, nan=np.inf))
 
@@ -167,7 +166,7 @@ def _measured(
     doubtful = (sizes < 100) | (chart.build is not None)
     found = [drops(x) if own else [0.5, 0.5] for x, own in zip(axes, doubtful, strict=True)]
     least, most = np.reshape(found, (-1, 2)).T
-    collapsed = spreads[free] & (abs(slope) > np.maximum(4 * sizes, 0.4) * weight)
+    collapsed = spreads & (abs(slope) > np.maximum(4 * sizes, 0.4) * weight)
     kept = (least > _FLAT) & (least < _STEEP) & ~collapsed
     bounded = collapsed | ((least <= _FLAT) & (most > _FLAT))
 
@@ -183,8 +182,7 @@ def _measured(
     if gain > _SHORTFALL * weight + 1e-7 * abs(height):
         raise NoMaximumError(
             f"the model is about {gain:.2g} short of a maximum of this log-likelihood, so it has "
-            "no standard errors; pass the data and the options of the fit (initial, shared, "
-            "frozen, prior, weights), or fit for longer"
+            "no standard errors; pass the fit itself with its own data, or fit for longer"
         )
     others = units[~kept & ~bounded].T
     return Information(

@@ -1,5 +1,6 @@
 """Predictions with their spread: one step ahead along a series, or many steps past its end."""
 
+import functools
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -7,15 +8,14 @@ import jax
 import numpy as np
 
 from seqjax.checks import require_counts
-from seqjax.data.ragged import Ragged
-from seqjax.hmm.analysis import autoregression, frames, predictive
-from seqjax.hmm.analysis.precision import in_float64
+from seqjax.hmm.analysis import autoregression, predictive
 from seqjax.hmm.data.checking import Dataset
 from seqjax.hmm.data.encoding import read
-from seqjax.hmm.emissions.parts import output_columns, parts_of
+from seqjax.hmm.data.reading import by_subject
+from seqjax.hmm.emissions.parts import moment_names, output_columns, parts_of
 from seqjax.hmm.model import HMM, with_dtype
-from seqjax.hmm.queries.filtering import with_future
-from seqjax.hmm.queries.sampling import check_given
+from seqjax.hmm.precision import in_float64
+from seqjax.hmm.queries.sampling import check_given, require_past
 from seqjax.runtime.eager import eager
 from seqjax.storage.pickles import pickled_as
 
@@ -52,13 +52,13 @@ def predict(
 
     Args:
         model: The model. For an honest back-test, fit it to earlier data.
-        sequences: One sequence, or a list of them, which gives a list.
+        sequences: One sequence; a list of them, which gives a list; or a panel.
         horizon: How many steps to look past the end.
         quantiles: Levels such as `(0.05, 0.95)`. They are exact, except that an autoregression's
             come from 20,000 draws beyond its first step.
         inputs: The inputs to the transitions, which must cover the horizon too.
-        given: Any covariates or numbers of trials over the horizon, as for `sample`. If it and
-            the sequence are frames, its columns are matched by name.
+        given: Any covariates or numbers of trials over the horizon, as for `sample`. A frame
+            is read by name.
 
     >>> from seqjax import hmm
     >>> model = HMM.from_probs([1.0, 0.0], [[0.0, 1.0], [1.0, 0.0]], hmm.Poisson([1.0, 5.0]))
@@ -73,31 +73,30 @@ def predict(
         )
     if horizon is not None:
         require_counts(1, horizon=horizon)
-        dataset = with_future(model, sequences, horizon, inputs)
-        givens = [given] * len(dataset.lengths) if dataset.single or given is None else list(given)
+        dataset = read(model, sequences, inputs=inputs, further=horizon)
+        givens = [given] * len(dataset.lengths)
+        if not dataset.single and given is not None:
+            givens = by_subject(given, dataset.source.panel)
         if len(givens) != len(dataset.lengths):
             raise ValueError(f"given has {len(givens)} entries; pass one for each sequence")
-        givens = list(map(frames.in_order, givens, frames.sources(sequences, dataset)))
-        tables = _ahead(with_dtype(model, np.float64), dataset, horizon, levels, givens)
+        each = _ahead(with_dtype(model, np.float64), dataset, horizon, levels, givens)
+        tables: list[Any] = [[own[n] for own in each] for n in range(3 + len(levels))]
+        shaped = functools.partial(dataset.ahead, on_index=True)
     elif given is not None:
         raise ValueError("given is for a horizon; along a series, the covariates are its columns")
     else:
         dataset = read(model, sequences, inputs=inputs)
         shares, rows = predictive.states(model, dataset), dataset.observations.values
-        joined = _described(model, shares, rows, levels)
-        tables = list(zip(*(Ragged(x, dataset.lengths).split() for x in joined), strict=True))
-    outputs, index = output_columns(model.emission), horizon and range(1, horizon + 1)
-    results = []
-    for (shares, *others), source in zip(tables, frames.sources(sequences, dataset), strict=True):
-        own = (
-            frames.labelled(x[:, 0] if x.shape[1] == 1 else x, source, outputs, index)
-            for x in others
-        )
-        means, variances, *rest = own
-        results.append(
-            Prediction(frames.labelled(shares, source, None, index), means, variances, tuple(rest))
-        )
-    return results[0] if dataset.single else results
+        tables = _described(model, shares, rows, levels)
+        shaped = functools.partial(dataset.by_row, on_index=True)
+    columns = dataset.source.columns
+    outputs = columns and [columns[n] for n in output_columns(model.emission)]
+    names = [*[moment_names(model.emission, columns)] * 2, *[outputs] * len(levels)]
+    values = jax.tree.map(lambda x: x[:, 0] if x.shape[1] == 1 else x, tables[1:])
+    fields = [shaped(tables[0]), *map(shaped, values, names)]
+    if dataset.single or dataset.source.panel:
+        return Prediction(*fields[:3], tuple(fields[3:]))  # type: ignore[call-arg]
+    return [Prediction(a, b, c, tuple(rest)) for a, b, c, *rest in zip(*fields, strict=True)]
 
 
 def _described(model: HMM, shares: Any, rows: Any, levels: np.ndarray) -> list[np.ndarray]:
@@ -120,10 +119,13 @@ def _ahead(
     remembers = any(getattr(part, "lags", 0) for part, _ in parts_of(emission).values())
     shares, tables = predictive.states(model, dataset), []
     for length, stop, own in zip(dataset.lengths, np.cumsum(dataset.lengths), givens, strict=True):
-        own, whole = check_given(emission, own, horizon), np.s_[stop - length : stop]
+        own, whole = (
+            check_given(model, own, horizon, dataset.source.names),
+            np.s_[stop - length : stop],
+        )
         past, rows = np.split(dataset.observations.values[whole], [-horizon])
         if remembers:
-            autoregression.require_past(emission, past)
+            require_past(emission, past)
         if remembers or emission.num_given:  # any draw has its covariates in the right places
             zeros, previous = np.zeros(horizon, int), past[-1] if remembers else None
             rows = np.asarray(emission.simulate(jax.random.key(0), zeros, own, previous), float)

@@ -15,12 +15,12 @@ from seqjax.chain.checks import check_chain
 from seqjax.chain.recursion import sweep
 from seqjax.chain.trellis import to_trellis
 from seqjax.hmm.data.checking import Dataset
-from seqjax.hmm.emissions import moments as family_moments
-from seqjax.hmm.emissions import ranges
+from seqjax.hmm.emissions import normal
 from seqjax.hmm.emissions.base import Emission
 from seqjax.hmm.emissions.parts import columns_of, output_columns
 from seqjax.hmm.emissions.trials import Multinomial
 from seqjax.hmm.model import HMM, emission_work, with_dtype
+from seqjax.hmm.parameters import ranges
 from seqjax.hmm.queries.running import by_position
 from seqjax.hmm.unfolding import fold_probs
 from seqjax.runtime.compiling.programs import Program
@@ -35,8 +35,7 @@ _WIDEST, _HALVINGS = 1e30, 110  # of the search for a quantile, over the arcsinh
 
 def states(model: HMM, dataset: Dataset) -> Shares:
     """Return P(state at t | observations before t) for all rows; NaN after an impossible one."""
-    found = by_position(_predicted, model, dataset._replace(single=False))
-    shares = np.concatenate([np.zeros((0, model.num_states)), *found])
+    shares = by_position(_predicted, model, dataset)
     return np.where(shares.any(1, keepdims=True), shares, np.nan)
 
 
@@ -99,7 +98,7 @@ def _cdf(emission: Emission, steps: tuple[Shares, Rows]) -> Array:
 
 def _moments(emission: Emission, steps: tuple[Shares, Rows]) -> Array:
     def one(shares: Array, row: Array) -> Array:
-        return family_moments.mixed(shares, family_moments.moments(emission, row))
+        return normal.mixed(shares, emission._moments(row))
 
     return jax.vmap(one)(*steps)
 

@@ -1,6 +1,5 @@
 """The parametric bootstrap: data are drawn, and fitted again, many sets at a time under `vmap`."""
 
-import warnings
 from typing import Any, Literal
 
 import jax
@@ -11,15 +10,18 @@ from jaxtyping import Array, Float, PRNGKeyArray
 from seqjax import chain
 from seqjax.batching import padding, shapes
 from seqjax.checks import check_key, require_counts
+from seqjax.data.ragged import Ragged
+from seqjax.hmm import precision
 from seqjax.hmm.data.batching import pack_batch, to_feed
 from seqjax.hmm.data.checking import Dataset
-from seqjax.hmm.data.encoding import read
 from seqjax.hmm.dynamics import dynamics
 from seqjax.hmm.fitting.baum_welch import algorithm
 from seqjax.hmm.fitting.frozen import Freeze
-from seqjax.hmm.fitting.restrictions import Restrictions, prior_for
-from seqjax.hmm.model import HMM, step_work, with_dtype
-from seqjax.hmm.prior import Prior
+from seqjax.hmm.fitting.parametric import ParameterFit
+from seqjax.hmm.fitting.results import Fit
+from seqjax.hmm.fitting.specification import problem
+from seqjax.hmm.model import HMM, named, step_work, with_dtype
+from seqjax.hmm.parameters.prior import Prior
 from seqjax.hmm.unfolding import fold_states, unfolded
 from seqjax.optimize.loop import Loop, require_one_process
 from seqjax.pytrees import stack
@@ -30,9 +32,10 @@ _AT_ONCE, _SCORES = 50, 2**22  # data sets, and their steps × states
 
 
 @eager("hmm.sample and hmm.em_step")
+@precision.call()
 def bootstrap(
     key: PRNGKeyArray,
-    model: HMM,
+    model: Fit | HMM,
     sequences: Any,
     num_samples: int = 200,
     *,
@@ -41,13 +44,14 @@ def bootstrap(
     frozen: Freeze = (),
     shared: Freeze = (),
     initial: Literal["stationary"] | None = None,
-    max_iter: int = 100,
+    max_iter: int = 1000,
     tol: float = 1e-4,
 ) -> HMM:
     """Fit the model again to data drawn from it, and return the fits stacked along a first axis.
 
     The draws keep the sequences' lengths, gaps, inputs and covariates. Each fit starts from the
-    model, so the states keep their order. The options are the fit's, as for `baum_welch`.
+    model, so the states keep their order. A fit brings its options, and a sequence of weight
+    w is drawn w times. A bare model takes them as `baum_welch` does.
 
     >>> from seqjax import hmm
     >>> model = HMM.from_probs([1.0], [[1.0]], hmm.Poisson([4.0]))
@@ -57,30 +61,51 @@ def bootstrap(
     """
     require_one_process("bootstrap", "call it in a program of one process")
     require_counts(1, num_samples=num_samples)
-    dataset, loop = (
-        read(model, sequences, inputs=inputs),
-        Loop(max_iter, tol, progress=False, maximize=True),
-    )
+    if isinstance(model, ParameterFit):
+        raise TypeError("the bootstrap refits by EM, which would ignore build; use standard_errors")
+    options: dict[str, Any] = {
+        "prior": prior,
+        "frozen": frozen,
+        "shared": shared,
+        "initial": initial,
+    }
+    asked = problem(model, sequences, inputs=inputs, **options)
+    dataset, restrictions = _repeated(asked.source), asked.restrictions
     dataset.require_data()
+    names, model = asked.model.names, restrictions.start(named(asked.model, None))
     model.emission._require_drawable()
-    restrictions = Restrictions.of(model, frozen, shared, initial)
-    model, feed = restrictions.start(model), to_feed(model, dataset)
-    fixed = feed, prior_for(model, prior), restrictions.whitened(model, feed), loop
+    feed, loop = to_feed(model, dataset), Loop(max_iter, tol, progress=False, maximize=True)
+    fixed = feed, asked.prior, restrictions.whitened(model, feed), loop
     size = dataset.lengths.sum() * dynamics(model).num_chain_states
     rounds = -(-num_samples // int(np.clip(_SCORES // size, 1, _AT_ONCE)))
     count, results = -(-num_samples // rounds), []
     for own in padding.split_key(check_key(key), (rounds,)):
         drawn = dataset.observations._replace(values=_drawn(own, model, dataset, count))
         laid = pack_batch(model, dataset._replace(observations=drawn)).steps.observations
-        results += loop.run(algorithm([model] * count, *fixed, each_own=np.moveaxis(laid, -1, 0)))[
-            0
-        ]
+        each = algorithm([model] * count, *fixed, each_own=np.moveaxis(laid, -1, 0))
+        results += loop.run(each)[0]
     if tol and (short := sum(x.stop_reason != "converged" for x in results[:num_samples])):
-        warnings.warn(
-            f"{short} of the {num_samples} fits did not converge; raise max_iter, or give a prior",
-            stacklevel=3,
+        raise ValueError(
+            f"{short} of the {num_samples} fits did not converge, so their spread would be too "
+            "small; raise max_iter, or give a prior"
         )
-    return stack([result.params for result in results[:num_samples]])
+    return stack([result.params for result in results[:num_samples]])._replace(names=names)
+
+
+def _repeated(dataset: Dataset) -> Dataset:
+    """Return each sequence as often as its weight says."""
+    if dataset.labels is not None or (dataset.weights % 1).any():
+        raise ValueError(
+            "the bootstrap cannot draw labels, or a fraction of a sequence; use standard_errors"
+        )
+    if (dataset.weights == 1).all():
+        return dataset
+    owners = np.repeat(np.arange(len(dataset.lengths)), dataset.weights.astype(int))
+    each = Ragged(np.arange(dataset.lengths.sum()), dataset.lengths).split()
+    rows = np.concatenate([np.zeros(0, int), *(each[n] for n in owners)])
+    observations = Ragged(dataset.observations.values[rows], dataset.lengths[owners])
+    inputs = None if dataset.inputs is None else dataset.inputs[rows]
+    return Dataset(observations, False, np.ones(len(owners)), inputs)
 
 
 def _drawn(

@@ -4,7 +4,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from seqjax.hmm.analysis import frames
+from seqjax.data.ragged import Ragged
+from seqjax.hmm import precision
+from seqjax.hmm.data import frames
 from seqjax.hmm.data.checking import check
 from seqjax.hmm.data.encoding import read
 from seqjax.hmm.model import HMM
@@ -28,6 +30,7 @@ class Segment(NamedTuple):
 
 
 @eager("hmm.to_chain")
+@precision.call()
 def segments(model: HMM, sequences: Any, path: Any = None, *, inputs: Any = None) -> Any:
     """Return a list of `Segment` for each sequence's path, which is by default Viterbi's.
 
@@ -38,16 +41,14 @@ def segments(model: HMM, sequences: Any, path: Any = None, *, inputs: Any = None
     [(0, 2, 0, 0.75), (2, 3, 1, 0.75)]
     """
     dataset = read(model, sequences, inputs=inputs)
-    several = dataset._replace(single=False)
+    size = model.num_states
     if path is None:
-        paths = by_position(inference.best_states, model, several)
+        path = by_position(inference.best_states, model, dataset)
     else:
-        labels = check(dataset.observations, dataset.single, model.num_states, labels=path).labels
-        paths = dataset.observations._replace(values=labels).split()
-    posteriors, results = by_position(inference.posteriors, model, several), list[Any]()
-    for states, probs, source in zip(
-        paths, posteriors, frames.sources(sequences, dataset), strict=True
-    ):
+        path = check(dataset.observations, dataset.single, dataset.source, size, labels=path).labels
+    posteriors, results = by_position(inference.posteriors, model, dataset), list[Any]()
+    each = (Ragged(rows, dataset.lengths).split() for rows in (path, posteriors))
+    for states, probs in zip(*each, strict=True):
         if len(probs) and not probs[0].any():
             raise ValueError(
                 f"sequence {len(results)} is impossible under the model, so it has no path"
@@ -59,15 +60,14 @@ def segments(model: HMM, sequences: Any, path: Any = None, *, inputs: Any = None
             x[states[starts] >= 0] for x in (starts, stops, states[starts], means.clip(0, 1))
         ]
         found = list(map(Segment, *(x.tolist() for x in columns)))
-        results.append(found if source is None else _frame(columns, source))
+        index = dataset.source.index_of(len(results))
+        results.append(found if index is None else _frame(columns, index))
+    if dataset.source.panel:
+        return dataset.source.panel.stacked(results)
     return results[0] if dataset.single else results
 
 
-def _frame(columns: list[np.ndarray], source: Any) -> Any:
-    import pandas  # the caller already has
-
-    ends = {
-        "first": source.index[columns[0]].to_flat_index(),
-        "last": source.index[columns[1] - 1].to_flat_index(),
-    }
-    return pandas.DataFrame(dict(zip(Segment._fields, columns, strict=True)) | ends)
+def _frame(columns: list[np.ndarray], index: Any) -> Any:
+    times = index.get_level_values(-1)
+    ends = {"first": times[columns[0]], "last": times[columns[1] - 1]}
+    return frames.frame_of(dict(zip(Segment._fields, columns, strict=True)) | ends)

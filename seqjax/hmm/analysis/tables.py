@@ -9,16 +9,19 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from seqjax.hmm.analysis import errors, frames
-from seqjax.hmm.analysis.estimates import estimates, is_matrix
+from seqjax import pytrees
+from seqjax.hmm.analysis import errors
+from seqjax.hmm.analysis.estimates import described
 from seqjax.hmm.analysis.information import NoMaximumError
-from seqjax.hmm.analysis.precision import in_float64
-from seqjax.hmm.data.encoding import read
+from seqjax.hmm.data.reading import Source
 from seqjax.hmm.emissions.covariates import WithCovariates
 from seqjax.hmm.emissions.parts import columns_of
+from seqjax.hmm.fitting.parametric import ParameterFit
 from seqjax.hmm.fitting.results import Fit
-from seqjax.hmm.fitting.selection import Criteria, criteria
+from seqjax.hmm.fitting.selection import Criteria, scored
 from seqjax.hmm.model import HMM
+from seqjax.hmm.parameters.ranges import Estimate, Range
+from seqjax.hmm.precision import in_float64
 from seqjax.runtime.eager import eager
 from seqjax.storage.pickles import pickled_as
 
@@ -87,10 +90,12 @@ class Summary:
 
 @eager("hmm.unconstrain and jax.hessian")
 @in_float64
-def summary(fit: Fit | HMM, sequences: Any, *, level: float = 0.95, **options: Any) -> Summary:
-    """Tabulate a fit, or a model. The options are the fit's, as for `standard_errors`.
+def summary(
+    fit: Fit | ParameterFit | HMM, sequences: Any, *, level: float = 0.95, **options: Any
+) -> Summary:
+    """Tabulate a fit. A bare model takes the options of `standard_errors`.
 
-    To report states in another order, pass `fit._replace(model=hmm.sort_states(fit.model))`.
+    To report states in another order, pass `hmm.sort_states(fit)`.
 
     >>> from seqjax import hmm
     >>> summary(HMM.from_probs([1.0], [[1.0]], hmm.Poisson([4.0])), [3, 5, 4, 4])
@@ -101,62 +106,66 @@ def summary(fit: Fit | HMM, sequences: Any, *, level: float = 0.95, **options: A
     transition[0, 0]         1                       boundary
     rates[0]                 4      1  2.451  6.529
     """
-    if hasattr(fit, "params") or "params" in options:
-        raise TypeError("for your own parameters, use hmm.standard_errors(build, ..., params=...)")
-    model, remarks, reach = fit.model if isinstance(fit, Fit) else fit, [], errors.deviate(level)
-    if isinstance(fit, Fit):
+    if "params" in options:
+        raise TypeError("pass the result of hmm.fit_parameters itself")
+    asked, build, params = errors.posed(fit, sequences, None, options)
+    model, remarks, reach = asked.model, [], errors.deviate(level)
+    if not isinstance(fit, HMM):
         remarks.append(
             f"Stopped after {len(fit.log_likelihoods) - 1} iterations: {fit.stop_reason}"
         )
-    scores = criteria(model, sequences, **{n: x for n, x in options.items() if n != "prior"})
+    if build:
+        own = pytrees.named_leaves(params if isinstance(params, dict) else {"params": params})
+        layout = [(n, Estimate(x), Range(axes=()), np.False_) for n, x in own.items()]
+    else:
+        layout = jax.device_get(list(described(model)))
     try:
-        fields = errors.by_field(errors.measure(model, sequences, **options))
+        found = errors.measured(asked, build, params)
+        fields = errors.by_parameter(found, list(own)) if build else errors.by_field(found)
     except NoMaximumError as error:
         remarks.append(str(error).capitalize())
-        found = [(n, jax.device_get(x)) for n, x in estimates(model).items()]
         fields = {
-            n: errors.Measured(x, np.nan * x.values, np.full(x.values.shape, "")) for n, x in found
+            n: errors.Measured(x, np.nan * x.values, np.full(x.values.shape, ""))
+            for n, x, *_ in layout
         }
-    dataset = read(model, sequences, inputs=options.get("inputs"))
-    names = [
-        frames.column_names(frames.sources(x, dataset)[0])
-        for x in (sequences, options.get("inputs"))
-    ]
-    if dataset.inputs is not None:
+    if asked.source.inputs is not None and not build:
         del fields["transition"]  # it is for inputs of 0, which may lie far from all the data
-    for part, _ in columns_of(model.emission).values():
+    for part, _ in () if build else columns_of(model.emission).values():
         if isinstance(part, WithCovariates) and part.center is not None:
             remarks.append(
                 f"The base of {', '.join(part.weights)} is at the covariates {part.center}"
             )
-    rows = (row for pair in fields.items() for row in _rows(*pair, reach, model, *names))
+    rows: list[_Row] = []
+    for name, _, allowed, idle in (each for each in layout if each[0] in fields):
+        naming = _naming(name, allowed, fields[name].estimate.values, model, asked.source.source)
+        rows += _rows(fields[name], reach, idle, *naming)
+    scores = scored(asked, fit.builder.num_parameters if build else None)  # type: ignore[union-attr]
     return Summary(tuple(rows), scores, level, tuple(remarks))
 
 
 def _rows(
-    name: str, found: errors.Measured, reach: float, model: HMM, columns: Any, inputs: Any
+    found: errors.Measured, reach: float, idle: Any, label: str, axes: list[Any]
 ) -> Iterator[_Row]:
-    values = found.estimate.values
+    values = np.asarray(found.estimate.values)
     ends = [errors.end(found.estimate, by * found.errors) for by in (-reach, reach)]
-    label, axes = _labelling(name, values, model, columns, inputs)
-    for place in np.ndindex(values.shape):
-        is_staying = name in ("log_odds", "input_weights") and place[0] == place[1]
-        if is_staying or (is_matrix(name, values) and len(axes) == 2 and place[-1] > place[-2]):
-            continue
+    for place in map(tuple, np.argwhere(~np.broadcast_to(idle, values.shape)).tolist()):
         plain = len(place) - len(axes)
-        named = [*place[:plain], *(axis[n] for axis, n in zip(axes, place[plain:], strict=True))]
+        named = [
+            *place[:plain],
+            *(x[n] if x else n for x, n in zip(axes, place[plain:], strict=True)),
+        ]
         numbers = (float(table[place]) for table in (values, found.errors, *ends))
         note = str(found.flags[place]) or ("fixed" if found.errors[place] == 0 else "")
-        yield _Row(f"{label}[{', '.join(map(str, named))}]", *numbers, note)  # type: ignore[call-arg, arg-type]
+        entry = f"{label}[{', '.join(map(str, named))}]" if place else label
+        yield _Row(entry, *numbers, note)  # type: ignore[call-arg, arg-type]
 
 
-def _labelling(
-    name: str, values: Any, model: HMM, columns: Any, inputs: Any
+def _naming(
+    name: str, allowed: Range, values: Any, model: HMM, source: Source
 ) -> tuple[str, list[Any]]:
-    """Return a field's name in the table, and the names along its last axes."""
-    if not name.startswith("emission."):
-        return name, [inputs] if name == "input_weights" and inputs else []
-    label, axes = name.removeprefix("emission."), []
+    """Return a field's name in the table, and the names along its last axes, where it has any."""
+    label, columns = name.removeprefix("emission."), source.columns
+    along: dict[str, Any] = {"covariates": source.inputs}
     for path, (part, numbers) in columns_of(model.emission).items():
         root = path.removesuffix(".base")
         if not name.startswith(f"{root}."):
@@ -165,14 +174,16 @@ def _labelling(
         outputs, covariates = own[: part._num_outputs], own[part._num_outputs :]
         if columns and root != "emission":
             label = f"{'+'.join(map(str, outputs))}{name.removeprefix(root)}".replace(".base.", ".")
-        if getattr(part, "alphabet", ()):
-            axes = [part.alphabet]
-        elif ".weights" in name:
-            axes = [covariates[-values.shape[-1] :]] if columns and covariates else []
-        elif values.ndim > 1 and values.shape[-1] == len(outputs):
-            is_diagonal = hasattr(part, "weights") and not covariates and values.ndim == 3
-            axes = [outputs] * (2 if is_matrix(name, values) and not is_diagonal else 1)
-    return label, axes
+        covariates = covariates[-np.shape(values)[-1] :] if columns else []
+        along = {"outputs": outputs, "covariates": covariates, "outcomes": part._outcome_names}
+    kinds = allowed.axes
+    if kinds is None:
+        kinds = ("outputs",) if np.ndim(values) > len(allowed.state_axes) else ()
+    sizes = np.shape(values)[np.ndim(values) - len(kinds) :]
+    axes = (along.get(kind) or () for kind in kinds)
+    return label, [
+        axis if len(axis) == size else () for axis, size in zip(axes, sizes, strict=True)
+    ]
 
 
 def _numbers(values: tuple[Any, ...]) -> list[str]:

@@ -7,15 +7,18 @@ import numpy as np
 
 from seqjax.batching import pooling
 from seqjax.batching.streams import Stream
-from seqjax.hmm.data.checking import Dataset, check, check_group, join_many
+from seqjax.hmm.data.checking import Dataset, check, check_group
+from seqjax.hmm.data.reading import Expected, several
 
 _STEPS = 2**16
 
 
-def of_stream(stream: Stream, num_states: int) -> Dataset:
+def of_stream(stream: Stream, num_states: int, names: Any) -> Dataset:
     """Draw the sample in one pass over a stream."""
     groups = stream.groups(len, places=_STEPS)
-    return _drawn((check_group(group, num_states) for group in groups), num_states)
+    return _drawn(
+        (check_group(group, num_states, Expected(names=names)) for group in groups), num_states
+    )
 
 
 def of_dataset(dataset: Dataset, num_states: int) -> Dataset:
@@ -31,7 +34,7 @@ def _drawn(parts: Iterable[Dataset], num_states: int) -> Dataset:
     rng, room = np.random.default_rng(0), _STEPS // pooling.num_parts()
     kept: list[tuple[float, list, list | None, float]] = []
     symbols: np.ndarray | None = None
-    for raw, _, counts, _, joined_labels in parts:
+    for raw, _, counts, _, joined_labels, _ in parts:
         labels = None if joined_labels is None else raw._replace(values=joined_labels).split()
         if len(raw.values):
             symbols = _novel(raw.values if symbols is None else np.r_[symbols, raw.values])
@@ -50,8 +53,10 @@ def _drawn(parts: Iterable[Dataset], num_states: int) -> Dataset:
     items = [item for theirs in pooling.each(own) for item in theirs]
     states = [[-1] * len(sequence) if given is None else given for sequence, given, _ in items]
     labelled = any(given is not None for _, given, _ in items)
-    drawn, weights = join_many([x[0] for x in items]), [x[2] for x in items]
-    return check(drawn, False, num_states, labels=states if labelled else None, weights=weights)
+    (drawn, source), weights = several([x[0] for x in items], Expected()), [x[2] for x in items]
+    return check(
+        drawn, False, source, num_states, labels=states if labelled else None, weights=weights
+    )
 
 
 def _novel(values: np.ndarray) -> np.ndarray:

@@ -1,1 +1,1 @@
-"""The emission families, one to a file."""
+"""The emission families, and what they share."""

@@ -13,12 +13,15 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, Shaped
 
 from seqjax import pytrees
-from seqjax.hmm.emissions import numeric, ranges
-from seqjax.hmm.prior import Prior
+from seqjax.hmm.emissions import numeric
+from seqjax.hmm.parameters import ranges
+from seqjax.hmm.parameters.prior import Prior
 from seqjax.runtime.arrays import as_array, is_known
+from seqjax.runtime.compiling.users import is_library
 
 Observations = Float[Array, "time *step"]
 PerState = Float[Array, "time states"]
+Moments = Float[Array, "2 states columns"]
 States = Int[Array, " time"]
 Frozen = Mapping[str, Bool[Array, "..."]]
 """A mask for each field that has entries which must not change."""
@@ -40,6 +43,8 @@ class Emission(ABC):
     """
 
     _support: ClassVar[ranges.Range | None] = None
+    _step_ranks: ClassVar[tuple[int, ...]] = (0, 1)  # the numbers of axes that a step may have
+    _own_priors: ClassVar[frozenset[str]] = frozenset()  # which parts of a `Prior` it reads
     _by_column: ClassVar[bool] = False  # whether each column has its own parameters and density
 
     @abstractmethod
@@ -85,8 +90,16 @@ class Emission(ABC):
                 "to hmm.baum_welch"
             )
         for name, allowed in declared.items():
-            given = np.asarray(values.get(name, allowed.typical(shape)), float)
-            values[name] = np.broadcast_to(given.T, shape[::-1]).T.copy()
+            if name not in values and not allowed.is_fitted:
+                raise TypeError(
+                    f"{name} is constant; give it, as {cls.__name__}.family({name}=...)"
+                )
+            typical = allowed.typical(shape if allowed.state_axes else shape[1:])
+            given = np.asarray(values.get(name, typical), float)
+            is_spread_out = allowed.is_fitted or (allowed.state_axes and not given.ndim)
+            values[name] = (
+                np.broadcast_to(given.T, typical.T.shape).T.copy() if is_spread_out else given
+            )
         return cls(**values)
 
     @classmethod
@@ -98,6 +111,11 @@ class Emission(ABC):
         except TypeError as error:
             raise TypeError(f"{cls.__name__}.family() {error}") from None
         return functools.partial(cls.blank, **options)
+
+    @classmethod
+    def _ranks_with(cls, options: Mapping[str, Any]) -> tuple[int, ...]:
+        """Return the numbers of axes that a step may have, under the options of `family`."""
+        return cls._step_ranks
 
     def embedding(self, observations: np.ndarray) -> Float[np.ndarray, "time columns"]:
         """Return the coordinates in which to cluster observations."""
@@ -134,23 +152,29 @@ class Emission(ABC):
 
     def check(self) -> None:
         """Raise `ValueError` if the parameters are not valid."""
-        for name, allowed in ranges.declared(self).items():
-            values, which = getattr(self, name), f"{type(self).__name__}.{name}"
-            if not np.ndim(values) or len(values) != self.num_states:
+        for name, allowed in self._own_ranges().items():
+            values, which = self._members()[name], f"{type(self).__name__}.{name}"
+            if allowed.state_axes and np.shape(values)[:1] != (self.num_states,):
                 raise ValueError(f"{which} has shape {np.shape(values)}; give each state an entry")
-            if is_known(values) and not allowed.contains(np.asarray(values)).all():
-                raise ValueError(f"{which} must each be {allowed}")
+            if is_known(values):
+                allowed.check(np.asarray(values), which)
 
     @property
     def num_states(self) -> int:
         """K."""
-        return len(jax.tree.leaves(self)[0])
+        leaves = pytrees.named_leaves(self)
+        return next(len(leaves[name]) for name, x in self._ranges().items() if x.state_axes)
 
     @property
     def num_parameters(self) -> int:
         """How many numbers are free, for AIC and BIC."""
-        redundant = self.num_states * sum(self._redundant().values())
-        return sum(np.size(leaf) for leaf in jax.tree.leaves(self)) - redundant
+        allowed = self._ranges()
+        return sum(
+            field.num_parameters
+            if isinstance(field, Emission)
+            else allowed[name].size(np.shape(field))
+            for name, field in self._members().items()
+        )
 
     def mean(self) -> Float[Array, "states *step"] | None:
         """Return each state's expected observation, or None if there is no such number."""
@@ -162,14 +186,25 @@ class Emission(ABC):
 
     def permuted(self, order: Int[np.ndarray, " states"]) -> Self:
         """Return the family whose state k is this one's `order[k]`."""
-        return jax.tree.map(lambda leaf: leaf[order], self)
+        allowed = self._ranges()
+
+        def each(name: str, field: Any) -> Any:
+            is_part = isinstance(field, Emission)
+            return field.permuted(order) if is_part else allowed[name].permuted(field, order)
+
+        return self._mapped(each)
 
     def moved(self, step: Self, frozen: Frozen) -> Self:
         """Return valid parameters for any real `step`; these same ones for a step of zeros."""
-        declared, real = ranges.declared(self), ranges.Range()
-        return pytrees.map_named(
-            lambda name, x, by: declared.get(name, real).moved(x, by, frozen.get(name)), self, step
-        )
+        allowed, steps, units = self._ranges(), step._members(), self._units()
+
+        def each(name: str, field: Any) -> Any:
+            if isinstance(field, Emission):
+                return field.moved(steps[name], within(frozen, name))
+            by = steps[name] * units[name] if name in units else steps[name]
+            return allowed[name].stepped(field, by, frozen.get(name))
+
+        return self._mapped(each)
 
     def carried(self, statistics: Any, new: Self) -> Any:
         """Restate this instance's statistics for `new`, if they are relative to its parameters."""
@@ -196,23 +231,74 @@ class Emission(ABC):
         """Draw observations from `[T, num_given]` inputs, following a `previous` step if any."""
         return self.sample(key, states)
 
+    def _moments(self, row: Observations) -> Moments:
+        """Return the means and the variances, given one step's covariates; NaN for any unknown."""
+        is_method = callable(self.variance)  # a user's field may have the name
+        return self._stacked(self.mean(), self.variance() if is_method else None)
+
+    def _stacked(self, *pair: Any) -> Moments:
+        unknown = np.full((self.num_states, self._num_outputs), np.nan)
+        columns = (unknown if x is None else jnp.reshape(x, (self.num_states, -1)) for x in pair)
+        return jnp.stack(jnp.broadcast_arrays(*columns))
+
     def _redrawn(self, key: PRNGKeyArray, states: States, like: Observations) -> Observations:
         """Draw a sequence that has the covariates of another."""
         columns = like.reshape(len(like), -1)
         given = columns[:, columns.shape[1] - self.num_given :]
         return self.simulate(key, states, given, None).astype(like.dtype)
 
-    def _reaches(self) -> dict[str, float]:
-        """Return how far one Newton step may move each leaf that is a parameter."""
-        declared = ranges.declared(self)
-        usual = ranges.REACH if overrides(self, "moved") else math.inf
-        names = pytrees.named_leaves(self)
-        return {name: declared[name].reach if name in declared else usual for name in names}
+    # What follows from the fields and their ranges.
 
-    def _redundant(self) -> dict[str, int]:
-        """Return, by field, how many of a state's entries follow from the rest, if any do."""
-        shares = (n for n, x in ranges.declared(self).items() if x is ranges.NAMED["simplex"])
-        return {name: math.prod(np.shape(getattr(self, name))[1:-1]) for name in shares}
+    def _members(self) -> dict[str, Any]:
+        """Return each array, and each family that this one holds, by its name."""
+        return pytrees.named_leaves(self, self._is_part)
+
+    def _mapped(self, function: Callable[[str, Any], Any]) -> Self:
+        """Replace each of the `_members` by `function(name, field)`."""
+        return pytrees.map_named(function, self, is_leaf=self._is_part)
+
+    def _is_part(self, node: Any) -> bool:
+        return node is not self and isinstance(node, Emission)
+
+    def _own_ranges(self) -> dict[str, ranges.Range]:
+        """Return the ranges that were declared, of the arrays that it holds itself."""
+        fields = self._members()
+        return {name: allowed for name, allowed in ranges.declared(self).items() if name in fields}
+
+    def _ranges(self) -> dict[str, ranges.Range]:
+        """Return the range of every array, those of its parts included."""
+        own, found = self._own_ranges(), dict[str, ranges.Range]()
+        usual = ranges.UNDECLARED if overrides(self, "moved") else ranges.NAMED["real"]
+        for name, field in self._members().items():
+            if isinstance(field, Emission):
+                found |= {f"{name}.{n}": x.under(name) for n, x in field._ranges().items()}
+            else:
+                found[name] = own.get(name, usual)
+        return found
+
+    def _units(self) -> dict[str, Array]:
+        """Return, for any field that has units, how far a step of 1 should move it."""
+        return {}
+
+    def _derived(self) -> dict[str, ranges.Estimate]:
+        """Return any further quantities that a table of estimates should show."""
+        return {}
+
+    @property
+    def _priors(self) -> frozenset[str]:
+        """Which of a `Prior`'s "emission" and "covariance" it reads; a user's may read both."""
+        is_own = not is_library(type(self).log_prior)
+        return frozenset({"emission", "covariance"}) if is_own else self._own_priors
+
+    @property
+    def _is_symbolic(self) -> bool:
+        """Whether it reads only symbols, which have no digits to lose."""
+        return False
+
+    @property
+    def _outcome_names(self) -> tuple[Any, ...]:
+        """The names of the symbols, if a step is one of some."""
+        return ()
 
     @property
     def _is_discrete(self) -> bool:
@@ -263,11 +349,6 @@ def blank(family: Family, num_states: int, observations: np.ndarray) -> Emission
     return make(num_states, observations)
 
 
-def under(part: str, values: Mapping[str, Any]) -> dict[str, Any]:
-    """Undo `within`."""
-    return {f"{part}.{name}": value for name, value in values.items()}
-
-
 def within_columns(refuse: Refuse, shape: tuple[int, ...], first: int) -> Refuse:
     """Return the `refuse` of a part, whose columns begin at `first` in an array of this shape."""
 
@@ -286,7 +367,7 @@ def as_numbers(values: np.ndarray, refuse: Refuse) -> np.ndarray:
         wrong = ~real(values).astype(bool)
         refuse(wrong, "a number, or NaN if it is missing; convert any text with float")
         values = np.where(wrong, np.nan, values.astype(object))
-    with np.errstate(over="ignore"):
+    with np.errstate(over="ignore", invalid="ignore"):
         numbers = values.astype(jnp.result_type(float), copy=False)
     refuse(
         np.isinf(numbers), f"a number that is finite in {numbers.dtype}, or NaN if it is missing"

@@ -2,7 +2,6 @@
 
 import itertools
 import math
-import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
@@ -13,7 +12,6 @@ import numpy as np
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from seqjax import storage
-from seqjax.hmm import simplex
 from seqjax.hmm.emissions.base import (
     Emission,
     Frozen,
@@ -24,8 +22,15 @@ from seqjax.hmm.emissions.base import (
     as_numbers,
     require_shapes,
 )
-from seqjax.hmm.prior import Prior
-from seqjax.runtime.arrays import is_known
+from seqjax.hmm.parameters import simplex
+from seqjax.hmm.parameters.prior import Prior
+from seqjax.hmm.parameters.ranges import parameter
+
+
+class Level(str):
+    """A name that knows all those of its column, in their order."""
+
+    levels: tuple[str, ...]
 
 
 @storage.register("hmm.Categorical")
@@ -44,10 +49,14 @@ class Categorical(Emission, support="count"):
     (('A', 'C'), 2)
     """
 
-    log_probs: Float[Any, "states symbols"]
+    log_probs: Float[Any, "states symbols"] = parameter("log simplex")
     alphabet: tuple[str, ...] = field(default=(), kw_only=True, metadata={"static": True})
     unknown: tuple[str, ...] = field(default=(), kw_only=True, metadata={"static": True})
     ignore_case: bool = field(default=False, kw_only=True, metadata={"static": True})
+
+    _own_priors = frozenset({"emission"})
+    _step_ranks = (0,)
+    _is_symbolic = True
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -75,9 +84,12 @@ class Categorical(Emission, support="count"):
         *,
         alphabet: Sequence[str] | int | None = None,
         unknown: Sequence[str] = (),
-        ignore_case: bool = False,
+        ignore_case: bool | None = None,
     ) -> Self:
-        """`alphabet` holds the symbols' names, or is their number; by default, those seen."""
+        """`alphabet` holds the symbols' names, or is their number; by default, those seen.
+
+        If some of those differ only in case, `ignore_case` must say whether they are one symbol.
+        """
         if alphabet is None:
             alphabet = _alphabet(observations, tuple(unknown), ignore_case)
         size, names = (
@@ -88,12 +100,14 @@ class Categorical(Emission, support="count"):
         if not 0 < size <= 2**24:
             raise ValueError(f"the alphabet has {size} symbols; it may have from 1 to {2**24}")
         logs = np.full((num_states, size), -np.log(size))
-        return cls(logs, alphabet=tuple(names), unknown=tuple(unknown), ignore_case=ignore_case)
+        return cls(
+            logs, alphabet=tuple(names), unknown=tuple(unknown), ignore_case=bool(ignore_case)
+        )
 
     @property
     def probs(self) -> Float[Array, "states symbols"]:
         """P(symbol | state)."""
-        return jnp.exp(self.log_probs)
+        return simplex.exp(self.log_probs)
 
     @property
     def num_symbols(self) -> int:
@@ -144,6 +158,7 @@ class Categorical(Emission, support="count"):
         if values.dtype.kind in "UO" and self.alphabet:
             shown = ", ".join(map(repr, self.alphabet[:10])) + ", ..." * (self.num_symbols > 10)
             expected = f"one of {shown}"
+            _require_one_kind(values, self.unknown)
             given, values = values, self._numbered(values, self.ignore_case)
             if (self._numbered(given[values < 0][:1], True) != -1).any():
                 expected += " (for either case, give the Categorical ignore_case=True)"
@@ -165,25 +180,20 @@ class Categorical(Emission, support="count"):
                 f"the alphabet has {len(self.alphabet)} symbols but each state has "
                 f"{self.num_symbols} probabilities; give one for each symbol"
             )
-        if is_known(self):
-            simplex.check_rows(np.exp(np.asarray(self.log_probs)), "exp(Categorical.log_probs)")
-
-    @property
-    def num_parameters(self) -> int:
-        return self.num_states * (self.num_symbols - 1)
+        super().check()
 
     def mean(self) -> Array:
         return self.probs
 
-    def moved(self, step: Self, frozen: Frozen) -> Self:
-        logits, held = self.log_probs + step.log_probs, frozen.get("log_probs")
-        return replace(self, log_probs=simplex.normalised(logits, self.log_probs, held))
+    def variance(self) -> Array:
+        return self.probs * (1 - self.probs)
 
     def log_prior(self, prior: Prior) -> Array:
         return simplex.log_prior(prior.emission, self.log_probs)
 
-    def _redundant(self) -> dict[str, int]:
-        return {"log_probs": 1}
+    @property
+    def _outcome_names(self) -> tuple[Any, ...]:
+        return self.alphabet or tuple(range(self.num_symbols))
 
     def _numbered(self, names: np.ndarray, ignore_case: bool) -> np.ndarray:
         """Return each name's number: NaN if it means missing, and -1 if it is no symbol."""
@@ -200,20 +210,27 @@ class Categorical(Emission, support="count"):
         return jnp.where(valid, observations, np.inf).clip(max=self.num_symbols).astype(jnp.int32)
 
 
-def _alphabet(observations: np.ndarray, unknown: tuple[str, ...], ignore_case: bool) -> Any:
+def _alphabet(observations: np.ndarray, unknown: tuple[str, ...], ignore_case: bool | None) -> Any:
     """Return the names that occur, or else how many numbered symbols there must be."""
     values = observations.ravel() if observations.dtype == object else np.unique(observations)
     seen = {x for x in values.tolist() if x is not None and x == x and x not in unknown}
     if texts := {x for x in seen if isinstance(x, str)}:
+        _require_one_kind(values, unknown)
+        levels = next((x.levels for x in values.tolist() if isinstance(x, Level)), ())
+        names = [x for x in levels if x not in unknown] + sorted(map(str, texts - set(levels)))
         if ignore_case:
-            return sorted({x.upper() for x in texts} - {x.upper() for x in unknown})
-        if texts >= set("ACGTacgt") and texts <= set("ACGTNacgtn"):
-            warnings.warn(
-                "a, c, g and t count as four more symbols beside A, C, G and T; for a soft-masked "
-                "genome, pass hmm.Categorical.family(ignore_case=True)",
-                stacklevel=2,
-            )
-        return sorted(texts)
+            missing = {x.upper() for x in unknown}
+            names = [x for x in dict.fromkeys(map(str.upper, names)) if x not in missing]
+            return names if levels else sorted(names)
+        for name in names if ignore_case is None and not levels else ():
+            if twin := next(
+                (x for x in (name.lower(), name.upper()) if x != name and x in texts), None
+            ):
+                raise ValueError(
+                    f"{name!r} and {twin!r} differ only in case; pass hmm.Categorical.family("
+                    "ignore_case=True) if they are one symbol, or ignore_case=False if they are two"
+                )
+        return names
     size = int(max(filter(math.isfinite, seen), default=0)) + 1
     if size > max(10_000, 1000 * len(seen)):
         raise ValueError(
@@ -222,3 +239,14 @@ def _alphabet(observations: np.ndarray, unknown: tuple[str, ...], ignore_case: b
             f"hmm.Categorical.family(alphabet={size}) if there are so many"
         )
     return max(size, 1)
+
+
+def _require_one_kind(values: np.ndarray, unknown: tuple[str, ...]) -> None:
+    """Refuse numbers among names: a number stands for the symbol in that place."""
+    seen = set(values.ravel().tolist()) - set(unknown) if values.dtype == object else set()
+    numbers = [x for x in seen if not isinstance(x, str | None) and x == x]
+    if numbers and (name := next((x for x in seen if isinstance(x, str)), None)) is not None:
+        raise ValueError(
+            f"the symbols mix numbers, such as {numbers[0]!r}, with names, such as {name!r}; "
+            "make them all strings, or give a number to each name"
+        )

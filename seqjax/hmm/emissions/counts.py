@@ -1,76 +1,148 @@
-"""The Poisson law, for any count that the float type holds.
+"""Counts with no upper limit."""
 
-The gamma, beta, binomial and negative binomial densities are all ratios of its terms. Written with
-`gammaln`, as in `jax.scipy.stats`, each loses 0.1 in float32 at a count or a shape of 100,000.
-"""
-
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
-from seqjax.runtime.arrays import is_known
+from seqjax import storage
+from seqjax.hmm.emissions import columns, laws
+from seqjax.hmm.emissions.base import (
+    Emission,
+    Frozen,
+    Observations,
+    PerState,
+    States,
+    require_shapes,
+)
+from seqjax.hmm.emissions.columns import Univariate, moments
+from seqjax.hmm.parameters import simplex
+from seqjax.hmm.parameters.prior import Prior
+from seqjax.hmm.parameters.ranges import NAMED, parameter
 from seqjax.semirings import logspace
-from seqjax.semirings.logspace import where
-
-_NORMAL_FROM = 1e4  # the rate from which a corrected normal draw is closer to the law than JAX's
+from seqjax.semirings.logspace import quotient, where
 
 
-def log_poisson(count: Array, rate: Array, excess: Array | None = None) -> Array:
-    """Return x log λ - λ - log x! for any real x ≥ 0. `excess` is λ - x, if known more exactly."""
-    x = where(count > 0, count, 1)
-    excess = rate - x if excess is None else excess
-    return where(count > 0, peak(x) - deviance(x, rate, excess), -rate)
+@storage.register("hmm.Poisson")
+@dataclass(frozen=True, eq=False)
+class Poisson(Emission, support="count"):
+    """A count at each step, with `rates` of shape `[K]`; or D independent ones, `[K, D]`.
+
+    >>> Poisson([1.0, 2.0]).log_density(jnp.array([0.0])).round(4).tolist()
+    [[-1.0, -2.0]]
+    """
+
+    rates: Float[Any, "states *step"] = parameter("non-negative")
+
+    _own_priors = frozenset({"emission"})
+
+    @classmethod
+    def blank(cls, num_states: int, observations: np.ndarray) -> Self:
+        return cls(np.ones((num_states, *observations.shape[1:])))
+
+    def log_density(self, observations: Observations) -> PerState:
+        return columns.summed(_log_density, observations, self.rates)
+
+    def statistics(self, observations: Observations, weights: PerState) -> tuple[Array, Array]:
+        present = (~jnp.isnan(observations)).astype(weights.dtype)
+        return columns.totals(observations, weights), columns.totals(present, weights)
+
+    def maximize(self, statistics: tuple[Array, Array], prior: Prior, frozen: Frozen) -> Self:
+        events, steps = statistics
+        extra = jnp.where(self.rates > 0, simplex.extra_counts(prior.emission, self.rates), 0)
+        steps = jnp.where(steps > 1e-3 * extra, steps, 0)  # the prior alone has no maximum
+        return type(self)(columns.ratio(events + extra, steps, self.rates))
+
+    def sample(self, key: PRNGKeyArray, states: States) -> Int[Array, "time *step"]:
+        return laws.draw(key, jnp.asarray(self.rates)[states])
+
+    def cdf(self, observations: Observations) -> Float[Array, "time states *step"]:
+        return columns.each(laws.poisson_cdf, observations, self.rates)
+
+    def embedding(self, observations: np.ndarray) -> np.ndarray:
+        return np.sqrt(super().embedding(observations))  # every rate then has the same spread
+
+    @property
+    def observation_shape(self) -> tuple[int, ...]:
+        return self.rates.shape[1:]
+
+    def check(self) -> None:
+        require_shapes(self, rates="KD" if np.ndim(self.rates) > 1 else "K")
+        super().check()
+
+    def mean(self) -> Array:
+        return self.rates
+
+    def variance(self) -> Array:
+        return self.rates
+
+    def log_prior(self, prior: Prior) -> Array:
+        return simplex.log_prior(prior.emission, logspace.log(self.rates))
+
+    def _require_drawable(self) -> None:
+        laws.require_drawable(self.rates)
 
 
-def peak(x: Array) -> Array:
-    """Return x log x - x - log x!, for x > 0."""
-    return -jnp.log(2 * np.pi * x) / 2 - stirling_error(x)
+def _log_density(count: Array, rate: Array) -> Array:
+    return jnp.where(NAMED["count"].contains(count), laws.log_poisson(count, rate), np.nan)
 
 
-def stirling_error(x: Array) -> Array:
-    """Return log x! less Stirling's formula for it, for x > 0."""
-    least = 4 if x.dtype == jnp.float32 else 15  # from which the series has every digit
-    large = x > least
-    inverse = logspace.quotient(jnp.ones_like(x), where(large, x, x + least))
-    square = inverse**2
-    series = (1 - (1 - (2 / 7 - 3 / 14 * square) * square) / 30 * square) / 12 * inverse
-    # A smaller x gets there by the recurrence, which is more exact than `gammaln`.
-    rungs = np.arange(least, dtype=x.dtype).reshape(-1, *[1] * x.ndim) + where(large, 1, x)[None]
-    climb = (rungs + 0.5) * jnp.log1p(logspace.quotient(jnp.ones_like(rungs), rungs)) - 1
-    return series + where(large, 0, climb.sum(0))
+@storage.register("hmm.NegativeBinomial")
+@dataclass(frozen=True, eq=False)
+class NegativeBinomial(Univariate, support="count"):
+    """A count with variance mean + dispersion × mean². SciPy's `n` is 1 / dispersion.
 
+    >>> round(float(jnp.exp(NegativeBinomial([3.0], [1.0]).log_density(jnp.zeros(1))[0, 0])), 4)
+    0.25
+    """
 
-def deviance(x: Array, rate: Array, excess: Array) -> Array:
-    """Return λ - x - x log(λ / x), for x > 0."""
-    near = abs(excess) < x / 2
-    far = logspace.log(rate) - jnp.log(x)
-    return excess - x * where(near, jnp.log1p(logspace.quotient(where(near, excess, 0), x)), far)
+    means: Float[Any, "states *step"] = parameter("non-negative")
+    dispersions: Float[Any, "states *step"] = parameter("positive")
 
+    @staticmethod
+    def _limits(sharpest: float) -> dict[str, Any]:
+        return {"dispersions": (1e-12, None)}
 
-def draw(key: PRNGKeyArray, rates: Float[Array, "*shape"]) -> Int[Array, "*shape"]:
-    """Draw Poisson counts. One that the integer type cannot hold is -1."""
-    if str(jax.random.key_impl(key)) != "threefry2x32":  # JAX draws these with no other
-        key = jax.random.wrap_key_data(jax.random.bits(key, (2,), "uint32"), impl="threefry2x32")
-    large, whole = rates > _NORMAL_FROM, jnp.floor(rates)
-    small = jax.random.poisson(key, jnp.where(large, 0, rates))
-    z = jax.random.normal(jax.random.fold_in(key, 1), rates.shape, rates.dtype)
-    # Cornish and Fisher's term gives the right skew, and leaves an error of order 1 / λ.
-    rest = jnp.round(rates - whole + jnp.sqrt(rates) * z + (z**2 - 1) / 6)
-    drawn = jnp.where(large, whole.astype(small.dtype) + rest.astype(small.dtype), small)
-    return jnp.where(rates < _most(), drawn, -1)
+    @staticmethod
+    def _log_density(count: Array, mean: Array, dispersion: Array) -> Array:
+        x, size = where(count > 0, count, 1), quotient(jnp.ones_like(dispersion), dispersion)
+        inflation = 1 + dispersion * mean
+        ratio, excess = (1 + dispersion * x) / inflation, (mean - x) / inflation
+        terms = laws.peak(x) - laws.deviance(x, mean * ratio, excess)
+        terms -= laws.deviance(size, size * ratio, -excess) + jnp.log1p(dispersion * x) / 2
+        terms += laws.stirling_error(size + x) - laws.stirling_error(size)
+        return where(count > 0, terms, -size * jnp.log1p(dispersion * mean))
 
+    @staticmethod
+    def _cdf(x: Array, mean: Array, dispersion: Array) -> Array:
+        above, odds = jnp.floor(x).clip(0) + 1, dispersion * mean
+        below = laws.incomplete_beta(1 / dispersion, above, 1 / (1 + odds), odds / (1 + odds))
+        is_poisson = odds < (1e-3 if odds.dtype == jnp.float32 else 1e-6)
+        return where(is_poisson, laws.poisson_cdf(x, mean), where(x < 0, 0, below))
 
-def require_drawable(means: Any) -> None:
-    """Refuse to draw counts that would overflow."""
-    if is_known(means) and (largest := np.max(means, initial=0)) >= _most():
-        raise ValueError(
-            f"cannot draw counts near {largest:.3g} as {jnp.result_type(int)}; they must stay "
-            f"below {_most():.3g}. jax_enable_x64 allows larger ones"
-        )
+    @staticmethod
+    def _draw(key: PRNGKeyArray, mean: Array, dispersion: Array) -> Array:
+        vary, count = jax.random.split(key)
+        factor = jax.random.gamma(vary, 1 / dispersion, dtype=mean.dtype) * dispersion
+        return laws.draw(count, mean * factor)
 
+    @staticmethod
+    def _rough(values: np.ndarray) -> tuple[Any, ...]:
+        means, variances = moments(values)
+        means = np.maximum(means, 1 / len(values))
+        return means, np.maximum((variances - means) / means**2, 0.01)
 
-def _most() -> float:
-    return 0.999 * jnp.iinfo(jnp.result_type(int)).max
+    def embedding(self, observations: np.ndarray) -> np.ndarray:
+        return np.log1p(super().embedding(observations))
+
+    def mean(self) -> Array:
+        return self.means
+
+    def variance(self) -> Array:
+        return self.means * (1 + self.dispersions * self.means)
+
+    def _require_drawable(self) -> None:
+        laws.require_drawable(self.means)

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import jax
@@ -11,28 +11,34 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, PRNGKeyArray
 
 from seqjax import pytrees, storage
-from seqjax.hmm.emissions import ranges, spread
+from seqjax.hmm import precision
+from seqjax.hmm.emissions import spread
 from seqjax.hmm.emissions.base import (
     Emission,
     Family,
-    Frozen,
+    Moments,
     Observations,
     PerState,
     Refuse,
     States,
     as_numbers,
     blank,
-    under,
-    within,
     within_columns,
 )
-from seqjax.hmm.prior import Prior
+from seqjax.hmm.emissions.composite import Wrapper
+from seqjax.hmm.parameters.ranges import (
+    Range,
+    Simplex,
+    Slopes,
+    parameter,
+)
 from seqjax.runtime.arrays import as_array
+from seqjax.semirings.elements import float_dtype
 
 
 @storage.register("hmm.WithCovariates")
 @dataclass(frozen=True, eq=False)
-class WithCovariates(Emission):
+class WithCovariates(Wrapper):
     """link(parameter) = link(its value in `base`) + weights · (x - center), for covariates x.
 
     A step holds the base's columns, then the F covariates, and is missing if it lacks one. The link
@@ -51,7 +57,9 @@ class WithCovariates(Emission):
 
     base: Emission
     weights: Mapping[str, Float[Any, "states *shape covariates"]]
-    center: Any = field(default=None, kw_only=True)
+    center: Any = parameter("constant", per_state=False, default=None, kw_only=True)
+
+    _step_ranks = (1,)
 
     def __post_init__(self) -> None:
         if not isinstance(self.weights, Mapping) or not self.weights:
@@ -83,9 +91,10 @@ class WithCovariates(Emission):
         weights = {n: np.zeros((*np.shape(getattr(plain, n)), len(center))) for n in names}
         return cls(plain, weights, center=center)
 
+    @precision.widest
     def at(self, covariates: Float[Any, " covariates"]) -> Emission:
         """Return the base family for these values of the covariates."""
-        x, allowed = jnp.atleast_1d(jnp.asarray(covariates)), ranges.declared(self.base)
+        x, allowed = jnp.atleast_1d(jnp.asarray(covariates)), self.base._ranges()
         x = x if self.center is None else x - self.center
         changed = {
             name: allowed[name].moved(getattr(self.base, name), jnp.dot(w, x, precision="highest"))
@@ -131,25 +140,17 @@ class WithCovariates(Emission):
     def num_given(self) -> int:
         return self.base.num_given + self._num_covariates
 
-    @property
-    def _num_outputs(self) -> int:
-        return self.base._num_outputs
-
-    @property
-    def _is_discrete(self) -> bool:
-        return self.base._is_discrete
-
     def encode(self, values: np.ndarray, refuse: Refuse) -> np.ndarray:
-        numbers = as_numbers(values, refuse)
-        self.base.encode(self._split(numbers)[0], within_columns(refuse, numbers.shape, 0))
-        return numbers
+        (own, x), width = self._split(values), values.shape[1] - self._num_covariates
+        own = self.base.encode(own, within_columns(refuse, values.shape, 0))
+        x = as_numbers(x, within_columns(refuse, values.shape, width))
+        return np.hstack([own.reshape(len(x), width), x])
 
     def missing(self, observations: Observations) -> Bool[Array, " time"]:
         own, x = self._split(observations)
         return self.base.missing(own) | jnp.isnan(x).any(1)
 
     def check(self) -> None:
-        self.base.check()
         size = self._num_covariates
         for name in _linked(self.base, list(self.weights)):
             shape, expected = self.weights[name].shape, (*np.shape(getattr(self.base, name)), size)
@@ -157,36 +158,31 @@ class WithCovariates(Emission):
                 raise ValueError(f"the weights of {name} have shape {shape}; expected {expected}")
         if self.center is not None and np.shape(self.center) != (size,):
             raise ValueError(f"center has shape {np.shape(self.center)}; expected ({size},)")
+        super().check()
 
     @property
-    def num_parameters(self) -> int:
-        redundant = self.num_states * sum(within(self._redundant(), "weights").values())  # type: ignore[arg-type]
-        return self.base.num_parameters + sum(w.size for w in self.weights.values()) - redundant
+    def _outcome_names(self) -> tuple[Any, ...]:
+        return self.base._outcome_names
 
-    def permuted(self, order: np.ndarray) -> Self:
-        weights = {name: slopes[order] for name, slopes in self.weights.items()}
-        return replace(self, base=self.base.permuted(order), weights=weights)
+    def _own_ranges(self) -> dict[str, Range]:
+        found, linked = super()._own_ranges(), self.base._ranges()
+        for name in self.weights:
+            found[f"weights.{name}"] = Slopes(
+                axes=(*(linked[name].axes or ()), "covariates"),
+                of=f"base.{name}",
+                on_shares=isinstance(linked[name], Simplex),
+            )
+        return found
 
-    def moved(self, step: Self, frozen: Frozen) -> Self:
-        weights = {name: slopes + step.weights[name] for name, slopes in self.weights.items()}
-        return replace(
-            self, base=self.base.moved(step.base, within(frozen, "base")), weights=weights
-        )
-
-    def log_prior(self, prior: Prior) -> Array | float:
-        return self.base.log_prior(prior)
+    def _centred(self, center: np.ndarray) -> Self:
+        """Return the same family, with its base at other values of the covariates."""
+        return replace(self, base=self.at(center), center=center)
 
     def rounding(self) -> Array | float:
-        return self.base.rounding()
-
-    def _reaches(self) -> dict[str, float]:
-        slopes = dict.fromkeys(self.weights, math.inf)
-        return under("base", self.base._reaches()) | under("weights", slopes)
-
-    def _redundant(self) -> dict[str, int]:
-        own = self.base._redundant()
-        slopes = {name: own.get(name, 0) * self._num_covariates for name in self.weights}
-        return under("base", own) | under("weights", slopes)
+        """Each step's parameter is rounded too, which moves its density to first order."""
+        units, eps = self.base._units(), jnp.finfo(float_dtype(self)).eps
+        sizes = (abs(getattr(self.base, n) / units[n]).max() for n in self.weights if n in units)
+        return self.base.rounding() + eps * sum(sizes)
 
     def _covariates(self, observations: Any) -> Float[Any, "time covariates"]:
         return self._split(observations)[1]
@@ -210,10 +206,14 @@ class WithCovariates(Emission):
             *self._split(observations)
         )
 
+    def _moments(self, row: Observations) -> Moments:
+        own, covariates = self._split(row[None])
+        return self.at(covariates[0])._moments(own[0])
+
 
 def _linked(base: Emission, names: list[str]) -> list[str]:
     """Return the names of some fields, unless one has no link."""
-    known = list(ranges.declared(base))
+    known = [name for name, allowed in base._own_ranges().items() if allowed.has_link]
     if any(isinstance(value, Emission) for value in vars(base).values()):
         raise ValueError(f"put WithCovariates inside {type(base).__name__}, rather than around it")
     for name in set(names) - set(known):

@@ -16,21 +16,22 @@ from seqjax.hmm.emissions.base import (
     Emission,
     Family,
     Frozen,
+    Moments,
     Observations,
     PerState,
     Refuse,
     States,
     blank,
-    under,
     within,
     within_columns,
 )
-from seqjax.hmm.prior import Prior
+from seqjax.hmm.emissions.composite import Composite
+from seqjax.hmm.parameters.prior import Prior
 
 
 @storage.register("hmm.Independent")
 @dataclass(frozen=True, eq=False)
-class Independent(Emission):
+class Independent(Composite):
     """Families that are independent given the state. A step holds their columns, in order.
 
     >>> from seqjax import hmm
@@ -39,6 +40,8 @@ class Independent(Emission):
     """
 
     parts: Sequence[Emission]
+
+    _step_ranks = (1,)
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "parts", tuple(self.parts))
@@ -107,35 +110,17 @@ class Independent(Emission):
     def check(self) -> None:
         if not self.parts or not all(isinstance(part, Emission) for part in self.parts):
             raise ValueError("Independent needs a list of emissions, such as [Poisson(rates), ...]")
-        for part in self.parts:
-            part.check()
+        super().check()
         if len(set(sizes := [part.num_states for part in self.parts])) > 1:
             raise ValueError(f"the parts have {sizes} states; give them all the same number")
-
-    @property
-    def num_parameters(self) -> int:
-        return sum(part.num_parameters for part in self.parts)
 
     def mean(self) -> Array | None:
         means = [part.mean() for part in self.parts]
         return None if any(mean is None for mean in means) else _beside(means)
 
-    def permuted(self, order: np.ndarray) -> Self:
-        return type(self)([part.permuted(order) for part in self.parts])
-
-    def moved(self, step: Self, frozen: Frozen) -> Self:
-        each = zip(self.parts, step.parts, self._frozen(frozen), strict=True)
-        return type(self)([part.moved(own, held) for part, own, held in each])
-
-    def log_prior(self, prior: Prior) -> Array | float:
-        return sum(part.log_prior(prior) for part in self.parts)
-
-    def rounding(self) -> Array | float:
-        return sum(part.rounding() for part in self.parts)
-
-    @property
-    def num_given(self) -> int:
-        return sum(part.num_given for part in self.parts)
+    def _moments(self, row: Observations) -> Moments:
+        each = [part._moments(rows[0]) for part, rows in self._split(row[None])]
+        return jnp.concatenate(each, -1)
 
     def simulate(
         self, key: PRNGKeyArray, states: States, given: Array, previous: Array | None
@@ -155,6 +140,10 @@ class Independent(Emission):
         return _beside(part._redrawn(k, states, rows) for (part, rows), k in each)
 
     @property
+    def _is_symbolic(self) -> bool:
+        return all(part._is_symbolic for part in self.parts)
+
+    @property
     def _widths(self) -> list[int]:
         return [math.prod(part.observation_shape) for part in self.parts]
 
@@ -164,20 +153,6 @@ class Independent(Emission):
 
     def _frozen(self, frozen: Frozen) -> list[Frozen]:
         return [within(frozen, f"parts.{number}") for number in range(len(self.parts))]
-
-    def _reaches(self) -> dict[str, float]:
-        return self._gathered("_reaches")
-
-    def _redundant(self) -> dict[str, int]:
-        return self._gathered("_redundant")
-
-    def _gathered(self, method: str) -> dict[str, Any]:
-        each = (under(f"parts.{n}", getattr(part, method)()) for n, part in enumerate(self.parts))
-        return {name: value for found in each for name, value in found.items()}
-
-    def _require_drawable(self) -> None:
-        for part in self.parts:
-            part._require_drawable()
 
 
 def _blocks(columns: Any, widths: list[int]) -> list[Any]:

@@ -10,7 +10,6 @@ from jaxtyping import Array, Float, PRNGKeyArray
 
 from seqjax import storage
 from seqjax.checks import require_counts
-from seqjax.hmm import simplex
 from seqjax.hmm.emissions import normal
 from seqjax.hmm.emissions.base import (
     Emission,
@@ -20,10 +19,10 @@ from seqjax.hmm.emissions.base import (
     States,
     require_shapes,
 )
-from seqjax.hmm.emissions.diagonal import DiagonalGaussian
-from seqjax.hmm.emissions.gaussian import Gaussian
-from seqjax.hmm.prior import Prior
-from seqjax.runtime.arrays import is_known
+from seqjax.hmm.emissions.gaussians import DiagonalGaussian, Gaussian
+from seqjax.hmm.parameters import simplex
+from seqjax.hmm.parameters.prior import Prior
+from seqjax.hmm.parameters.ranges import NAMED, VARIANCE, Range, parameter
 from seqjax.semirings import logspace
 
 Statistics = tuple[Float[Array, "states components"], Any]
@@ -43,9 +42,11 @@ class GaussianMixture(Emission):
     [[2.0]]
     """
 
-    weights: Float[Any, "states components"]
-    means: Float[Any, "states components dims"]
-    covariances: Float[Any, "states components *matrix"]
+    weights: Float[Any, "states components"] = parameter(NAMED["simplex"].but(axes=()))
+    means: Float[Any, "states components dims"] = parameter("real")
+    covariances: Float[Any, "states components *matrix"] = parameter("covariance")
+
+    _own_priors = frozenset({"emission", "covariance"})
 
     @classmethod
     def blank(
@@ -100,21 +101,14 @@ class GaussianMixture(Emission):
     def check(self) -> None:
         axes = "KMDD" if np.ndim(self.covariances) > 3 else "KMD"
         require_shapes(self, weights="KM", means="KMD", covariances=axes)
-        if is_known(self):
-            simplex.check_rows(np.asarray(self.weights), "GaussianMixture.weights")
-            self._components.check()
-
-    @property
-    def num_parameters(self) -> int:
-        return self._components.num_parameters + self.weights.size - self.num_states
+        super().check()
 
     def mean(self) -> Array:
         return (self.weights[..., None] * self.means).sum(1)
 
-    def moved(self, step: Self, frozen: Frozen) -> Self:
-        old = logspace.log(self.weights)
-        logs = simplex.normalised(old + step.weights, old, frozen.get("weights"))
-        return self._grouping(jnp.exp(logs), self._components.moved(step._components, {}))
+    def variance(self) -> Array:
+        spreads = self._components.variance().reshape(self.means.shape)
+        return jax.vmap(normal.mixed)(self.weights, jnp.stack([self.means, spreads], 1))[:, 1]
 
     def log_prior(self, prior: Prior) -> Array:
         own = simplex.log_prior(prior.emission, logspace.log(self.weights))
@@ -123,11 +117,12 @@ class GaussianMixture(Emission):
     def rounding(self) -> Array:
         return self._components.rounding()
 
-    def _redundant(self) -> dict[str, int]:
-        each = self._components._redundant()
-        return {"weights": 1} | {
-            name: count * self.weights.shape[1] for name, count in each.items()
-        }
+    def _own_ranges(self) -> dict[str, Range]:
+        diagonal = {"covariances": VARIANCE} if np.ndim(self.covariances) == 3 else {}
+        return super()._own_ranges() | diagonal
+
+    def _units(self) -> dict[str, Array]:
+        return {"means": self._components._units()["means"].reshape(self.means.shape)}
 
     @property
     def _components(self) -> Any:

@@ -5,7 +5,6 @@ them. Moments about zero would lose a spread of 0.1 beside a mean of 1e4. Time i
 """
 
 import functools
-import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -19,9 +18,9 @@ from jaxtyping import Array, Bool, Float, PRNGKeyArray
 from seqjax.chain.fallback import if_needed
 from seqjax.hmm.emissions import spread
 from seqjax.hmm.emissions.base import States
-from seqjax.hmm.emissions.factoring import factored
 from seqjax.hmm.emissions.missing import whole_steps
-from seqjax.hmm.prior import Prior
+from seqjax.hmm.parameters.covariances import factored
+from seqjax.hmm.parameters.prior import Prior
 
 Residuals = Float[Array, "dims time"]
 Covariance = Float[Array, "dims dims"]
@@ -128,19 +127,6 @@ def noise(key: PRNGKeyArray, covariances: Covariances, states: States) -> Float[
     return dot(factors[states], white)[..., 0]
 
 
-def moved(covariances: Array, step: Array) -> Array:
-    """Multiply each Cholesky factor by a triangular matrix with a positive diagonal."""
-    diagonal = jnp.broadcast_to(jnp.eye(step.shape[-1], dtype=bool), step.shape)
-    change = jnp.where(diagonal, spread.stretch(step), jnp.tril(step))
-    factors = dot(factored(covariances)[0], change)
-    return dot(factors, factors.mT)
-
-
-def mirrored(covariances: Covariances) -> int:
-    """Count the entries above one matrix's diagonal."""
-    return math.comb(covariances.shape[-1], 2)
-
-
 def deviations(covariances: Array) -> Array:
     """Return each dimension's standard deviation."""
     return jnp.sqrt(covariances.diagonal(0, -2, -1))
@@ -214,3 +200,10 @@ def _conditional(residual: Array, covariance: Covariance, factor: Array) -> tupl
     gain = cho_solve((factor, True), cross).T
     smoothing = jnp.where(jnp.outer(unseen, unseen), covariance - dot(gain, cross), 0)
     return jnp.where(unseen, dot(gain, _present(residual)), residual), smoothing
+
+
+def mixed(weights: Float[Array, " parts"], each: Float[Array, "2 parts columns"]) -> Array:
+    """Return the mean and the variance of a mixture. A part with no weight may have neither."""
+    means, variances = jnp.where(weights[None, :, None] > 0, each, 0)
+    mean = dot(weights, means)
+    return jnp.stack([mean, dot(weights, variances + (means - mean[None]) ** 2)])

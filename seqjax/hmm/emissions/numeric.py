@@ -13,7 +13,8 @@ import numpy as np
 from jaxtyping import Array
 
 from seqjax import pytrees
-from seqjax.hmm.prior import Prior
+from seqjax.hmm.parameters.prior import Prior
+from seqjax.hmm.parameters.ranges import Range
 from seqjax.optimize import newton
 from seqjax.semirings.logspace import where
 
@@ -54,7 +55,7 @@ def maximize(
     """Take one step from what `statistics` found."""
     found = found.plus(lambda step: move(_unpacked(family, step)).log_prior(prior))
     sizes = [block[-1] for block in _blocks(family).values()]
-    reach = np.repeat(list(family._reaches().values()), sizes)
+    reach = np.repeat([allowed.reach for allowed in _fitted(family).values()], sizes)
     ties = _packed(family, shared, bool) if shared else None
     return move(_unpacked(family, newton.step(found, reach, _packed(family, frozen, bool), ties)))
 
@@ -64,10 +65,14 @@ def carried(found: newton.Quadratic) -> newton.Quadratic:
     return found._replace(gradient=jnp.zeros_like(found.gradient))
 
 
+def _fitted(family: "Emission") -> dict[str, Range]:
+    return {name: allowed for name, allowed in family._ranges().items() if allowed.is_fitted}
+
+
 def _blocks(family: "Emission") -> dict[str, tuple[int, int, int]]:
     """Return the shape of each parameter's part of the coordinates."""
     leaves, blocks = pytrees.named_leaves(family), {}
-    for name in family._reaches():
+    for name in _fitted(family):
         shape = np.shape(leaves[name])
         if shape[:1] != (family.num_states,):
             raise ValueError(

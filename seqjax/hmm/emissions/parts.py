@@ -7,15 +7,16 @@ from typing import Any, Self
 
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool
+from jaxtyping import Array
 
 from seqjax import pytrees
 from seqjax.hmm.emissions import numeric
 from seqjax.hmm.emissions.base import Emission, Frozen, Observations, PerState
-from seqjax.hmm.emissions.basis import Basis
+from seqjax.hmm.emissions.composite import Wrapper
 from seqjax.hmm.emissions.independent import Independent
 from seqjax.hmm.emissions.zero_inflated import ZeroInflated
-from seqjax.hmm.prior import Prior
+from seqjax.hmm.parameters.basis import Basis
+from seqjax.hmm.parameters.prior import Prior
 
 
 def map_parts(function: Callable[[str, Any], Emission], emission: Emission) -> Emission:
@@ -44,13 +45,33 @@ def columns_of(emission: Emission) -> dict[str, tuple[Any, list[int]]]:
     return {n: (x, own.ravel().tolist()) for n, (x, own) in parts_of(emission, numbers).items()}
 
 
+def moment_names(emission: Emission, columns: list[Any] | None) -> list[Any] | None:
+    """Name what a family has means of: the columns that it draws, or else each of its symbols."""
+    parts, names = columns_of(emission).values(), list[Any]()
+    for part, numbers in parts:
+        own = [columns[n] if columns else n for n in numbers[: part._num_outputs]]
+        symbols = [x if len(parts) == 1 else f"{own[0]}={x}" for x in part._outcome_names]
+        names += symbols or own
+    return names if columns or any(part._outcome_names for part, _ in parts) else None
+
+
+def given_columns(emission: Emission) -> list[int | None]:
+    """Return the columns that a draw must be given, by number; None for one that is no column."""
+    found: list[int | None] = []
+    for part, own in columns_of(emission).values():
+        spare = own[part._num_outputs :]
+        lacking = max(part.num_given - len(spare), 0)
+        found += [*[None] * lacking, *spare[len(spare) - part.num_given + lacking :]]
+    return found
+
+
 def output_columns(emission: Emission) -> list[int]:
     """Return the numbers of the columns that a family draws, rather than takes as given."""
     return [n for part, own in columns_of(emission).values() for n in own[: part._num_outputs]]
 
 
 @dataclass(frozen=True, eq=False)
-class _Constrained(Emission):
+class _Constrained(Wrapper):
     """A part as a fit sees it. It lasts for one step, and never reaches a model."""
 
     base: Any
@@ -61,24 +82,6 @@ class _Constrained(Emission):
 
     def __post_init__(self) -> None:
         pass  # the basis is a tuple, but not of numbers
-
-    def log_density(self, observations: Observations) -> PerState:
-        return self.base.log_density(observations)
-
-    def missing(self, observations: Observations) -> Bool[Array, " time"]:
-        return self.base.missing(observations)
-
-    @property
-    def observation_shape(self) -> tuple[int, ...]:
-        return self.base.observation_shape
-
-    @property
-    def _num_outputs(self) -> int:
-        return self.base._num_outputs
-
-    @property
-    def _is_discrete(self) -> bool:
-        return self.base._is_discrete
 
     def statistics(self, observations: Observations, weights: PerState) -> Any:
         if self.by_newton:
@@ -100,6 +103,10 @@ class _Constrained(Emission):
             return jnp.where(self.shared[name], leaf[:1], leaf) if name in self.shared else leaf
 
         return replace(self, base=self._move(pytrees.map_named(alike, step)))
+
+    @property
+    def _parts(self) -> list[Emission]:
+        return [self.base]
 
     def _move(self, step: Any) -> Emission:
         """Move each state by its own step, which keeps them apart in the Hessian."""

@@ -15,16 +15,16 @@ from seqjax.hmm.emissions import normal, spread
 from seqjax.hmm.emissions.base import (
     Emission,
     Frozen,
+    Moments,
     Observations,
     PerState,
     States,
     require_shapes,
 )
-from seqjax.hmm.emissions.basis import Basis
-from seqjax.hmm.emissions.gaussian import Gaussian, Statistics
-from seqjax.hmm.emissions.ranges import parameter
-from seqjax.hmm.prior import Prior
-from seqjax.runtime.arrays import is_known
+from seqjax.hmm.emissions.gaussians import Gaussian, Statistics
+from seqjax.hmm.parameters.basis import Basis
+from seqjax.hmm.parameters.prior import Prior
+from seqjax.hmm.parameters.ranges import Slopes, parameter
 
 
 @storage.register("hmm.Regression")
@@ -47,11 +47,16 @@ class Regression(Emission):
     (2,)
     """
 
-    weights: Float[Any, "states outputs inputs"] = parameter("real")
+    weights: Float[Any, "states outputs inputs"] = parameter(
+        Slopes(axes=("outputs", "covariates"), of="biases")
+    )
     biases: Float[Any, "states outputs"] = parameter("real")
-    covariances: Float[Any, "states outputs outputs"]  # type: ignore[misc]
+    covariances: Float[Any, "states outputs outputs"] = parameter("covariance")
     lags: int = field(default=0, kw_only=True, metadata={"static": True})
-    center: Any = field(default=None, kw_only=True)
+    center: Any = parameter("constant", per_state=False, default=None, kw_only=True)
+
+    _own_priors = frozenset({"covariance"})
+    _step_ranks = (1,)
 
     @classmethod
     def blank(
@@ -175,30 +180,16 @@ class Regression(Emission):
                 f"Regression.weights has shape {self.weights.shape}, which does not fit "
                 f"lags={self.lags}; expected at least lags × D inputs"
             )
-        if is_known(self):
-            spread.check_covariances(self.covariances, "Regression.covariances")
-
-    @property
-    def num_parameters(self) -> int:
-        return self.weights.size + Gaussian(self.biases, self.covariances).num_parameters
-
-    def permuted(self, order: np.ndarray) -> Self:
-        return replace(Emission.permuted(replace(self, center=None), order), center=self.center)
-
-    def moved(self, step: Self, frozen: Frozen) -> Self:
-        return replace(
-            self,
-            weights=self.weights + step.weights,
-            biases=self.biases + step.biases * normal.deviations(self.covariances),
-            covariances=normal.moved(self.covariances, step.covariances),
-        )
+        super().check()
 
     def log_prior(self, prior: Prior) -> Array:
         return normal.log_prior(self.covariances, prior)
 
     def rounding(self) -> Array:
         sizes = abs(self.biases) + normal.dot(abs(self.weights), abs(self._center))
-        return normal.rounding(self.covariances, 4 * sizes)
+        # Each step's prediction is rounded too, which moves its density to first order.
+        blur = jnp.finfo(sizes.dtype).eps * sizes / normal.deviations(self.covariances)
+        return normal.rounding(self.covariances, 4 * sizes) + blur.max()
 
     def _residuals(self, slopes: Array, biases: Array, y: Array, x: Array) -> normal.Residuals:
         """Measure from the centre, or each step's rounding error grows with the series' level."""
@@ -221,11 +212,8 @@ class Regression(Emission):
         drawn = jnp.roll(self.simulate(key, jnp.roll(states, -first), x[:, kept:], x[0]), first, 0)
         return jnp.where(jnp.arange(len(like))[:, None] < first, like, drawn)
 
-    def _redundant(self) -> dict[str, int]:
-        return {"covariances": normal.mirrored(self.covariances)}
-
-    def _reaches(self) -> dict[str, float]:
-        return {name: reach for name, reach in super()._reaches().items() if name != "center"}
+    def _units(self) -> dict[str, Array]:
+        return {"biases": normal.deviations(self.covariances)}
 
     def _covariates(self, observations: Any) -> Float[Any, "time inputs"]:
         return observations[:, self.weights.shape[1] :]
@@ -252,24 +240,8 @@ class Regression(Emission):
         size = self.weights.shape[1]
         return observations[:, :size].T, observations[:, size:].T
 
-
-def lagged(series: Any, lags: int) -> Float[np.ndarray, "time columns"]:
-    """Put each step of a series beside the `lags` before it, for an autoregressive `Regression`.
-
-    The first steps lack a past, so they count as missing.
-
-    >>> lagged([1.0, 2.0, 3.0], 1).tolist()
-    [[1.0, nan], [2.0, 1.0], [3.0, 2.0]]
-    """
-    values = np.asarray(series, np.float64)
-    if values.ndim not in (1, 2) or lags < 1:
-        raise ValueError(
-            f"got shape {values.shape} and {lags} lags; "
-            "pass one series, (T,) or (T, D), and at least one lag"
-        )
-    values = values[:, None] if values.ndim == 1 else values
-    padded = np.pad(values, ((lags, 0), (0, 0)), constant_values=np.nan)
-    return np.hstack([padded[lags - lag : len(padded) - lag] for lag in range(lags + 1)])
+    def _moments(self, row: Observations) -> Moments:
+        return self._stacked(self._means(row[None])[0], normal.deviations(self.covariances) ** 2)
 
 
 def _predict(slopes: Array, biases: Array, x: Float[Array, "inputs time"]) -> normal.Residuals:

@@ -8,11 +8,13 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from seqjax.hmm.emissions.base import PerState, as_numbers
-from seqjax.hmm.prior import Prior
+from seqjax.hmm.parameters.prior import Prior
 from seqjax.semirings.logspace import where
 
 Vector = Float[Array, "*states dims"]
 Matrix = Float[Array, "*states dims dims"]
+
+_LEAST = {32: 1e-10, 64: 1e-24}  # by bits. A float32 fit that comes near its floor is redone
 
 
 class Scale(NamedTuple):
@@ -33,7 +35,7 @@ class Scale(NamedTuple):
 
     @property
     def floor(self) -> Float[Array, "states dims"]:
-        """The least variance: 1e-10 of the data's spread, plus what their rounding could cause."""
+        """The least variance: a tiny share of the data's spread, plus their rounding."""
         limits = jnp.finfo(self.logs.dtype)
         count, first, second = self.moments.sum(1, keepdims=True)
         count = jnp.maximum(count, limits.tiny)
@@ -41,7 +43,7 @@ class Scale(NamedTuple):
         # One outlier can swell the variance, but hardly moves a geometric mean.
         typical = jnp.exp(2 * self.logs[1:] / jnp.maximum(self.logs[:1], limits.tiny))
         own = jnp.maximum(self.moments[2] / jnp.maximum(self.moments[0], limits.tiny), typical)
-        floor = 1e-10 * jnp.minimum(variance, typical) + (4 * limits.eps) ** 2 * own
+        floor = _LEAST[limits.bits] * jnp.minimum(variance, typical) + (4 * limits.eps) ** 2 * own
         return jnp.where(second > 0, jnp.maximum(floor, limits.tiny), 1e-10)
 
 
@@ -68,11 +70,6 @@ def covariance(
     return jnp.where(total > negligible(total), (estimate + estimate.T) / 2, old)
 
 
-def stretch(step: Array) -> Array:
-    """Return the factor by which a gradient step changes a standard deviation: 1e-5 to 1e5."""
-    return jnp.exp(step.clip(-np.log(1e5).item(), np.log(1e5).item()))
-
-
 def negligible(like: Array) -> float:
     """Return a count so small that sums weighted by it would underflow."""
     return float(jnp.finfo(like.dtype).tiny) ** 0.5
@@ -90,19 +87,6 @@ def target(prior: Prior, size: int) -> Float[Array, "dims dims"]:
         if len(shape) == 2
         else jnp.diag(jnp.broadcast_to(prior.covariance, (size,)))
     )
-
-
-def check_covariances(covariances: np.ndarray, name: str) -> None:
-    """Refuse matrices that are not symmetric and positive definite."""
-    matrices = np.asarray(covariances, np.float64).reshape(-1, *covariances.shape[-2:])
-    with np.errstate(all="ignore"):
-        root = np.sqrt(matrices.diagonal(0, 1, 2))
-        correlations = matrices / (root[:, :, None] * root[:, None])
-        symmetric = (abs(correlations - correlations.mT) < 1e-4).all((1, 2))
-    positive = np.linalg.eigvalsh(np.where(symmetric[:, None, None], correlations, 0))[:, 0] > 0
-    for number in np.flatnonzero(~positive)[:1]:
-        which = f"{name}[{number}]" if covariances.ndim == 3 else name
-        raise ValueError(f"{which} is not symmetric and positive definite")
 
 
 def pooled(observations: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -126,5 +110,5 @@ def require_range(means: np.ndarray, spreads: np.ndarray, dtype: Any, rounded: A
     for column in np.flatnonzero((blurred | extreme) & (spreads > 1e-12 * abs(means)))[:1]:
         raise ValueError(
             f"column {column} varies by {spreads[column]:.3g} around {means[column]:.3g}, which "
-            f"{dtype} cannot fit; standardise the column, or enable jax_enable_x64"
+            f"{dtype} cannot fit; standardise the column"
         )

@@ -1,37 +1,110 @@
-"""Counts out of a known number of trials."""
+"""Counts out of a known number of trials, which may be one."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.scipy import special
-from jaxtyping import Array, Bool, Float, PRNGKeyArray
+from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from seqjax import storage
 from seqjax.checks import require_counts
-from seqjax.hmm import simplex
-from seqjax.hmm.emissions import bernoulli, columns, counts
+from seqjax.hmm.emissions import columns, laws
 from seqjax.hmm.emissions.base import (
     Emission,
     Frozen,
+    Moments,
     Observations,
     PerState,
     Refuse,
     States,
+    as_numbers,
     require_shapes,
 )
-from seqjax.hmm.emissions.ranges import NAMED, parameter
-from seqjax.hmm.prior import Prior
+from seqjax.hmm.parameters import simplex
+from seqjax.hmm.parameters.prior import Prior
+from seqjax.hmm.parameters.ranges import NAMED, parameter
 from seqjax.semirings import logspace
 from seqjax.semirings.logspace import where
+
+
+@storage.register("hmm.Bernoulli")
+@dataclass(frozen=True, eq=False)
+class Bernoulli(Emission, support="count"):
+    """A 0 or a 1 at each step, with `probs` of shape `[K]`; or D independent ones, `[K, D]`.
+
+    >>> jnp.exp(Bernoulli([0.25, 1.0]).log_density(jnp.array([0.0]))).tolist()
+    [[0.75, 0.0]]
+    """
+
+    probs: Float[Any, "states *step"] = parameter("probability")
+
+    _own_priors = frozenset({"emission"})
+
+    @classmethod
+    def blank(cls, num_states: int, observations: np.ndarray) -> Self:
+        return cls(np.full((num_states, *observations.shape[1:]), 0.5))
+
+    def log_density(self, observations: Observations) -> PerState:
+        def density(x: Array, p: Array) -> Array:
+            return logspace.log(jnp.where(x == 1, p, jnp.where(x == 0, 1 - p, np.nan)))
+
+        return columns.summed(density, observations, self.probs)
+
+    def statistics(self, observations: Observations, weights: PerState) -> tuple[Array, Array]:
+        return columns.totals(observations, weights), columns.totals(1 - observations, weights)
+
+    def maximize(self, statistics: tuple[Array, Array], prior: Prior, frozen: Frozen) -> Self:
+        return type(self)(success_rate(*statistics, prior, self.probs))
+
+    def cdf(self, observations: Observations) -> Float[Array, "time states *step"]:
+        return columns.each(
+            lambda x, p: jnp.where(x < 0, 0, jnp.where(x < 1, 1 - p, 1)), observations, self.probs
+        )
+
+    def sample(self, key: PRNGKeyArray, states: States) -> Int[Array, "time *step"]:
+        return jax.random.bernoulli(key, jnp.asarray(self.probs)[states]).astype(jnp.int32)
+
+    @property
+    def observation_shape(self) -> tuple[int, ...]:
+        return self.probs.shape[1:]
+
+    def encode(self, values: np.ndarray, refuse: Refuse) -> np.ndarray:
+        bits = as_numbers(values, refuse)
+        refuse((bits != 0) & (bits != 1) & ~np.isnan(bits), "0 or 1, or NaN if it is missing")
+        return bits
+
+    def check(self) -> None:
+        require_shapes(self, probs="KD" if np.ndim(self.probs) > 1 else "K")
+        super().check()
+
+    def mean(self) -> Array:
+        return self.probs
+
+    def variance(self) -> Array:
+        return self.probs * (1 - self.probs)
+
+    def log_prior(self, prior: Prior) -> Array:
+        return simplex.log_prior(prior.emission, logspace.log(self.probs * (1 - self.probs)))
+
+
+def success_rate(ones: Array, zeros: Array, prior: Prior, old: Array) -> Array:
+    """Return the most probable chances of a 1. One that was 0 or 1 gets nothing from the prior."""
+    extra = simplex.extra_counts(prior.emission, old)
+    ones, zeros = ones + jnp.where(old > 0, extra, 0), zeros + jnp.where(old < 1, extra, 0)
+    probs = columns.ratio(ones, ones + zeros, old)
+    return jnp.minimum(probs, 1 - jnp.where(zeros > 0, jnp.finfo(probs.dtype).eps, 0))
 
 
 class _Trials(Emission, support="count"):
     """What the two families share. Each reads a step as a count for each outcome."""
 
+    probs: Any
     trials: int | None
+
+    _own_priors = frozenset({"emission"})
 
     def _outcomes(self, observations: Any) -> Any:
         return observations
@@ -64,6 +137,10 @@ class _Trials(Emission, support="count"):
             require_counts(1, trials=self.trials)
         super().check()
 
+    def _moments(self, row: Observations) -> Moments:
+        trials = self.trials or self._outcomes(row[None]).sum()
+        return self._stacked(trials * self.probs, trials * self.probs * (1 - self.probs))
+
 
 @storage.register("hmm.Binomial")
 @dataclass(frozen=True, eq=False)
@@ -89,6 +166,10 @@ class Binomial(_Trials):
             )
         return cls(np.full(num_states, 0.5), trials=trials)
 
+    @classmethod
+    def _ranks_with(cls, options: Mapping[str, Any]) -> tuple[int, ...]:
+        return (1,) if options.get("trials") is None else (0,)
+
     def log_density(self, observations: Observations) -> PerState:
         return _log_density(
             self._outcomes(observations), jnp.stack([self.probs, 1 - self.probs], 1)
@@ -102,7 +183,7 @@ class Binomial(_Trials):
 
     def maximize(self, statistics: Array, prior: Prior, frozen: Frozen) -> Self:
         return replace(
-            self, probs=bernoulli.estimate(statistics[:, 0], statistics[:, 1], prior, self.probs)
+            self, probs=success_rate(statistics[:, 0], statistics[:, 1], prior, self.probs)
         )
 
     def simulate(
@@ -134,7 +215,7 @@ class Binomial(_Trials):
         return None if self.trials is None else self.trials * self.probs
 
     def log_prior(self, prior: Prior) -> Array:
-        return bernoulli.Bernoulli(self.probs).log_prior(prior)
+        return Bernoulli(self.probs).log_prior(prior)
 
     def _outcomes(self, observations: Any) -> Any:
         successes, trials = (observations, self.trials) if self.trials else observations.T
@@ -153,8 +234,10 @@ class Multinomial(_Trials):
     [[1.0, 3.0]]
     """
 
-    probs: Float[Any, "states outcomes"] = parameter("simplex")
+    probs: Float[Any, "states outcomes"] = parameter(NAMED["simplex"].but(axes=("outputs",)))
     trials: int | None = field(default=None, kw_only=True, metadata={"static": True})
+
+    _step_ranks = (1,)
 
     @classmethod
     def blank(cls, num_states: int, observations: np.ndarray, *, trials: int | None = None) -> Self:
@@ -231,15 +314,13 @@ def _log_density(outcomes: Float[Array, "time outcomes"], probs: Array) -> PerSt
     totals = outcomes.sum(1)[None]
 
     def density(count: Array, prob: Array) -> Array:
-        return where(
-            NAMED["count"].contains(count), counts.log_poisson(count, totals * prob), np.nan
-        )
+        return where(NAMED["count"].contains(count), laws.log_poisson(count, totals * prob), np.nan)
 
-    return columns.summed(density, outcomes, probs) - counts.log_poisson(totals, totals).T
+    return columns.summed(density, outcomes, probs) - laws.log_poisson(totals, totals).T
 
 
 def _cdf(counts: Array, trials: Any, probs: Array) -> Array:
     successes = jnp.floor(counts)
     failures = trials - successes
-    below = special.betainc(failures.clip(1), successes.clip(0) + 1, 1 - probs)
+    below = laws.incomplete_beta(failures.clip(1), successes.clip(0) + 1, 1 - probs, probs)
     return jnp.where(successes < 0, 0, jnp.where(failures <= 0, 1, below))

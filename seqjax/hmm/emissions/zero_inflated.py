@@ -10,11 +10,12 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, PRNGKeyArray
 
 from seqjax import storage
-from seqjax.hmm.emissions import bernoulli, missing
+from seqjax.hmm.emissions import missing
 from seqjax.hmm.emissions.base import (
     Emission,
     Family,
     Frozen,
+    Moments,
     Observations,
     PerState,
     Refuse,
@@ -22,11 +23,12 @@ from seqjax.hmm.emissions.base import (
     as_numbers,
     blank,
     require_shapes,
-    under,
     within,
 )
-from seqjax.hmm.emissions.ranges import REACH, parameter
-from seqjax.hmm.prior import Prior
+from seqjax.hmm.emissions.composite import Wrapper
+from seqjax.hmm.emissions.trials import Bernoulli, success_rate
+from seqjax.hmm.parameters.prior import Prior
+from seqjax.hmm.parameters.ranges import parameter
 from seqjax.semirings import logspace
 
 Statistics = tuple[Float[Array, "2 states"], Any]
@@ -34,7 +36,7 @@ Statistics = tuple[Float[Array, "2 states"], Any]
 
 @storage.register("hmm.ZeroInflated")
 @dataclass(frozen=True, eq=False)
-class ZeroInflated(Emission):
+class ZeroInflated(Wrapper):
     """Zero with probability `masses`, `[K]`, and otherwise a draw from `base`.
 
     A family of counts can give a zero of its own as well; a continuous one never does. If the base
@@ -48,6 +50,8 @@ class ZeroInflated(Emission):
 
     base: Emission
     masses: Float[Any, " states"] = parameter("probability")
+
+    _own_priors = frozenset({"emission"})
 
     @classmethod
     def blank(cls, num_states: int, observations: np.ndarray, *, base: Family = None) -> Self:
@@ -74,7 +78,7 @@ class ZeroInflated(Emission):
     def maximize(self, statistics: Statistics, prior: Prior, frozen: Frozen) -> Self:
         (zeros, others), rest = statistics
         base = self.base.maximize(rest, prior, within(frozen, "base"))
-        return type(self)(base, bernoulli.estimate(zeros, others, prior, self.masses))
+        return type(self)(base, success_rate(zeros, others, prior, self.masses))
 
     def carried(self, statistics: Statistics, new: Self) -> Statistics:
         return statistics[0], self.base.carried(statistics[1], new.base)
@@ -101,29 +105,10 @@ class ZeroInflated(Emission):
     def perturbed(self, key: PRNGKeyArray) -> Self:
         return replace(self, base=self.base.perturbed(key))
 
-    @property
-    def observation_shape(self) -> tuple[int, ...]:
-        return self.base.observation_shape
-
-    @property
-    def num_given(self) -> int:
-        return self.base.num_given
-
-    @property
-    def _num_outputs(self) -> int:
-        return self.base._num_outputs
-
-    @property
-    def _is_discrete(self) -> bool:
-        return self.base._is_discrete
-
     def encode(self, values: np.ndarray, refuse: Refuse) -> np.ndarray:
         numbers = as_numbers(values, refuse)
         self.base.encode(self._for_base(numbers), refuse)
         return numbers
-
-    def missing(self, observations: Observations) -> Bool[Array, " time"]:
-        return self.base.missing(observations)
 
     def check(self) -> None:
         if not isinstance(self.base, Emission) or getattr(self.base, "lags", None):
@@ -134,43 +119,19 @@ class ZeroInflated(Emission):
             raise ValueError(
                 "a step of zeros would hide its total; give the Multinomial trials=..."
             )
-        self.base.check()
         require_shapes(self, masses="K")
         super().check()
-
-    @property
-    def num_states(self) -> int:
-        return self.base.num_states
-
-    @property
-    def num_parameters(self) -> int:
-        return self.base.num_parameters + self.num_states
 
     def mean(self) -> Array | None:
         means = self.base.mean()
         return None if means is None else jax.vmap(jnp.multiply)(means, 1 - self.masses)
 
-    def permuted(self, order: np.ndarray) -> Self:
-        return type(self)(self.base.permuted(order), self.masses[order])
-
-    def moved(self, step: Self, frozen: Frozen) -> Self:
-        masses = bernoulli.Bernoulli(self.masses).moved(bernoulli.Bernoulli(step.masses), {})
-        return type(self)(self.base.moved(step.base, within(frozen, "base")), masses.probs)
+    def _moments(self, row: Observations) -> Moments:
+        (mean, variance), mass = self.base._moments(row), self.masses[:, None]
+        return self._stacked((1 - mass) * mean, (1 - mass) * (variance + mass * mean**2))
 
     def log_prior(self, prior: Prior) -> Array:
-        return bernoulli.Bernoulli(self.masses).log_prior(prior) + self.base.log_prior(prior)
-
-    def rounding(self) -> Array | float:
-        return self.base.rounding()
-
-    def _reaches(self) -> dict[str, float]:
-        return under("base", self.base._reaches()) | {"masses": REACH}
-
-    def _redundant(self) -> dict[str, int]:
-        return under("base", self.base._redundant())
-
-    def _require_drawable(self) -> None:
-        self.base._require_drawable()
+        return Bernoulli(self.masses).log_prior(prior) + self.base.log_prior(prior)
 
     def _is_zero(self, observations: Any) -> Bool[Any, " time"]:
         columns = observations.reshape(observations.shape[0], math.prod(self.observation_shape))

@@ -5,6 +5,7 @@ of the squared changes in the steps' log-likelihoods is one. Near a maximum it i
 that is lost by moving so far from it.
 """
 
+import functools
 import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -14,7 +15,8 @@ import numpy as np
 from seqjax import pytrees
 from seqjax.hmm.fitting.restrictions import Restrictions
 from seqjax.hmm.fitting.stepping import Evaluated
-from seqjax.hmm.model import HMM
+from seqjax.hmm.model import HMM, ranges_of
+from seqjax.hmm.parameters.ranges import Range
 
 PLAIN = 8
 """The iterations of plain EM that come first. They settle which maximum a run is heading for."""
@@ -100,9 +102,10 @@ def _judged(
 
 def _leap(path: Sequence[HMM], stride: float, restrictions: Restrictions) -> tuple[HMM, float]:
     """Extrapolate three successive models, by as much of `stride` as leaves them valid."""
+    allowed = ranges_of(path[0])
     while stride > 1.05:
         with np.errstate(all="ignore"):
-            model = pytrees.map_named(lambda name, *x: _extrapolated(name, stride, *x), *path)  # noqa: B023
+            model = pytrees.map_named(functools.partial(_extrapolated, allowed, stride), *path)
             try:
                 model.emission.check()
             except ValueError:
@@ -112,11 +115,9 @@ def _leap(path: Sequence[HMM], stride: float, restrictions: Restrictions) -> tup
     return path[-1], 1.0
 
 
-def _extrapolated(name: str, stride: float, first: Any, second: Any, third: Any) -> np.ndarray:
+def _extrapolated(allowed: dict[str, Range], stride: float, name: str, *path: Any) -> np.ndarray:
+    first, second, third = path
     moving = np.isfinite(third) & ((first != second) | (second != third))
     a, b, c = (np.where(moving, np.float64(x), 0) for x in (first, second, third))
     new = a + 2 * stride * (b - a) + stride**2 * (c - 2 * b + a)
-    if name.startswith("log_") or name.endswith(".log_probs"):
-        before, after = (np.logaddexp.reduce(np.where(moving, x, -np.inf), -1) for x in (c, new))
-        new += (before - after)[..., None]
-    return np.where(moving, new, third).astype(third.dtype)
+    return np.where(moving, allowed[name].rebalanced(new, c, moving), third).astype(third.dtype)

@@ -13,16 +13,19 @@ import numpy as np
 from seqjax import pytrees
 from seqjax.batching.feed import Feed
 from seqjax.batching.streams import Stream
+from seqjax.hmm import precision
 from seqjax.hmm.data.batching import PackedBatch, mean_weight, to_feed
-from seqjax.hmm.data.encoding import read
+from seqjax.hmm.data.encoding import first_of
 from seqjax.hmm.fitting import acceleration
 from seqjax.hmm.fitting.acceleration import Progress
+from seqjax.hmm.fitting.calls import fitting, with_names
 from seqjax.hmm.fitting.frozen import Freeze, restore
-from seqjax.hmm.fitting.restrictions import Restrictions, prior_for
+from seqjax.hmm.fitting.restrictions import Restrictions
 from seqjax.hmm.fitting.results import Fit, History, explained
+from seqjax.hmm.fitting.specification import problem
 from seqjax.hmm.fitting.stepping import Evaluated, Stepper
-from seqjax.hmm.model import HMM, check_model, step_work, with_dtype
-from seqjax.hmm.prior import Prior
+from seqjax.hmm.model import HMM, named, step_work, with_dtype
+from seqjax.hmm.parameters.prior import Prior
 from seqjax.optimize.algorithms import Algorithm, Iterate
 from seqjax.optimize.checkpoints import CheckpointLike
 from seqjax.optimize.loop import Callback, Loop, shared_fit
@@ -32,13 +35,15 @@ from seqjax.runtime.eager import eager
 _APART = 2**21  # the work of one E-step from which restarts run one at a time, so that some can end
 _HORIZON = 50  # a run is dropped if so many gains like its latest would still leave it behind
 _TRAINED_HORIZON = 3
+_BLURRED = 1e-4  # the rounding of one step's log density at which a float32 fit is done again
 _TWINS = 0.1  # the distance within which two runs have found the same maximum
 
 
 @eager("hmm.em_step")
 @shared_fit()
+@fitting
 def baum_welch(
-    model: HMM,
+    model: HMM | Fit,
     sequences: Any,
     *,
     inputs: Any = None,
@@ -57,7 +62,7 @@ def baum_welch(
     """Improve a model by expectation-maximisation. Its zero probabilities stay zero.
 
     Args:
-        model: Where to start.
+        model: Where to start; or a fit, to continue it with its own options.
         sequences: One sequence, or a list of them with any lengths. For more than fits in memory,
             a function that returns an iterator over them; `inputs`, `labels` and `weights` may then
             be too.
@@ -83,17 +88,20 @@ def baum_welch(
     >>> fit.model.emission.rates.round(2).tolist(), fit.stop_reason
     ([2.0, 30.0], 'converged')
     """
-    loop = Loop(max_iter, tol, callback, progress, checkpoint, maximize=True)
-    check_model(model)
-    restrictions = Restrictions.of(model, frozen, shared, initial)
-    extras = {"inputs": inputs, "labels": labels, "weights": weights}
-    source = (
-        Stream(sequences, **extras) if callable(sequences) else read(model, sequences, **extras)
+    extras = {"inputs": inputs, "labels": labels, "weights": weights, "prior": prior}
+    asked = problem(
+        model, sequences, frozen=frozen, shared=shared, initial=initial, streams=True, **extras
     )
-    starts, feed = [restrictions.start(model)], to_feed(model, source)
-    return run_restarts(
-        starts, feed, prior_for(model, prior), restrictions.whitened(model, feed), loop
+    start, source, _, restrictions, _ = asked
+    first = first_of(start, source) if isinstance(source, Stream) else source
+    start = restrictions.start(named(start, start.names or first.names))
+    loop = Loop(
+        max_iter, tol, with_names(callback, start.names), progress, checkpoint, maximize=True
     )
+    feed = to_feed(start, source)
+    restrictions = restrictions.whitened(start, feed)
+    found = run_restarts([restrictions.centred(start)], feed, asked.prior, restrictions, loop)
+    return explained(found, source, asked.specification(), start.names)
 
 
 def run_restarts(
@@ -111,6 +119,7 @@ def run_restarts(
     If the starts have been trained on part of the data, only the first few `finalists` go on.
     The last bits of computed starts can vary, so a checkpoint records what they were `made_from`.
     """
+    starts = [named(start, None) for start in starts]  # programs are shared among names
     options = {"starting model": made_from or starts, "prior": prior, **restrictions.options}
     checkpointer = loop.checkpointer(
         feed.source, method="baum_welch", has_starts=not made_from, **options
@@ -121,7 +130,15 @@ def run_restarts(
         algorithm(starts, feed, prior, restrictions, loop, finalists), checkpointer
     )
     dropped = [progress.verdict == "dropped" for progress in state.progress]
-    return explained(state.history.best(results, mean_weight(feed), dropped), feed.source)
+    found = state.history.best(results, mean_weight(feed), dropped)
+    if precision.may_widen() and not found.model.emission._is_symbolic:
+        now = next(
+            x[0] for x, own in zip(state.ahead, results, strict=True) if own.params is found.model
+        )
+        has_failed = found.stop_reason in ("stalled", "decreased", "non_finite")
+        if has_failed or now.report.rounding > _BLURRED * now.report.visits.sum():
+            raise precision.TooNarrowError
+    return found
 
 
 @pytrees.register

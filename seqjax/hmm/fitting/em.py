@@ -12,6 +12,7 @@ from jaxtyping import Array, ArrayLike, Bool, Float, Int
 from seqjax.batching import padding, shapes
 from seqjax.chain.packing import weighted_partition
 from seqjax.checks import check_range
+from seqjax.hmm import precision
 from seqjax.hmm.data.batching import Layout, PackedBatch
 from seqjax.hmm.data.checking import read_weights
 from seqjax.hmm.data.encoding import check_steps
@@ -22,7 +23,7 @@ from seqjax.hmm.emissions.parts import unconstrained
 from seqjax.hmm.fitting.frozen import Freeze, of_emission, restore
 from seqjax.hmm.fitting.restrictions import Restrictions, prior_for
 from seqjax.hmm.model import HMM, require_model, step_work
-from seqjax.hmm.prior import Prior
+from seqjax.hmm.parameters.prior import Prior
 from seqjax.hmm.scores import Steps, leading_shape, live_rows
 from seqjax.hmm.unfolding import Scores, score_tables, split_scores
 from seqjax.optimize import newton
@@ -67,6 +68,7 @@ class Report(NamedTuple):
     length: Any = 1.0  # the share of Newton's step that the M-step could take
 
 
+@precision.call()
 def em_step(
     model: HMM,
     observations: Any,
@@ -122,7 +124,7 @@ def em_step(
         prior_for(model, prior, dtype),
         Restrictions.of(model, frozen),
     )
-    return _update(*arguments, work=math.prod(shape) * cost)
+    return precision.for_the_caller(_update(*arguments, work=math.prod(shape) * cost))
 
 
 @program(inline=True)
@@ -206,7 +208,7 @@ def assess(model: HMM, terms: Any, counts: Counts, prior: Prior) -> Report:
     """Report on the model that collected some counts."""
     log_density, eps = log_prior(model, prior), jnp.finfo(counts.weight.dtype).eps
     rounding = 8 * eps * (counts.magnitude + counts.weight + abs(log_density))
-    rounding += counts.weight * model.emission.rounding()
+    rounding += counts.weight * (model.emission.rounding() + dynamics(model).rounding())
     return Report(terms, log_density, rounding, counts.starts + counts.pairs.sum(0))
 
 

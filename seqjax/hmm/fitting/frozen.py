@@ -8,7 +8,8 @@ import numpy as np
 
 from seqjax import pytrees
 from seqjax.hmm.emissions.base import Frozen, within
-from seqjax.hmm.model import HMM
+from seqjax.hmm.model import HMM, ranges_of
+from seqjax.hmm.parameters.ranges import Range
 from seqjax.runtime.arrays import as_array, is_known
 
 Freeze = str | Iterable[str] | Mapping[str, Any]
@@ -19,7 +20,9 @@ def resolve(model: HMM, frozen: Freeze) -> Frozen:
     """Return a full mask for each frozen field, under a path such as `emission.means`."""
     masks: dict[str, Any] = {}
     for path, field, mask in _matches(model, frozen, "freeze"):
-        masks[path] = masks.get(path, False) | _full(mask, field.shape, path)
+        masks[path] = masks.get(path, False) | _full(
+            mask, field.shape, path, ranges_of(model)[path]
+        )
     return masks
 
 
@@ -27,7 +30,9 @@ def resolve_shared(model: HMM, shared: Freeze) -> Frozen:
     """Do the same for fields of the emission, whose masks are over the entries of one state."""
     masks: dict[str, Any] = {}
     for path, field, mask in _matches({"emission": model.emission}, shared, "share"):
-        full = np.broadcast_to(_full(mask, field.shape[1:], path), field.shape)
+        full = np.broadcast_to(
+            _full(mask, field.shape[1:], path, ranges_of(model)[path]), field.shape
+        )
         masks[path] = masks.get(path, False) | full
     return masks
 
@@ -67,7 +72,7 @@ def _plain(name: str) -> str:
     return f".{name}.".replace(".log_", ".")
 
 
-def _full(mask: Any, shape: tuple[int, ...], path: str) -> Any:
+def _full(mask: Any, shape: tuple[int, ...], path: str, allowed: Range) -> Any:
     mask = as_array(mask)
     if mask.dtype != bool or mask.shape != shape[: mask.ndim]:
         raise ValueError(
@@ -75,7 +80,10 @@ def _full(mask: Any, shape: tuple[int, ...], path: str) -> Any:
             f"shape {shape}, or of its leading axes"
         )
     full = mask.reshape(mask.shape + (1,) * (len(shape) - mask.ndim)) | np.zeros(shape, bool)
-    square = "covariance" in path and len(shape) > 1 and shape[-1] == shape[-2]
-    if square and is_known(full) and (full.any((-2, -1)) != full.all((-2, -1))).any():
+    if (
+        allowed.joint_axes == 2
+        and is_known(full)
+        and (full.any((-2, -1)) != full.all((-2, -1))).any()
+    ):
         raise ValueError(f"cannot freeze part of a matrix in {path}; freeze each one whole")
     return full

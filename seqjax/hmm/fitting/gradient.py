@@ -13,15 +13,17 @@ import optax
 from jaxtyping import Array, Float
 
 from seqjax import pytrees
+from seqjax.hmm import precision
 from seqjax.hmm.data.batching import PackedBatch, mean_weight, to_feed
-from seqjax.hmm.data.encoding import read
 from seqjax.hmm.fitting import em
+from seqjax.hmm.fitting.calls import fitting, with_names
 from seqjax.hmm.fitting.frozen import Freeze, resolve, restore
-from seqjax.hmm.fitting.restrictions import Restrictions, prior_for
+from seqjax.hmm.fitting.restrictions import Restrictions
 from seqjax.hmm.fitting.results import Fit, History, explained
+from seqjax.hmm.fitting.specification import problem
 from seqjax.hmm.fitting.stepping import Stepper
-from seqjax.hmm.model import HMM, check_model, step_work, with_dtype
-from seqjax.hmm.prior import Prior
+from seqjax.hmm.model import HMM, check_model, named, step_work, with_dtype
+from seqjax.hmm.parameters.prior import Prior
 from seqjax.hmm.unfolding import Scores, split_scores
 from seqjax.optimize import descent
 from seqjax.optimize.algorithms import Algorithm, Iterate
@@ -52,8 +54,9 @@ def unconstrain(model: HMM, *, frozen: Freeze = ()) -> tuple[Any, Callable[[Any]
 
 
 @eager("hmm.unconstrain and hmm.to_chain")
+@fitting
 def fit_by_gradient(
-    model: HMM,
+    model: HMM | Fit,
     sequences: Any,
     optimizer: optax.GradientTransformation,
     *,
@@ -75,7 +78,7 @@ def fit_by_gradient(
     Each iteration uses all the data, on one device. The fit has converged after five changes in a
     row below `tol` for each step, at a model that EM could not improve; where it could, the fit
     ends as "stalled". It returns the best model met, and the history up to that one. The other
-    arguments are as for `baum_welch`. A new `optimizer` object compiles again.
+    arguments are as for `baum_welch`.
 
     >>> from seqjax import hmm
     >>> start = HMM.from_probs([1.0], [[1.0]], hmm.Poisson([1.0]))
@@ -83,10 +86,13 @@ def fit_by_gradient(
     [3.0]
     """
     require_one_process("fit_by_gradient", "use baum_welch, or one process")
-    loop = Loop(max_iter, tol, callback, progress, checkpoint, patience=5, maximize=True)
-    dataset = read(model, sequences, inputs=inputs, labels=labels, weights=weights)
+    extras = {"inputs": inputs, "labels": labels, "weights": weights, "prior": prior}
+    asked = problem(model, sequences, frozen=frozen, shared=shared, initial=initial, **extras)
+    (model, dataset, _, restrictions, _), prior = asked, asked.prior
     dataset.require_data()
-    restrictions, prior = Restrictions.of(model, frozen, shared, initial), prior_for(model, prior)
+    names, model = model.names or dataset.names, named(model, None)
+    callback = with_names(callback, names)
+    loop = Loop(max_iter, tol, callback, progress, checkpoint, patience=5, maximize=True)
     options = {
         "starting model": model,
         "optimizer": optimizer,
@@ -97,9 +103,10 @@ def fit_by_gradient(
     whitened = restrictions.whitened(model, feed)
     if whitened.bases and not lacks_option(checkpoint, "whitened"):  # format 1 holds plain offsets
         restrictions, options = whitened, options | {"whitened": True}
+        model = whitened.centred(model)
     checkpointer = loop.checkpointer(dataset, method="fit_by_gradient", **options)
     [data] = jax.device_put(list(feed))
-    problem = with_dtype(model, jnp.result_type(float)), restrictions, data, prior
+    fixed = with_dtype(model, jnp.result_type(float)), restrictions, data, prior
     stepper, total_weight = Stepper(model, 1, feed, prior, whitened), dataset.row_weights.sum()
     work = 4 * data.gradient_weights.size * step_work(model)  # it takes more iterations than EM
 
@@ -109,12 +116,12 @@ def fit_by_gradient(
         return bool(following.value - now.value > slack)
 
     def init() -> _State:
-        zeros = jax.tree.map(np.zeros_like, problem[0])
+        zeros = jax.tree.map(np.zeros_like, fixed[0])
         return _State(History(), (-math.inf, 1, model), *descent.init(optimizer, zeros))
 
     def evaluate(state: _State) -> tuple[_State, Iterate]:
         moved, terms, log_prior, visits, slope = jax.device_get(
-            _assess(state.offsets, problem, work=work)
+            _assess(state.offsets, fixed, work=work)
         )
         history = state.earlier.extended([total(terms)], [visits])
         count, value = len(history.likelihoods), total(terms) + float(log_prior)
@@ -130,13 +137,16 @@ def fit_by_gradient(
         return dataclasses.replace(state, best=best, history=history), iterate
 
     def step(state: _State) -> tuple[_State, Iterate]:
-        moved = descent.update(_loss, optimizer, state.offsets, state.optimizer, problem, work=work)
+        moved = descent.update(_loss, optimizer, state.offsets, state.optimizer, fixed, work=work)
         return evaluate(_State(state.history, state.best, *moved))
 
     [result], state = loop.run(Algorithm(init=init, evaluate=evaluate, step=step), checkpointer)
     _, count, best = state.best
     ended = Result(best, result.values[:count], result.stop_reason)
-    return explained(state.history.best([ended], mean_weight(feed)), dataset)
+    found = state.history.best([ended], mean_weight(feed))
+    if found.stop_reason == "stalled" and precision.may_widen() and not model.emission._is_symbolic:
+        raise precision.TooNarrowError
+    return explained(found, dataset, asked.specification(), names)
 
 
 @pytrees.register
@@ -154,8 +164,8 @@ def _moved(model: HMM, step: HMM, restrictions: Restrictions) -> HMM:
     return restrictions.moved(model, step)
 
 
-def _loss(step: HMM, problem: _Fixed) -> Float[Array, ""]:
-    start, restrictions, data, prior = problem
+def _loss(step: HMM, fixed: _Fixed) -> Float[Array, ""]:
+    start, restrictions, data, prior = fixed
     model = _moved(start, step, restrictions)
     slope, terms = em.log_likelihood(data.scores(model), data)
     # The terms hold the weighted value, and `slope` holds its derivative.
@@ -166,8 +176,8 @@ def _loss(step: HMM, problem: _Fixed) -> Float[Array, ""]:
 
 
 @program(in_fit=True)
-def _assess(step: HMM, problem: _Fixed) -> tuple[HMM, Array, Array, Array, Array]:
-    start, restrictions, data, prior = problem
+def _assess(step: HMM, fixed: _Fixed) -> tuple[HMM, Array, Array, Array, Array]:
+    start, restrictions, data, prior = fixed
 
     def build(step: HMM) -> tuple[Scores, Array]:
         model = _moved(start, step, restrictions)

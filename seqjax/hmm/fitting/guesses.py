@@ -7,11 +7,11 @@ import numpy as np
 import scipy  # its packages load on first use, and these three take half a second
 from jaxtyping import Bool, Float, Int
 
-from seqjax.hmm import simplex
 from seqjax.hmm.data.checking import Dataset
 from seqjax.hmm.dynamics import dynamics
 from seqjax.hmm.emissions.categorical import Categorical
 from seqjax.hmm.model import HMM
+from seqjax.hmm.parameters import simplex
 
 _SAMPLE = 5000  # rows to cluster; the others join the nearest centre
 

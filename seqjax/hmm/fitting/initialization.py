@@ -1,7 +1,6 @@
 """Starting models, made from the data."""
 
 import math
-import warnings
 from collections.abc import Iterable
 from typing import Any, NamedTuple, Self
 
@@ -11,9 +10,12 @@ import numpy as np
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from seqjax.batching.lanes import pack
+from seqjax.hmm import precision
+from seqjax.hmm.data import reading
 from seqjax.hmm.data.batching import Layout
-from seqjax.hmm.data.checking import Dataset, check, join, warn_of_reordered_rows
+from seqjax.hmm.data.checking import Dataset, check
 from seqjax.hmm.data.diagnosis import require_scores
+from seqjax.hmm.data.reading import Expected
 from seqjax.hmm.emissions import missing
 from seqjax.hmm.emissions.base import Emission, Family, Observations, PerState, blank
 from seqjax.hmm.fitting import em
@@ -21,7 +23,7 @@ from seqjax.hmm.fitting.frozen import of_emission, restore
 from seqjax.hmm.fitting.guesses import first_transitions, guess
 from seqjax.hmm.fitting.restrictions import Restrictions
 from seqjax.hmm.model import HMM, emission_work, with_dtype
-from seqjax.hmm.prior import Prior
+from seqjax.hmm.parameters.prior import Prior
 from seqjax.pytrees import unstack
 from seqjax.runtime.compiling import tiers
 from seqjax.runtime.compiling.programs import program
@@ -29,31 +31,7 @@ from seqjax.runtime.compiling.programs import program
 
 def check_for_family(sequences: Any, num_states: int, family: Family, **extras: Any) -> Dataset:
     """Check sequences for which there is no model yet."""
-    alphabet = getattr(family, "keywords", {}).get("alphabet")
-    observations, single = join(sequences, None, alphabet)
-    warn_of_reordered_rows(sequences, extras)
-    lengths, inputs = observations.lengths, extras.get("inputs")
-    is_nested = (
-        isinstance(sequences, list | tuple)
-        and not single
-        and isinstance(sequences[0] if sequences else None, list | tuple)
-    )
-    is_short = lengths.max(initial=0) == 1 or (len(lengths) >= 50 and (lengths == 2).all())
-    if is_nested and is_short and len(lengths) > 1 and observations.values.dtype.kind in "biuf":
-        warnings.warn(
-            f"a list of lists is read as {len(lengths)} sequences, each of length {lengths.max()}; "
-            "if they are the steps of one sequence, pass np.array(rows)",
-            stacklevel=2,
-        )
-    is_text = observations.values.dtype.kind == "U" and getattr(sequences, "ndim", 0) == 1
-    if is_text and not single and 2 * len(set(sequences)) <= len(lengths):
-        warnings.warn(
-            f"these {len(lengths)} strings are read as sequences of characters; if each is one "
-            "symbol, pass [series], or give the Categorical its alphabet",
-            stacklevel=2,
-        )
-    num_inputs = None if inputs is None else count_inputs([inputs] if single else inputs)
-    return check(observations, single, num_states, num_inputs, **extras)
+    return check(*reading.sequences(sequences, Expected.by_family(family)), num_states, **extras)
 
 
 def count_inputs(inputs: Iterable[Any]) -> int:
@@ -74,10 +52,12 @@ def placeholder(
     """Return a model of the shape that the data need, with uniform dynamics unless given."""
     if not checked.observations.values.size:
         raise ValueError("there is nothing to fit: no sequence has an observation")
+    with precision.while_undecided():
+        emission = blank(family, size, checked.observations.values)
     return HMM.from_probs(
         np.full(size, 1 / size) if initial is None else initial,
         np.full((size, size), 1 / size) if transition is None else transition,
-        blank(family, size, checked.observations.values),
+        emission,
         input_weights=None if num_inputs is None else np.zeros((size, size, num_inputs)),
         durations=max_duration and np.full((size, max_duration), 1 / max_duration),
     )

@@ -12,15 +12,18 @@ from jaxtyping import Array
 from seqjax.batching import pooling, sums
 from seqjax.batching.streams import Group, Stream
 from seqjax.checks import require_counts
+from seqjax.hmm import precision
 from seqjax.hmm.data.batching import PackedBatch, pack_batch
-from seqjax.hmm.data.checking import NOTHING_TO_FIT
-from seqjax.hmm.data.encoding import read_group
+from seqjax.hmm.data.checking import NOTHING_TO_FIT, check_group
+from seqjax.hmm.data.encoding import expectations, read_group, settle
 from seqjax.hmm.fitting import em
+from seqjax.hmm.fitting.calls import saved_precision, with_names
 from seqjax.hmm.fitting.frozen import Freeze, restore
 from seqjax.hmm.fitting.restrictions import Restrictions, prior_for
 from seqjax.hmm.fitting.results import Fit
-from seqjax.hmm.model import HMM, check_model, step_work, with_dtype
-from seqjax.hmm.prior import Prior
+from seqjax.hmm.fitting.specification import Specification
+from seqjax.hmm.model import HMM, check_model, named, step_work, with_dtype
+from seqjax.hmm.parameters.prior import Prior
 from seqjax.optimize.algorithms import Algorithm, Iterate
 from seqjax.optimize.checkpoints import CheckpointLike
 from seqjax.optimize.identity import describe
@@ -34,6 +37,7 @@ _NO_GROUP = Group(0, {"sequences": []}, None)
 
 @eager("hmm.em_step")
 @shared_fit()
+@precision.call()
 def online_em(
     model: HMM,
     sequences: Iterable[Any],
@@ -79,14 +83,22 @@ def online_em(
         raise ValueError(f"decay is {decay!r}; pass a number above 0.5 and up to 1")
     check_model(model)
     em.require_no_inputs(model)
+    stream = Stream(sequences, labels=labels, weights=weights)
+    own = stream.groups(len, places=int(batch_steps))
+    first = check_group(opening := next(own), model.num_states, *expectations(model))
+    precision.fix(saved_precision(checkpoint))
+    settle(model, first, shared=True)
+    model, names = named(model, None), model.names or first.names
+    reader = named(model, names)
     dtype, restrictions = jnp.result_type(float), Restrictions.of(model, frozen)
     masks = restrictions.frozen
-    prior = prior_for(model, Prior.smoothing(0.01) if prior is None else prior)
-    loop = Loop(UNLIMITED, 0, callback, progress, checkpoint, maximize=True)
+    prior = Prior.smoothing(0.01) if prior is None else prior
+    specification = Specification.of(model, stream, prior, restrictions)
+    prior = prior_for(model, prior)
+    loop = Loop(UNLIMITED, 0, with_names(callback, names), progress, checkpoint, maximize=True)
     settings = {"batch_steps": batch_steps, "decay": decay, "prior": prior, "frozen": masks}
     checkpointer = loop.checkpointer(None, method="online_em", start=model, **settings)
-    stream = Stream(sequences, labels=labels, weights=weights)
-    groups = _shared_groups(stream.groups(len, places=int(batch_steps)), checkpoint is not None)
+    groups = _shared_groups(itertools.chain([opening], own), checkpoint is not None)
     tier = tiers.for_fit(batch_steps * step_work(model), iterations=1000)
 
     def init() -> _State:
@@ -106,7 +118,7 @@ def online_em(
 
     def step(state: _State) -> tuple[_State, Iterate]:
         for count, group, digest in groups:
-            dataset, state = read_group(model, group), state._replace(groups=count, digest=digest)
+            dataset, state = read_group(reader, group), state._replace(groups=count, digest=digest)
             if any(pooling.each(dataset.has_data)):
                 break
         else:
@@ -124,7 +136,9 @@ def online_em(
     (fitted, values, stop_reason), counts = result, jax.device_get(state.counts)
     visits = counts.starts + counts.pairs.sum(0)
     unused = tuple(np.flatnonzero(visits < 1e-6 * visits.sum()).tolist())
-    return Fit(fitted, values, stop_reason, values, unused, values[-1:])
+    fitted = named(fitted, names)
+    ending = specification.ending_at(fitted)
+    return Fit(fitted, values, stop_reason, values, unused, values[-1:], ending)
 
 
 class _State(NamedTuple):

@@ -11,12 +11,16 @@ import numpy as np
 from jax.flatten_util import ravel_pytree
 from jaxtyping import Array, Float
 
+from seqjax.hmm import precision
 from seqjax.hmm.data.batching import PackedBatch, mean_weight, to_feed
 from seqjax.hmm.data.diagnosis import require_scores
 from seqjax.hmm.data.encoding import read
 from seqjax.hmm.fitting import em
+from seqjax.hmm.fitting.calls import fitting
+from seqjax.hmm.fitting.restrictions import Restrictions
+from seqjax.hmm.fitting.specification import Specification
 from seqjax.hmm.fitting.stepping import folded
-from seqjax.hmm.model import HMM, require_model, step_work, with_dtype
+from seqjax.hmm.model import HMM, named, require_model, step_work, with_dtype
 from seqjax.optimize import whitening
 from seqjax.optimize.algorithms import StopReason
 from seqjax.optimize.checkpoints import CheckpointLike
@@ -24,22 +28,45 @@ from seqjax.optimize.loop import Callback, Loop, as_floats, converting, require_
 from seqjax.runtime.compiling import tiers
 from seqjax.runtime.compiling.programs import program
 from seqjax.runtime.eager import eager
+from seqjax.semirings.elements import float_dtype
 from seqjax.storage.pickles import pickled_as
 
 _SUMS = 4093
 
 
+@pickled_as("hmm.Builder")
+class Builder:
+    """A user's function from parameters to a model, and how many of those matter.
+
+    A pickle keeps only that count, since a function may not be picklable.
+    """
+
+    build: Callable[[Any], HMM] | None = None
+
+    def __init__(self, build: Callable[[Any], HMM], num_parameters: int) -> None:
+        self.build, self.num_parameters = build, num_parameters
+
+    def __getstate__(self) -> dict[str, int]:
+        return {"num_parameters": self.num_parameters}
+
+
 @pickled_as("hmm.ParameterFit")
 class ParameterFit(NamedTuple):
-    """The best parameters and their model. The other fields are as in a `Fit`."""
+    """The best parameters and their model, with the `builder` of one from the other.
+
+    The other fields are as in a `Fit`.
+    """
 
     params: Any
     model: HMM
     log_likelihoods: Float[np.ndarray, " iterations"]
     stop_reason: StopReason
+    specification: Specification | None = None
+    builder: Builder | None = None
 
 
 @eager("hmm.to_chain and optax.lbfgs")
+@fitting
 def fit_parameters(
     build: Callable[[Any], HMM],
     params: Any,
@@ -72,21 +99,20 @@ def fit_parameters(
     require_one_process("fit_parameters", "call it in a program of one process")
     if not callable(build):
         raise TypeError(f"build is a {type(build).__name__}; pass a function from params to an HMM")
+    with precision.while_undecided():
+        model = _first_model(build, params)
+    dataset = read(model, sequences, inputs=inputs, labels=labels, weights=weights)
     start, unravel = ravel_pytree(as_parameters(params))
-    if not start.size:
-        raise ValueError("params holds no number; pass those to start from")
 
     def to_params(flat: Any) -> Any:
         return jax.device_get(unravel(flat.astype(start.dtype)))
 
     def to_model(flat: Array) -> HMM:
         require_model(model := build(unravel(flat)))
-        return with_dtype(model, flat.dtype)
+        return with_dtype(model, flat.dtype)._replace(names=None)
 
-    loop = Loop(max_iter, tol, converting(callback, to_params), progress, checkpoint, maximize=True)
-    built = functools.partial(_built.at(tiers.Tier.CHEAP), to_model)
-    model = jax.device_get(built(start))
-    dataset = read(model, sequences, inputs=inputs, labels=labels, weights=weights)
+    callback = converting(precision.as_the_caller_set(callback), to_params)
+    loop = Loop(max_iter, tol, callback, progress, checkpoint, maximize=True)
     feed = to_feed(model, dataset)
     weight, [data] = mean_weight(feed), jax.device_put(list(feed))
     work = data.gradient_weights.size * step_work(model)
@@ -102,18 +128,46 @@ def fit_parameters(
     if not math.isfinite(values[-1]):
         require_scores(model.emission, dataset)
     if stop_reason == "stalled":
+        if precision.may_widen():
+            raise precision.TooNarrowError
         warnings.warn(
             "the fit stalled short of a maximum: no step along the slope raises the likelihood. "
             "Make build smooth, and valid for any real numbers",
             stacklevel=2,
         )
-    fitted = jax.device_get(built(best.astype(start.dtype)))
-    return ParameterFit(to_params(best), fitted, values, stop_reason)
+    built = functools.partial(_built.at(tiers.Tier.CHEAP), to_model)
+    (fitted, slopes), (_, first) = jax.device_get([built(best.astype(start.dtype)), built(start)])
+    fitted = named(fitted, model.names or dataset.names)
+    specification = Specification.of(model, dataset, None, Restrictions()).ending_at(fitted)
+    builder = Builder(build, max(_rank(slopes), _rank(first)))
+    return ParameterFit(to_params(best), fitted, values, stop_reason, specification, builder)
+
+
+def _first_model(build: Callable[[Any], HMM], params: Any) -> HMM:
+    if not sum(map(np.size, jax.tree.leaves(start := as_parameters(params)))):
+        raise ValueError("params holds no number; pass those to start from")
+    return jax.device_get(_model.at(tiers.Tier.CHEAP)(build, start))
+
+
+def _rank(slopes: np.ndarray) -> int:
+    """Count the directions in which the parameters change the model. Their units do not matter."""
+    scaled = np.nan_to_num(np.float64(slopes), nan=0, posinf=0, neginf=0)
+    for axis in 0, 1, 0:
+        scaled = scaled / np.linalg.norm(scaled, axis=axis, keepdims=True).clip(1e-300)
+    values = np.linalg.svd(scaled, compute_uv=False)
+    return int((values > np.finfo(slopes.dtype).eps ** 0.6).sum())
 
 
 @program(static=1)
-def _built(to_model: Callable[[Array], HMM], flat: Array) -> HMM:
-    return to_model(flat)
+def _model(build: Callable[[Any], HMM], params: Any) -> HMM:
+    require_model(model := build(params))
+    return with_dtype(model, float_dtype(params))
+
+
+@program(static=1)
+def _built(to_model: Callable[[Array], HMM], flat: Array) -> tuple[HMM, Array]:
+    """Return the model, and the slope of each of its numbers along each parameter."""
+    return to_model(flat), jax.jacfwd(lambda x: ravel_pytree(to_model(x))[0])(flat)
 
 
 @program(static=1)

@@ -37,6 +37,6 @@ def sample(model: HMM, dataset: Dataset) -> Dataset | None:
     spaced = np.linspace(0, len(sizes) - 1, wanted - len(unusual)).astype(int)
     chosen = np.union1d(unusual, spaced)
     rows = np.concatenate([np.arange(firsts[n], firsts[n] + sizes[n]) for n in chosen])
-    extras = (None if x is None else x[rows] for x in (dataset.inputs, dataset.labels))
+    inputs, labels = (None if x is None else x[rows] for x in (dataset.inputs, dataset.labels))
     observations = Ragged(dataset.observations.values[rows], sizes[chosen])
-    return Dataset(observations, False, dataset.weights[owners[chosen]], *extras)
+    return Dataset(observations, False, dataset.weights[owners[chosen]], inputs, labels)

@@ -10,11 +10,13 @@ from seqjax.batching.streams import Stream
 from seqjax.checks import check_key, require_counts
 from seqjax.hmm.data import init_sample
 from seqjax.hmm.data.batching import to_feed
-from seqjax.hmm.data.checking import Dataset
-from seqjax.hmm.data.encoding import encode
+from seqjax.hmm.data.checking import Dataset, check_group
+from seqjax.hmm.data.encoding import encode, settle
+from seqjax.hmm.data.reading import Expected
 from seqjax.hmm.emissions.base import Family
 from seqjax.hmm.fitting import pilot
 from seqjax.hmm.fitting.baum_welch import algorithm, run_restarts
+from seqjax.hmm.fitting.calls import fitting, with_names
 from seqjax.hmm.fitting.frozen import Freeze
 from seqjax.hmm.fitting.initialization import (
     check_for_family,
@@ -23,9 +25,10 @@ from seqjax.hmm.fitting.initialization import (
     starting_models,
 )
 from seqjax.hmm.fitting.restrictions import Restrictions, prior_for
-from seqjax.hmm.fitting.results import Fit
-from seqjax.hmm.model import HMM
-from seqjax.hmm.prior import Prior
+from seqjax.hmm.fitting.results import Fit, explained
+from seqjax.hmm.fitting.specification import Specification
+from seqjax.hmm.model import HMM, named, ranges_of
+from seqjax.hmm.parameters.prior import Prior
 from seqjax.optimize.checkpoints import CheckpointLike
 from seqjax.optimize.loop import Callback, Loop, shared_fit
 from seqjax.runtime.eager import eager
@@ -36,6 +39,7 @@ _MIXED = 1e-6
 
 @eager("hmm.em_step")
 @shared_fit()
+@fitting
 def fit(
     key: PRNGKeyArray,
     sequences: Any,
@@ -89,7 +93,6 @@ def fit(
     >>> hmm.sort_states(found.model).emission.rates.round(2).tolist()
     [2.0, 30.0]
     """
-    loop = Loop(max_iter, tol, callback, progress, checkpoint, maximize=True)
     if check_key(key).shape:
         raise TypeError(f"key has shape {key.shape}; pass one key, and set `restarts`")
     require_counts(1, num_states=num_states, restarts=restarts)
@@ -100,23 +103,27 @@ def fit(
     source: Dataset | Stream
     if callable(sequences):
         source = Stream(sequences, inputs=inputs, labels=labels, weights=weights)
+        first = check_group(source.first(), num_states, Expected())
         sample = init_sample.of_stream(
-            Stream(sequences, labels=labels, weights=weights), num_states
+            Stream(sequences, labels=labels, weights=weights), num_states, first.source.names
         )
         num_inputs = (
             None if inputs is None else count_inputs(inputs() if callable(inputs) else inputs)
         )
     else:
         extras = {"inputs": inputs, "labels": labels, "weights": weights}
-        source = check_for_family(sequences, num_states, family, **extras)
+        first = source = check_for_family(sequences, num_states, family, **extras)
         sample = init_sample.of_dataset(source, num_states)
         num_inputs = None if source.inputs is None else source.inputs.shape[1]
     model = placeholder(sample, num_states, family, initial, transition, max_duration, num_inputs)
+    settle(model, first, shared=True, guessed=True)
+    names = first.names
+    loop = Loop(max_iter, tol, with_names(callback, names), progress, checkpoint, maximize=True)
     restrictions = Restrictions.of(
         model, frozen, shared, initial if isinstance(initial, str) else None
     )
     _require_given(restrictions, family, transition)
-    prior = prior_for(model, prior)
+    given_prior, prior = prior, prior_for(model, prior)
 
     # Encode.
     encoded = encode(model, sample)
@@ -125,8 +132,7 @@ def fit(
         source = encoded if source is sample else encode(model, source)
 
     # Batch.
-    feed = to_feed(model, source, restarts)
-
+    feed = to_feed(named(model, names), source, restarts)
     restrictions = restrictions.whitened(model, feed)
 
     # Fit. On long data, the starts are made and first run on a part.
@@ -152,8 +158,10 @@ def fit(
         order = np.lexsort((-scores, dropped))[:restarts]
         starts = [_reopened(results[n].params, model, restrictions) for n in order]
         finalists = min(int(np.count_nonzero(~dropped[order])), _FINALISTS)
-    return run_restarts(
-        starts, feed, prior, restrictions, loop, (model, key, restarts), finalists=finalists
+    made_from = model, key, restarts
+    found = run_restarts(starts, feed, prior, restrictions, loop, made_from, finalists=finalists)
+    return explained(
+        found, source, Specification.of(model, source, given_prior, restrictions), names
     )
 
 
@@ -182,12 +190,6 @@ def _reopened(trained: HMM, blank: HMM, restrictions: Restrictions) -> HMM:
     def mixed(name: str, new: Any, old: Any) -> Any:
         if name in restrictions.frozen or (name == "log_transition" and restrictions.input_basis):
             return new
-        if name.startswith("log_") or name.endswith(".log_probs"):
-            return np.logaddexp(new + np.log1p(-_MIXED), old + np.log(_MIXED))
-        return (
-            (1 - _MIXED) * new + _MIXED * old
-            if name.endswith((".probs", ".rates", ".masses"))
-            else new
-        )
+        return ranges_of(blank)[name].reopened(new, old, _MIXED)
 
     return restrictions.followed(pytrees.map_named(mixed, trained, blank))

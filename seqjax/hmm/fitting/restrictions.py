@@ -10,16 +10,18 @@ from jaxtyping import Bool
 
 from seqjax import pytrees
 from seqjax.batching import pooling
-from seqjax.hmm import long_run
+from seqjax.hmm import long_run, precision
 from seqjax.hmm.data.batching import PackedBatch
 from seqjax.hmm.dynamics import dynamics
-from seqjax.hmm.emissions import basis, parts
+from seqjax.hmm.emissions import parts
 from seqjax.hmm.emissions.base import Emission, Frozen, overrides, within
 from seqjax.hmm.emissions.covariates import WithCovariates
 from seqjax.hmm.emissions.regression import Regression
 from seqjax.hmm.fitting.frozen import Freeze, of_emission, resolve, resolve_shared, restore
-from seqjax.hmm.model import HMM
-from seqjax.hmm.prior import Prior, check_prior
+from seqjax.hmm.model import HMM, ranges_of
+from seqjax.hmm.parameters import basis
+from seqjax.hmm.parameters.prior import Prior, check_prior
+from seqjax.hmm.parameters.ranges import Slopes
 from seqjax.runtime.arrays import is_known
 from seqjax.runtime.compiling.users import is_library
 
@@ -52,8 +54,14 @@ class Restrictions:
             raise ValueError(
                 'the model holds the first probabilities; initial can only be "stationary"'
             )
-        held, tied = resolve(model, frozen), resolve_shared(model, shared)
-        if initial and "log_initial" in held:
+        return cls.of_masks(
+            model, resolve(model, frozen), resolve_shared(model, shared), bool(initial)
+        )
+
+    @classmethod
+    def of_masks(cls, model: HMM, held: Frozen, tied: Frozen, stationary: bool) -> Self:
+        """Do the same for options that are already a mask for each field."""
+        if stationary and "log_initial" in held:
             raise ValueError("a stationary start follows the transition; freeze that, not initial")
         each = {name: part for name, (part, _) in parts.parts_of(model.emission).items()}
         if tied:
@@ -61,10 +69,13 @@ class Restrictions:
         by_newton = [
             n for n, x in each.items() if _needs_newton(x, within(held, n), within(tied, n))
         ]
-        return cls(held, tied, {}, tuple(by_newton), bool(initial))
+        return cls(held, tied, {}, tuple(by_newton), stationary)
 
-    def whitened(self, model: HMM, blocks: Iterable[PackedBatch]) -> Self:
-        """Add the bases that suit these data. They are read only if the model has any inputs."""
+    def whitened(self, model: HMM, blocks: Iterable[PackedBatch], *, whole: bool = False) -> Self:
+        """Add the bases that suit these data. They are read only if the model has any inputs.
+
+        With `whole`, a basis keeps the directions in which the inputs do not vary.
+        """
         each = {n: x for n, (x, _) in parts.parts_of(model.emission).items() if _has_covariates(x)}
         names = [*each, *[_INPUTS] * bool(dynamics(model).num_inputs)]
         triangles: dict[str, list[Any]] = {name: [] for name in names}
@@ -74,16 +85,23 @@ class Restrictions:
                 x = inputs[mask] if name == _INPUTS else each[name]._covariates(own[name][1])  # type: ignore[index]
                 triangles[name] = [basis.joined([*triangles[name], basis.triangle_of(x)])]
         bases, masks = {}, [*self.frozen.items(), *self.shared.items()]
+        slopes = {n: x for n, x in ranges_of(model).items() if isinstance(x, Slopes)}
         for name in names:
             everyone = [
                 x for own in pooling.each([x.tolist() for x in triangles[name]]) for x in own
             ]
-            slopes = name if name == _INPUTS else f"{name}.weights"
-            intercepts = "log_transition" if name == _INPUTS else f"{name}.biases"
+            own = {n: x for n, x in slopes.items() if n == name or n.startswith(f"{name}.")}
+            if not (triangle := basis.joined(everyone))[0, 0]:
+                raise ValueError(
+                    "no step has all of its covariates, so there is nothing to fit; drop the "
+                    "column that is always missing"
+                )
+            is_held = any(path == x.of for path, _ in masks for x in own.values())
             bases[name] = basis.Basis.of(
-                basis.joined(everyone),
-                [mask for path, mask in masks if path.startswith(slopes)],
-                centred=all(path != intercepts for path, _ in masks),
+                triangle,
+                [mask for path, mask in masks if path in own],
+                centred=isinstance(each.get(name), WithCovariates) or not is_held,
+                whole=whole,
             )
         return replace(self, bases=bases)
 
@@ -108,25 +126,49 @@ class Restrictions:
         )
         if name in self.shared:
             free[1:] &= ~self.shared[name][1:]
-        if name.endswith(".center") or (self.stationary and name == "log_initial"):
-            return np.zeros_like(free)
-        return np.tril(free) if _is_symmetric(model, name) else free
+        follows = self.stationary and name == "log_initial"
+        return ranges_of(model)[name].distinct(free & (not follows))
 
-    def num_parameters(self, model: HMM) -> int:
-        """Count the parameters that are left free."""
+    def num_parameters(self, model: HMM, zeros: Frozen) -> int:
+        """Count the parameters that are left free, if the entries in `zeros` were given so."""
+        leaves, total = pytrees.named_leaves(model), 0
+        banned: dict[str, Any] = {
+            n: zeros.get(n, np.False_) | dynamics(model).implied.get(n, np.False_) for n in leaves
+        }
+        for name, allowed in ranges_of(model).items():
+            free, whole = (
+                self.free(model, name) & ~banned[name],
+                allowed.size(np.shape(leaves[name])),
+            )
+            if isinstance(allowed, Slopes):
+                possible = ~np.broadcast_to(banned[allowed.of], np.shape(leaves[allowed.of]))
+                own = allowed.count(free, possible)
+                total += own - self._num_collinear(name, free, own) - whole
+            else:
+                total += allowed.count(free) - whole
+        # A family of a user's may count for itself.
+        return total + dynamics(model).num_parameters + model.emission.num_parameters
 
-        def count(free: np.ndarray, name: str) -> int:
-            if (axis := share_axis(model, name)) == -1:
-                return (free.sum(-1) - 1).clip(0).sum()
-            return free.sum(axis).clip(max=free.shape[axis] - 1).sum() if axis else free.sum()
+    def _num_collinear(self, name: str, free: np.ndarray, count: int) -> int:
+        """Count the slopes that only repeat what others, or the intercepts, can do."""
+        found = [x for part, x in self.bases.items() if name == part or name.startswith(f"{part}.")]
+        moving = free.reshape(-1, free.shape[-1]).any(0)
+        if not found or not moving.any():
+            return 0
+        return round(found[0].lost[moving].sum()) * count // int(moving.sum())
 
-        implied = dynamics(model).implied
-        lost = sum(
-            count(Restrictions().free(model, name), name)
-            - count(self.free(model, name) & ~implied.get(name, np.False_), name)
-            for name in pytrees.named_leaves(model)
-        )
-        return int(dynamics(model).num_parameters + model.emission.num_parameters - lost)
+    def centred(self, model: HMM) -> HMM:
+        """Move the base of covariates that lie far from it to their mean, unless it is held."""
+
+        def moved(name: str, part: Emission) -> Emission:
+            held = within({**self.frozen, **self.shared}, name)
+            if type(part) is not WithCovariates or held or not precision.is_wide():
+                return part
+            center, whitener, _ = self.bases[name]
+            gap = center if part.center is None else center - part.center
+            return part._centred(center) if np.linalg.norm(whitener @ gap) > 10 else part
+
+        return model._replace(emission=parts.map_parts(moved, model.emission))
 
     def start(self, model: HMM) -> HMM:
         """Return a starting model that keeps to the restrictions."""
@@ -165,33 +207,17 @@ def prior_for(model: HMM, prior: Prior | None, dtype: Any = None) -> Prior:
     is_smoothing = all(
         np.array_equal(checked.emission, x) for x in (checked.initial, checked.transition)
     )
-    if not (
-        np.any(checked.covariance_weight) or (np.any(checked.emission != 1) and not is_smoothing)
-    ):
-        return checked
-    families = [model.emission] * isinstance(model.emission, parts.ZeroInflated)
-    families += [part for part, _ in parts.parts_of(model.emission).values()]
-    families = [x.base if isinstance(x, WithCovariates) else x for x in families]
-    if not any(overrides(x, "log_prior") for x in families):
+    given = {
+        "covariance": np.any(checked.covariance_weight),
+        "emission": np.any(checked.emission != 1) and not is_smoothing,
+    }
+    for name in (name for name in given if given[name] and name not in model.emission._priors):
+        family = type(next(iter(parts.parts_of(model.emission).values()))[0]).__name__
         raise ValueError(
-            f"{type(families[0]).__name__} has no prior, so the Prior's emission and covariance "
-            "would be ignored; leave them out, or give the family a method log_prior(self, prior)"
+            f"{family} has no prior of that kind, so the Prior's {name} would be ignored; leave it "
+            "out, or give a family of your own a method log_prior(self, prior)"
         )
     return checked
-
-
-def share_axis(model: HMM, name: str) -> int | None:
-    """Return the axis along which a field holds shares of 1, which is -1, or slopes on them, -2."""
-    if not name.startswith("emission."):
-        return -2 if name == _INPUTS else -1
-    redundant = model.emission._redundant().get(name.removeprefix("emission."))
-    if not redundant or _is_symmetric(model, name):
-        return None
-    return -2 if ".weights." in name else -1
-
-
-def _is_symmetric(model: HMM, name: str) -> bool:
-    return "covariance" in name and name.removeprefix("emission.") in model.emission._redundant()
 
 
 def _has_covariates(part: Emission) -> bool:
@@ -213,9 +239,12 @@ def _needs_newton(part: Emission, frozen: Frozen, shared: Frozen) -> bool:
 
 
 def _check_shared(model: HMM, shared: Frozen) -> None:
-    parameters, redundant = model.emission._reaches(), model.emission._redundant()
+    allowed = model.emission._ranges()
     for name, mask in of_emission(shared).items():
-        if name not in parameters or mask.shape[:1] != (model.num_states,):
+        part = name.rpartition(".")[0]
+        siblings = [x for n, x in allowed.items() if n.rpartition(".")[0] == part and x.is_fitted]
+        is_by_state = all(x.state_axes for x in siblings) and mask.shape[:1] == (model.num_states,)
+        if not (allowed[name].is_fitted and is_by_state):
             raise ValueError(
                 f"cannot share {name}; share only fields whose first axis is the state, and use "
                 "Gaussian for TiedGaussian"
@@ -226,5 +255,6 @@ def _check_shared(model: HMM, shared: Frozen) -> None:
             raise ValueError(
                 f"cannot share {name}; for that, write the model for hmm.fit_parameters"
             )
-        if redundant.get(name) and not mask.all():
+        on_shares = isinstance(slopes := allowed[name], Slopes) and slopes.on_shares
+        if (allowed[name].joint_axes or on_shares) and not mask.all():
             raise ValueError(f"the entries of {name} depend on each other; share it whole")

@@ -8,7 +8,8 @@ from jaxtyping import Float
 
 from seqjax.hmm.data.checking import Dataset
 from seqjax.hmm.data.diagnosis import require_scores
-from seqjax.hmm.model import HMM
+from seqjax.hmm.fitting.specification import Specification
+from seqjax.hmm.model import HMM, named
 from seqjax.optimize.algorithms import StopReason
 from seqjax.optimize.loop import Result
 from seqjax.storage.pickles import pickled_as
@@ -27,6 +28,7 @@ class Fit(NamedTuple):
         unused_states: Those that the data almost surely never visit, so that nothing was learnt
             about them.
         restart_scores: The last objective from each start.
+        specification: Its options, which any call that takes the fit reads from here.
     """
 
     model: HMM
@@ -35,6 +37,7 @@ class Fit(NamedTuple):
     objectives: Float[np.ndarray, " iterations"]
     unused_states: tuple[int, ...]
     restart_scores: Float[np.ndarray, " restarts"]
+    specification: Specification | None = None
 
 
 class History(NamedTuple):
@@ -62,8 +65,10 @@ class History(NamedTuple):
         return Fit(model, likelihoods, stop_reason, objectives, tuple(unused.tolist()), scores)
 
 
-def explained(fit: Fit, source: Any) -> Fit:
-    """Return a fit, unless some value in the data explains its failure. Warn if it stalled."""
+def explained(fit: Fit, source: Any, specification: Specification, names: Any) -> Fit:
+    """Complete a fit, unless some value in the data explains its failure. Warn if it stalled."""
+    model = named(fit.model, names)
+    fit = fit._replace(model=model, specification=specification.ending_at(model))
     if not np.isfinite(fit.objectives[-1]) and isinstance(source, Dataset):
         require_scores(fit.model.emission, source)
     if fit.stop_reason == "stalled":

@@ -16,7 +16,7 @@ from seqjax.hmm.data.checking import Dataset
 from seqjax.hmm.fitting import em
 from seqjax.hmm.fitting.restrictions import Restrictions
 from seqjax.hmm.model import HMM, step_work
-from seqjax.hmm.prior import Prior
+from seqjax.hmm.parameters.prior import Prior
 from seqjax.optimize import newton
 from seqjax.pytrees import stack, unstack
 from seqjax.runtime.compiling import tiers

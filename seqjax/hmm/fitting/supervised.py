@@ -8,8 +8,9 @@ import numpy as np
 from jaxtyping import Array
 
 from seqjax.checks import require_counts
+from seqjax.hmm import precision
 from seqjax.hmm.data.batching import to_feed
-from seqjax.hmm.data.encoding import encode
+from seqjax.hmm.data.encoding import encode, settle
 from seqjax.hmm.dynamics import dynamics
 from seqjax.hmm.emissions import missing
 from seqjax.hmm.emissions.base import Emission, Family
@@ -24,7 +25,7 @@ from seqjax.hmm.fitting.initialization import (
 )
 from seqjax.hmm.fitting.restrictions import Restrictions, prior_for
 from seqjax.hmm.model import HMM, with_dtype
-from seqjax.hmm.prior import Prior
+from seqjax.hmm.parameters.prior import Prior
 from seqjax.optimize.algorithms import Algorithm, Iterate
 from seqjax.optimize.loop import Loop, require_one_process, total
 from seqjax.pytrees import unstack
@@ -33,6 +34,7 @@ from seqjax.runtime.eager import eager
 
 
 @eager("hmm.em_step with labels")
+@precision.call()
 def fit_supervised(
     sequences: Any,
     labels: Any,
@@ -55,6 +57,7 @@ def fit_supervised(
     require_counts(1, num_states=num_states)
     checked = check_for_family(sequences, num_states, family, labels=labels, weights=weights)
     model = placeholder(checked, num_states, family)
+    settle(model, checked, guessed=True)
     dataset = encode(model, checked)
     dataset.require_data()
     if dataset.labels is None:
@@ -81,7 +84,8 @@ def fit_supervised(
 
     [result], _ = Loop(100, 1e-6, maximize=True).run(Algorithm(init=init, evaluate=step, step=step))
     starts, pairs = (x.astype(dtype) for x in path_counts(dataset.labels, dataset, num_states))
-    return jax.device_get(_counted(model._replace(emission=result.params), starts, pairs, prior))
+    counted = _counted(model._replace(emission=result.params), starts, pairs, prior)
+    return jax.device_get(counted)._replace(names=dataset.names)
 
 
 @program(in_fit=True)

@@ -2,32 +2,33 @@
 
 from typing import Any, NamedTuple, Self
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float
 
 from seqjax import storage
-from seqjax.chain import Chain, forward, packing
+from seqjax.chain import Chain, packing
 from seqjax.chain.batch import over_batch
 from seqjax.chain.checks import check_chain
+from seqjax.chain.compensated import CompensatedLog, Pair
 from seqjax.chain.routes import log_filter
 from seqjax.chain.trellis import to_trellis
 from seqjax.checks import require_counts
-from seqjax.data.ragged import Ragged
-from seqjax.hmm.data.checking import Dataset, as_values, check
-from seqjax.hmm.data.encoding import check_steps, read
+from seqjax.hmm import precision
+from seqjax.hmm.data.encoding import check_steps, one_step, read
 from seqjax.hmm.dynamics import dynamics
-from seqjax.hmm.model import HMM, require_model
+from seqjax.hmm.emissions.parts import moment_names
+from seqjax.hmm.model import HMM, Names, named, require_model
+from seqjax.hmm.parameters import simplex
 from seqjax.hmm.queries.running import by_position
 from seqjax.hmm.scores import Steps, scores
 from seqjax.hmm.unfolding import fold_probs, unfolded
 from seqjax.pytrees import exportable
-from seqjax.runtime.arrays import as_array
+from seqjax.runtime.arrays import is_on_host
 from seqjax.runtime.compiling.programs import program
 from seqjax.runtime.eager import eager
-from seqjax.semirings import Log, logspace
-from seqjax.semirings.elements import float_dtype
+from seqjax.semirings import logspace
+from seqjax.semirings.elements import float_dtype, select
 from seqjax.storage.pickles import pickled_as
 
 
@@ -40,22 +41,26 @@ class Belief(NamedTuple):
         log_probs: log P(state | the observations so far), `[K]`.
         log_evidence: log p(the latest observation | those before it).
         started: Whether there has been an observation.
+        remainders: What rounding took from `log_probs`, which would add up over a long stream.
     """
 
     log_probs: Float[Array, " states"]
     log_evidence: Float[Array, ""]
     started: Bool[Array, ""]
+    remainders: Any = None
 
     @classmethod
     def start(cls, model: HMM) -> Self:
         """Return the belief before any observation."""
         log_probs = jnp.asarray(model.log_initial, float_dtype(model))
-        return cls(log_probs, jnp.zeros((), log_probs.dtype), jnp.array(False))
+        return cls(
+            log_probs, jnp.zeros((), log_probs.dtype), jnp.array(False), jnp.zeros_like(log_probs)
+        )
 
     @property
     def probs(self) -> Float[Array, " states"]:
         """P(state | the observations so far)."""
-        return jnp.exp(self.log_probs)
+        return simplex.exp(self.log_probs)
 
 
 @pickled_as("hmm.Forecast")
@@ -74,6 +79,7 @@ class Forecast(NamedTuple):
 
 
 @eager("hmm.filter_step or hmm.to_chain")
+@precision.call()
 def filter(model: HMM, sequences: Any, *, inputs: Any = None) -> Any:
     """Return P(state at t | observations up to t), `[T, K]`; zeros from an impossible one on.
 
@@ -81,9 +87,11 @@ def filter(model: HMM, sequences: Any, *, inputs: Any = None) -> Any:
     >>> filter(model, [0, 1]).astype(float).round(4).tolist()
     [[0.8, 0.2], [0.0, 1.0]]
     """
-    return by_position(_filtered, model, read(model, sequences, inputs=inputs))
+    dataset = read(model, sequences, inputs=inputs)
+    return dataset.by_row(by_position(_filtered, model, dataset))
 
 
+@precision.call()
 def filter_step(model: HMM, belief: Belief, observation: Any, *, inputs: Any = None) -> Belief:
     """Take in one more observation. It works under `jit`, `vmap` and `lax.scan`.
 
@@ -95,18 +103,22 @@ def filter_step(model: HMM, belief: Belief, observation: Any, *, inputs: Any = N
         raise TypeError(f"belief is a {type(belief).__name__}; begin with hmm.Belief.start(model)")
     require_model(model)
     dynamics(model).require_no_durations("use hmm.filter on the sequence so far")
-    row = as_values([observation])
+    names = model.names or Names()
+    row = one_step(observation, names.columns, "the observation")
     if row.size != np.prod(model.emission.observation_shape):
         raise ValueError(
             f"the observation has shape {row.shape[1:]}; "
             f"expected {model.emission.observation_shape}"
         )
     row = row.reshape(1, *model.emission.observation_shape)
-    inputs = None if inputs is None else as_array(inputs).reshape(1, -1)
-    return _advance(belief, *check_steps(model, row, None, inputs))
+    inputs = None if inputs is None else one_step(inputs, names.inputs, "inputs").reshape(1, -1)
+    precision.settle(is_on_host(belief) and belief.log_probs.dtype == np.float64)
+    model, steps = check_steps(model, row, None, inputs)
+    return precision.for_the_caller(_advance(belief, named(model, None), steps))
 
 
 @eager("hmm.filter_step or hmm.to_chain")
+@precision.call()
 def forecast(model: HMM, sequences: Any, horizon: int, *, inputs: Any = None) -> Any:
     """Return a `Forecast` of the `horizon` steps after a sequence. `inputs` must cover those too.
 
@@ -116,24 +128,16 @@ def forecast(model: HMM, sequences: Any, horizon: int, *, inputs: Any = None) ->
     [5.0, 1.0]
     """
     require_counts(1, horizon=horizon)
-    whole = with_future(model, sequences, horizon, inputs)
-    means = model.emission.mean()
-
-    def describe(filtered: np.ndarray) -> Forecast:
-        states = filtered[-horizon:].copy()
-        return Forecast(states, None if means is None else np.tensordot(states, means, 1))
-
-    return jax.tree.map(describe, by_position(_filtered, model, whole))
-
-
-def with_future(model: HMM, sequences: Any, horizon: int, inputs: Any) -> Dataset:
-    """Read sequences, and add to each the steps to come, as missing data."""
-    require_model(model)
-    seen = read(dynamics(model).at_zero_inputs(), sequences)
-    ends = np.repeat(np.cumsum(seen.lengths), horizon)
-    unseen = np.insert(seen.observations.values, ends, np.nan, axis=0)
-    sizes = model.num_states, dynamics(model).num_inputs
-    return check(Ragged(unseen, seen.lengths + horizon), seen.single, *sizes, inputs=inputs)
+    whole = read(model, sequences, inputs=inputs, further=horizon)
+    filtered, means = by_position(_filtered, model, whole), model.emission.mean()
+    states = [filtered[stop - horizon : stop].copy() for stop in np.cumsum(whole.lengths)]
+    values = [None if means is None else np.tensordot(each, means, 1) for each in states]
+    if whole.source.panel:
+        names = moment_names(model.emission, whole.source.columns)
+        expected = None if means is None else whole.ahead(values, names, on_index=True)
+        return Forecast(whole.ahead(states, on_index=True), expected)
+    found = list(map(Forecast, states, values))
+    return found[0] if whole.single else found
 
 
 def _filtered(lanes: Chain, size: int, gaps: bool) -> tuple[Array, Array]:
@@ -147,16 +151,16 @@ def _filtered(lanes: Chain, size: int, gaps: bool) -> tuple[Array, Array]:
 @program()
 def _advance(belief: Belief, model: HMM, steps: Steps) -> Belief:
     density = unfolded(scores(model, steps)).unary[0]
-    edges = (
+    edges: Any = (
         model.log_transition
         if steps.inputs is None
         else dynamics(model).transitions(steps.inputs[0])
     )
-    # The belief is the unary of the step before, or the start if there was none.
-    unary = jnp.stack([jnp.zeros_like(density), density - logspace.peak(density)])
-    chain = Chain(unary, edges, belief.log_probs, mask=jnp.stack([belief.started, True]))
-    joint = forward(chain, Log())[1]
-    evidence = logspace.logsumexp(joint)
-    return Belief(
-        joint - logspace.or_zero(evidence), evidence + logspace.peak(density)[0], jnp.array(True)
-    )
+    semiring, top = CompensatedLog(), logspace.peak(density)
+    remainders = 0 if belief.remainders is None else belief.remainders
+    before = Pair(*((x + jnp.zeros_like(density)) for x in (belief.log_probs, remainders)))
+    predicted = select(belief.started, semiring.vecmat(before, edges), before)
+    joint = semiring.mul(predicted, density - top)
+    evidence = logspace.logsumexp(joint.high)
+    after = semiring.mul(joint, -logspace.or_zero(evidence))
+    return Belief(after.high, evidence + top[0], jnp.array(True), after.low)

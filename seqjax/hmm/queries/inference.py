@@ -12,13 +12,14 @@ from seqjax.batching import padding, shapes
 from seqjax.batching.padding import split_key
 from seqjax.chain import Chain, packing, sample
 from seqjax.checks import check_key
+from seqjax.hmm import precision
 from seqjax.hmm.data.checking import Dataset
 from seqjax.hmm.data.encoding import check_steps, read
 from seqjax.hmm.dynamics import dynamics
 from seqjax.hmm.emissions import missing
-from seqjax.hmm.model import HMM, emission_work, step_work
+from seqjax.hmm.model import HMM, emission_work, named, step_work
 from seqjax.hmm.queries.running import by_position, by_sequence
-from seqjax.hmm.scores import leading_shape, step_scores, whole_step_scores
+from seqjax.hmm.scores import Steps, leading_shape, step_scores, whole_step_scores
 from seqjax.hmm.unfolding import fold_probs, fold_states, unfolded
 from seqjax.runtime import sharding
 from seqjax.runtime.arrays import is_on_host
@@ -26,6 +27,7 @@ from seqjax.runtime.eager import eager
 
 
 @eager("hmm.to_chain")
+@precision.call()
 def log_likelihood(
     model: HMM, sequences: Any, *, inputs: Any = None
 ) -> float | Float[np.ndarray, " sequences"]:
@@ -36,11 +38,11 @@ def log_likelihood(
     [0.25, 0.0, 1.0]
     """
     dataset = read(model, sequences, inputs=inputs)
-    totals = likelihoods(model, dataset)
-    return totals[0] if dataset.single else totals
+    return dataset.by_sequence(likelihoods(model, dataset))
 
 
 @eager("hmm.to_chain")
+@precision.call()
 def smooth(model: HMM, sequences: Any, *, inputs: Any = None) -> Any:
     """Return P(state at t | the whole sequence), `[T, K]`; zeros if the sequence is impossible.
 
@@ -48,10 +50,12 @@ def smooth(model: HMM, sequences: Any, *, inputs: Any = None) -> Any:
     >>> smooth(model, [0, 1]).round(4).tolist()
     [[0.0, 1.0], [0.0, 1.0]]
     """
-    return by_position(posteriors, model, read(model, sequences, inputs=inputs))
+    dataset = read(model, sequences, inputs=inputs)
+    return dataset.by_row(by_position(posteriors, model, dataset))
 
 
 @eager("hmm.to_chain")
+@precision.call()
 def decode(
     model: HMM,
     sequences: Any,
@@ -71,10 +75,12 @@ def decode(
     queries = {"viterbi": best_states, "posterior": _likeliest_states}
     if method not in queries:
         raise ValueError(f"method is {method!r}; pass 'viterbi' or 'posterior'")
-    return by_position(queries[method], model, read(model, sequences, inputs=inputs))
+    dataset = read(model, sequences, inputs=inputs)
+    return dataset.by_row(by_position(queries[method], model, dataset))
 
 
 @eager("hmm.to_chain")
+@precision.call()
 def sample_states(
     key: PRNGKeyArray,
     model: HMM,
@@ -84,6 +90,8 @@ def sample_states(
     inputs: Any = None,
 ) -> Any:
     """Draw a path from P(states | the whole sequence): `[T]`, or `[num_samples, T]`.
+
+    A panel gets a column for each draw.
 
     >>> model = HMM.from_probs([0.5, 0.5], np.eye(2), [[1.0, 0.0], [0.5, 0.5]])
     >>> sample_states(jax.random.key(0), model, [0, 1], num_samples=2).tolist()
@@ -96,7 +104,8 @@ def sample_states(
         cost = max(int(dataset.lengths.sum()), 1) * step_work(model)
         keys = padding.pad_to(keys, 0, shapes.bucket(count, cost))
     draws = by_position(_drawn_states, model, dataset, keys)
-    return jax.tree.map(lambda rows: rows[:, 0] if num_samples is None else rows.T[:count], draws)
+    found = dataset.by_row(draws[:, 0] if num_samples is None else draws[:, :count])
+    return found if dataset.source.panel else jax.tree.map(np.transpose, found)
 
 
 def likelihoods(model: HMM, dataset: Dataset) -> Float[np.ndarray, " sequences"]:
@@ -149,8 +158,14 @@ def to_chain(
     >>> round(float(np.exp(sj.log_partition(to_chain(model, [0, 0, 1])))), 5)
     0.09237
     """
-    model, steps = check_steps(model, observations, mask, inputs)
-    shape = leading_shape(model, steps)
+    with precision.call():
+        found = _chain(*check_steps(model, observations, mask, inputs))
+    return found if not isinstance(found.unary, np.ndarray) else jax.device_put(found)
+
+
+def _chain(model: HMM, steps: Steps) -> Chain:
+    """Return the chain; in NumPy if the data are on the host, for the caller's JAX to round."""
+    shape, model = leading_shape(model, steps), named(model, None)
     if not is_on_host(model, steps):
         values = steps.observations
         divided = sharding.batch_axes(values, values.ndim - len(shape) + 1, len(shape) - 1)
@@ -161,4 +176,4 @@ def to_chain(
     run = whole_step_scores if missing.has_whole_steps(rows.observations) else step_scores
     found = padding.map_rows(run, model, rows, cost=emission_work(model))
     unary, edges = jax.tree.map(lambda x: x.reshape(*shape, *x.shape[1:]), found)
-    return jax.device_put(unfolded(dynamics(model).scores(unary, edges, steps.mask)))
+    return jax.device_get(unfolded(dynamics(model).scores(unary, edges, steps.mask)))

@@ -10,7 +10,6 @@ from jaxtyping import Array, Float
 
 from seqjax.batching import mapping
 from seqjax.batching.lanes import Lanes, pack
-from seqjax.data.ragged import Ragged
 from seqjax.hmm.data.batching import NUM_LANES, Layout, lay_out
 from seqjax.hmm.data.checking import Dataset
 from seqjax.hmm.data.diagnosis import require_scores
@@ -25,9 +24,8 @@ Query = Callable[..., tuple[Array, Array]]
 
 
 def by_position(query: Query, model: HMM, dataset: Dataset, *arguments: Any) -> Any:
-    """Return a query's rows for the one sequence, or a list with those of each."""
-    rows = mapping.by_position(*_planned(query, model, dataset, arguments), dataset.lengths)
-    return rows if dataset.single else Ragged(rows, dataset.lengths).split()
+    """Return a query's result for each row of the joined sequences."""
+    return mapping.by_position(*_planned(query, model, dataset, arguments), dataset.lengths)
 
 
 def by_sequence(query: Query, model: HMM, dataset: Dataset) -> Float[np.ndarray, " sequences"]:
@@ -38,7 +36,7 @@ def by_sequence(query: Query, model: HMM, dataset: Dataset) -> Float[np.ndarray,
 def _planned(
     query: Query, model: HMM, dataset: Dataset, arguments: tuple
 ) -> tuple[mapping.Query, list[Lanes]]:
-    model = with_dtype(model, jnp.result_type(float))
+    model = with_dtype(model, jnp.result_type(float))._replace(names=None)
     layout = Layout.of(model, dataset, gaps=len(dataset.lengths) > 1)
     cost = step_work(model) * max(size_of(arguments), 1)
     diagnose = functools.cache(lambda: require_scores(model.emission, dataset))

@@ -11,17 +11,20 @@ from jaxtyping import Array, Int, PRNGKeyArray, Shaped
 from seqjax import chain
 from seqjax.batching import padding, shapes
 from seqjax.checks import check_key, require_counts
+from seqjax.hmm import precision
+from seqjax.hmm.data import frames
 from seqjax.hmm.data.encoding import check_steps
+from seqjax.hmm.data.values import as_values, is_pandas
 from seqjax.hmm.dynamics import dynamics
 from seqjax.hmm.emissions import missing
 from seqjax.hmm.emissions.base import Emission
-from seqjax.hmm.emissions.parts import parts_of
-from seqjax.hmm.emissions.ranges import NAMED
-from seqjax.hmm.model import HMM, check_model, step_work
+from seqjax.hmm.emissions.parts import given_columns, parts_of
+from seqjax.hmm.model import HMM, Names, check_model, named, step_work
+from seqjax.hmm.parameters.ranges import NAMED
 from seqjax.hmm.scores import Steps, scores
 from seqjax.hmm.unfolding import fold_states, unfolded
 from seqjax.pytrees import exportable
-from seqjax.runtime.arrays import as_array, is_known, is_on_host
+from seqjax.runtime.arrays import is_known, is_on_host
 from seqjax.runtime.compiling.programs import program
 from seqjax.storage.pickles import pickled_as
 
@@ -35,6 +38,7 @@ class Sample(NamedTuple):
     observations: Shaped[Array, "time *step"]
 
 
+@precision.call()
 def sample(
     key: PRNGKeyArray,
     model: HMM,
@@ -51,7 +55,8 @@ def sample(
         model: The model.
         length: How many steps to draw.
         after: Observations to continue, which makes the draw one possible future. If they are
-            impossible, the states are -1 and the observations -1 or NaN.
+            impossible, the states are -1 and the observations -1 or NaN. An autoregression
+            needs them.
         given: `[length, F]`, the covariates of the emission other than its lags, after the number
             of trials if that varies.
         inputs: The inputs to the transitions, for the steps of `after` and then the new ones.
@@ -64,18 +69,26 @@ def sample(
     require_counts(0, length=length)
     model.emission._require_drawable()
     step = model.emission.observation_shape
+    # Draws in float64 are others than under `jit`, so only large values get them.
+    is_large = precision.model_needs_float64([model, None if inputs is None else as_values(inputs)])
+    precision.fix(is_on_host(key, model) and is_large)
+    precision.settle(False)
     fixed, past = check_steps(
         dynamics(model).at_zero_inputs(),
         np.zeros((0, *step)) if after is None else after,
         None,
         None,
     )
+    require_past(model.emission, past.observations)
+    if is_pandas(after) and is_pandas(inputs):
+        inputs = frames.aligned(inputs, after.index, "inputs", length)
     if past.observations.ndim != 1 + len(step):
         raise ValueError(f"after has shape {past.observations.shape}; pass one sequence")
     unseen = np.full((length, *step), np.nan, fixed.log_initial.dtype)
     join: Any = np.concatenate if isinstance(past.observations, np.ndarray) else jnp.concatenate
     model, steps = check_steps(model, join([past.observations, unseen]), None, inputs)
-    given = check_given(model.emission, given, length)
+    given = check_given(model, given, length)
+    model = named(model, None)
     key, seen, cost = check_key(key), len(past.observations), step_work(model)
     # Some generators' draws depend on their number, so the same padding is used under `jit`.
     spare = shapes.bucket(length, cost, shapes.SHORTEST) - length
@@ -86,12 +99,29 @@ def sample(
     total = shapes.bucket(seen + length, cost, shapes.SHORTEST)
     steps, given = steps.padded((seen + length,), (total,)), padding.pad(given, {0: spare})
     found = _sample(*options, key, model, steps, given, seen, work=total * cost)
-    return jax.device_put(Sample(*(padding.trim(field, {0: spare}) for field in found)))
+    found = Sample(*(padding.trim(field, {0: spare}) for field in found))
+    return found if precision.has_widened() else jax.device_put(found)
 
 
-def check_given(emission: Emission, given: Any, length: int) -> Any:
-    """Return the columns that a family needs in order to draw so many steps."""
-    given = np.zeros((length, 0)) if given is None else as_array(given)
+def require_past(emission: Emission, past: Any) -> None:
+    """Refuse to continue a series that does not end with as many values as there are lags."""
+    for part, rows in parts_of(emission, past).values():
+        if not (lags := getattr(part, "lags", 0)):
+            continue
+        last = rows[-1:, : lags * part._num_outputs]
+        if not len(rows) or (is_known(last) and np.isnan(last).any()):
+            raise ValueError(
+                f"an autoregression goes on from the series' last {lags} values; pass "
+                f"hmm.lagged(series, {lags}) with no gap at its end, as after=... to hmm.sample"
+            )
+
+
+def check_given(model: HMM, given: Any, length: int, names: frames.Names = None) -> Any:
+    """Return the columns that a family needs in order to draw so many steps, by name if it can."""
+    emission, names = model.emission, (model.names or Names()).columns or names
+    if names and None not in (numbers := given_columns(emission)):
+        given = frames.by_names(given, tuple(names[n] for n in numbers), "the given covariates")  # type: ignore[index]
+    given = np.zeros((length, 0)) if given is None else as_values(given)
     given = given[:, None] if given.ndim == 1 else given
     if given.shape != (expected := (length, emission.num_given)):
         raise ValueError(f"given has shape {given.shape}; this emission needs {expected}")

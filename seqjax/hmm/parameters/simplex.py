@@ -30,6 +30,11 @@ def to_probs(logs: Any) -> Any:
     return np.exp(np.asarray(logs, np.float64)) if is_known(logs) else jnp.exp(logs)
 
 
+def exp(logs: Any) -> Any:
+    """Return probabilities in the logs' own type, which for NumPy's float64 JAX would narrow."""
+    return np.exp(logs) if isinstance(logs, np.ndarray) else jnp.exp(logs)
+
+
 def check_rows(probs: np.ndarray, name: str) -> None:
     """Refuse rows that are not distributions, beyond rounding to three decimals."""
     if not probs.ndim or not (probs >= 0).all():

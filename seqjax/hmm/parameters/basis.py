@@ -10,25 +10,37 @@ from jaxtyping import Array, Float
 Triangle = Float[np.ndarray, "terms terms"]
 """The R of a QR factorisation of the rows `[1, inputs]`. It says all that a basis needs."""
 
+_COLLINEAR = 2e-14  # a spread, beside the inputs' size, that float64 arithmetic on them can leave
+
 
 class Basis(NamedTuple):
     """`(x - center) @ whitener.T` has uncorrelated columns with a spread of 1."""
 
     center: Float[Any, " inputs"]
     whitener: Float[Any, "inputs inputs"]
+    lost: Any = (
+        0.0  # each input's share in the directions that the data lack, which add up to those
+    )
 
     @classmethod
-    def of(cls, triangle: Triangle, masks: Iterable[Any], *, centred: bool) -> Self:
+    def of(
+        cls, triangle: Triangle, masks: Iterable[Any], *, centred: bool, whole: bool = False
+    ) -> Self:
         """Whiten inputs, mixing only those which some masks over the slopes all treat alike."""
         size, triangle = len(triangle) - 1, triangle / (triangle[0, 0] or 1)
         sizes, whitener = np.linalg.norm(triangle[:, 1:], axis=0), np.zeros((size, size))
+        lost = np.zeros(size)
         patterns = np.vstack([np.zeros(size), *(np.reshape(mask, (-1, size)) for mask in masks)])
         groups = np.unique(patterns, axis=1, return_inverse=True)[1]
         for group in set(groups):
             own = np.flatnonzero(groups == group)
-            whitener[np.ix_(own, own)] = _whitener(triangle[int(centred) :, 1 + own], sizes[own])
+            whitener[np.ix_(own, own)], lost[own] = _whitener(
+                triangle[int(centred) :, 1 + own], sizes[own], whole
+            )
         dtype = jnp.result_type(float)
-        return cls((centred * triangle[0, 1:]).astype(dtype), whitener.astype(dtype))
+        return cls(
+            (centred * triangle[0, 1:]).astype(dtype), whitener.astype(dtype), lost.astype(dtype)
+        )
 
     def slopes(self, step: Float[Array, "... inputs"]) -> Float[Array, "... inputs"]:
         """Return the slopes on the inputs that equal these on the whitened ones."""
@@ -51,9 +63,12 @@ def joined(triangles: list[Any]) -> Triangle:
     return np.asarray(np.linalg.qr(np.vstack([*triangles, np.zeros((size, size))]), "r"))
 
 
-def _whitener(columns: np.ndarray, sizes: np.ndarray) -> np.ndarray:
-    """Leave out the directions in which the inputs vary only by their rounding."""
+def _whitener(columns: np.ndarray, sizes: np.ndarray, whole: bool) -> tuple[Any, Any]:
+    """Leave out the directions in which the inputs vary only by their rounding, unless `whole`."""
     sizes = np.where(sizes > 0, sizes, 1)
     _, values, directions = np.linalg.svd(columns / sizes, full_matrices=False)
-    real = values > np.finfo(jnp.result_type(float)).eps / 2
-    return directions[real].T @ (directions[real] / values[real, None]) / sizes
+    real = values > max(np.finfo(jnp.result_type(float)).eps / 2, _COLLINEAR)
+    lost = (directions[~real] ** 2).sum(0)
+    if whole:
+        values, real = np.where(real, values, 1), np.ones_like(real)
+    return directions[real].T @ (directions[real] / values[real, None]) / sizes, lost

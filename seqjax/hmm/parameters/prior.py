@@ -1,6 +1,6 @@
 """What is believed about an HMM before any data."""
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from typing import Any, Self
 
 import numpy as np
@@ -53,6 +53,24 @@ class Prior:
         1.5
         """
         return cls(initial=1 + count, transition=1 + count, durations=1 + count, emission=1 + count)
+
+    def _permuted(self, order: np.ndarray, emission_rank: int) -> Self:
+        """Return the prior for states in another order. An array's last axes meet a field's."""
+        ranks = {
+            "initial": 1,
+            "sticky": 1,
+            "transition": 2,
+            "durations": 2,
+            "emission": emission_rank,
+        }
+        changed = {}
+        for name, rank in ranks.items():
+            value = np.asarray(getattr(self, name))
+            if name == "transition" and value.shape[-1:] == order.shape:
+                value = value[..., order]
+            has_states = value.ndim == rank and len(value) == len(order)
+            changed[name] = value[order] if has_states else value
+        return replace(self, **changed)
 
 
 def check_prior(prior: Prior | None, dtype: Any) -> Prior:

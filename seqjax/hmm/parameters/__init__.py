@@ -1,0 +1,1 @@
+"""What values each parameter may take, and what is believed of it."""
