@@ -1,7 +1,7 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
-PYTEST = $(BIN)/pytest -n auto --maxprocesses 8 --dist loadfile
+PYTEST = $(BIN)/pytest -n auto --maxprocesses 8 --dist worksteal
 
 .PHONY: demo test contracts test-all lint docs notebooks bench accelerator
 
@@ -15,7 +15,7 @@ test: $(VENV)/.dev
 # transformations get two devices, so that a mesh really divides the data.
 contracts: $(VENV)/.test
 	$(PYTEST) -m 'not study $(ONLY)' --ignore tests/transformations
-	JAX_NUM_CPU_DEVICES=2 $(PYTEST) --dist load -m 'not study $(ONLY)' tests/transformations
+	JAX_NUM_CPU_DEVICES=2 $(PYTEST) -m 'not study $(ONLY)' tests/transformations
 
 test-all: $(VENV)/.dev
 	$(PYTEST)

@@ -59,6 +59,8 @@ class GaussianHMM(Estimator):
     @covars_.setter
     def covars_(self, covars: Any) -> None:
         kind, given = _kind(self), np.array(covars, float)
+        if kind == "spherical" and given.size == self.n_components:
+            given = given.ravel()
         if given.ndim == 3 and kind != "full":
             own = given[0] if kind == "tied" else given.diagonal(0, 1, 2).copy()
             if not np.allclose(

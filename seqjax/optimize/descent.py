@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 import jax
+import numpy as np
 import optax
 from jaxtyping import Array, Float
 
@@ -81,7 +82,11 @@ def init(optimizer: optax.GradientTransformation, params: Tree) -> tuple[Tree, o
     if not isinstance(optimizer, optax.GradientTransformation):
         raise TypeError(f"optimizer is {optimizer!r}; pass one such as optax.adam(0.01)")
     params = as_floats(params)
-    return params, optimizer.init(params)
+
+    def firm(leaf: Any) -> Any:  # a step makes a weak type strong, and would then compile again
+        return jax.device_put(np.asarray(leaf)) if getattr(leaf, "weak_type", False) else leaf
+
+    return params, jax.tree.map(firm, optimizer.init(params))
 
 
 @program(static=1, in_fit=True, shards_itself=True)

@@ -54,6 +54,7 @@ def test_a_sweep_picks_the_true_size():
     train[:10] = np.nan
     one, two = hmm.sweep(KEY, train, [1, 2], hmm.Poisson, held_out=test, restarts=2)
     assert two.bic < one.bic
-    assert two.held_out == pytest.approx(hmm.log_likelihood(two.fit.model, test))
+    opened = two.fit.model._replace(log_initial=np.log((two.fit.model.initial + 0.5) / 2))
+    assert two.held_out == pytest.approx(hmm.log_likelihood(opened, test))
     total = two.fit.log_likelihoods[-1]
     assert (two.aic, two.bic) == pytest.approx((10 - 2 * total, 5 * np.log(290) - 2 * total))

@@ -83,18 +83,19 @@ def test_a_prior_covariance_alone_counts_as_one_observation():
     assert fit.model.emission.variances.item() == pytest.approx((2 + 100) / 3)
 
 
-@pytest.mark.parametrize("rate", [1e-7, 0.5, 50.0])
+@pytest.mark.parametrize("rate", [1e-8, 0.5, 50.0])
 @pytest.mark.slow
 def test_a_gradient_fit_gives_its_best_model_and_claims_no_more(rate):
     model = model_of(hmm.DiagonalGaussian([[0.0], [4.0]], np.ones((2, 1))))
     values = np.append(np.zeros(200), NOISE[:200, 0] + 5)
-    stalls = rate != 0.5
+    stalls = rate < 0.5
     with pytest.warns(UserWarning, match="learning rate") if stalls else contextlib.nullcontext():
         fit = hmm.fit_by_gradient(model, values, optax.sgd(rate), max_iter=100)
     assert fit.log_likelihoods[-1] == fit.log_likelihoods.max()
     assert fit.log_likelihoods[-1] == pytest.approx(hmm.log_likelihood(fit.model, values), 1e-5)
     assert fit.model.emission.variances.min() > 0.99e-10
     assert (fit.stop_reason == "stalled") == stalls
+    assert rate == 0.5 or fit.stop_reason != "converged"
 
 
 def test_an_impossible_past_has_no_future():
