@@ -10,13 +10,14 @@ from seqjax import chain
 from seqjax.hmm.dynamics import dynamics
 from seqjax.hmm.emissions.parts import output_columns
 from seqjax.hmm.emissions.regression import Regression
-from seqjax.hmm.model import HMM, named, step_work
+from seqjax.hmm.model import HMM, named
 from seqjax.hmm.scores import Steps, scores
 from seqjax.hmm.unfolding import fold_states, unfolded
+from seqjax.runtime.compiling import tiers
 from seqjax.runtime.compiling.programs import program
 from seqjax.semirings import Log
 
-_DRAWS, _AT_ONCE = 20_000, 500
+_DRAWS, _AT_ONCE = 20_000, 100
 
 
 def ahead(
@@ -28,13 +29,11 @@ def ahead(
     tables = []
     if len(levels) or not is_exact:
         unseen = np.full((horizon, *past.shape[1:]), np.nan)
-        steps, work = (
-            Steps(np.concatenate([past, unseen]), None, inputs),
-            _AT_ONCE * horizon * step_work(model),
-        )
+        steps = Steps(np.concatenate([past, unseen]), None, inputs)
+        futures = _futures.at(tiers.Tier.CHEAP)  # tuning it takes more memory than the draws
         drawn = np.empty((horizon, len(outputs := output_columns(model.emission)), _DRAWS))
         for first in range(0, _DRAWS, _AT_ONCE):
-            own = _futures(named(model, None), steps, given, first, work=work)
+            own = futures(named(model, None), steps, given, first)
             drawn[..., first : first + _AT_ONCE] = np.moveaxis(np.asarray(own)[..., outputs], 0, -1)
         each = [[x.mean(1), x.var(1), *np.quantile(x, levels, 1)] for x in drawn]
         tables = list(np.swapaxes(each, 0, 1))
