@@ -42,8 +42,8 @@ def with_crfsuite(train: Corpus, test: Corpus) -> float:
     """Score python-crfsuite, given the built-in features and the same penalty."""
 
     def features(corpus: Corpus) -> list[list[list[str]]]:
-        table = Builtin().extract(corpus.sentences, 0)[0]
-        rows = [[table.names[place] for place in row if place >= 0] for row in table.places]
+        encoded, names, _ = Builtin().extract(corpus.sentences, 0)
+        rows = [[names[place] for place in row if place >= 0] for row in encoded.ids]
         return Ragged(rows, list(map(len, corpus.sentences))).split()
 
     with tempfile.TemporaryDirectory() as folder:

@@ -6,7 +6,14 @@ from pathlib import Path
 from typing import NamedTuple
 
 from seqjax.cli import learn_arguments
-from seqjax.cli.options import SCHEMES, add_cache_switch, add_scheme, number
+from seqjax.cli.options import (
+    SCHEMES,
+    add_cache_switch,
+    add_scheme,
+    add_separator,
+    add_utf16,
+    number,
+)
 
 
 class Command(NamedTuple):
@@ -64,9 +71,12 @@ def _tag(parser: argparse.ArgumentParser) -> None:
         action="store_true",
         help="write a row for each span: sentence, start, stop, type, probability, text",
     )
-    add("--text", action="store_true", help="read each line as raw text, and write its entities")
+    add("--text", action="store_true", help="read lines of text, or JSON, and write the entities")
     add("--jsonl", action="store_true", help="with --text, write a line of JSON for each")
     add("--comments", metavar="PREFIX", help="copy the lines that start so (as in training)")
+    add("--inputs", metavar="N,...", help="the columns to read, from 0 (as in training)")
+    add_separator(add)
+    add_utf16(add)
     add_cache_switch(parser)
 
 
@@ -83,6 +93,9 @@ def _evaluate(parser: argparse.ArgumentParser) -> None:
     add("--encoding", default="utf-8", help="the encoding of the input (default utf-8)")
     add("--comments", metavar="PREFIX", help="skip the lines that start with this")
     add("--column", help="the gold labels' column, from 0; or the CoNLL-U field to score (UPOS)")
+    add_separator(add)
+    add("--text", action="store_true", help="read annotated text, which JSON is taken for anyway")
+    add_utf16(add)
     group = parser.add_argument_group("gold labels in a file of their own")
     group.add_argument("--gold", metavar="GOLD", help="the same tokens with their true labels")
     group.add_argument("--conllu", action="store_true", help="read CoNLL-U whatever the suffix")
@@ -106,7 +119,7 @@ COMMANDS = {
     "learn": Command(
         "learn",
         learn_arguments.add_arguments,
-        "Train a tagger on a column file, CoNLL-U or segmented text, as crf_learn does.",
+        "Train a tagger on columns, CoNLL-U, or segmented or annotated text, as crf_learn does.",
         "seqjax learn -f 3 -c 4.0 template train.txt model\n  seqjax learn train.conllu model",
     ),
     "tag": Command(

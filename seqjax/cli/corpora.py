@@ -1,15 +1,15 @@
 """Labelled sentences from a file in any of the formats."""
 
-import json
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from seqjax import data
 from seqjax.cli.options import uncertain
-from seqjax.data import text
-from seqjax.data.columns import Sentence, separator_hint
+from seqjax.data import cells, offsets
+from seqjax.data.annotations import read_annotated
+from seqjax.data.columns import Block, read_blocks, with_labels
 from seqjax.data.conllu import ConlluSentence, is_conllu
-from seqjax.data.labels import SentenceError
+from seqjax.data.labels import Gold
 from seqjax.data.lines import name_of, numbered_lines
 
 
@@ -32,12 +32,20 @@ class Layout(NamedTuple):
     partial: bool = False
     columns: tuple[int, ...] = ()  # of a column file, in the order of `fields`
     comments: str | None = None
-    text_scheme: str | None = None  # in which to label raw text, if that is what the file has
+    separator: str | None = None
+    text: dict[str, Any] | None = None  # how to label annotated text, if that is what the file has
+
+    def held_out(self, path: str) -> tuple[list[Example], Gold]:
+        """Return the sentences of a file, and what to score them against."""
+        if self.text is not None:
+            return self._from_text(path, for_scores=True)
+        examples = list(self.read(path))
+        return examples, Gold(list(example.labels) for example in examples)
 
     def read(self, path: str) -> Iterator[Example]:
         """Stream the sentences of a file, which has at least one."""
-        if self.text_scheme:
-            yield from _from_json(path, self.encoding, self.text_scheme)
+        if self.text is not None:
+            yield from (example for example in self._from_text(path)[0] if example.tokens)
         elif self.conllu or is_conllu(path):
             for block in data.read_conllu(path, encoding=self.encoding):
                 if block.rows:
@@ -47,14 +55,31 @@ class Layout(NamedTuple):
                 if words:
                     yield Example(*data.to_bmes(words), f"{name_of(path)}, line {line}")
         else:
-            for sentence in data.read_columns(path, encoding=self.encoding, comments=self.comments):
-                where, width = f"{sentence.source}, line {sentence.line}", len(sentence.rows[0])
-                if width < 2:
-                    usual = "expected a token and then its label, separated by spaces or tabs"
-                    hint = separator_hint(sentence.column(0))
-                    raise ValueError(f"{where}: one column only; {hint or usual}")
-                rows = chosen(sentence, self.columns)
-                yield Example(rows, self._labels([row.pop() for row in rows]), where, width)
+            lines = numbered_lines(path, encoding=self.encoding)
+            blocks = read_blocks(
+                lines, name_of(path), comments=self.comments, separator=self.separator
+            )
+            for pair in with_labels(blocks, self.columns[-1] if self.columns else -1):
+                yield self._from_columns(*pair)
+
+    def _from_columns(self, block: Block, labels: list[str]) -> Example:
+        if (width := len(block.sentence.rows[0])) < 2:
+            usual = "expected a token and then its label, separated by spaces or tabs"
+            hint = cells.hint(block.sentence.column(0))
+            raise ValueError(f"{block.where()}: one column only; {hint or usual}")
+        rows = block.chosen(inputs := self.columns[:-1] or range(width - 1))
+        if not all(words := [row[0] for row in rows]):
+            place = block.where(words.index(""), inputs[0])
+            raise ValueError(f"{place}: the token is empty; fill it in, or choose other --inputs")
+        return Example(rows, self._labels(labels), block.where(), width)
+
+    def _from_text(self, path: str, for_scores: bool = False) -> tuple[list[Example], Gold]:
+        records = read_annotated(path, encoding=self.encoding)
+        found = offsets.labelled(records, None, for_scores=for_scores, **self.text or {})
+        if not any(found.words):
+            raise ValueError(f"{name_of(path)} has no text that was annotated and accepted")
+        rows = ([[word] for word in words] for words in found.words)
+        return list(map(Example, rows, found.labels, found.places)), found.labels
 
     def _from_conllu(self, block: ConlluSentence) -> Example:
         where = f"{block.source}, line {block.line}"
@@ -66,20 +91,8 @@ class Layout(NamedTuple):
             given = [None if label == "_" else label for label in given]
         return Example(list(zip(*inputs, strict=True)), given, where)
 
-    def _labels(self, cells: list[str]) -> Sequence[Any]:
-        return [uncertain(cell) for cell in cells] if self.partial else cells
-
-
-def chosen(sentence: Sentence, columns: Sequence[int]) -> list[list[str]]:
-    """Return these columns of each row; all of them if none are named."""
-    if not columns:
-        return sentence.rows
-    if max(columns) >= (width := len(sentence.rows[0])):
-        remedy = separator_hint(sentence.column(0)) or f"the rows have {width}, counted from 0"
-        raise ValueError(
-            f"{sentence.source}, line {sentence.line}: there is no column {max(columns)}; {remedy}"
-        )
-    return [[row[column] for column in columns] for row in sentence.rows]
+    def _labels(self, given: list[str]) -> Sequence[Any]:
+        return [uncertain(cell) for cell in given] if self.partial else given
 
 
 def column_numbers(flag: str, given: str) -> list[int]:
@@ -90,36 +103,3 @@ def column_numbers(flag: str, given: str) -> list[int]:
             "CoNLL-U fields"
         )
     return list(map(int, given.split(",")))
-
-
-def _from_json(path: str, encoding: str, scheme: str) -> Iterator[Example]:
-    places, texts, spans = [], [], []
-    for number, line in numbered_lines(path, encoding=encoding):
-        if line.strip():
-            places.append(f"{name_of(path)}, line {number}")
-            match _parsed(line):
-                case {"text": str(own), "entities": list(entities)}:
-                    texts.append(own)
-                    spans.append(entities)
-                case _:
-                    raise ValueError(
-                        f'{places[-1]}: expected JSON such as {{"text": "in Rome", "entities": '
-                        '[[3, 7, "LOC"]]}'
-                    )
-    tokens = text.split_texts(texts, None)
-    if not any(each.words for each in tokens):
-        raise ValueError(f"{name_of(path)} has no text; expected a JSON object on each line")
-    try:
-        labels = text.to_labels(tokens, spans, scheme, places.__getitem__)
-    except SentenceError as error:
-        raise ValueError(f"{places[error.number]}: this text {error.fault}") from None
-    for each, row, where in zip(tokens, labels, places, strict=True):
-        if row:
-            yield Example([[word] for word in each.words], row, where)
-
-
-def _parsed(line: str) -> Any:
-    try:
-        return json.loads(line)
-    except (ValueError, RecursionError):
-        return None

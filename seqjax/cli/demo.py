@@ -15,7 +15,7 @@ from seqjax import semirings as sr
 from seqjax.batching.padding import split_key
 from seqjax.cli.options import use_cache
 from seqjax.runtime.compiling.programs import Program
-from seqjax.storage.files import atomic
+from seqjax.storage.replacing import writing
 
 _WEATHER = ("sunny", "rainy")
 _LENGTH, _TRAIN, _TEST = 50, 400, 200
@@ -123,7 +123,7 @@ def _save_figures(folder: Path, umbrellas: sj.Chain, fit: hmm.Fit, symbols: np.n
         "states": sj.plot.state_diagram(fit.model.transition),
         "posterior": sj.plot.signal(symbols, hmm.smooth(fit.model, symbols)),
     }.items():
-        with atomic(path := folder / f"{name}.png") as file:
+        with writing(path := folder / f"{name}.png", "text") as file:
             ax.figure.savefig(file, format="png")
         _line(name, str(path))
 

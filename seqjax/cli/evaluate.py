@@ -8,13 +8,21 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from seqjax import data
-from seqjax.cli.corpora import chosen
 from seqjax.data import evaluate
-from seqjax.data.columns import Sentence, read_blocks
-from seqjax.data.conllu import is_conllu
-from seqjax.data.lines import name_of, numbered_lines
+from seqjax.data.annotations import Annotated, from_lines, read_annotated
+from seqjax.data.columns import Block, read_blocks, with_labels
+from seqjax.data.conllu import conllu_in, is_conllu
+from seqjax.data.lines import Lines, name_of, numbered_lines, starts_as_json, without_json
+from seqjax.data.metrics import Evaluation, evaluate_spans
+from seqjax.data.offsets import checked
+from seqjax.data.text import split_texts
 
 _BOUNDARY = "-X-"  # conlleval's own sentence separator
+_OTHER_LAYOUTS = [
+    (r"# \d\.\d{6}", "-v", "tag without that flag"),
+    (r"# \d+ \d\.\d{6}", "-n", "tag without that flag"),
+    (r"(\d+\t){3}.+\t\d\.\d{6}\t.+", "--spans", "drop that flag, or with --text, add --jsonl"),
+]
 
 
 class _Labelled(NamedTuple):
@@ -25,40 +33,69 @@ class _Labelled(NamedTuple):
 
 def run(args: argparse.Namespace) -> None:
     """Run the command."""
-    pairs = list(_from_one_file(args) if args.gold is None else _from_two_files(args))
-    gold, predicted = [pair[0] for pair in pairs], [pair[1] for pair in pairs]
-    scheme = "BMES" if args.segment else args.scheme
-    report = evaluate(gold, predicted, scheme=scheme, strict=args.strict).report()
-    sys.stdout.buffer.write(report.encode(args.encoding))
-
-
-def _from_one_file(args: argparse.Namespace) -> Iterator[tuple[list[str], list[str]]]:
-    if args.conllu or args.segment or is_conllu(args.file):
+    if args.gold == args.file == "-":
+        raise ValueError("GOLD and FILE cannot both be standard input")
+    if args.gold is None and (args.conllu or args.segment or is_conllu(args.file)):
         raise ValueError("this format has no room for gold labels; name their file with --gold")
-    for sentence in _sentences(args.file, args):
-        if len(sentence.rows[0]) < 2:
+    is_json, lines = starts_as_json(numbered_lines(args.file, encoding=args.encoding, arrays=True))
+    if is_json or args.text:
+        result = _of_texts(from_lines(_without_rows(lines, args.file), name_of(args.file)), args)
+    else:
+        pairs = list((_from_one_file if args.gold is None else _from_two_files)(lines, args))
+        gold, predicted = [pair[0] for pair in pairs], [pair[1] for pair in pairs]
+        scheme = "BMES" if args.segment else args.scheme
+        result = evaluate(gold, predicted, scheme=scheme, strict=args.strict)
+    sys.stdout.buffer.write(result.report().encode(args.encoding))
+
+
+def _of_texts(records: Iterator[Annotated], args: argparse.Namespace) -> Evaluation:
+    found = list(records)
+    if args.gold is None:
+        gold = [record.gold for record in found]
+    elif len(gold := list(read_annotated(args.gold, encoding=args.encoding))) != len(found):
+        gold = [record for record in gold if record.mentions() is not None]
+    if not found or len(gold) != len(found):
+        raise ValueError(f"{name_of(args.file)} has {len(found)} texts, and the gold {len(gold)}")
+    texts, pairs = [], []
+    for truth, guess in zip(gold, found, strict=True):
+        if truth.text != guess.text:
+            raise ValueError(f"{guess.where}: the text differs from {truth.where}")
+        [tokens] = split_texts([truth.text], None)
+        if (spans := checked(truth, tokens, args.utf16)) is not None:
+            texts.append(tokens)
+            pairs.append((spans, checked(guess, tokens, args.utf16) or []))
+    return evaluate_spans(texts, pairs)
+
+
+def _from_one_file(lines: Lines, args: argparse.Namespace) -> Iterator[tuple[list[str], list[str]]]:
+    for block, gold in with_labels(_blocks(lines, args.file, args), _gold_column(args, -2)):
+        if not gold:
             raise ValueError(
-                f"{sentence.source}, line {sentence.line}: one column only; expected the gold and "
-                "predicted labels as the last two, separated by spaces or tabs"
+                f"{block.where()}: one column only; expected the gold and predicted labels as the "
+                "last two, separated by spaces or tabs"
             )
-        rows = chosen(sentence, [0, _gold_column(args, -2), -1])
+        rows = zip(block.sentence.column(0), gold, block.labels(-1), strict=True)
         for boundary, group in itertools.groupby(rows, lambda row: row[0] == _BOUNDARY):
             if not boundary:
-                _, gold, predicted = map(list, zip(*group, strict=True))
-                yield gold, predicted
+                _, truth, predicted = map(list, zip(*group, strict=True))
+                yield truth, predicted
 
 
-def _sentences(path: str, args: argparse.Namespace) -> Iterator[Sentence]:
-    lines = numbered_lines(path, encoding=args.encoding)
+def _blocks(lines: Lines, path: str, args: argparse.Namespace) -> Iterator[Block]:
+    options = {"comments": args.comments, "separator": args.separator}
+    return read_blocks(_without_rows(lines, path), name_of(path), **options)
+
+
+def _without_rows(lines: Lines, path: str) -> Lines:
+    """Return the lines, unless `seqjax tag` wrote them in a layout that has no gold labels."""
     opening = list(itertools.islice(lines, 4))
-    for number, line in opening:
-        if found := re.fullmatch(r"# (\d+ )?\d\.\d{6}", line):
+    for (number, line), (pattern, flag, remedy) in itertools.product(opening, _OTHER_LAYOUTS):
+        if re.fullmatch(pattern, line):
             raise ValueError(
-                f"{name_of(path)}, line {number}: this is the output of `tag "
-                f"{'-n' if found[1] else '-v'}`, which cannot be scored; tag without that flag"
+                f"{name_of(path)}, line {number}: this is the output of `tag {flag}`, which cannot "
+                f"be scored; {remedy}"
             )
-    blocks = read_blocks(itertools.chain(opening, lines), name_of(path), comments=args.comments)
-    return (sentence for sentence, _ in blocks if sentence.rows)
+    return itertools.chain(opening, lines)
 
 
 def _gold_column(args: argparse.Namespace, usual: int) -> int:
@@ -66,12 +103,16 @@ def _gold_column(args: argparse.Namespace, usual: int) -> int:
     return int(args.column) if is_number else usual
 
 
-def _from_two_files(args: argparse.Namespace) -> Iterator[tuple[list[str], list[str]]]:
-    if args.gold == args.file == "-":
-        raise ValueError("GOLD and FILE cannot both be standard input")
-    conllu = args.conllu or is_conllu(args.gold)
-    gold = _read(args.gold, args, conllu=conllu)
-    predicted = _read(args.file, args, conllu=is_conllu(args.file) or (conllu and not args.segment))
+def _from_two_files(
+    lines: Lines, args: argparse.Namespace
+) -> Iterator[tuple[list[str], list[str]]]:
+    conllu, theirs = (
+        args.conllu or is_conllu(args.gold),
+        numbered_lines(args.gold, encoding=args.encoding),
+    )
+    gold = _read(theirs, args.gold, args, conllu=conllu)
+    is_too = is_conllu(args.file) or (conllu and not args.segment)
+    predicted = _read(lines, args.file, args, conllu=is_too)
     for truth, guess in itertools.zip_longest(gold, predicted):
         if truth is None or guess is None:
             raise ValueError(f"{(truth or guess).where}: the other file ends before this sentence")
@@ -80,10 +121,12 @@ def _from_two_files(args: argparse.Namespace) -> Iterator[tuple[list[str], list[
         yield truth.labels, guess.labels
 
 
-def _read(path: str, args: argparse.Namespace, *, conllu: bool) -> Iterator[_Labelled]:
+def _read(
+    lines: Lines, path: str, args: argparse.Namespace, *, conllu: bool
+) -> Iterator[_Labelled]:
     name = name_of(path)
     if conllu:
-        for block in data.read_conllu(path, encoding=args.encoding):
+        for block in conllu_in(lines, name):
             forms = block.column("FORM")
             pair = (
                 data.to_bmes(forms)
@@ -93,11 +136,10 @@ def _read(path: str, args: argparse.Namespace, *, conllu: bool) -> Iterator[_Lab
             if forms:
                 yield _Labelled(f"{name}, line {block.line}", *pair)
     elif args.segment:
-        for number, words in enumerate(data.read_words(path, encoding=args.encoding), 1):
-            if words:
+        for number, line in without_json(lines, name):
+            if words := line.split():
                 yield _Labelled(f"{name}, line {number}", *data.to_bmes(words))
     else:
         column = _gold_column(args, -1) if path == args.gold else -1
-        for each in _sentences(path, args):
-            tokens, labels = map(list, zip(*chosen(each, [0, column]), strict=True))
-            yield _Labelled(f"{name}, line {each.line}", tokens, labels)
+        for each, labels in with_labels(_blocks(lines, path, args), column):
+            yield _Labelled(each.where(), each.sentence.column(0), labels or each.labels(column))

@@ -42,6 +42,8 @@ def _describe(model: TaggerModel, top: int) -> Iterator[str]:
         yield f"Columns: {','.join(map(str, columns[:-1]))}, and the label in {columns[-1]}"
     if model.reading.comments:
         yield f"Comments: {model.reading.comments}"
+    if model.reading.scheme:
+        yield f"Scheme: {model.reading.scheme}"
     for name, entries in settings.get("gazetteers", {}).items():
         yield f"Gazetteer {name}: {len(entries)} entries"
     yield f"Features: {len(features.state)} state, {len(features.edge)} edge"

@@ -1,32 +1,33 @@
 """`seqjax learn`: train a tagger, as `crf_learn` does."""
 
 import argparse
-import dataclasses
 import itertools
 import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import Any
 
 from seqjax import losses
 from seqjax.batching import pooling
 from seqjax.cli import learn_neural, learn_outputs, learn_scale
 from seqjax.cli.corpora import Example, Layout, column_numbers
 from seqjax.cli.learn_arguments import PROCESS, entry, flag
-from seqjax.cli.learn_log import Report
+from seqjax.cli.learn_log import Report, print_summary
 from seqjax.cli.options import use_cache
-from seqjax.crf.fitting import make_loop
 from seqjax.crf.trainers.margin import Online
 from seqjax.data.conllu import is_conllu
+from seqjax.data.labels import Gold
 from seqjax.data.lines import numbered_lines
-from seqjax.data.rules import is_pattern
+from seqjax.data.tokens import SentenceError
 from seqjax.optimize.checkpoints import require_same
 from seqjax.optimize.loop import shared_fit
 from seqjax.registry import TRAINERS, Entry
-from seqjax.tagger import defaults, files, training
+from seqjax.tagger import Tagger, defaults
 from seqjax.tagger.builtin import Builtin
-from seqjax.tagger.extractor import Extractor
+from seqjax.tagger.formats import files
 from seqjax.tagger.model import Reading, TaggerModel
 from seqjax.tagger.templates import Templates
+from seqjax.tagger.training import MAX_WEIGHTS, TrainingSet
 
 _TRAINER_OPTIONS = "l1_ratio", "learning_rate", "batch_size"  # which only some trainers take
 
@@ -54,15 +55,57 @@ def _learn(args: argparse.Namespace) -> None:
                 "with --column"
             )
         layout = layout._replace(columns=(*layout.columns[:-1], first.width - 1))
-    extractor = _extractor(args, start, first)
-    held_out = [] if args.held_out is None else list(layout.read(args.held_out))
-    for example in held_out[:1]:
-        _check_width(example, len(first.tokens[0]))
-    reading = Reading(layout.columns, layout.comments, first.width)
-    if learn_neural.is_chosen(args):
-        learn_neural.learn(args, layout, reading, list(examples), held_out)
-        return
+    held_out = ([], Gold()) if args.held_out is None else layout.held_out(args.held_out)
+    for example in held_out[0][:1] if layout.text is None else ():
+        _check_width(example, len(first.tokens[0]), exactly=True)
+    scheme, places = args.scheme, list[str]()
+    if layout.segments or layout.text is not None:
+        scheme = "BMES" if layout.segments else layout.text and layout.text["scheme"]
 
+    def noted(example: Example) -> Example:
+        places.append(example.where)
+        return example
+
+    try:
+        if learn_neural.is_chosen(args):
+            tagger = learn_neural.train(args, list(map(noted, examples)), held_out, scheme)
+        else:
+            has_rules = scheme or (start and start.reading.scheme)
+            examples = map(noted, examples) if has_rules else examples
+            tagger = _train(args, first, examples, held_out, start, scheme)
+    except SentenceError as error:
+        if error.number >= len(places):
+            raise
+        raise ValueError(f"{places[error.number]}: this sentence {error.fault}") from None
+    if not learn_scale.writes():
+        return
+    model = tagger._model._replace(fields=layout.fields, segments=layout.segments)
+    tagger._model = model.having_read(
+        columns=layout.columns,
+        comments=layout.comments,
+        width=first.width,
+        separator=layout.separator,
+    )
+    if args.textmodel:
+        tagger.save_crfpp(f"{model_path}.txt", encoding=args.encoding)
+    tagger.save(model_path)
+    kept = learn_neural.kept_epoch(tagger)
+    print(f"\nDone! {time.perf_counter() - began:.2f} s ({tagger.stop_reason}{kept})")
+
+
+def _train(
+    args: argparse.Namespace,
+    first: Example,
+    examples: Iterator[Example],
+    held_out: tuple[list[Example], Gold],
+    start: TaggerModel | None,
+    scheme: str | None,
+) -> Tagger:
+    template = None
+    if len(args.files) == 3:
+        template = Templates.read(args.files[0], encoding=args.encoding)
+    extractor = template or (start.features.extractor if start else None)
+    _check_extractor(args, extractor, first)
     args.cost = args.cost or defaults.default_cost(extractor)
     trainer = entry(args).make(
         l2=1 / args.cost,
@@ -71,51 +114,40 @@ def _learn(args: argparse.Namespace) -> None:
         threads=args.thread,
         **{name: getattr(args, name) for name in ("seed", *_TRAINER_OPTIONS)},
     )
+    reports: list[Report] = []
+
+    def when_ready(training_set: TrainingSet) -> None:
+        if training_set.feed.counts["partial"] and not trainer._takes_partial_labels:
+            others = _names(lambda other: other.make()._takes_partial_labels)
+            raise ValueError(f"-a {args.algorithm} needs every label; use {others}")
+        if learn_scale.writes():
+            is_sparse = isinstance(trainer, Online) or getattr(trainer, "l1", 0) > 0
+            learn_outputs.check_model(args, training_set, is_sparse=is_sparse)
+            print_summary(args, training_set)
+            reports.append(Report(training_set, *held_out))
+
     left, right = itertools.tee(examples)
-    training_set = training.prepare(
+    return Tagger.train(
         (example.tokens for example in left),
         (example.labels for example in right),
-        extractor,
-        start=start,
-        transitions=entry(args).transitions,
+        template=template,
+        gazetteers=_gazetteers(args, start),
         min_count=args.freq,
         top_features=args.top_features,
-        max_weights=args.max_weights or training.MAX_WEIGHTS,
+        max_weights=args.max_weights or MAX_WEIGHTS,
+        transitions=entry(args).transitions,
+        start=Tagger(start) if start else None,
+        trainer=trainer,
+        max_iter=entry(args).max_iter if args.maxiter is None else args.maxiter,
+        tol=args.eta,
+        callback=(lambda step: reports[0](step)) if learn_scale.writes() else None,
+        progress=False,
+        checkpoint=learn_scale.checkpoint(args),
         on_disk=args.on_disk,
-        least_pair_count=args.seen_pairs,
+        seen_pairs=args.seen_pairs,
+        scheme=scheme,
+        _when_ready=when_ready,
     )
-    start = training_set.start._replace(
-        fields=layout.fields, segments=layout.segments, reading=reading
-    )
-    training_set = dataclasses.replace(training_set, start=start)
-    if training_set.feed.counts["partial"] and not trainer._takes_partial_labels:
-        others = _names(lambda other: other.make()._takes_partial_labels)
-        raise ValueError(f"-a {args.algorithm} needs every label; use {others}")
-    summary = {
-        "Number of sentences": training_set.feed.counts["sequences"],
-        "Number of labels": len(start.labels),
-        "Number of features": training_set.num_weights,
-        "Freq": args.freq,
-        "eta": f"{args.eta:g}",
-        "C": f"{args.cost:g}",
-    }
-    if learn_scale.writes():
-        is_sparse = isinstance(trainer, Online) or getattr(trainer, "l1", 0) > 0
-        learn_outputs.check_model(args, training_set, is_sparse=is_sparse)
-        print(
-            *(f"{name + ':':<21}{value}" for name, value in summary.items()), sep="\n", flush=True
-        )
-
-    max_iter = entry(args).max_iter if args.maxiter is None else args.maxiter
-    log = Report(training_set, held_out) if learn_scale.writes() else None
-    loop = make_loop(trainer, max_iter, args.eta, log, False, learn_scale.checkpoint(args))
-    trained, fit = training_set.train(trainer, loop)
-    if not learn_scale.writes():
-        return
-    if args.textmodel:
-        files.export(f"{model_path}.txt", trained, args.encoding)
-    files.write(model_path, trained)
-    print(f"\nDone! {time.perf_counter() - began:.2f} s ({fit.stop_reason})")
 
 
 def _own_examples(layout: Layout, path: str) -> tuple[Example, Iterator[Example]]:
@@ -174,15 +206,19 @@ def _layout(args: argparse.Namespace, start: TaggerModel | None) -> Layout:
     fields, known = (start.fields, start.reading) if start else (("FORM", "UPOS"), Reading())
     segments = args.segment or (start is not None and start.segments)
     comments = known.comments if args.comments is None else args.comments
-    layout = Layout(
-        args.encoding, fields, args.conllu, segments, args.partial, known.columns, comments
-    )
+    of_columns = known.columns, comments, args.separator or known.separator
+    layout = Layout(args.encoding, fields, args.conllu, segments, args.partial, *of_columns)
     if args.text:
-        for name in ("conllu", "segment", "partial", "column", "inputs", "comments"):
+        for name in ("conllu", "segment", "partial", "column", "inputs", "comments", "separator"):
             if getattr(args, name):
                 raise ValueError(f"{flag(name)} does not go with --text")
-        scheme = "BIO" if is_pattern(args.scheme) else args.scheme or "BIO"
-        return layout._replace(columns=(), comments=None, text_scheme=scheme)
+        scheme = args.scheme or known.scheme or "BIO"
+        text = {"scheme": scheme, "utf16": args.utf16, "cut_spans": args.cut_spans}
+        return Layout(args.encoding, fields, text=text)
+    if args.utf16 is not None or args.cut_spans:
+        raise ValueError("--utf16 and --cut-spans go with --text")
+    if segments and args.scheme not in (None, "BMES"):
+        raise ValueError("--segment has its own scheme, BMES; drop --scheme")
     if not (args.column or args.inputs):
         return layout
     if args.conllu or is_conllu(args.files[-2]):
@@ -205,35 +241,33 @@ def _layout(args: argparse.Namespace, start: TaggerModel | None) -> Layout:
     return layout
 
 
-def _extractor(args: argparse.Namespace, start: TaggerModel | None, first: Example) -> Extractor:
-    width = len(first.tokens[0])
-    extractor: Extractor = defaults.builtin(width, args.checkpoint)
-    if len(args.files) == 3:
-        extractor = Templates.read(args.files[0], encoding=args.encoding)
-    elif start is not None:
-        extractor = start.features.extractor
+def _check_extractor(args: argparse.Namespace, extractor: Any, first: Example) -> None:
     if isinstance(extractor, Templates):
-        extractor.check_columns(width)
-    elif not isinstance(extractor, Builtin):
+        extractor.check_columns(len(first.tokens[0]))
+    elif not isinstance(extractor, Builtin | None):
         raise ValueError(f"{args.warm_start} takes feature dicts; use it from Python")
     elif args.textmodel:
         raise ValueError("a CRF++ model holds template features only; give a TEMPLATE, or drop -t")
-    _check_width(first, extractor.num_columns)
+    _check_width(first, extractor.num_columns if extractor else 1)
+
+
+def _gazetteers(args: argparse.Namespace, start: TaggerModel | None) -> dict[str, list[str]]:
     gazetteers: dict[str, list[str]] = {}
     for path in args.gazetteer or []:
-        names = [line for _, line in numbered_lines(path, encoding=args.encoding) if line.strip()]
-        if not names:
+        lines = {n: line.strip() for n, line in numbered_lines(path, encoding=args.encoding)}
+        if number := next((n for n, line in lines.items() if "\t" in line), None):
+            raise ValueError(f"{path}, line {number} has a tab; give each name alone on its line")
+        if not (names := list(filter(None, lines.values()))):
             raise ValueError(f"{path} has no names; expected one to a line")
         # A segmenter's tokens are characters.
         segments = args.segment or (start is not None and start.segments)
         entries = map(" ".join, names) if segments else names
         gazetteers.setdefault(Path(path).name.partition(".")[0], []).extend(entries)
-    return defaults.with_gazetteers(extractor, gazetteers)
+    return gazetteers
 
 
-def _check_width(example: Example, needed: int) -> None:
-    if len(example.tokens[0]) < needed:
+def _check_width(example: Example, needed: int, *, exactly: bool = False) -> None:
+    if (width := len(example.tokens[0])) < needed or (exactly and width > needed):
         raise ValueError(
-            f"{example.where}: {len(example.tokens[0])} column(s) before the label, "
-            f"where {needed} are needed"
+            f"{example.where}: {width} column(s) before the label, where {needed} are needed"
         )

@@ -2,7 +2,7 @@
 
 import argparse
 
-from seqjax.cli.options import add_cache_switch, add_scheme, number
+from seqjax.cli.options import add_cache_switch, add_scheme, add_separator, add_utf16, number
 from seqjax.registry import TRAINERS, Entry
 
 PROCESS = "{process}"
@@ -43,7 +43,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--eta",
         type=number(float, 0),
         default=1e-4,
-        help="stop after three relative changes in a row below this (0.0001)",
+        help="stop after three relative changes in a row below this, at a small gradient (0.0001)",
     )
     add(
         "-m",
@@ -82,7 +82,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="the columns to read (those before the label); or CoNLL-U fields (FORM)",
     )
     add("--comments", metavar="PREFIX", help="skip the lines of a column file that start with this")
-    add("--text", action="store_true", help="read JSON Lines of raw text and its entities")
+    add_separator(add)
+    add("--text", action="store_true", help="read annotated text, as a tool exports it in JSON")
+    add_utf16(add)
+    add("--cut-spans", choices=["widen", "drop"], help="for a span that cuts a token (refuse it)")
     add("--segment", action="store_true", help="learn to split text into words")
     add("--partial", action="store_true", help="read the label ? as any, and A|B as either")
 
@@ -96,6 +99,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
     add = parser.add_argument_group("training").add_argument
     add("--warm-start", metavar="MODEL", help="start from this model; add new features and labels")
+    add_scheme(add, "always keep to well-formed labellings")
     add("--held-out", metavar="FILE", help="score this labelled file at each iteration")
     add("--l1-ratio", type=number(float, 0, 1), metavar="R", help="CRF-L1's share of L1 (1)")
     add("--learning-rate", type=positive, metavar="RATE", help="for SGD (1) and ADAM (0.02)")
@@ -116,7 +120,6 @@ def _add_neural_arguments(parser: argparse.ArgumentParser) -> None:
     add("--bert", metavar="NAME", help="fine-tune BERT or RoBERTa: a folder or a Hugging Face name")
     add = group.add_argument
     add("--head", type=str.lower, choices=["crf", "softmax"], help="softmax has no transitions")
-    add_scheme(add, "keep to well-formed labellings")
     add("--patience", type=size, metavar="N", help="stop after N epochs with no held-out gain (5)")
     add("--crf-learning-rate", type=number(float, 1e-30), metavar="RATE", help="the head's own")
     add("--vectors", metavar="FILE", help="BiLSTM: word vectors, as GloVe or word2vec text")

@@ -1,11 +1,12 @@
 """The line that `seqjax learn` prints for each iteration, as `crf_learn` does."""
 
+import argparse
 from collections.abc import Sequence
 
 import numpy as np
 
 from seqjax.cli.corpora import Example
-from seqjax.data.labels import score_paths
+from seqjax.data.labels import Gold, score_paths
 from seqjax.optimize.loop import Step
 from seqjax.tagger import tables
 from seqjax.tagger.corpus import Batch
@@ -19,18 +20,18 @@ _SAMPLE_TOKENS = 3500  # decoding all of a large corpus would add half to each i
 class Report:
     """A callback that prints the errors on a sample, the objective, and any held-out scores."""
 
-    def __init__(self, training_set: TrainingSet, held_out: Sequence[Example]) -> None:
+    def __init__(self, training_set: TrainingSet, held_out: Sequence[Example], gold: Gold) -> None:
         stride = -(-sum(len(batch.targets) for batch in training_set.batches) // _SAMPLE_TOKENS)
         encoded, targets = zip(
             *(_every(stride, batch) for batch in training_set.batches), strict=True
         )
         self.sample, self.targets = concatenate(encoded), np.concatenate(targets)
-        self.held_out = training_set.start.features.encode(example.tokens for example in held_out)
-        self.gold = [example.labels for example in held_out]
+        self.held_out = training_set.start.encode(example.tokens for example in held_out)
+        self.gold = gold
         self.last: float | None = None
 
     def __call__(self, step: Step) -> None:
-        model, value = step.params, step.value
+        model, value = step.params._model, step.value
         found = np.concatenate(_decode(model, self.sample))
         if self.targets.ndim == 1:
             wrong = found != self.targets
@@ -53,6 +54,19 @@ class Report:
         result = score_paths(self.gold, _decode(model, self.held_out), model.labels)
         f1 = f" heldout_f1={100 * result.f1:.2f}" if result.scheme else ""
         return f" heldout_acc={100 * result.accuracy:.2f}{f1}"
+
+
+def print_summary(args: argparse.Namespace, training_set: TrainingSet) -> None:
+    """Print the sizes and the options, as `crf_learn` does before it trains."""
+    summary = {
+        "Number of sentences": training_set.feed.counts["sequences"],
+        "Number of labels": len(training_set.start.labels),
+        "Number of features": training_set.num_weights,
+        "Freq": args.freq,
+        "eta": f"{args.eta:g}",
+        "C": f"{args.cost:g}",
+    }
+    print(*(f"{name + ':':<21}{value}" for name, value in summary.items()), sep="\n", flush=True)
 
 
 def _decode(model: TaggerModel, encoded: Encoded) -> list[np.ndarray]:

@@ -1,27 +1,24 @@
 """`seqjax learn --bilstm` and `--bert`. Flax is imported only once one is asked for."""
 
 import argparse
-import time
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
 from tqdm import tqdm
 
 from seqjax.batching import pooling
 from seqjax.cli import learn_scale
-from seqjax.cli.corpora import Example, Layout
+from seqjax.cli.corpora import Example
 from seqjax.cli.learn_arguments import flag
 from seqjax.cli.models import holds_network
-from seqjax.data.labels import SentenceError
-from seqjax.data.rules import is_pattern
+from seqjax.data.labels import Gold
 from seqjax.data.schemes import detect_scheme
 from seqjax.storage.files import require_writable
-from seqjax.tagger.model import Reading
+from seqjax.tagger import Tagger
 
 _BILSTM = ("vectors", "hidden_size", "num_layers", "dropout")
 _BERT = ("freeze", "window")
-_TRAINING = ("head", "scheme", "patience", "crf_learning_rate")
+_TRAINING = ("head", "patience", "crf_learning_rate")
 _LOG_LINEAR = {
     **dict.fromkeys(["cost", "gazetteer", "top_features", "max_weights", "warm_start", "l1_ratio"]),
     **{"algorithm": "CRF-L2", "eta": 1e-4, "thread": 0, "textmodel": False, "on_disk": None},
@@ -40,11 +37,7 @@ def check_options(args: argparse.Namespace) -> None:
     for names, applies, model in (
         (_BILSTM, args.bilstm, "--bilstm"),
         (_BERT, args.bert is not None, "--bert"),
-        (
-            [x for x in _TRAINING if x != "scheme" or not args.text or is_pattern(args.scheme)],
-            is_chosen(args),
-            "--bilstm or --bert",
-        ),
+        (_TRAINING, is_chosen(args), "--bilstm or --bert"),
         (["patience"], args.held_out is not None, "--held-out"),
     ):
         if not applies and (given := list(_given(args, names))):
@@ -59,49 +52,38 @@ def check_options(args: argparse.Namespace) -> None:
         if getattr(args, name) != default:
             model = "--bilstm" if args.bilstm else "--bert" + " --freeze" * bool(args.freeze)
             raise ValueError(f"{flag(name)} does not go with {model}")
-    if args.segment and args.scheme not in (None, "BMES"):
-        raise ValueError("--segment has its own scheme, BMES; drop --scheme")
     if len(args.files) == 3:
         raise ValueError("a neural model takes no template; expected TRAIN MODEL")
-    target = Path(args.files[-1])
-    if args.vectors and target.exists() and target.samefile(args.vectors):
-        raise ValueError(f"{target} is one of the inputs; give the model another name")
 
 
-def learn(
+def train(
     args: argparse.Namespace,
-    layout: Layout,
-    reading: Reading,
     examples: Sequence[Example],
-    held_out: Sequence[Example],
-) -> None:
-    """Train a network, and write the model."""
+    held_out: tuple[list[Example], Gold],
+    scheme: str | None,
+) -> Tagger:
+    """Train a network."""
     from seqjax import nn
     from seqjax.nn.encoder import weights_of
 
-    began, writes = time.perf_counter(), learn_scale.writes()
+    writes, (others, gold) = learn_scale.writes(), held_out
     sentences, labels = [x.tokens for x in examples], [x.labels for x in examples]
     options = _given(args, [*_TRAINING, "freeze", "learning_rate", "batch_size", "seed"])
     options |= {"max_iter": args.maxiter, "checkpoint": learn_scale.checkpoint(args)}
     options |= {"callback": _log} if writes else {"progress": False}
-    options |= {"scheme": "BMES"} if layout.segments else {}
-    options |= {"held_out": tuple(zip(*held_out, strict=True))[:2]} if held_out else {}
+    options |= {"held_out": ([x.tokens for x in others], gold)} if others else {}
     encoder = _encoder(args, sentences)
     count = pooling.total(len(sentences))
     if writes:
         require_writable(args.files[-1], sum(x.nbytes for x in weights_of(encoder).values()))
         print(f"{'Number of sentences:':<21}{count}", flush=True)
-    try:
-        tagger = nn.Tagger.train(sentences, labels, encoder=encoder, **options)
-    except SentenceError as error:
-        raise ValueError(f"{examples[error.number].where}: this sentence {error.fault}") from None
-    if not writes:
-        return
-    model = tagger._model._replace(fields=layout.fields, segments=layout.segments, reading=reading)
-    nn.Tagger(model).save(args.files[-1])
+    return nn.Tagger.train(sentences, labels, encoder=encoder, scheme=scheme, **options)
+
+
+def kept_epoch(tagger: Tagger) -> str:
+    """Say which epoch was kept, if held-out scores chose one."""
     scores = tagger.held_out_scores[1:]
-    kept = f"; kept epoch {len(scores) - scores[::-1].argmax()}" if len(scores) else ""
-    print(f"\nDone! {time.perf_counter() - began:.2f} s ({tagger.stop_reason}{kept})")
+    return f"; kept epoch {len(scores) - scores[::-1].argmax()}" if len(scores) else ""
 
 
 def _encoder(args: argparse.Namespace, sentences: Sequence[Any]) -> Any:

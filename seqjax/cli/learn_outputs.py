@@ -2,12 +2,12 @@
 
 import argparse
 import itertools
-import os
 from pathlib import Path
 
 from seqjax.cli.learn_arguments import PROCESS
-from seqjax.storage.files import is_stream, remove_drafts, require_writable
-from seqjax.tagger import crfpp, files
+from seqjax.storage.files import remove_drafts, require_writable
+from seqjax.storage.replacing import require_replaceable
+from seqjax.tagger.formats import crfpp, files
 from seqjax.tagger.training import TrainingSet
 
 
@@ -18,22 +18,14 @@ def check_names(args: argparse.Namespace) -> None:
     inputs += [*(args.gazetteer or []), *([args.held_out] if args.held_out else [])]
     models = [name, f"{name}.txt"] if args.textmodel else [name]
     saved = [] if args.checkpoint is None else [args.checkpoint]
-    for target in map(Path, models + saved):
-        require_writable(target)
-        if target.is_file() and not os.access(target, os.W_OK):
-            raise ValueError(f"cannot write {target}, which is read-only; name another file")
-        if target.exists() and any(Path(p).exists() and target.samefile(p) for p in inputs):
-            raise ValueError(f"{target} is one of the inputs; name another file to write")
-    for target in map(Path, models):
-        is_empty = is_stream(target) or not target.exists() or not target.stat().st_size
-        if not is_empty and not files.holds_model(target):
-            raise ValueError(
-                f"{target} exists and is not a model, so it is left alone; the last name is the "
-                "model to write, as in [TEMPLATE] TRAIN MODEL"
-            )
+    inputs += [args.vectors] if args.vectors else []
     for checkpoint, model in itertools.product(saved, models):
         if Path(model).resolve() == Path(checkpoint).resolve():
             raise ValueError(f"{model} is the model; give the checkpoint another name")
+    for target in models + saved:
+        require_writable(target)
+        require_replaceable(target, "model" if target in models else "checkpoint", inputs)
+    for model in models * len(saved):
         remove_drafts(model)  # of a run that was killed as it wrote
 
 
@@ -41,7 +33,8 @@ def check_model(args: argparse.Namespace, training_set: TrainingSet, *, is_spars
     """Refuse a model that the disk has no room for, or that CRF++ would misread."""
     model, count = training_set.start, training_set.num_weights
     if args.textmodel:
-        for fault in crfpp.faults(model.features, model.labels, args.encoding):
+        faults = crfpp.faults(model.features, model.labels, args.encoding)
+        if fault := files.RECOMPOSED if model.reading.was_recomposed else next(faults, None):
             raise ValueError(
                 f"CRF++ would misread this model, since {fault}; change that, or drop -t"
             )

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from seqjax.storage.files import StrPath, plain_file
 from seqjax.storage.models import kind_of
-from seqjax.tagger import files
+from seqjax.tagger.formats import files
 from seqjax.tagger.model import TaggerModel
 
 

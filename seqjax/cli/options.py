@@ -49,6 +49,24 @@ def add_scheme(add_argument: Callable[..., object], purpose: str) -> None:
     )
 
 
+def add_separator(add_argument: Callable[..., object]) -> None:
+    """Declare `--separator`."""
+    add_argument(
+        "--separator",
+        metavar="SEP",
+        help="of a column file: tab, space, or one character (tab if the first row has one)",
+    )
+
+
+def add_utf16(add_argument: Callable[..., object]) -> None:
+    """Declare `--utf16`."""
+    add_argument(
+        "--utf16",
+        action=argparse.BooleanOptionalAction,
+        help="whether the offsets in annotated text count UTF-16 units, as a browser's do",
+    )
+
+
 def add_cache_switch(parser: argparse.ArgumentParser) -> None:
     """Declare the switch of a command that compiles."""
     parser.add_argument(

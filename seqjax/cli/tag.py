@@ -3,7 +3,7 @@
 import argparse
 import contextlib
 import sys
-from pathlib import Path
+from typing import Any
 
 import jax
 
@@ -12,9 +12,9 @@ from seqjax.cli.options import use_cache
 from seqjax.cli.tag_input import batches, read
 from seqjax.cli.tag_output import Writer
 from seqjax.data.conllu import is_conllu
-from seqjax.data.labels import SentenceError
 from seqjax.data.lines import encoder
-from seqjax.storage.files import writing
+from seqjax.data.tokens import SentenceError
+from seqjax.storage.replacing import writing
 from seqjax.tagger import Tagger
 from seqjax.tagger.model import TaggerModel
 
@@ -27,15 +27,16 @@ def run(args: argparse.Namespace) -> None:
         )
     if args.jsonl and not args.text:
         raise ValueError("--jsonl goes with --text")
-    if args.text and (args.forced or args.conllu or args.comments):
-        raise ValueError("--text reads each line whole; drop --forced, --conllu and --comments")
+    if args.text and (args.forced or args.conllu or args.comments or args.inputs or args.separator):
+        raise ValueError("--text reads no columns; drop --forced, --conllu and the like")
     use_cache(args)
     encode, model = encoder(args.encoding), models.read(args.model, args.encoding)
     paths = args.files or ["-"]
     _check_options(args, model, paths)
     model = model._replace(weights=jax.tree.map(lambda w: w * args.cost_factor, model.weights))
     writer = Writer(Tagger(model), model, args)
-    with writing(args.output) if args.output else contextlib.nullcontext(sys.stdout.buffer) as out:
+    output: Any = contextlib.nullcontext(sys.stdout.buffer)
+    with writing(args.output, "text", [args.model, *paths]) if args.output else output as out:
         for path in paths:
             for batch in batches(read(path, model, args), path):
                 try:
@@ -57,5 +58,3 @@ def _check_options(args: argparse.Namespace, model: TaggerModel, paths: list[str
         raise ValueError("CoNLL-U has no room for the output of -n or -v; tag a column file")
     if model.segments and args.forced:
         raise ValueError("raw text has no label column for --forced; a space forces a break")
-    if args.output and Path(args.output).exists() and Path(args.output).samefile(args.model):
-        raise ValueError(f"{args.output} is the model; give the output another name")

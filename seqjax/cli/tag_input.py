@@ -3,20 +3,20 @@
 import argparse
 import select
 import sys
-import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from seqjax import data
-from seqjax.cli.corpora import chosen
+from seqjax.cli.corpora import column_numbers
 from seqjax.cli.options import uncertain
-from seqjax.data import text
-from seqjax.data.columns import Sentence, read_blocks
+from seqjax.data import annotations, text
+from seqjax.data.columns import Block, read_blocks
 from seqjax.data.conllu import ConlluSentence, is_conllu
-from seqjax.data.lines import name_of, numbered_lines
+from seqjax.data.lines import name_of, numbered_lines, starts_as_json
+from seqjax.data.schemes import split_label
 from seqjax.data.segmentation import keep_breaks
-from seqjax.tagger.builtin import Builtin
 from seqjax.tagger.model import TaggerModel
+from seqjax.tagger.templates import Templates
 
 _BATCH_TOKENS = 50_000
 
@@ -27,7 +27,7 @@ class Item(NamedTuple):
     tokens: Sequence[Sequence[str]]
     forced: Sequence[Any] | None
     where: str
-    original: Any = None  # a `Block`, a `ConlluSentence` or a line of text
+    original: Any = None  # a `Block`, a `ConlluSentence` or an `Annotated`
 
 
 def read(path: str, model: TaggerModel, args: argparse.Namespace) -> Iterator[Item]:
@@ -39,15 +39,16 @@ def read(path: str, model: TaggerModel, args: argparse.Namespace) -> Iterator[It
         return Item(list("".join(pieces)), keep_breaks(pieces, model.labels), where)
 
     if args.text:
-        for number, line in numbered_lines(path, encoding=args.encoding):
-            words = (model.tokenizer(None) or text.tokenize)(line)
-            yield Item([[word] for word in words], None, f"{name_of(path)}, line {number}", line)
+        for record in _texts(path, args.encoding):
+            [tokens] = text.split_texts([record.text], model.tokenizer(None))
+            yield Item([[word] for word in tokens.words], None, record.where, record)
     elif args.conllu or is_conllu(path):
         if needed >= len(model.fields):
             raise ValueError(f"the model reads {needed} columns, so it cannot tag CoNLL-U")
         for block in data.read_conllu(path, **options):
             where = f"{block.source}, line {block.line}"
-            *inputs, cells = map(block.column, model.fields)
+            inputs = map(block.column, model.fields[:-1])
+            cells = block.column(model.fields[-1]) if args.forced else []
             forced = [None if c == "_" else c if c in model.labels else uncertain(c) for c in cells]
             if not model.segments:
                 yield Item(list(zip(*inputs, strict=True)), forced, where, block)
@@ -60,47 +61,63 @@ def read(path: str, model: TaggerModel, args: argparse.Namespace) -> Iterator[It
         yield from _from_columns(path, model, args)
 
 
+def _texts(path: str, encoding: str) -> Iterator[annotations.Annotated]:
+    name = name_of(path)
+    is_json, lines = starts_as_json(numbered_lines(path, encoding=encoding, arrays=True))
+    if is_json:
+        return annotations.from_lines(lines, name)
+    return (annotations.Annotated(line, f"{name}, line {number}", {}) for number, line in lines)
+
+
 def _from_columns(path: str, model: TaggerModel, args: argparse.Namespace) -> Iterator[Item]:
-    needed, (columns, comments, *_) = model.features.num_columns, model.reading
-    lines, is_first = numbered_lines(path, encoding=args.encoding), True
-    for block in read_blocks(
-        lines, name_of(path), allow_empty=True, comments=args.comments or comments
-    ):
-        sentence = block.sentence
-        where = f"{sentence.source}, line {sentence.line}"
-        if not sentence.rows:
-            yield Item([], [], where, block)
+    needed, reading = model.features.num_columns, model.reading
+    *inputs, label = reading.columns or [-1]
+    if args.inputs:
+        inputs, label = column_numbers("--inputs", args.inputs), -1
+    blocks = read_blocks(
+        numbered_lines(path, encoding=args.encoding),
+        name_of(path),
+        allow_empty=True,
+        comments=args.comments or reading.comments,
+        separator=args.separator or reading.separator,
+    )
+    for number, block in enumerate(blocks):
+        if not (rows := block.sentence.rows):
+            yield Item([], [], block.where(), block)
             continue
-        if not columns and (width := len(sentence.rows[0])) < needed + args.forced:
+        if (width := len(inputs) or len(rows[0]) - args.forced) < needed:
             raise ValueError(
-                f"{where}: {width} column(s) where the model reads {needed}"
+                f"{block.where()}: {width + args.forced} column(s) where the model reads {needed}"
                 + " and --forced one more" * args.forced
             )
-        if is_first:
-            _warn_if_wider(sentence, model, where)
-        is_first = False
-        cells = [cell for [cell] in chosen(sentence, columns[-1:] or [-1])] if args.forced else []
+        if not number and not args.inputs:
+            _require_rows(block, model)
+        cells = block.labels(label) if args.forced else []
         forced = [cell if cell in model.labels else uncertain(cell) for cell in cells]
-        yield Item(chosen(sentence, columns[:-1]), forced, where, block)
+        yield Item(block.chosen(inputs) if inputs else rows, forced, block.where(), block)
 
 
-def _warn_if_wider(sentence: Sentence, model: TaggerModel, where: str) -> None:
-    """Rows wider than in training may be lines of text, or CoNLL-U, of which one cell is tagged."""
-    rows, needed = sentence.rows, model.features.num_columns
-    numbered = len(rows[0]) >= 10 and rows[0][0].partition("-")[0] == "1"
-    usual = model.reading.width
-    if usual is None and (
-        numbered
-        or len(rows) == 1
-        or isinstance(getattr(model.features, "extractor", None), Builtin)
-    ):  # the model does not say
+def _require_rows(block: Block, model: TaggerModel) -> None:
+    """Refuse what may be lines of text, or CoNLL-U, of which just one cell would be tagged."""
+    rows, needed, usual = block.sentence.rows, model.features.num_columns, model.reading.width
+    width, last = len(rows[0]), {row[-1] for row in rows}
+    has_labels = any(
+        cell in model.labels or split_label(cell)[1] or "|" in cell or cell in "?_-"
+        for cell in last
+    )
+    numbered = width >= 10 and rows[0][0].partition("-")[0] == "1"
+    # A template need not read every column, so CRF++'s models do not say how many there were.
+    is_open = isinstance(getattr(model.features, "extractor", None), Templates)
+    if usual is None and (numbered or not is_open or (len(rows) == 1 and not has_labels)):
         usual = needed + 1
-    if usual is not None and len(rows[0]) > usual:
+    is_two_words = (needed, width) == (1, 2) and block.separator == " " and not has_labels
+    if (usual is not None and width > usual) or (
+        is_two_words and usual == 2 and not model.reading.columns
+    ):
         remedy = "for CoNLL-U pass --conllu" if numbered else "for lines of text pass --text"
-        warnings.warn(
-            f"{where}: each row is read as one token with {len(rows[0])} columns, more than the "
-            f"model was trained on; {remedy}",
-            stacklevel=1,
+        raise ValueError(
+            f"{block.where()}: each row would be one token with {width} columns, unlike those "
+            f"that the model was trained on; {remedy}, or choose the columns with --inputs"
         )
 
 

@@ -9,11 +9,18 @@ from typing import Any
 
 from seqjax import data
 from seqjax.cli.tag_input import Item
+from seqjax.data import offsets
+from seqjax.data.annotations import Annotated
 from seqjax.data.columns import Block
 from seqjax.data.conllu import ConlluSentence
 from seqjax.data.schemes import detect_scheme
+from seqjax.data.text import split_texts
 from seqjax.tagger import Tagger
 from seqjax.tagger.model import TaggerModel
+
+_BREAK = re.compile(r"[\t-\r\x1c-\x1e\x85\u2028\u2029]")
+_NO_JSON_LINE = re.compile(r"[\x85\u2028\u2029\ud800-\udfff]")
+_FORMULA = re.compile(r"[=@]|[-+](?![\d.,]*$)")
 
 
 class Writer:
@@ -49,12 +56,15 @@ class Writer:
                 else:
                     yield _boundary(item) + _rows(item, labels)
 
-    def _entities(self, texts: list[str], scheme: str | None) -> Iterator[str]:
-        for text, entities in zip(texts, self.tagger.entities(texts, scheme=scheme), strict=True):
+    def _entities(self, records: list[Annotated], scheme: str | None) -> Iterator[str]:
+        found = self.tagger.entities([record.text for record in records], scheme=scheme)
+        for record, entities in zip(records, found, strict=True):
             number = next(self.numbers)
             if self.args.jsonl:
-                found = [e._asdict() | {"probability": round(e.probability, 6)} for e in entities]
-                yield json.dumps({"text": text, "entities": found}, ensure_ascii=False) + "\n"
+                own = [e._asdict() | {"probability": round(e.probability, 6)} for e in entities]
+                fields = {"text": record.text, "entities": own} | _gold(record, self.args.utf16)
+                line = json.dumps(fields, ensure_ascii=False)
+                yield _NO_JSON_LINE.sub(lambda found: f"\\u{ord(found[0]):04x}", line) + "\n"
             else:
                 yield from (
                     _span_row(number, e.start, e.stop, e.type, e.probability, e.text)
@@ -89,11 +99,29 @@ class Writer:
                 yield _rows(item, map(cell, labels, tables[number].tolist()) if verbose else labels)
 
 
+def _gold(record: Annotated, utf16: bool | None) -> dict[str, Any]:
+    """Return the spans that a text came with, for `seqjax eval`, which checks them."""
+    try:
+        mentions = record.mentions()
+    except ValueError:  # it need not have any
+        return {}
+    if mentions is None:
+        return {"gold": None}
+    if utf16:
+        spans = offsets.checked(record, split_texts([record.text], None)[0], utf16)
+        return {"gold": spans}
+    return {"gold": [{"start": a, "end": b, "label": y, "text": x} for a, b, y, x, _ in mentions]}
+
+
 def _span_row(number: int, start: int, stop: int, kind: str, probability: float, text: str) -> str:
-    cell = re.sub(
-        r"[\t\v\f\x1c-\x1e\x85\u2028\u2029]", " ", text
-    )  # it must stay one cell of one row
-    return f"{number}\t{start}\t{stop}\t{kind or '_'}\t{probability:f}\t{cell}\n"
+    return f"{number}\t{start}\t{stop}\t{_cell(kind or '_')}\t{probability:f}\t{_cell(text)}\n"
+
+
+def _cell(text: str) -> str:
+    """Return what pandas and spreadsheets read as one cell of text."""
+    text = _BREAK.sub(" ", text)
+    text = f"'{text}" if _FORMULA.match(text) else text
+    return '"{}"'.format(text.replace('"', '""')) if '"' in text else text
 
 
 def _rows(item: Item, cells: Iterable[str]) -> str:

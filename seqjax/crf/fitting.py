@@ -7,12 +7,13 @@ from typing import Any, NamedTuple
 import numpy as np
 from jaxtyping import Float
 
+from seqjax import losses
 from seqjax.batching.feed import Feed
 from seqjax.batching.streams import Stream
 from seqjax.crf import feeds
 from seqjax.crf.custom_losses import require_additive
 from seqjax.crf.inference import CheckedInputs
-from seqjax.crf.model import CRF, as_weights
+from seqjax.crf.model import CRF, MEMM, as_weights
 from seqjax.crf.packed import PackedBatch
 from seqjax.crf.problem import Problem, split_bans
 from seqjax.crf.trainers.base import Trainer
@@ -57,7 +58,8 @@ def fit(
         labels: Each sequence's labels, or `[T, K]` booleans where they are only partly known.
         trainer: The method and its penalty; by default `LBFGS()`.
         max_iter: The most iterations, or epochs; each trainer has a default.
-        tol: Stop after three relative changes in a row below this; each trainer has a default.
+        tol: Stop after three relative changes in a row below this, once the gradient promises no
+            more either; each trainer has a default.
         callback: Called with an `optimize.Step` that holds the model; returning True stops.
         progress: Whether to show a bar; by default, on a terminal.
         checkpoint: A path or an `optimize.Checkpoint` to save to, and to resume from if it exists.
@@ -147,6 +149,11 @@ def train(
     problem = Problem(
         weights, masks, feed, trainer.loss, pad_weights=trainer._allows_padded_weights
     )
-    loop = dataclasses.replace(loop, callback=converting(loop.callback, problem._model))
+
+    def model_of(weights: CRF) -> CRF:
+        found = problem._model(weights)
+        return MEMM(*found) if losses.properties_of(trainer.loss).local else found
+
+    loop = dataclasses.replace(loop, callback=converting(loop.callback, model_of))
     [result], _ = loop.run(trainer.algorithm(problem), checkpointer)
-    return Fit(problem._model(result.params), result.values, result.stop_reason)
+    return Fit(model_of(result.params), result.values, result.stop_reason)

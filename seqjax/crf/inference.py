@@ -12,11 +12,13 @@ from seqjax import losses
 from seqjax.batching import mapping
 from seqjax.batching.lanes import Lanes, cover
 from seqjax.chain import Chain, packing
+from seqjax.crf.features import Features
 from seqjax.crf.model import CRF, as_weights, scores
 from seqjax.crf.packed import lay_out
 from seqjax.crf.reading import read_features, read_targets
 from seqjax.data.ragged import Ragged
 from seqjax.data.rules import Rules
+from seqjax.data.tokens import SentenceError
 from seqjax.runtime.compiling import tiers
 from seqjax.runtime.compiling.programs import program
 
@@ -26,12 +28,12 @@ def decode(
     sequences: Iterable[Any],
     *,
     allowed: Iterable[Any] | None = None,
-    local: bool = False,
+    local: bool | None = None,
 ) -> list[Int[np.ndarray, " time"]]:
     """Return each sequence's best path; all -1 if it has no legal one.
 
     `allowed` restricts the labels, with a `[T, K]` array of booleans for each sequence. `local`
-    normalises each step alone, as suits a model trained on `losses.memm`.
+    normalises each step alone; by default, if the model was trained on `losses.memm`.
 
     >>> model = CRF(state=np.eye(2), transition=3 * np.eye(2))
     >>> [path.tolist() for path in decode(model, [[[0, 2], [1, 0]], [[1, 0]]])]
@@ -45,7 +47,7 @@ def marginals(
     sequences: Iterable[Any],
     *,
     allowed: Iterable[Any] | None = None,
-    local: bool = False,
+    local: bool | None = None,
 ) -> list[Float[np.ndarray, "time labels"]]:
     """Return each sequence's P(yₜ = k | x). The options are those of `decode`.
 
@@ -53,6 +55,17 @@ def marginals(
     [[0.5, 0.5]]
     """
     return CheckedInputs.of(model, sequences, allowed, local=local).marginals()
+
+
+def require_legal(targets: Ragged, num_labels: int, rules: Rules) -> None:
+    """Refuse a sequence whose labels, or choices of them, the rules forbid."""
+    nothing = Ragged(Features(np.zeros((len(targets.values), 1))), targets.lengths)
+    inputs = CheckedInputs.of(CRF(np.zeros((1, num_labels))), nothing, targets, rules=rules)
+    for number, path in enumerate(inputs.best_paths()):
+        if (path < 0).any():
+            raise SentenceError(
+                number, "has no legal tagging; relax its labels, or drop the scheme"
+            )
 
 
 def on_host(model: CRF) -> CRF:
@@ -80,13 +93,13 @@ class CheckedInputs(NamedTuple):
         allowed: Iterable[Any] | Ragged | None = None,
         *,
         rules: Rules | None = None,
-        local: bool = False,
+        local: bool | None = None,
     ) -> Self:
         """Check the sequences against the model."""
-        model = on_host(model)
+        given, model = model, on_host(model)
         features = read_features(model, sequences)
         targets = None if allowed is None else read_targets(allowed, features, model.num_labels)
-        return cls(model, features, targets, rules, local)
+        return cls(model, features, targets, rules, given.is_local if local is None else local)
 
     @property
     def owners(self) -> Int[np.ndarray, " states"]:

@@ -71,11 +71,30 @@ class CRF(NamedTuple):
         """K."""
         return jnp.shape(self.state)[-1]
 
+    @property
+    def is_local(self) -> bool:
+        """Whether each step is normalised alone, as after training on `losses.memm`."""
+        return False
+
+
+@storage.register("crf.MEMM")
+class MEMM(CRF):
+    """The same weights, as those of a maximum-entropy Markov model."""
+
+    __slots__ = ()
+
+    @property
+    def is_local(self) -> bool:
+        return True
+
 
 def to_chain(
     model: CRF, features: Any, mask: Bool[ArrayLike, "*batch time"] | None = None
 ) -> Chain:
     """Return the chain of scores for `Features`, a `Sparse`, or a dense `[..., T, F]` array.
+
+    These are the scores that a loss takes. An MEMM's distribution is `losses.locally_normalized` of
+    them.
 
     >>> model = CRF(state=jnp.array([[1.0, 0.0], [0.0, 2.0]]))
     >>> to_chain(model, Sparse(ids=[[0, 1], [1, -1]])).unary.tolist()

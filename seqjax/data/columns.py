@@ -2,17 +2,16 @@
 
 import itertools
 import re
-import warnings
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from seqjax.data.lines import Source, name_of, numbered_lines
+from seqjax.data import cells
+from seqjax.data.lines import Lines, Source, name_of, numbered_lines, without_json
+from seqjax.data.schemes import split_label
 
 _DOCUMENT = "-DOCSTART-"
-_LOOKAHEAD = 100
-_QUOTED = re.compile(r'"(?:[,;]|[^"]*(?:""[^"]*)+)"')  # as a spreadsheet writes , or ; or "
-
-Lines = Iterator[tuple[int, str]]
+_TOKENS = re.compile(r"(?i)\W*(tokens?|words?|forms?|text|terms?|char(acter)?s?)\W*")
+_LABELS = re.compile(r"(?i)tag|label|class|target|entit|chunk|pred|\b(ner?|[ux]?pos|bio|iob2?|y)\b")
 
 
 class Sentence(NamedTuple):
@@ -36,10 +35,31 @@ class Sentence(NamedTuple):
 
 
 class Block(NamedTuple):
-    """A sentence, and each comment with the number of rows that come before it."""
+    """A sentence; each comment, with the number of rows before it; and the file's separator."""
 
     sentence: Sentence
     comments: list[tuple[int, str]]
+    separator: str
+
+    def where(self, row: int = 0, column: int | None = None) -> str:
+        """Name the place of a row, or of a cell."""
+        rows, source, first, _ = self.sentence
+        line = first + row + sum(0 < before <= row for before, _ in self.comments)
+        cell = "" if column is None else f", column {column % len(rows[0])} (counted from 0)"
+        return f"{source}, line {line}{cell}"
+
+    def chosen(self, columns: Iterable[int]) -> list[list[str]]:
+        """Return these columns of each row."""
+        rows, columns = self.sentence.rows, list(columns)
+        if max(columns, default=0) >= (width := len(rows[0])):
+            remedy = cells.hint(self.sentence.column(0)) or f"the rows have {width}, counted from 0"
+            raise ValueError(f"{self.where()}: there is no column {max(columns)}; {remedy}")
+        return [[row[column] for column in columns] for row in rows]
+
+    def labels(self, column: int) -> list[str]:
+        """Return a column of labels, each without its padding."""
+        given = [cell for [cell] in self.chosen([column])]
+        return cells.labels(given, lambda row: self.where(row, column))
 
 
 def read_columns(
@@ -48,127 +68,113 @@ def read_columns(
     encoding: str = "utf-8",
     allow_empty: bool = False,
     comments: str | None = None,
+    separator: str | None = None,
 ) -> Iterator[Sentence]:
     """Stream the sentences of a column file, as CRF++ and the CoNLL shared tasks write them.
 
-    Cells are separated by ASCII spaces or tabs, and in a tab-separated file they may hold spaces.
+    If the first row has a tab, each tab ends a cell, which may be empty or hold spaces. Otherwise
+    runs of spaces separate the cells.
 
     Args:
         source: A path, gzipped if it ends in `.gz`, or `-` for standard input.
         encoding: The encoding of the text.
         allow_empty: Whether a file with no tokens is accepted.
         comments: Skip the lines that start with this. Otherwise even a `#` is a token.
+        separator: "tab"; "space" for any run of spaces and tabs, as in CRF++; or another
+            character, such as a comma, with quoting as in CSV.
 
     Raises:
-        ValueError: With the file and line, for a row whose width differs from the first row's,
-            bytes that do not decode, or a line of over a million characters.
+        ValueError: With the file and line, for a row whose width differs from the first row's, a
+            header, quoted cells, an empty label, bytes that do not decode, or too long a line.
     """
     lines = numbered_lines(source, encoding=encoding)
-    blocks = read_blocks(lines, name_of(source), allow_empty=allow_empty, comments=comments)
-    yield from (sentence for sentence, _ in blocks if sentence.rows)
+    blocks = read_blocks(
+        lines, name_of(source), allow_empty=allow_empty, comments=comments, separator=separator
+    )
+    for block, labels in with_labels(blocks, -1):
+        for row, label in zip(block.sentence.rows, labels, strict=False):
+            row[-1] = label
+        yield block.sentence
 
 
 def read_blocks(
-    lines: Lines, name: str, *, allow_empty: bool = False, comments: str | None = None
+    lines: Lines,
+    name: str,
+    *,
+    allow_empty: bool = False,
+    comments: str | None = None,
+    separator: str | None = None,
 ) -> Iterator[Block]:
-    """Do as `read_columns`, and keep the comments. Those at the end come with no rows."""
+    """Split lines into sentences and cells. Comments at the end come with no rows."""
     if comments is not None and not (isinstance(comments, str) and comments.strip()):
         raise ValueError(f"comments is {comments!r}; pass what such a line starts with, such as #")
-    width, lines = _find_width(lines, comments)
-    if not width and not allow_empty:
-        raise ValueError(f"{name} has no tokens; expected one token to a line")
+
+    def is_row(line: str) -> bool:
+        line = line if comments is None or not line.startswith(comments) else ""
+        return bool(start := line.lstrip(" \t")) and not start.startswith(_DOCUMENT)
+
+    splitter, lines = cells.Splitter.of(without_json(lines, name), name, separator, is_row)
     rows: list[list[str]] = []
     notes: list[tuple[int, str]] = []
-    first, starts_document, spaced, opening, warned = 0, False, False, "", False
+    first, starts_document, is_empty = 0, False, True
     for number, line in itertools.chain(lines, [(0, "")]):
-        if comments and line.startswith(comments):
+        if is_row(line) and (row := splitter.split(number, line)):
+            if is_empty and _names_columns(row):
+                raise _header(f"{name}, line {number}, column {len(row) - 1}", row)
+            first, is_empty = first if rows else number, False
+            rows.append(row)
+        elif comments and line.startswith(comments):
             notes.append((len(rows), line))
-            continue
-        cells = _by_blanks(line)
-        if not cells or cells[0] == _DOCUMENT:
+        else:
             if rows:
-                warned = warned or _warn_of_spreadsheets(rows, f"{name}, line {first}")
-                yield Block(Sentence(rows, name, first, starts_document), notes)
+                block = Block(Sentence(rows, name, first, starts_document), notes, splitter.mark)
+                if separator is None:
+                    cells.require_plain(rows, block.where)
+                yield block
                 rows, notes, starts_document = [], [], False
-            starts_document |= bool(cells)
-            continue
-        opening = opening or line
-        if spaced or len(cells) != width:
-            # If cells can hold spaces, a line "New York" with no tab is a row that lacks its label.
-            if spaced or ("\t" in line and len(_by_tabs(line)) <= width):
-                cells, spaced = _by_tabs(line), True
-            if len(cells) != width:
-                raise ValueError(
-                    f"{name}, line {number}: {len(cells)} column(s) where the first row has "
-                    f"{width}: {line[:60]!r}; {_remedy(opening, line)}"
-                )
-        if not rows:
-            first = number
-        rows.append(cells)
+            starts_document |= _DOCUMENT in line
+    if is_empty and not allow_empty:
+        raise ValueError(f"{name} has no tokens; expected one token to a line")
     if notes:
-        yield Block(Sentence([], name, first), notes)
+        yield Block(Sentence([], name, first), notes, splitter.mark)
 
 
-def separator_hint(lines: Iterable[str]) -> str | None:
-    """Name the separator, if every line has one that a column file does not use."""
-    lines = list(lines)
-    for mark, name in (";", "semicolons"), (",", "commas"):
-        if all(mark in line[1:-1] and "\t" not in line for line in lines):
-            return f"the file seems to be separated by {name}; save it with tabs, and no quoting"
-    return None
+def with_labels(blocks: Iterable[Block], column: int) -> Iterator[tuple[Block, list[str]]]:
+    """Yield each sentence with its labels, if it has more than one column.
 
-
-def _remedy(opening: str, line: str) -> str:
-    if opening.startswith("#") or line.startswith("#"):
-        return (
-            "if lines that start with # are comments, pass --comments '#', and choose the columns "
-            "with --inputs and --column"
-        )
-    usual = "give every row the same columns, separated by tabs if they hold spaces"
-    return separator_hint([opening, line]) or usual
-
-
-def _warn_of_spreadsheets(rows: list[list[str]], where: str) -> bool:
-    """Warn of cells that would be read with their quotes or separators. Return whether it did."""
-    cells = [cell for row in rows for cell in row if cell[0] == '"' == cell[-1] and len(cell) > 2]
-    if cells and (len(cells) >= max(len(rows), 2) or any(map(_QUOTED.fullmatch, cells))):
-        fault = f"cells such as {cells[0]} keep their quotes; save the file with no quoting"
-    elif len(rows) > 1 and len(rows[0]) == 1 and not any(row[0][-1].isdigit() for row in rows):
-        fault = separator_hint(row[0] for row in rows) or ""
-    else:
-        fault = ""
-    if fault:
-        warnings.warn(f"{where}: {fault}", stacklevel=2)
-    return bool(fault)
-
-
-def _by_blanks(line: str) -> list[str]:
-    cells = line.replace("\t", " ").split(" ")  # a bare split() would also cut at U+3000
-    return [cell for cell in cells if cell] if "" in cells else cells
-
-
-def _by_tabs(line: str) -> list[str]:
-    return [stripped for cell in line.split("\t") if (stripped := cell.strip(" "))]
-
-
-def _find_width(lines: Lines, comments: str | None) -> tuple[int, Lines]:
-    """Return the number of columns, and the lines again.
-
-    A row with both separators is either a token with a space in it, or a space-separated row with
-    a column pasted on. It is the second only if the rows after it all look the same.
+    A first row is a header, in any language, if its label is no other row's and is unlike theirs.
     """
-    seen, widths = [], []
-    for number, line in lines:
-        seen.append((number, line))
-        cells = _by_blanks(line)
-        if not cells or cells[0] == _DOCUMENT or (comments and line.startswith(comments)):
-            continue
-        widths.append((len(_by_tabs(line) if "\t" in line else cells), len(cells)))
-        if widths[-1][0] == len(cells) or widths[-1] != widths[0] or len(widths) == _LOOKAHEAD:
-            break
-    if not widths:
-        return 0, iter(seen)
-    by_tabs, by_blanks = widths[0]
-    mixed = len(widths) > 1 and all(width == by_blanks for _, width in widths)
-    too_few_to_tell = len(widths) == 2 and widths[0] == widths[1]
-    return by_blanks if mixed and not too_few_to_tell else by_tabs, itertools.chain(seen, lines)
+    opening: tuple[str, list[str], str] | None = None
+    others: set[str] = set()
+    for block in (block for block in blocks if block.sentence.rows):
+        rows = block.sentence.rows
+        labels = block.labels(column) if len(rows[0]) > 1 or column > 0 else []
+        if labels:
+            opening = opening or (block.where(0, column), rows[0].copy(), labels[0])
+            others.update(y for row, y in zip(rows, labels, strict=True) if row != opening[1])
+        yield block, labels
+    if opening and _is_unlike(opening[2], others):
+        raise _header(*opening[:2])
+
+
+def _names_columns(row: list[str]) -> bool:
+    spaced = row[-1].replace("_", " ")
+    is_numbered = len(row) > 2 and row == list(map(str, range(len(row))))
+    return is_numbered or bool(_LABELS.search(spaced) and any(map(_TOKENS.fullmatch, row[:-1])))
+
+
+def _is_unlike(label: str, others: set[str]) -> bool:
+    def marks_spans(name: str) -> bool:
+        return name in ("O", "?") or split_label(name)[0] != "O"
+
+    if label in others or len(others) < 2 or marks_spans(label):
+        return False
+    if all(map(marks_spans, others)) and any(split_label(name)[1] for name in others):
+        return True
+    return label.upper() != label and all(name.upper() == name for name in others)
+
+
+def _header(where: str, row: list[str]) -> ValueError:
+    return ValueError(
+        f"{where}: {' '.join(row)!r:.60} is a header, or has a wrong label; delete or correct it"
+    )

@@ -5,10 +5,12 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from seqjax.data.lines import Source, name_of, numbered_lines
+from seqjax.data import cells
+from seqjax.data.lines import Lines, Source, name_of, numbered_lines
 
 FIELDS = ("ID", "FORM", "LEMMA", "UPOS", "XPOS", "FEATS", "HEAD", "DEPREL", "DEPS", "MISC")
 
+_FREE_TEXT = "FORM", "LEMMA", "MISC"
 _RANGE_OR_EMPTY_NODE = re.compile(r"[0-9]+[-.][0-9]+")
 _DECLARATION = re.compile(r"#\s*global\.columns\s*=(.*)")
 
@@ -37,7 +39,18 @@ class ConlluSentence(NamedTuple):
     word_lines: list[int]
 
     def column(self, field: int | str) -> list[str]:
-        """Return one field of each word, by its name (such as `"UPOS"`) or its place from 0."""
+        """Return one field of each word, by its name (such as `"UPOS"`) or its place from 0.
+
+        A field that can be a label comes without its padding, and may not be empty.
+        """
+        index, given = self._index(field), self.as_written(field)
+        if (name := getattr(self.rows, "fields", FIELDS)[index]) in _FREE_TEXT:
+            return given
+        lines = [self.line + place for place in self.word_lines]
+        return cells.labels(given, lambda t: f"{self.source}, line {lines[t]}, column {name}")
+
+    def as_written(self, field: int | str) -> list[str]:
+        """Return one field of each word, just as it was written."""
         index = self._index(field)
         return [row[index] for row in self.rows]
 
@@ -70,10 +83,15 @@ def read_conllu(
     Comments after the last word of the file come as a final sentence with no rows. A comment
     `# global.columns = ...` declares the fields of the sentences after it.
     """
-    name, empty = name_of(source), True
+    return conllu_in(numbered_lines(source, encoding=encoding), name_of(source), allow_empty)
+
+
+def conllu_in(lines: Lines, name: str, allow_empty: bool = False) -> Iterator[ConlluSentence]:
+    """Do as `read_conllu`, on lines that are already open."""
+    empty = True
     fields: tuple[str, ...] = FIELDS
     sentence = ConlluSentence(_Rows(), name, 1, [], [])
-    for number, line in itertools.chain(numbered_lines(source, encoding=encoding), [(0, "")]):
+    for number, line in itertools.chain(lines, [(0, "")]):
         if not line.strip(" \t"):
             if sentence.rows:
                 yield sentence

@@ -9,19 +9,15 @@ import numpy as np
 
 from seqjax.data.metrics import Evaluation, evaluate
 from seqjax.data.ragged import Ragged
+from seqjax.data.tokens import SentenceError
 
 Label = str | Collection[str] | None
 
 
-class SentenceError(ValueError):
-    """A fault in one sentence, which a caller that knows its file and line can report better."""
+class Gold(list[list[Label]]):
+    """Labels to score against, and the number of further true spans that no labels can express."""
 
-    def __init__(self, number: int, fault: str) -> None:
-        super().__init__(number, fault)
-        self.number, self.fault = number, fault
-
-    def __str__(self) -> str:
-        return f"sentence {self.number} {self.fault}"
+    missed = 0
 
 
 def collecting_labels(
@@ -38,13 +34,12 @@ def collecting_labels(
         yield tokens
 
 
-def read_held_out(
-    held_out: Any, read: Callable[[Iterable[Any]], Any]
-) -> tuple[Any, list[list[Label]]]:
+def read_held_out(held_out: Any, read: Callable[[Iterable[Any]], Any]) -> tuple[Any, Gold]:
     """Check a pair of sentences and labels. `read` gives the sentences a form with `lengths`."""
     if not isinstance(held_out, tuple | list) or len(held_out) != 2:
         raise TypeError(f"held_out is {held_out!r:.60}; pass a pair, (sentences, labels)")
-    rows: list[list[Label]] = []
+    rows = Gold()
+    rows.missed = held_out[1].missed if isinstance(held_out[1], Gold) else 0
     try:
         sentences = read(collecting_labels(held_out[0], held_out[1], rows))
         if not (names := sorted(names_in(rows))):
@@ -122,9 +117,11 @@ def score_paths(
     found = [[names[y] for y in path] for path in paths]
     nearest = [list(map(_nearest, *pair)) for pair in zip(gold, found, strict=True)]
     try:
-        return evaluate(nearest, found)
+        result = evaluate(nearest, found)
     except ValueError:  # labels of no known scheme are no reason to stop a fit
         return evaluate(nearest, found, scheme="plain")
+    missed = gold.missed if isinstance(gold, Gold) else 0
+    return result._replace(spans=result.spans._replace(gold=result.spans.gold + missed))
 
 
 def _nearest(gold: Label, found: str) -> str:

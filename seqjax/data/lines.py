@@ -5,7 +5,9 @@ import contextlib
 import functools
 import gzip
 import io
+import itertools
 import os
+import re
 import sys
 import zlib
 from collections.abc import Callable, Iterator
@@ -14,7 +16,12 @@ from typing import Any
 Source = str | os.PathLike[str]
 """A path, or `-` for standard input. A name that ends in `.gz` is decompressed."""
 
+Lines = Iterator[tuple[int, str]]
+
 MAX_LINE_LENGTH = 1_000_000
+
+# An object's first key, or the text of a pair, after any opening brackets.
+_JSON = re.compile(r"""\ufeff?[\s\[]*(\{\s*"[^"]*"\s*:|\[\s*"([^"\\]|\\.)*"\s*,\s*[\[{])""")
 
 
 def name_of(source: Source) -> str:
@@ -29,8 +36,11 @@ def open_bytes(source: Source) -> contextlib.AbstractContextManager[Any]:
     return (gzip.open if os.fspath(source).lower().endswith(".gz") else open)(source, "rb")
 
 
-def numbered_lines(source: Source, *, encoding: str = "utf-8") -> Iterator[tuple[int, str]]:
-    """Yield each line's number, from 1, and its text without the line end or a byte-order mark."""
+def numbered_lines(source: Source, *, encoding: str = "utf-8", arrays: bool = False) -> Lines:
+    """Yield each line's number, from 1, and its text without the line end or a byte-order mark.
+
+    With `arrays`, a line of JSON may have any length, since it can be a whole export.
+    """
     name, number = name_of(source), 0
     with open_bytes(source) as binary:
         try:
@@ -40,12 +50,14 @@ def numbered_lines(source: Source, *, encoding: str = "utf-8") -> Iterator[tuple
         try:
             lines = iter(functools.partial(text.readline, MAX_LINE_LENGTH + 1), "")
             for number, line in enumerate(lines, 1):
-                line = line.removesuffix("\n")
-                if len(line) > MAX_LINE_LENGTH:
-                    raise ValueError(
-                        f"{name}, line {number}: longer than the limit of "
-                        f"{MAX_LINE_LENGTH:,} characters; split it"
-                    )
+                if len(line := line.removesuffix("\n")) > MAX_LINE_LENGTH:
+                    is_json = _JSON.match(line)
+                    if not (arrays and is_json):
+                        raise ValueError(
+                            f"{name}, line {number}: longer than the limit of {MAX_LINE_LENGTH:,} "
+                            f"characters; {'for JSON pass --text' if is_json else 'split it'}"
+                        )
+                    line += text.readline().removesuffix("\n")
                 if "\0" in line:
                     raise ValueError(
                         f"{name}, line {number}: holds a NUL, so it is not {encoding} text; "
@@ -64,6 +76,26 @@ def numbered_lines(source: Source, *, encoding: str = "utf-8") -> Iterator[tuple
         finally:
             if not text.closed:
                 text.detach()
+
+
+def starts_as_json(lines: Lines) -> tuple[bool, Lines]:
+    """Say whether some lines are annotated text, and return them again."""
+    seen, start = [], ""
+    for number, line in lines:
+        seen.append((number, line))
+        start += line
+        # Where JSON is indented, its first lines hold only brackets, and perhaps a text.
+        if len(seen) > 8 or not re.fullmatch(r'[\s\[{]*|[\s\[]*\[\s+".*",', start):
+            break
+    return bool(_JSON.match(start)), itertools.chain(seen, lines)
+
+
+def without_json(lines: Lines, name: str) -> Lines:
+    """Return the lines, unless they are JSON."""
+    is_json, lines = starts_as_json(lines)
+    if is_json:
+        raise ValueError(f"{name}, line 1: this is JSON; for annotated text pass --text")
+    return lines
 
 
 def encoder(encoding: str) -> Callable[[str], bytes]:

@@ -4,11 +4,23 @@ import itertools
 import operator
 import re
 import warnings
+from bisect import bisect_left, bisect_right
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from seqjax.data.schemes import SCHEMES, check_scheme, detect_scheme, respelt, spans, split_label
+from seqjax.data.schemes import (
+    SCHEMES,
+    Span,
+    check_scheme,
+    detect_scheme,
+    respelt,
+    spans,
+    split_label,
+)
+from seqjax.data.text import Tokens
+
+SpanPair = tuple[Sequence[Span], Sequence[Span]]
 
 
 class Counts(NamedTuple):
@@ -106,20 +118,44 @@ def evaluate(
         scheme = None if scheme.lower() == "plain" else check_scheme(scheme, labels)
     if scheme and strict and (lost := _ill_formed(gold, scheme)):
         suited = (n for n in SCHEMES if SCHEMES[n] == SCHEMES[scheme] and not _ill_formed(gold, n))
-        warnings.warn(
-            f"{lost} gold span(s) break the {scheme} scheme, and strict scoring leaves them out; "
-            + next(
-                (f"the gold labels follow {name}" for name in suited), "drop strict to count them"
-            ),
-            stacklevel=2,
-        )
+        fault = f"{lost} gold span(s) break the {scheme} scheme, and strict scoring leaves them out"
+        if other := next(suited, None):
+            raise ValueError(f"{fault}; the gold labels follow {other}, so name that scheme")
+        warnings.warn(f"{fault}; drop strict to count them", stacklevel=2)
+    sides = (
+        (spans(row, strict=scheme if strict else None) for row in (rows if scheme else ()))
+        for rows in (gold, predicted)
+    )
+    return _counted(scheme, gold, predicted, zip(*sides, strict=True))
+
+
+def evaluate_spans(texts: Sequence[Tokens], pairs: Sequence[SpanPair]) -> Evaluation:
+    """Compare the true and the predicted spans of each text, by their offsets in characters."""
+
+    def marked(tokens: Tokens, own: Iterable[Span]) -> list[str]:
+        row = ["O"] * len(tokens.words)
+        for start, stop, kind in own:
+            first, last = bisect_right(tokens.stops, start), bisect_left(tokens.starts, stop)
+            row[first:last] = [f"{'BI'[t > first]}-{kind}" for t in range(first, last)]
+        return row
+
+    gold, found = (
+        [marked(x, pair[n]) for x, pair in zip(texts, pairs, strict=True)] for n in (0, 1)
+    )
+    return _counted("BIO", gold, found, pairs)
+
+
+def _counted(
+    scheme: str | None,
+    gold: Sequence[Sequence[str]],
+    predicted: Sequence[Sequence[str]],
+    pairs: Iterable[SpanPair],
+) -> Evaluation:
     expected, found, correct = Counter[str](), Counter[str](), Counter[str]()
-    if scheme:
-        for pair in zip(gold, predicted, strict=True):
-            truth, guess = (set(spans(side, strict=scheme if strict else None)) for side in pair)
-            expected.update(span.type for span in truth)
-            found.update(span.type for span in guess)
-            correct.update(span.type for span in truth & guess)
+    for truth, guess in pairs:
+        expected.update(span.type for span in truth)
+        found.update(span.type for span in guess)
+        correct.update(span.type for span in set(truth) & set(guess))
     return Evaluation(
         scheme,
         tokens=sum(map(len, gold)),

@@ -102,6 +102,11 @@ def _parsed(pattern: str, symbols: dict[str, str]) -> list[str | frozenset[str]]
                     f"{token[0]} at {token.start()} in the pattern must follow a label or a group"
                 )
             bounds = re.sub(r"[{}*+?\s]", "", token[0]).split(",")
+            if all(bounds) and int(bounds[0]) > int(bounds[-1]):
+                raise ValueError(
+                    f"{token[0]} at {token.start()} in the pattern has its larger count first; "
+                    "write {least,most}"
+                )
             groups[-1][1] += last[1] * (max(int(bound or 1) for bound in bounds) - 1)
             if not any(int(bound or 0) for bound in bounds) and bounds[-1]:
                 parts[last[0] :] = ["()"]
@@ -109,6 +114,7 @@ def _parsed(pattern: str, symbols: dict[str, str]) -> list[str | frozenset[str]]
                 parts.append(f"{{{bounds[0]},{bounds[-1]}}}" if any(bounds) else token[0])
             last = None
         elif token["sign"]:
+            parts += ["()"] * _lacks_choice(parts, token[0])
             groups += [[len(parts), 0]] * (token[0] == "(")
             if last := groups.pop() if token[0] == ")" else None:
                 last[1] = max(last[1], 1)
@@ -119,7 +125,15 @@ def _parsed(pattern: str, symbols: dict[str, str]) -> list[str | frozenset[str]]
             parts.append(_chosen(token, symbols))
         if sum(size for _, size in groups) > _MAX_PATTERN_STATES:
             raise _too_large()
-    return parts
+    if len(groups) > 1:
+        raise ValueError(f"the pattern {pattern!r:.200} has an unmatched (")
+    return parts + ["()"] * _lacks_choice(parts, ")")
+
+
+def _lacks_choice(parts: list[Any], sign: str) -> bool:
+    """Whether a sign ends an empty alternative, which the parser needs spelt out."""
+    before = parts[-1] if parts else "("
+    return (before, sign) in (("(", "|"), ("|", "|"), ("|", ")"))
 
 
 def _chosen(token: re.Match, symbols: dict[str, str]) -> frozenset[str]:

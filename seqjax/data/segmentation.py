@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 
-from seqjax.data.lines import Source, name_of, numbered_lines
+from seqjax.data.lines import Source, name_of, numbered_lines, without_json
 from seqjax.data.schemes import spans, split_label
 
 
@@ -15,7 +15,7 @@ def read_words(
     those of `read_columns`.
     """
     empty = True
-    for _, line in numbered_lines(source, encoding=encoding):
+    for _, line in without_json(numbered_lines(source, encoding=encoding), name_of(source)):
         words = line.split()
         empty &= not words
         yield words

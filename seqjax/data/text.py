@@ -1,15 +1,11 @@
-"""Raw text to tokens, and spans of its characters to labels."""
+"""Raw text to tokens."""
 
 import re
 import unicodedata
-import warnings
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
-import numpy as np
-
-from seqjax.data.labels import SentenceError
-from seqjax.data.schemes import SCHEMES, check_scheme
+from seqjax.data.tokens import SentenceError
 
 Tokenizer = Callable[[str], Iterable[Any]]
 """Gives a text's tokens: strings that occur in it, or `(start, stop)` pairs of offsets."""
@@ -65,6 +61,15 @@ def characters(text: str) -> list[str]:
     return list("".join(text.split()))
 
 
+def split_unspaced(word: str) -> list[str]:
+    """Split a word around each character of a script that is written without spaces."""
+    return [word] if word.isascii() else [word[a:b] for a, b in _runs(word.translate(_KINDS))]
+
+
+def _runs(kinds: str) -> Iterable[tuple[int, int]]:
+    return (match.span() for match in re.finditer("x|[^x]+", kinds))
+
+
 def split_texts(texts: Iterable[str], tokenizer: Tokenizer | None) -> list[Tokens]:
     """Split each text with a function, or else by the rule of `tokenize` and into NFC."""
     if isinstance(texts, str):
@@ -81,44 +86,6 @@ def split_texts(texts: Iterable[str], tokenizer: Tokenizer | None) -> list[Token
             tokens = tokens._replace(words=[unicodedata.normalize("NFC", w) for w in tokens.words])
         found.append(tokens)
     return found
-
-
-def to_labels(
-    texts: Sequence[Tokens],
-    spans: Iterable[Iterable[Any]],
-    scheme: str,
-    where: Callable[[int], str] = "text {}".format,
-) -> list[list[str]]:
-    """Label the tokens that each `(start, stop, type)` touches, and warn of any that it cuts."""
-    scheme, spans = check_scheme(scheme, ()), list(spans)
-    if len(spans) != len(texts):
-        raise ValueError(f"{len(texts)} texts but {len(spans)} lists of spans; give each its own")
-    labels, cuts = [], []
-    for number, (tokens, own) in enumerate(zip(texts, spans, strict=True)):
-        row, previous = ["O"] * len(tokens.words), (0, "")
-        for start, stop, kind in sorted(_span(span, number) for span in own):
-            first = int(np.searchsorted(tokens.stops, start, "right"))
-            last = int(np.searchsorted(tokens.starts, stop))
-            shown = f"span {start}:{stop}"
-            if first >= last or stop > tokens.length:
-                raise SentenceError(
-                    number, f"has the {shown}, which covers no token or overruns it"
-                )
-            if first < previous[0]:
-                raise SentenceError(number, f"has the {shown}, which shares a token with another")
-            if tokens.starts[first] < start or tokens.stops[last - 1] > stop:
-                cut = tokens.words[first if tokens.starts[first] < start else last - 1]
-                cuts.append(f"{where(number)}, {shown}, in {cut!r:.40}")
-            prefixes = _prefixes(last - first, scheme, adjoins=previous == (first, kind))
-            row[first:last], previous = [f"{prefix}-{kind}" for prefix in prefixes], (last, kind)
-        labels.append(row)
-    if cuts:
-        warnings.warn(
-            f"{len(cuts)} span(s) begin or end inside a token, and were widened to the whole of "
-            f"it: {'; '.join(cuts)}. Correct them, or split the text with a function of your own",
-            stacklevel=3,
-        )
-    return labels
 
 
 class _Misplaced(Exception):
@@ -146,24 +113,3 @@ def _located(text: str, tokenizer: Tokenizer) -> Tokens:
         found.starts.append(int(start))
         found.stops.append(place := int(stop))
     return found
-
-
-def _span(span: Any, number: int) -> tuple[int, int, str]:
-    fields = span
-    if isinstance(span, Mapping):
-        stop, kind = span.get("stop", span.get("end")), span.get("type", span.get("label"))
-        fields = span.get("start"), stop, kind
-    match fields:
-        case [int() | np.integer() as start, int() | np.integer() as stop, str(kind), *_] if (
-            0 <= start < stop and kind.split() == [kind]
-        ):
-            return int(start), int(stop), kind
-    fault = f"has the span {span!r:.60}; give (start, stop, type), with no space in the type"
-    raise SentenceError(number, fault)
-
-
-def _prefixes(length: int, scheme: str, *, adjoins: bool) -> str:
-    if scheme in ("BIOES", "BMES"):
-        return "S" if length == 1 else "B" + SCHEMES[scheme][1] * (length - 2) + "E"
-    opens = scheme == "BIO" or (scheme == "IOB1" and adjoins)
-    return "I" * (length - 1) + "E" if scheme == "IOE" else "IB"[opens] + "I" * (length - 1)

@@ -1,13 +1,26 @@
 """Columns of tokens held as integers, so that each distinct feature is spelt out only once."""
 
+import functools
 import itertools
-from collections.abc import Callable, Iterable, Sequence
+import unicodedata
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Bool, Int, Shaped
 
 _FEW_TOKENS = 64  # below this, spelling out repeats costs less than finding them
+
+
+class SentenceError(ValueError):
+    """A fault in one sentence, which a caller that knows its file and line can report better."""
+
+    def __init__(self, number: int, fault: str) -> None:
+        super().__init__(number, fault)
+        self.number, self.fault = number, fault
+
+    def __str__(self) -> str:
+        return f"sentence {self.number} {self.fault}"
 
 
 class Column(NamedTuple):
@@ -104,6 +117,32 @@ def _objects(strings: Iterable[str]) -> np.ndarray:
 def lengths_of(sentences: Sequence[Sequence[Any]]) -> Int[np.ndarray, " sentences"]:
     """Return the number of tokens in each sentence."""
     return np.fromiter(map(len, sentences), np.int32)
+
+
+def of_one_width(sentences: Iterable[Any]) -> Iterator[Any]:
+    """Yield each sentence, unless a token has more columns than the first token of all."""
+    width = 0
+    for number, sentence in enumerate(sentences):
+        if isinstance(sentence, Sequence | np.ndarray) and len(sentence):
+            widths = [len(x) if isinstance(x, list | tuple | np.ndarray) else 1 for x in sentence]
+            if max(widths) > (width := width or widths[0]):
+                fault = f"has a token of {max(widths)} columns, where the first has {width}"
+                raise SentenceError(number, f"{fault}; give every token the same columns")
+        yield sentence
+
+
+def in_form(form: Any, sentence: Any) -> Any:
+    """Return a sentence with its cells in a normal form of Unicode; itself, if they all were."""
+    if not isinstance(sentence, list | tuple | np.ndarray):
+        return sentence
+    try:
+        text = "\n".join([x if isinstance(x, str) else "\n".join(x) for x in sentence])
+    except TypeError:  # whoever reads its cells names the fault
+        return sentence
+    if unicodedata.is_normalized(form, text):
+        return sentence
+    normal = functools.partial(unicodedata.normalize, form)
+    return [normal(x) if isinstance(x, str) else list(map(normal, x)) for x in sentence]
 
 
 def read_column(

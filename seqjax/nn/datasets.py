@@ -5,24 +5,19 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from seqjax import crf, data
+from seqjax import data
 from seqjax.batching import pooling
-from seqjax.crf.inference import CheckedInputs
-from seqjax.data.labels import (
-    Label,
-    SentenceError,
-    collecting_labels,
-    names_in,
-    read_held_out,
-    to_targets,
-)
+from seqjax.crf.inference import require_legal
+from seqjax.data.labels import Gold, Label, collecting_labels, names_in, read_held_out, to_targets
 from seqjax.data.ragged import Ragged
 from seqjax.data.rules import Rules, is_pattern, rules_for
+from seqjax.data.tokens import SentenceError, in_form
 from seqjax.nn.encoder import Reader, Sentences, Text, listed
 from seqjax.nn.layer import violation
 from seqjax.tagger.model import TaggerModel
 
 Labels = Iterable[Sequence[Label]]
+_FORMS = "NFC", "NFD"
 
 
 class TrainingSet(NamedTuple):
@@ -33,9 +28,17 @@ class TrainingSet(NamedTuple):
     targets: np.ndarray
 
     @classmethod
-    def of(cls, reader: Reader, sentences: Sentences, labels: Labels, scheme: str | None) -> Self:
-        """Read the sentences, and refuse gold labels that the scheme forbids."""
-        text, rows = _read(reader, sentences, labels)
+    def of(
+        cls, reader: Reader, sentences: Sentences, labels: Labels, scheme: str | None
+    ) -> tuple[Self, str | None]:
+        """Read the sentences, and say which form of Unicode they are all in, if any.
+
+        Gold labels that the scheme forbids are refused.
+        """
+        rows: list[list[Label]] = []
+        given = listed(collecting_labels(sentences, labels, rows))
+        forms = [f for f in _FORMS if all(pooling.each(all(in_form(f, x) is x for x in given)))]
+        text = reader.read(given)
         names = tuple(sorted(pooling.union(names_in(rows))))
         if not names:
             raise ValueError("there is nothing to train on; give at least one token with a label")
@@ -43,28 +46,27 @@ class TrainingSet(NamedTuple):
         if scheme is not None:
             _require_legal(targets, names, scheme)
             rules_for(names, scheme)
-        return cls(text, names, targets.values)
+        return cls(text, names, targets.values), next(iter(forms), None)
 
 
 class ValidationSet(NamedTuple):
     """Held-out sentences, whose labels need not be among those of training."""
 
     text: Text
-    gold: list[list[Label]]
+    gold: Gold
 
     @classmethod
-    def of(cls, reader: Reader, held_out: tuple[Sentences, Labels]) -> Self:
+    def of(cls, reader: Reader, held_out: tuple[Sentences, Labels], form: str | None) -> Self:
         """Read a pair of sentences and labels."""
-        return cls(*read_held_out(held_out, lambda sentences: reader.read(listed(sentences))))
+
+        def read(sentences: Sentences) -> Text:
+            return reader.read([in_form(form, x) if form else x for x in listed(sentences)])
+
+        return cls(*read_held_out(held_out, read))
 
     def score(self, model: TaggerModel) -> float:
         """Return span F1, or accuracy for plain tags."""
         return model.score(model.features.scores(self.text), self.gold)
-
-
-def _read(reader: Reader, sentences: Sentences, labels: Labels) -> tuple[Text, list[list[Label]]]:
-    rows: list[list[Label]] = []
-    return reader.read(listed(collecting_labels(sentences, labels, rows))), rows
 
 
 def _require_legal(targets: Ragged, names: tuple[str, ...], scheme: str) -> None:
@@ -78,10 +80,4 @@ def _require_legal(targets: Ragged, names: tuple[str, ...], scheme: str) -> None
             if fault := violation(rules.allowed, names, path, np.arange(len(path))):
                 raise SentenceError(number, f"{fault}; correct its labels, or drop the scheme")
         return
-    nothing = Ragged(crf.Features(np.zeros((len(targets.values), 1))), targets.lengths)
-    inputs = CheckedInputs.of(crf.CRF(np.zeros((1, len(names)))), nothing, targets, rules=rules)
-    for number, path in enumerate(inputs.best_paths()):
-        if (path < 0).any():
-            raise SentenceError(
-                number, "has no legal tagging; relax its labels, or drop the scheme"
-            )
+    require_legal(targets, len(names), rules)

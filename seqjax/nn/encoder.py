@@ -11,7 +11,7 @@ from jaxtyping import Array, Bool, Float, Int
 from seqjax.batching.lanes import Lanes, arrange, bounds_of
 from seqjax.batching.shapes import round_up
 from seqjax.checks import require_counts
-from seqjax.data.labels import SentenceError
+from seqjax.data.tokens import SentenceError
 
 Sentences = Iterable[Sequence[Any]]
 

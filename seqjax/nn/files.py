@@ -50,9 +50,9 @@ class File(NamedTuple):
 
         network = nnx.eval_shape(outline)
         fill(network, self.weights)
-        return tagger_model(network)._replace(
-            fields=tuple(self.fields), segments=self.segments, reading=self.reading
-        )
+        model = tagger_model(network)
+        reading = self.reading._replace(scheme=model.reading.scheme)
+        return model._replace(fields=tuple(self.fields), segments=self.segments, reading=reading)
 
 
 def read(path: StrPath) -> TaggerModel:

@@ -15,7 +15,7 @@ from jaxtyping import Bool, Float, Int, UInt8
 from seqjax import storage
 from seqjax.batching import pooling
 from seqjax.batching.lanes import Lanes
-from seqjax.data.tokens import Column, lengths_of, read_column
+from seqjax.data.tokens import Column, lengths_of, of_one_width, read_column
 from seqjax.data.vocabulary import Vocabulary, from_bytes, to_bytes
 from seqjax.nn.encoder import Text
 from seqjax.storage.pickles import pickled_as
@@ -76,7 +76,7 @@ class Lexicon:
         width = pooling.largest(0 if token is None else width)
         if not width:
             raise ValueError("there is nothing to train on; give at least one token")
-        word, *others = _columns(sentences, width)
+        word, *others = _columns(list(of_one_width(sentences)), width)
         words = _counted(map(_normal, word.strings[word.codes]))
         # A spelling that only one word has, or a character seen once, trains the unknown one.
         spelling = _counted(itertools.chain.from_iterable(map(_spelling, word.strings)))

@@ -66,7 +66,6 @@ class Scorer:
 
     def __init__(self, network: Network) -> None:
         self.network, self.num_columns = network, network.encoder.reader.num_columns
-        self.pattern = network.scheme if is_pattern(network.scheme) else None
 
     def to_crf(self, scores: Ragged) -> Ragged:
         """Return what `encode` found as `crf.Features`."""
@@ -116,7 +115,8 @@ def tagger_model(network: Network) -> TaggerModel:
         rules = data.constraints(network.labels, scheme=network.scheme)
         tables = {n: np.where(getattr(rules, n), table, -np.inf) for n, table in tables.items()}
     weights = crf.CRF(np.eye(k, dtype=np.float32), **{n: np.float32(t) for n, t in tables.items()})
-    return TaggerModel(network.labels, Scorer(network), weights)
+    pattern = network.scheme if is_pattern(network.scheme) else None
+    return TaggerModel(network.labels, Scorer(network), weights).having_read(scheme=pattern)
 
 
 @program(static=1)

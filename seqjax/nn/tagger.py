@@ -106,12 +106,14 @@ class Tagger(tagger.Tagger):
         options = Options(
             **chosen, patience=patience, freeze=bool(freeze), seed=seed, progress=progress
         )
-        training_set = TrainingSet.of(encoder.reader, sentences, labels, scheme)
-        validation_set = None if held_out is None else ValidationSet.of(encoder.reader, held_out)
+        training_set, form = TrainingSet.of(encoder.reader, sentences, labels, scheme)
+        validation_set = (
+            None if held_out is None else ValidationSet.of(encoder.reader, held_out, form)
+        )
         network = Network(nnx.clone(encoder), training_set.names, head, scheme, seed)
 
         def wrapped(params: Any) -> Any:
-            made = cls(training.model(params))
+            made = cls(training.model(params).having_read(form=form))
             made.held_out_scores = np.array(stopping.scores if stopping else [])
             return made
 
@@ -133,10 +135,6 @@ class Tagger(tagger.Tagger):
         trained = wrapped(stopping.best if stopping else result.params)
         trained.objectives, trained.stop_reason = result.values, result.stop_reason
         return trained
-
-    @staticmethod
-    def _scheme_options(scheme: str) -> dict[str, Any]:
-        return {"scheme": scheme}
 
     @classmethod
     def from_pretrained(

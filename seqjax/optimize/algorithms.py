@@ -33,6 +33,7 @@ class Iterate:
             at a larger step the wrong way.
         small: Whether the step to here was small enough for convergence. By default, its relative
             change in `value` decides.
+        promise: Gives the gain that the gradient still promises, which must be small too.
         stop_reason: Set when there is no further step. The fit then ends at the iterate before.
     """
 
@@ -41,7 +42,12 @@ class Iterate:
     _: KW_ONLY
     rounding: float = math.inf
     small: bool | None = None
+    promise: Callable[[], float] = float
     stop_reason: StopReason | None = None
+
+    def is_level(self, tol: float) -> bool:
+        """Whether the gradient promises a relative gain of no more than `tol`."""
+        return self.promise() <= tol * max(abs(self.value), 1)
 
 
 @dataclass(frozen=True, kw_only=True)

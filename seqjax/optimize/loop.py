@@ -56,6 +56,7 @@ class Loop:
         progress: Whether to show a bar; by default, on a terminal once a second has passed.
         checkpoint: Where to save the fit as it goes, and to resume it from.
         patience: For how many iterations in a row the change must be below `tol`.
+        period: If not 0, the change is that over so many iterations.
         maximize: Whether the objective should rise.
     """
 
@@ -66,6 +67,7 @@ class Loop:
     checkpoint: CheckpointLike = None
     _: KW_ONLY
     patience: int = 1
+    period: int = 0
     maximize: bool = False
 
     def __post_init__(self) -> None:
@@ -103,7 +105,7 @@ class Loop:
             )
         state, found = algorithm.evaluate(state)
         iteration, iterates = first, _listed(found)
-        runs = [Run(self.tol, self.patience, self.maximize) for _ in iterates]
+        runs = [Run(self.tol, self.patience, self.maximize, self.period) for _ in iterates]
         parts: dict[str, Any] = {f"run {number}": run for number, run in enumerate(runs)}
         if early_stopping:
             parts["early stopping"] = early_stopping

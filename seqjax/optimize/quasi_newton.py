@@ -1,5 +1,6 @@
 """L-BFGS, and its orthant-wise form for an L1 penalty, with Optax's directions."""
 
+import dataclasses
 import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -13,7 +14,7 @@ from seqjax.checks import require_numbers
 from seqjax.optimize.algorithms import Algorithm, Iterate, StopReason
 from seqjax.optimize.checkpoints import CheckpointLike
 from seqjax.optimize.loop import Callback, Loop, Result, as_floats, require_one_process, total
-from seqjax.runtime.compiling.programs import program
+from seqjax.runtime.compiling.programs import Program, program
 from seqjax.runtime.eager import eager
 
 Tree = Any
@@ -88,11 +89,13 @@ def algorithm(
     scale: Tree = None,
     history: int = _MEMORY,
     epsilon: float = 0.0,
+    promise: Callable[[Tree], float] | None = None,
 ) -> Algorithm:
     """Return L-BFGS from `params`, with a memory of `history` steps.
 
     `scale` is a guess at the weights' relative step sizes. A gradient no longer than `epsilon`
-    times the weights, or than `epsilon`, ends the fit.
+    times the weights, or than `epsilon`, ends the fit. `promise` turns a gradient into the gain
+    that is left, without which no fit has converged.
     """
     require_numbers(l1=l1)
     params, penalty = as_floats(params), l1 or None
@@ -103,20 +106,28 @@ def algorithm(
         terms, gradient = value_and_grad(params)
         return _Point(params, total(terms) + (l1 and l1 * float(_l1_norm(params))), gradient)
 
+    def iterate(point: _Point) -> Iterate:
+        def left() -> float:
+            slope = _steepest(point.params, point.gradient, l1) if l1 else point.gradient
+            return promise(slope) if promise else 0.0
+
+        return Iterate(point.params, point.value, promise=left)
+
     def init() -> _State:
         return _State(_Point(params, math.inf, params), _empty_memory(history, params), params)
 
     def evaluate(state: _State) -> tuple[_State, Iterate]:
         here = visit(state.here.params)
         state = state._replace(here=here, lowest=min(state.lowest, here.value))
-        return state, Iterate(here.params, here.value)
+        return state, iterate(here)
 
     def step(state: _State) -> tuple[_State, Iterate]:
         here, memory, last_gradient, memory_is_empty, lowest, idle = state
         direction, steepest, slope, memory = _direction(
             memory, here.params, here.gradient, last_gradient, scale, penalty
         )
-        if epsilon and _length(steepest) <= epsilon * max(float(_length(here.params)), 1):
+        is_short = epsilon and _length(steepest) <= epsilon * max(float(_length(here.params)), 1)
+        if is_short and iterate(here).is_level(epsilon):
             state = state._replace(memory=memory)
             return state, Iterate(here.params, here.value, stop_reason="converged")
         slope, rounding = float(slope), 16 * precision * abs(here.value)
@@ -132,7 +143,10 @@ def algorithm(
             flat = -slope <= math.sqrt(precision) * max(abs(here.value), 1)
             state = state._replace(memory=memory, memory_is_empty=False)
             reason = "converged" if flat else "stalled"
-        return state, Iterate(state.here.params, state.here.value, stop_reason=reason)
+        found = iterate(state.here)
+        if reason and not found.is_level(math.sqrt(precision)):
+            reason = "stalled"
+        return state, dataclasses.replace(found, stop_reason=reason)
 
     return Algorithm(init=init, evaluate=evaluate, step=step)
 
@@ -215,6 +229,9 @@ def _with_l1(params: Tree, gradient: Tree, l1: float | None) -> Tree:
     return jax.tree.map(
         lambda x, g: jnp.where(x == 0, g - g.clip(-l1, l1), g + l1 * jnp.sign(x)), params, gradient
     )
+
+
+_steepest = Program(_with_l1, in_fit=True)
 
 
 @program(in_fit=True)

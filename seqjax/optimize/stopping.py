@@ -30,6 +30,7 @@ class Run:
     tol: float
     patience: int
     maximize: bool
+    period: int = 0
     params: Any = None
     values: list[float] = field(default_factory=list)
     reason: StopReason | None = None
@@ -59,9 +60,12 @@ class Run:
                 return False
             # For a method that never worsens, a step the wrong way is rounding, and no gain.
             change = gain if math.isfinite(iterate.rounding) else abs(gain)
+            if self.period:
+                recent = [*self.values[-self.period :], value]
+                change = max(recent) - min(recent) if len(recent) > self.period else math.inf
             small = change <= self.tol * abs(last) if iterate.small is None else iterate.small
             self.small_steps = self.small_steps + 1 if small and self.tol > 0 else 0
-            if self.small_steps >= self.patience:
+            if self.small_steps >= self.patience and iterate.is_level(self.tol):
                 self.reason = "converged"
         self.params, self.moved = iterate.params, True
         self.values.append(value)

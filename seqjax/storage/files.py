@@ -1,5 +1,7 @@
 """Writing a file so that a failure leaves the old one as it was, and reading one in any form."""
 
+import contextlib
+import functools
 import gzip
 import os
 import secrets
@@ -9,7 +11,7 @@ import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import BinaryIO
 
 StrPath = str | os.PathLike[str]
 
@@ -26,11 +28,15 @@ def atomic(path: StrPath) -> Iterator[BinaryIO]:
     draft = target.with_name(_draft_name(target, secrets.token_hex(6)))
     try:
         with named(path):
-            with draft.open("xb") as file:
+            # Only the owner may read a draft until it has the group and mode of what it replaces.
+            opener = functools.partial(os.open, mode=0o600 if target.exists() else 0o666)
+            with open(draft, "xb", opener=opener) as file:
                 yield file
                 file.flush()
                 os.fsync(file.fileno())
             if target.exists():
+                with contextlib.suppress(PermissionError, AttributeError):  # Windows has no chown
+                    os.chown(draft, -1, target.stat().st_gid)
                 shutil.copymode(target, draft)
             draft.replace(target)
     finally:
@@ -39,20 +45,9 @@ def atomic(path: StrPath) -> Iterator[BinaryIO]:
 
 
 @contextmanager
-def writing(path: StrPath) -> Iterator[Any]:
-    """Do as `atomic`, and compress a file whose name ends in `.gz`."""
-    with atomic(path) as file:
-        if not _has_gzip_name(path):
-            yield file
-            return
-        with gzip.GzipFile("", "wb", 6, file, mtime=0) as packed:
-            yield packed
-
-
-@contextmanager
 def plain_file(path: StrPath) -> Iterator[StrPath]:
     """Yield a file that can be mapped and read twice: this one, or a copy of a pipe or a `.gz`."""
-    if Path(path).is_dir() or (Path(path).is_file() and not _has_gzip_name(path)):
+    if Path(path).is_dir() or (Path(path).is_file() and not has_gzip_name(path)):
         Path(path).open("rb").close()  # safetensors would name no folder or lack of permission
         yield path
         return
@@ -120,7 +115,8 @@ def remove_drafts(path: StrPath) -> None:
         draft.unlink(missing_ok=True)
 
 
-def _has_gzip_name(path: StrPath) -> bool:
+def has_gzip_name(path: StrPath) -> bool:
+    """Whether a name ends in `.gz`."""
     return os.fspath(path).lower().endswith(".gz")
 
 

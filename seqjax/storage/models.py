@@ -12,12 +12,14 @@ import numpy as np
 import safetensors
 import safetensors.numpy
 
-from seqjax.storage.files import StrPath, plain_file, writing
+from seqjax.storage.files import StrPath, plain_file
 from seqjax.storage.pickles import pickled_as
+from seqjax.storage.replacing import writing
 
-VERSION = 2
+VERSION = 3
 
 _Class = TypeVar("_Class", bound=type)
+_CHECKPOINT = "optimize.Checkpoint"
 _CLASSES: dict[str, type] = {}
 _NAMES: dict[type, str] = {}
 # Importing one of these registers its classes. A file cannot cause any other import.
@@ -44,12 +46,12 @@ def register(name: str) -> Callable[[_Class], _Class]:
 def save(path: StrPath, model: Any) -> None:
     """Write a model: registered classes, dicts, lists and tuples of arrays, numbers and text.
 
-    An existing file is replaced only once the new one is complete.
+    It replaces only a model or an empty file, and only once it is complete.
     """
     if not isinstance(path, str | os.PathLike):
         raise TypeError(f"path is a {type(path).__name__}; call save(path, model)")
     content = to_bytes(model)
-    with writing(path) as file:
+    with writing(path, "checkpoint" if _NAMES.get(type(model)) == _CHECKPOINT else "model") as file:
         file.write(content)
 
 

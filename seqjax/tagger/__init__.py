@@ -2,8 +2,8 @@
 
 from seqjax.storage.pickles import answer_to_old_names
 from seqjax.tagger import metrics, scorers
-from seqjax.tagger.estimator import CRF
 from seqjax.tagger.probabilities import Tagging
+from seqjax.tagger.sklearn.estimator import CRF
 from seqjax.tagger.spans import Entity, Span
 from seqjax.tagger.tagger import Tagger
 

@@ -10,10 +10,10 @@ import numpy as np
 
 from seqjax.data.tokens import Column, Positions, join, lengths_of, read_column
 from seqjax.storage.pickles import pickled_as
-from seqjax.tagger.extractor import Table
+from seqjax.tagger.extractor import Extracted
 from seqjax.tagger.gazetteer import Gazetteer
 
-LATEST = 2
+LATEST = 3
 
 
 @pickled_as("tagger.Builtin")
@@ -44,10 +44,11 @@ class Builtin:
             raise ValueError("the built-in features need a column of words before the label")
         self.num_columns, self.version = num_columns, version
         self.gazetteers = {
-            name: Gazetteer(names, loose=version > 1) for name, names in (gazetteers or {}).items()
+            name: Gazetteer(names, loose=version > 1, unspaced=version > 2)
+            for name, names in (gazetteers or {}).items()
         }
 
-    def extract(self, sentences: Sequence[Sequence[Any]], first: int) -> tuple[Table, Table]:
+    def extract(self, sentences: Sequence[Sequence[Any]], first: int) -> Extracted:
         lengths = lengths_of(sentences)
         positions = Positions.of(lengths)
         word, *others = (
@@ -61,7 +62,7 @@ class Builtin:
             *(_column_features(f"column{n}", c, lower, positions) for n, c in enumerate(others, 1)),
             self._gazetteer_features(word, lengths),
         )
-        return Table.of(slots, np.ones(len(word.codes), bool)), Table.empty(len(word.codes))
+        return Extracted.of(lengths, slots)
 
     def settings(self) -> dict[str, Any]:
         gazetteers = {name: sorted(names.entries) for name, names in self.gazetteers.items()}

@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 
 from seqjax.batching import pooling
-from seqjax.optimize.checkpoints import CheckpointLike, lacks_option
+from seqjax.data.tokens import of_one_width
+from seqjax.optimize.checkpoints import CheckpointLike, lacks_option, recorded_options
 from seqjax.tagger.builtin import LATEST, Builtin
 from seqjax.tagger.dicts import Dicts
 from seqjax.tagger.extractor import Extractor
@@ -16,41 +17,56 @@ from seqjax.tagger.model import TaggerModel
 from seqjax.tagger.templates import Templates
 
 _VERSION = "version of the built-in features"
+_FORM = "normal form"
 
 
 def builtin(num_columns: int, checkpoint: CheckpointLike) -> Builtin:
-    """Return the latest built-in features, unless a fit with the first ones is to be resumed."""
-    return Builtin(
-        num_columns=num_columns, version=1 if lacks_option(checkpoint, _VERSION) else LATEST
-    )
+    """Return the latest built-in features, unless a fit with earlier ones is to be resumed."""
+    recorded = recorded_options(checkpoint)
+    version = LATEST if recorded is None else int(recorded.get(_VERSION, 1))
+    return Builtin(num_columns=num_columns, version=version)
 
 
-def recorded_version(extractor: Extractor) -> dict[str, int]:
-    """Return what a checkpoint must record for `builtin`."""
-    return (
-        {_VERSION: extractor.version}
-        if isinstance(extractor, Builtin) and extractor.version > 1
-        else {}
-    )
+def normal_form(
+    extractor: Extractor, start: TaggerModel | None, checkpoint: CheckpointLike
+) -> str | None:
+    """Return the form of Unicode in which a new model reads its tokens."""
+    if start is not None:
+        return start.reading.form
+    return None if isinstance(extractor, Dicts) or lacks_option(checkpoint, _FORM) else "NFC"
 
 
-def default_cost(extractor: Extractor) -> float:
-    """Return CRF++'s C, the inverse of the penalty, that suits these features."""
-    return 4.0 if isinstance(extractor, Builtin) else 1.0
+def recorded(model: TaggerModel) -> dict[str, Any]:
+    """Return what a checkpoint must record for `builtin` and `normal_form`."""
+    extractor = model.features.extractor
+    is_later = isinstance(extractor, Builtin) and extractor.version > 1
+    found = {_VERSION: extractor.version} if is_later else {}
+    return found | ({_FORM: model.reading.form} if model.reading.form else {})
+
+
+def default_cost(extractor: Extractor | None) -> float:
+    """Return CRF++'s C, the inverse of the penalty, that suits these features, or the built-in."""
+    return 4.0 if isinstance(extractor, Builtin | None) else 1.0
 
 
 def choose_extractor(
     sentences: Iterable[Sequence[Any]],
-    template: str | os.PathLike[str] | None,
+    template: str | os.PathLike[str] | Templates | None,
     gazetteers: Mapping[str, Any] | None,
     start: TaggerModel | None,
     checkpoint: CheckpointLike,
 ) -> tuple[Extractor, Iterable[Sequence[Any]]]:
     """Return the extractor that the options and the first token call for, and the sentences."""
     extractor: Extractor
-    if template is not None:
-        is_text = isinstance(template, str)
-        extractor = Templates.parse(str(template)) if is_text else Templates.read(template)
+    if isinstance(template, str):
+        if "%" not in template and len(template.split("\n")) == 1 and template.strip() != "B":
+            raise ValueError(
+                f"template is {template!r:.60}, which reads no token; pass the templates' text, or "
+                "for a file, pathlib.Path(name)"
+            )
+        extractor = Templates.parse(template)
+    elif template is not None:
+        extractor = template if isinstance(template, Templates) else Templates.read(template)
     elif start is not None:
         extractor = start.features.extractor
     else:
@@ -65,6 +81,7 @@ def choose_extractor(
         kinds = pooling.each(token is not None and [isinstance(token, Mapping), width])
         dicts, width = next(filter(None, kinds), (False, 1))  # a process may have no token
         extractor = Dicts() if dicts else builtin(width, checkpoint)
+        sentences = sentences if dicts else of_one_width(sentences)
     return with_gazetteers(extractor, gazetteers), sentences
 
 

@@ -8,8 +8,10 @@ from typing import Any
 import numpy as np
 
 from seqjax.crf.entries import ranges
+from seqjax.data.tokens import lengths_of
 from seqjax.storage.pickles import pickled_as
-from seqjax.tagger.extractor import Spill, Table, num_slots
+from seqjax.tagger.encoded import Encoded, Spill, num_slots
+from seqjax.tagger.extractor import Extracted
 
 _LARGEST = float(np.finfo(np.float32).max)
 _NUMBERS = (float, int, np.bool_, numbers.Real)
@@ -29,7 +31,7 @@ class Dicts:
 
     transition = True
 
-    def extract(self, sentences: Sequence[Sequence[Any]], first: int) -> tuple[Table, Table]:
+    def extract(self, sentences: Sequence[Sequence[Any]], first: int) -> Extracted:
         names: list[str] = []
         weighted: dict[int, float] = {}  # by place in `names`; most values are 1 and go unrecorded
         stops = [0]
@@ -51,8 +53,8 @@ class Dicts:
         spill = Spill(np.arange(len(sizes)).repeat(extra), codes[spilt], flat[spilt])
         places, values = np.full(filled.shape, -1, np.int32), np.zeros(filled.shape, np.float32)
         places[filled], values[filled] = np.delete(codes, spilt), np.delete(flat, spilt)
-        table = Table(list(index), places, values if weighted else None, Spill.joined([spill]))
-        return table, Table.empty(len(sizes))
+        fields = places, values if weighted else None, places[:, :0], Spill.joined([spill])
+        return Extracted(Encoded(lengths_of(sentences), *fields), list(index), [])
 
     def settings(self) -> dict[str, Any]:
         return {}

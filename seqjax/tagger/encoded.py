@@ -1,13 +1,39 @@
 """Sentences as arrays of feature ids."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple, Self
 
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
-from seqjax.tagger.extractor import Spill, num_slots
 from seqjax.tagger.vocabulary import translate
+
+
+class Spill(NamedTuple):
+    """The features that did not fit in their token's slots, in order of token."""
+
+    tokens: Int[np.ndarray, " spilt"]
+    ids: Int[np.ndarray, " spilt"]
+    values: Float[np.ndarray, " spilt"]
+
+    @classmethod
+    def joined(cls, parts: Iterable[Self | None]) -> Self | None:
+        """Merge some, and drop their empty entries. Return None if nothing is left."""
+        given = [part for part in parts if part is not None]
+        if not given:
+            return None
+        tokens, ids, values = map(np.concatenate, zip(*given, strict=True))
+        order = np.flatnonzero(ids >= 0)[np.argsort(tokens[ids >= 0], kind="stable")]
+        return cls(tokens[order], ids[order], values[order]) if len(order) else None
+
+
+def num_slots(sizes: Int[np.ndarray, " tokens"]) -> int:
+    """Return the slots for tokens with so many features: enough for all, but for far outliers."""
+    most = int(sizes.max(initial=0))
+    if most <= 8 + 2 * sizes.min(initial=most):
+        return most
+    usual = int(np.quantile(sizes, 63 / 64, method="higher"))
+    return most if most <= 8 + 2 * usual else usual
 
 
 class Encoded(NamedTuple):

@@ -7,13 +7,12 @@ import numpy as np
 
 from seqjax import crf
 from seqjax.data.ragged import Ragged
-from seqjax.data.tokens import lengths_of
 from seqjax.data.vocabulary import Vocabulary, from_bytes, to_bytes
 from seqjax.storage.pickles import pickled_as
 from seqjax.tagger.builtin import Builtin
 from seqjax.tagger.dicts import Dicts
 from seqjax.tagger.encoded import Encoded, concatenate
-from seqjax.tagger.extractor import Extractor, Table
+from seqjax.tagger.extractor import Extracted, Extractor
 from seqjax.tagger.templates import Templates
 from seqjax.tagger.vocabulary import VocabularyBuilder
 
@@ -55,10 +54,8 @@ class Features(NamedTuple):
         """Return the ids of the known features; an unknown one leaves its slot empty."""
         return concatenate(
             [
-                _encoded(lengths, state, edge).translated(
-                    self.state.lookup(state.names), self.edge.lookup(edge.names)
-                )
-                for lengths, state, edge in self._extract(sentences)
+                encoded.translated(self.state.lookup(state), self.edge.lookup(edge))
+                for encoded, state, edge in self._extract(sentences)
             ]
         )
 
@@ -78,10 +75,10 @@ class Features(NamedTuple):
     ) -> tuple["Features", np.ndarray, np.ndarray]:
         """Do as `grow`, but pass `keep` batches of provisional ids, and return the final ids."""
         states, edges = VocabularyBuilder(self.state), VocabularyBuilder(self.edge)
-        for lengths, state, edge in self._extract(sentences):
-            spilt = [state.spill.ids] if state.spill else []
-            ids = states.add(state.names, state.places, *spilt), edges.add(edge.names, edge.places)
-            keep(_encoded(lengths, state, edge).translated(*ids))
+        for encoded, state, edge in self._extract(sentences):
+            spilt = [encoded.spill.ids] if encoded.spill else []
+            ids = states.add(state, encoded.ids, *spilt), edges.add(edge, encoded.edge_ids)
+            keep(encoded.translated(*ids))
         state_names, state_ids = states.finish(min_count)
         edge_names, edge_ids = edges.finish(min_count)
         return Features(self.extractor, state_names, edge_names), state_ids, edge_ids
@@ -128,8 +125,8 @@ class Features(NamedTuple):
             ) from None
         return cls(extractor, state, edge)
 
-    def _extract(self, sentences: Iterable[Sequence[Any]]) -> Iterator[tuple[Any, Table, Table]]:
-        """Yield the lengths and the two tables of each batch; there is always at least one."""
+    def _extract(self, sentences: Iterable[Sequence[Any]]) -> Iterator[Extracted]:
+        """Yield the features of each batch; there is always at least one."""
         batch: list[Sequence[Any]] = []
         first = size = 0
         for number, sentence in enumerate(sentences):
@@ -140,15 +137,11 @@ class Features(NamedTuple):
                     f"sentence {number} is {sentence!r:.60}; expected a list of tokens"
                 )
             if size >= _BATCH_TOKENS:
-                yield lengths_of(batch), *self.extractor.extract(batch, first)
+                yield self.extractor.extract(batch, first)
                 batch, first, size = [], number, 0
             batch.append(list(sentence))
             size += len(batch[-1])
-        yield lengths_of(batch), *self.extractor.extract(batch, first)
-
-
-def _encoded(lengths: np.ndarray, state: Table, edge: Table) -> Encoded:
-    return Encoded(lengths, state.places, state.values, edge.places, state.spill)
+        yield self.extractor.extract(batch, first)
 
 
 def _chosen(choice: np.ndarray | None, size: int) -> np.ndarray:

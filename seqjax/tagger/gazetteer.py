@@ -1,9 +1,11 @@
 """Lists of names, matched against runs of tokens without regard to case."""
 
+import itertools
 import re
 import unicodedata
 from collections.abc import Iterable, Sequence
 
+from seqjax.data.text import split_unspaced
 from seqjax.storage.pickles import pickled_as
 
 
@@ -17,12 +19,19 @@ class Gazetteer:
     ['B', 'I', 'E']
     """
 
-    loose = False  # as in the pickles of the first release
+    loose = unspaced = False  # as in earlier pickles
 
-    def __init__(self, entries: Iterable[str | Sequence[str]], *, loose: bool = True) -> None:
-        """With `loose`, neither Unicode's forms nor the spaces around punctuation matter."""
-        self.loose = loose
-        texts = (entry if isinstance(entry, str) else " ".join(entry) for entry in entries)
+    def __init__(
+        self, entries: Iterable[str | Sequence[str]], *, loose: bool = True, unspaced: bool = True
+    ) -> None:
+        """With `loose`, neither Unicode's forms nor the spaces around punctuation matter.
+
+        With `unspaced`, a name in a script such as Chinese matches however it is cut into tokens.
+        """
+        self.loose, self.unspaced = loose, unspaced
+        texts = [entry if isinstance(entry, str) else " ".join(entry) for entry in entries]
+        if row := next((text for text in texts if "\t" in text.strip()), None):
+            raise ValueError(f"the gazetteer entry {row!r:.60} has a tab; give the name alone")
         self.entries = frozenset(map(self._normalise, texts)) - {""}
         self._prefixes = {
             " ".join(words[:stop])
@@ -50,4 +59,5 @@ class Gazetteer:
         if not self.loose:
             return " ".join(text.casefold().split())
         folded = unicodedata.normalize("NFKC", unicodedata.normalize("NFKC", text).casefold())
-        return " ".join(re.findall(r"\w+|\S", folded.replace("’", "'")))
+        words = re.findall(r"\w+|\S", folded.replace("’", "'"))
+        return " ".join(itertools.chain(*map(split_unspaced, words)) if self.unspaced else words)

@@ -1,6 +1,6 @@
 """What a trained tagger is made of."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple, Self
 
 import jax
@@ -12,6 +12,7 @@ from seqjax.data import text
 from seqjax.data.labels import Label, score_paths
 from seqjax.data.ragged import Ragged
 from seqjax.data.rules import Rules, rules_for
+from seqjax.data.tokens import in_form
 from seqjax.storage.pickles import pickled_as
 from seqjax.tagger import tables
 
@@ -25,12 +26,20 @@ class Reading(NamedTuple):
         comments: What its comments start with.
         width: How many columns it had.
         own_tokens: Whether text was split by the caller's function, and not by `data.tokenize`.
+        separator: That of the column file, if it was named.
+        scheme: The tag scheme or regular expression that every query keeps.
+        form: The normal form of Unicode in which tokens are read.
+        was_recomposed: Whether that changed any token in training.
     """
 
     columns: tuple[int, ...] = ()
     comments: str | None = None
     width: int | None = None
     own_tokens: bool = False
+    separator: str | None = None
+    scheme: str | None = None
+    form: str | None = None
+    was_recomposed: bool = False
 
 
 @pickled_as("tagger.TaggerModel")
@@ -57,6 +66,15 @@ class TaggerModel(NamedTuple):
     segments: bool = False
     reading: Reading = Reading()
 
+    def encode(self, sentences: Iterable[Sequence[Any]]) -> Any:
+        """Return the features of some sentences, read as those of training were."""
+        form = self.reading.form
+        return self.features.encode((in_form(form, x) for x in sentences) if form else sentences)
+
+    def having_read(self, **reading: Any) -> Self:
+        """Return the model with these fields of its `reading`."""
+        return self._replace(reading=self.reading._replace(**reading))
+
     def inputs(self, encoded: Any) -> tuple[crf.CRF, Ragged]:
         """Return a CRF, and encoded sentences as it takes them."""
         weights, (found, lengths) = self.weights, self.features.to_crf(encoded)
@@ -73,8 +91,8 @@ class TaggerModel(NamedTuple):
         return CheckedInputs.of(*self.inputs(encoded), rules=self.rules(), local=self.local)
 
     def rules(self, scheme: str | None = None) -> Rules | None:
-        """Return a scheme's rules, with those of any regular expression that a network keeps."""
-        kept = getattr(self.features, "pattern", None)
+        """Return a scheme's rules, with those that the model was trained to keep."""
+        kept = None if scheme == self.reading.scheme else self.reading.scheme
         first, second = (
             x if x is None else rules_for(tuple(self.labels), x) for x in (scheme, kept)
         )

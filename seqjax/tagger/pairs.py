@@ -15,8 +15,7 @@ from seqjax.batching import pooling
 from seqjax.crf.entries import Entries, ranges
 from seqjax.tagger import tables
 from seqjax.tagger.corpus import Batch
-from seqjax.tagger.encoded import Encoded
-from seqjax.tagger.extractor import Spill
+from seqjax.tagger.encoded import Encoded, Spill
 from seqjax.tagger.vocabulary import translate
 
 _TOKENS = 16_384  # at a time

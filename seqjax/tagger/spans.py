@@ -8,6 +8,7 @@ import functools
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
@@ -19,6 +20,7 @@ from seqjax.chain.routes import log_filter
 from seqjax.chain.trellis import to_trellis
 from seqjax.crf.inference import CheckedInputs
 from seqjax.data import schemes
+from seqjax.runtime import sharding
 from seqjax.semirings.logspace import softmax
 from seqjax.storage.pickles import pickled_as
 
@@ -55,27 +57,14 @@ def best_spans(inputs: CheckedInputs, names: Sequence[str]) -> list[list[Span] |
     """Return the spans of each sentence's best path, or None if it has no legal one."""
     names = [names[label] for label in inputs.owners]
     types, lengths = _types(tuple(names)), inputs.features.lengths
-    size = types.members.shape[1]
-    rows = inputs.by_position(_steps, np.float32, (1 + size * (2 + size),), types).values
-    labels, nodes, leaks = (
-        rows[:, 0].astype(int),
-        rows[:, 1 : 1 + size],
-        rows[:, 1 + size : 1 + 2 * size],
-    )
-    steps = rows[:, 1 + 2 * size :].reshape(-1, size, size)
-
+    rows = inputs.by_position(_from_each_start, np.float32, (2,), types).values
+    labels = rows[:, 0].astype(int)
     owners, firsts = np.arange(len(lengths)).repeat(lengths), np.cumsum(lengths) - lengths
     follows = np.diff(owners, prepend=-1) == 0
     joined = np.append(follows & types.joins[np.roll(labels, 1), labels], False)
     inside = types.members[labels, 0] < len(names)
     starts, lasts = np.flatnonzero(inside & ~joined[:-1]), np.flatnonzero(inside & ~joined[1:])
-
-    # Take the paths that do not go on after a span, and follow them back to its start.
-    mass = nodes[lasts] - np.roll(leaks * follows[:, None], -1, 0)[lasts]
-    for back in range((lasts - starts).max(initial=0)):
-        longer = np.flatnonzero(lasts - starts > back)
-        mass[longer] = np.einsum("sij,sj->si", steps[lasts[longer] - back], mass[longer])
-    probabilities = (mass * (1 - steps[starts].sum(1))).sum(1).clip(0, 1)
+    probabilities = rows[starts, 1].clip(0, 1)
 
     found: list[Any] = [[] for _ in lengths]
     own = starts - firsts[owners[starts]], lasts + 1 - firsts[owners[starts]], labels[starts]
@@ -98,30 +87,43 @@ def _types(names: tuple[str, ...]) -> _Types:
     return _Types(members.astype(np.int32), joins)
 
 
-def _steps(lanes: Chain, types: _Types) -> tuple[Float[Array, "lanes time row"], Array]:
-    """Return each place's best label, and for the labels of its type, their marginals and steps.
+def _from_each_start(lanes: Chain, types: _Types) -> tuple[Float[Array, "lanes time 2"], Array]:
+    """Return each place's best label, and the probability of a span from there to its span's end.
 
-    The row also holds how much of the previous type's marginals goes on into this place.
+    It takes the paths that do not go on after a span, and follows them back.
     """
     (labels, legal), chain = packing.best_labels(lanes), packing.join(lanes)
     nodes = jnp.pad(packing.posteriors(lanes)[0], ((0, 0), (0, 0), (0, 1)))
     past = jnp.roll(over_batch(_filtered, check_chain(chain), time_axis=0), 1, 1)
-    past = past.at[:, 0].set(-jnp.inf)
+    past, before = past.at[:, 0].set(-jnp.inf), jnp.roll(labels, 1, 1).at[:, 0].set(-1)
+    members, joins = map(jnp.asarray, types)
+    varying = (
+        None
+        if chain.transition.ndim == 2
+        else jnp.roll(jnp.pad(chain.transition, ((0, 0), (0, 1), (0, 0), (0, 0))), 1, 1)
+    )
 
-    def among(members: Array) -> tuple[Array, Array]:
-        if chain.transition.ndim == 2:
-            edges = chain.transition.T[members]
-        else:
-            into = jnp.pad(chain.transition, ((0, 0), (1, 0), (0, 0), (0, 0))).mT
-            edges = jnp.take_along_axis(into, members[..., None], 2)
-        steps = jnp.take_along_axis(softmax(past[:, :, None] + edges), members[:, :, None], 3).mT
-        joins = types.joins[members[..., None], members[:, :, None]]
-        return jnp.take_along_axis(nodes, members, 2), jnp.where(joins, steps, 0)
+    def step(later: tuple[Array, Array], place: Any) -> tuple[tuple[Array, Array], Array]:
+        (carried, goes_on), (label, previous, node, alpha, edges) = later, place
+        into = (chain.transition if edges is None else edges).T
 
-    members = types.members[labels]
-    (own, steps), (after, onward) = among(members), among(jnp.roll(members, 1, 1))
-    leaks, best = (onward * after[:, :, None]).sum(3), labels[..., None].astype(own.dtype)
-    return jnp.concatenate([best, own, leaks, steps.reshape(*labels.shape, -1)], 2), legal
+        def back(own: Array, mass: Array) -> Array:
+            steps = softmax(alpha[None] + into[own])[:, own].T
+            return (jnp.where(joins[own[:, None], own[None]], steps, 0) * mass[None]).sum(1)
+
+        own, theirs, is_joined = members[label], members[previous], joins[previous, label]
+        # What is carried is the span's own mass, or else the share that leaks on from its end.
+        mass = jnp.where(goes_on, carried, node[own] - carried)
+        earlier = back(own, mass)
+        carried = jnp.where(is_joined, earlier, back(theirs, node[theirs]))
+        return (carried, is_joined), mass.sum() - earlier.sum()
+
+    def lane(*places: Any) -> Array:
+        nothing = jnp.zeros(members.shape[1], nodes.dtype), jnp.array(False)
+        return sharding.scan(step, nothing, places, reverse=True)[1]
+
+    probabilities = jax.vmap(lane)(labels, before, nodes, past, varying)
+    return jnp.stack([labels.astype(nodes.dtype), probabilities], -1), legal
 
 
 def _filtered(chain: Chain) -> Float[Array, "time labels"]:

@@ -15,23 +15,26 @@ from seqjax import crf, data
 from seqjax.batching.lanes import standard_loads
 from seqjax.crf.fitting import make_loop
 from seqjax.crf.inference import CheckedInputs
+from seqjax.crf.model import MEMM
 from seqjax.crf.reading import read_targets
 from seqjax.crf.trainers.base import Trainer
-from seqjax.data import text
-from seqjax.data.labels import Label, SentenceError, collecting_labels, read_held_out, to_targets
-from seqjax.data.rules import is_pattern
+from seqjax.data import annotations, offsets, text
+from seqjax.data.labels import Label, collecting_labels, read_held_out, to_targets
 from seqjax.data.schemes import detect_scheme
 from seqjax.data.segmentation import keep_breaks
+from seqjax.data.tokens import SentenceError
 from seqjax.optimize.checkpoints import CheckpointLike
 from seqjax.optimize.loop import Callback, Step, shared_fit
 from seqjax.runtime.compiling import tiers
 from seqjax.runtime.eager import eager
 from seqjax.storage.files import StrPath
 from seqjax.storage.pickles import pickled_as
-from seqjax.tagger import defaults, files, tables, training
+from seqjax.tagger import defaults, tables, training
+from seqjax.tagger.formats import files
 from seqjax.tagger.model import TaggerModel
 from seqjax.tagger.probabilities import Tagging, best_taggings
 from seqjax.tagger.spans import Entity, Span, best_spans
+from seqjax.tagger.templates import Templates
 
 Sentences = Iterable[Sequence[Any]]
 Labels = Iterable[Sequence[Label]]
@@ -72,7 +75,7 @@ class Tagger:
         sentences: Sentences,
         labels: Labels,
         *,
-        template: str | os.PathLike[str] | None = None,
+        template: str | os.PathLike[str] | Templates | None = None,
         gazetteers: Mapping[str, Iterable[str | Sequence[str]]] | None = None,
         min_count: int = 1,
         top_features: int | None = None,
@@ -88,6 +91,8 @@ class Tagger:
         on_disk: StrPath | None = None,
         seen_pairs: bool = False,
         held_out: tuple[Sentences, Labels] | None = None,
+        scheme: str | None = None,
+        _when_ready: Callable[[training.TrainingSet], None] | None = None,
     ) -> Self:
         """Train a tagger, reading the sentences and their labels once.
 
@@ -111,6 +116,7 @@ class Tagger:
             on_disk: A folder in which to keep the encoded corpus, in place of memory.
             seen_pairs: Give a feature weights for only the labels that it is seen with.
             held_out: Sentences and labels to score at each iteration. They do not change the fit.
+            scheme: A tag scheme or a regular expression, whose rules every query then keeps.
         """
         old = None if start is None else start._model
         extractor, sentences = defaults.choose_extractor(
@@ -129,9 +135,13 @@ class Tagger:
             max_weights=max_weights,
             on_disk=on_disk,
             least_pair_count=bool(seen_pairs),
+            scheme=scheme,
+            form=defaults.normal_form(extractor, old, checkpoint),
         )
-        features, scores = training_set.start.features, list[float]()
-        validation = None if held_out is None else read_held_out(held_out, features.encode)
+        encode, scores = training_set.start.encode, list[float]()
+        validation = None if held_out is None else read_held_out(held_out, encode)
+        if _when_ready:
+            _when_ready(training_set)
 
         def made(model: TaggerModel, fit: crf.Fit | None = None) -> Any:
             tagger = cls(model, fit)
@@ -148,48 +158,51 @@ class Tagger:
     @classmethod
     def train_on_text(
         cls,
-        texts: Iterable[str],
-        spans: Iterable[Iterable[Any]],
+        texts: Any,
+        spans: Iterable[Any] | None = None,
         *,
         tokenizer: text.Tokenizer | None = None,
         scheme: str = "BIO",
-        held_out: tuple[Iterable[str], Iterable[Iterable[Any]]] | None = None,
+        held_out: Any = None,
+        utf16: bool | None = None,
+        cut_spans: offsets.CutSpans = None,
         **options: Any,
     ) -> Self:
-        """Train on strings and their entities. A warning lists any that falls inside a token.
+        """Train on strings and their entities.
 
         Args:
-            texts: The strings.
-            spans: For each, its entities as `(start, stop, type)`, counted in characters.
+            texts: The strings. With no `spans`, the path of an annotation tool's export, its
+                records, or spaCy's pairs.
+            spans: For each string, its entities as `(start, stop, type)`, counted in characters.
             tokenizer: Gives a text's tokens, as strings or as `(start, stop)` pairs. By default it
                 is `data.tokenize`. A model does not store your own; pass it to `entities` too.
-            scheme: The tag scheme in which to label the tokens. A neural tagger also takes a
-                regular expression over BIO labels.
-            held_out: More texts and spans.
+            scheme: The tag scheme in which to label the tokens, or a regular expression over BIO
+                labels. Every query then keeps it.
+            held_out: A pair of more texts and their spans; or an export, or its records.
+            utf16: Whether offsets count UTF-16 units, as a browser's do.
+            cut_spans: "widen" or "drop" a span that cuts a token, which is otherwise refused.
             **options: As for `train`.
 
         >>> tagger = Tagger.train_on_text(["Ann saw New York."], [[(8, 16, "LOC")]])
         >>> [(e.start, e.stop, e.type, e.text) for e in tagger.entities(["Bo saw New  York!"])[0]]
         [(7, 16, 'LOC', 'New  York')]
         """
-        spelling = "BIO" if is_pattern(scheme) else scheme
-        if is_pattern(scheme) and not cls._scheme_options(scheme):
-            raise ValueError("this tagger keeps no regular expression; pass it to entities instead")
-
-        def labelled(texts: Iterable[str], spans: Any) -> tuple[Sentences, Labels]:
-            tokens = text.split_texts(texts, tokenizer)
-            return [each.words for each in tokens], text.to_labels(tokens, spans, spelling)
-
-        options |= {} if held_out is None else {"held_out": labelled(*held_out)}
-        tagger = cls.train(*labelled(texts, spans), **options | cls._scheme_options(scheme))
-        reading = tagger._model.reading._replace(own_tokens=tokenizer not in (None, text.tokenize))
-        tagger._model = tagger._model._replace(reading=reading)
+        label = functools.partial(
+            offsets.labelled, tokenizer=tokenizer, scheme=scheme, utf16=utf16, cut_spans=cut_spans
+        )
+        words, labels, places = label(annotations.given(texts, spans))
+        if held_out is not None:
+            is_pair = isinstance(held_out, tuple | list) and len(held_out) == 2
+            pair = (
+                held_out if is_pair and not annotations.is_record(held_out[0]) else (held_out, None)
+            )
+            options["held_out"] = label(annotations.given(*pair), for_scores=True)[:2]
+        try:
+            tagger = cls.train(words, labels, scheme=scheme, **options)
+        except SentenceError as error:
+            raise ValueError(f"{places[error.number]} {error.fault}") from None
+        tagger._model = tagger._model.having_read(own_tokens=tokenizer not in (None, text.tokenize))
         return tagger
-
-    @staticmethod
-    def _scheme_options(scheme: str) -> dict[str, Any]:
-        """Return what tells `train` of a scheme, if it can keep one."""
-        return {}
 
     @classmethod
     def load(cls, path: StrPath, *, encoding: str = "utf-8") -> Self:
@@ -222,7 +235,8 @@ class Tagger:
     @property
     def model(self) -> crf.CRF:
         """The weights, with a zero for each pair that has none."""
-        return self._model.weights._replace(state=tables.dense(self._model.weights.state))
+        state, *others = self._model.weights
+        return (MEMM if self._model.local else crf.CRF)(tables.dense(state), *others)
 
     def tag(
         self, sentences: Sentences, *, scheme: str | None = None, forced: Labels | None = None
@@ -337,8 +351,8 @@ class Tagger:
 
     def _checked(self, sentences: Sentences, scheme: str | None, forced: Any) -> CheckedInputs:
         rules = self._model.rules(scheme)
-        features, rows = self._model.features, list[list[Label]]()
-        encoded = features.encode(
+        rows = list[list[Label]]()
+        encoded = self._model.encode(
             sentences if forced is None else collecting_labels(sentences, forced, rows)
         )
         (weights, inputs), allowed = self._on_host.inputs(encoded), None

@@ -5,12 +5,10 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from seqjax.data.lines import Source, name_of, numbered_lines
 from seqjax.data.tokens import Column, Positions, join, lengths_of, read_column
 from seqjax.storage.pickles import pickled_as
-from seqjax.tagger.extractor import Table
+from seqjax.tagger.extractor import Extracted
 
 MAX_ROW = 1000
 _CRFPP_ROWS = 8
@@ -100,8 +98,8 @@ class Templates:
             if "%" in _MACRO.sub("", template.text):
                 yield f"{template.where} has a % that is no macro"
 
-    def extract(self, sentences: Sequence[Sequence[Any]], first: int) -> tuple[Table, Table]:
-        positions = Positions.of(lengths_of(sentences))
+    def extract(self, sentences: Sequence[Sequence[Any]], first: int) -> Extracted:
+        positions = Positions.of(lengths := lengths_of(sentences))
         columns = {
             index: read_column(sentences, index, first=first, reader=f"{t.where}: {t.text}")
             for index, t in self._readers.items()
@@ -122,10 +120,7 @@ class Templates:
         entered = positions.before > 0
         state = (expand(t) for t in self._templates if t.text[0] == "U")
         edge = (expand(t) for t in self._templates if t.text[0] == "B" and t.text != self.plain)
-        return (
-            Table.of(state, np.ones_like(entered)),
-            Table.of((column.take(entered) for column in edge), entered),
-        )
+        return Extracted.of(lengths, state, (column.take(entered) for column in edge))
 
     def settings(self) -> dict[str, Any]:
         return {"lines": self.lines}

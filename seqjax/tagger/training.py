@@ -16,18 +16,19 @@ from seqjax.batching.streams import Stream
 from seqjax.checks import require_counts
 from seqjax.crf import feeds, fitting
 from seqjax.crf.entries import Entries
-from seqjax.crf.inference import CheckedInputs
+from seqjax.crf.inference import CheckedInputs, require_legal
 from seqjax.crf.model import as_weights
 from seqjax.crf.packed import PackedBatch
 from seqjax.crf.trainers.base import Trainer
 from seqjax.data.labels import Label
 from seqjax.data.ragged import Ragged
+from seqjax.data.tokens import SentenceError, in_form
 from seqjax.optimize.checkpoints import require_same
 from seqjax.optimize.loop import Loop, converting
 from seqjax.storage.files import StrPath
 from seqjax.tagger import tables
 from seqjax.tagger.corpus import Batch, encode_corpus
-from seqjax.tagger.defaults import recorded_version
+from seqjax.tagger.defaults import recorded
 from seqjax.tagger.dicts import Dicts
 from seqjax.tagger.encoded import Encoded
 from seqjax.tagger.extractor import Extractor
@@ -81,7 +82,7 @@ class TrainingSet:
 
         def model_of(weights: crf.CRF) -> TaggerModel:
             state = pairs.from_trainer(weights.state) if pairs else weights.state
-            return start._replace(weights=weights._replace(state=state))
+            return start._replace(weights=crf.CRF(state, *weights[1:]))
 
         def padded() -> CheckedInputs:
             [(encoded, targets)] = self.batches
@@ -94,7 +95,7 @@ class TrainingSet:
             trainer,
             dataclasses.replace(loop, callback=converting(loop.callback, model_of)),
             unused=crf.CRF(pairs and pairs.unused, unused_transitions),
-            about={"features or labels": names} | recorded_version(start.features.extractor),
+            about={"features or labels": names} | recorded(start),
             padded=None if pairs or self.folder else padded,
         )
         if fit.stop_reason == "non_finite":
@@ -151,6 +152,8 @@ def prepare(
     max_weights: int = MAX_WEIGHTS,
     on_disk: StrPath | None = None,
     least_pair_count: float = 0,
+    scheme: str | None = None,
+    form: str | None = None,
     remedy: str = _REMEDY,
 ) -> TrainingSet:
     """Number the features and the labels, and make room for their weights.
@@ -168,8 +171,19 @@ def prepare(
     require_same(templates=extractor.settings(), min_count=min_count, transitions=transitions)
     require_same(seen_pairs=least_pair_count)
     known = Features(extractor) if start is None else start.features._replace(extractor=extractor)
+    changes = set[bool]()
+
+    def normalised(sentence: Any) -> Any:
+        changes.add((found := in_form(form, sentence)) is not sentence)
+        return found
+
     features, ordered, corpus = encode_corpus(
-        sentences, labels, known, start.labels if start else (), min_count, on_disk
+        map(normalised, sentences) if form else sentences,
+        labels,
+        known,
+        start.labels if start else (),
+        min_count,
+        on_disk,
     )
     kept: dict[str, np.ndarray] = {}
     if top_features is not None:
@@ -186,6 +200,12 @@ def prepare(
         if start
         else TaggerModel(ordered, features, crf.CRF(None))
     )
+    model = model.having_read(
+        scheme=scheme or model.reading.scheme,
+        form=form,
+        was_recomposed=model.reading.was_recomposed or any(pooling.each(any(changes))),
+    )
+    _require_scheme(model, batches)
     places = np.array([ordered.index(label) for label in start.labels] if start else [], int)
     cells, values = _moved_state(start, places, k)
     pairs = None
@@ -201,6 +221,18 @@ def prepare(
         state if pairs else tables.dense(state), features, transition, start, places
     )
     return TrainingSet(model._replace(weights=weights), batches, on_disk, pairs)
+
+
+def _require_scheme(model: TaggerModel, batches: Iterable[Batch]) -> None:
+    if (rules := model.rules()) is None:
+        return
+    first = 0
+    for encoded, targets in batches:
+        try:
+            require_legal(Ragged(targets, encoded.lengths), len(model.labels), rules)
+        except SentenceError as error:
+            raise SentenceError(first + error.number, error.fault) from None
+        first += len(encoded.lengths)
 
 
 def _require_size(features: Features, k: int, size: int, limit: int, remedy: str) -> None:

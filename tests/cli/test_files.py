@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from seqjax import data
+from seqjax import data, storage
 from seqjax.cli import main
 
 GERMEVAL = (
@@ -75,22 +75,25 @@ def test_declared_conllu_fields_are_honoured(seqjax):
         ('""""\tO\nran\tO\n', "quoting"),
     ],
 )
-def test_a_spreadsheet_s_habits_are_named(seqjax, capsysbinary, text, named):
+def test_a_spreadsheet_s_habits_are_named(seqjax, text, named):
     Path("train").write_text(text)
-    main(["learn", "-m", "0", "train", "model"])
-    assert named in capsysbinary.readouterr().err.decode()
+    assert named in seqjax("learn train model", status=1)
 
 
 @pytest.mark.parametrize(
     ("text", "remedy"),
     [("12 Oak St, Boston\n", "--text"), ("1\tHi" + "\t_" * 8 + "\n", "--conllu")],
 )
-def test_rows_wider_than_in_training_get_a_warning(seqjax, capsysbinary, text, remedy):
+def test_rows_wider_than_in_training_are_refused(seqjax, text, remedy):
     Path("wide").write_text(text)
-    assert main(["tag", "-m", "tiny.model", "wide"]) == 0
-    assert re.fullmatch(
-        f"seqjax tag: warning: wide.*{remedy}\n", capsysbinary.readouterr().err.decode()
-    )
+    assert remedy in seqjax("tag -m tiny.model wide", status=1)
+    assert seqjax("tag -m tiny.model --inputs 0,1 wide").startswith(text[:2])
+
+
+def test_two_words_are_not_a_token_and_its_label(seqjax):
+    seqjax("learn - model", "Ann B-PER\nleft O\n")
+    for line in "Ann left\n", "Ann left Oslo\n", "Ann left\nBo left Oslo\n":
+        assert "--text" in seqjax("tag -m model", line, status=1)
 
 
 @pytest.mark.parametrize("line", ['U1:%m[0,0,".?$"]', "U:%t[0,0]", "U:%[0,0]", "U:%x(0,0)"])
@@ -177,3 +180,10 @@ def test_the_separator_is_named_when_a_chosen_column_is_missing(seqjax, capsysbi
     Path("train").write_text("1;Ann;B-PER\n2;ran;O\n")
     assert main(["eval", "train"]) == 1
     assert "semicolons" in capsysbinary.readouterr().err.decode()
+
+
+def test_a_draft_is_private_from_its_first_byte(tmp_path):
+    (target := tmp_path / "secret").touch(0o600)
+    with storage.atomic(target) as file:
+        assert os.fstat(file.fileno()).st_mode & 0o777 == 0o600
+    assert target.stat().st_mode & 0o777 == 0o600

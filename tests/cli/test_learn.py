@@ -156,7 +156,7 @@ def test_bad_flags(seqjax, flag):
 def test_a_checkpoint_resumes_and_belongs_to_its_options(seqjax):
     command = "learn --checkpoint saved --on-disk . tiny.template tiny.data"
     seqjax(f"{command} -m 3 first")
-    assert "Resuming from saved\niter=3 " in seqjax(f"{command} resumed")
+    assert re.match(r"Resuming from saved\n[^=]*iter=3 ", seqjax(f"{command} resumed"))
     assert seqjax(f"{command} again").count("obj=") == 1
     seqjax("learn tiny.template tiny.data whole")
     assert Path("resumed").read_bytes() == Path("whole").read_bytes()

@@ -77,7 +77,7 @@ def test_n_best_confidences_spans_and_forced_labels(seqjax, kind):
         ("--bilstm --segment --scheme BIO train model", "--segment has its own scheme"),
         ("--bilstm tiny.template train model", "takes no template"),
         ("--bilstm --vectors bad train bad", "bad is one of the inputs"),
-        ("--bilstm --vectors absent train bad", "absent: No such file"),
+        ("--bilstm --vectors absent train model", "absent: No such file"),
         ("--bert ./absent train model", "neither a folder nor"),
         ("--warm-start bilstm train model", "bilstm is a neural model"),
     ],

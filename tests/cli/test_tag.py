@@ -154,7 +154,7 @@ def test_the_c_locale_and_a_pipe_that_stays_open(tmp_path):
         (f"{TAG} --scheme BMES", "", "not in the BMES scheme"),
         (f"{TAG} --spans -n 2", "", "drop -n and -v"),
         (f"{TAG} --conllu", CONLLU, "cannot tag CoNLL-U"),
-        (f"{TAG} -o tiny.model.txt", "", "is the model"),
+        (f"{TAG} -o tiny.model.txt", "", "one of the inputs"),
         ("inspect tiny.data", "", "tiny.data is not"),
     ],
 )

@@ -55,17 +55,28 @@ def rows(path, **options):
         "\ufeff" + CLEAN,
         CLEAN.replace(" ", "\t"),
         CLEAN.replace(" ", "   ").replace("\n", " \n "),
-        CLEAN.replace(" ", "\t\t").replace("\n", "\t\n"),
-        CLEAN.replace(" O", "\tO").replace(" B", "\tB"),
-        CLEAN.replace("John N", "John\tN"),
-        CLEAN.replace("runs V", "runs\tV"),
-        CLEAN.replace("John N B", "John\tN\tB"),
         "-DOCSTART- -X- O\n\n" + CLEAN,
         "-DOCSTART-\n" + CLEAN.replace("\n\n", "\n-DOCSTART- -X- -X- O\n"),
     ],
 )
 def test_layouts_give_the_same_sentences(write, text):
     assert rows(write(text)) == ROWS
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        CLEAN.replace(" ", "\t\t").replace("\n", "\t\n"),
+        CLEAN.replace(" O", "\tO").replace(" B", "\tB"),
+        CLEAN.replace("John N", "John\tN"),
+        CLEAN.replace("runs V", "runs\tV"),
+        CLEAN.replace("John N B", "John\tN\tB"),
+    ],
+)
+def test_mixed_separators_are_refused_or_read_as_crfpp_reads_them(write, text):
+    with pytest.raises(ValueError, match=r"line \d.*(--separator space|empty)"):
+        rows(write(text))
+    assert rows(write(text), separator="space") == ROWS
 
 
 def test_gzip(write):
@@ -88,7 +99,7 @@ def test_only_ascii_blanks_separate(write, token):
 
 @pytest.mark.parametrize(
     "tokens",
-    [["New York"], ["New York", "San Juan"], ["in", "New York"], ["a b", "c d", "e f", "g"]],
+    [["New York", "Rome"], ["in", "New York"], ["a b", "c d", "e f", "g"]],
 )
 def test_tokens_with_spaces_are_read_by_tabs(write, tokens):
     text = "\n".join(f"{token}\tX\n" for token in tokens)
@@ -99,7 +110,7 @@ def test_tokens_with_spaces_are_read_by_tabs(write, tokens):
     "text", ["a N O\n\nb O\n", "a O\nb O\nc N O\n", "a\tO\nb c\tO\nNew York\n", "a\tO\n\nb\t\n"]
 )
 def test_ragged_row(write, text):
-    with pytest.raises(ValueError, match=r"corpus\.txt, line 3: \d column"):
+    with pytest.raises(ValueError, match=r"corpus\.txt, line 3(: \d column|, column 1)"):
         rows(write(text))
 
 

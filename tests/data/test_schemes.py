@@ -1,10 +1,12 @@
 import itertools
 import re
 
+import numpy as np
 import pytest
 
 from seqjax import data
 from seqjax.data import constraints, evaluate, from_bmes, read_columns, spans, to_bmes
+from seqjax.data.patterns import from_regex
 from seqjax.data.schemes import detect_scheme
 from seqjax.data.segmentation import keep_breaks
 
@@ -147,7 +149,9 @@ def test_one_span_of_two_is_found_in_any_scheme_and_spelling(gold, found, strict
 def test_an_unknown_prefix_is_refused_and_gold_that_breaks_its_scheme_is_reported():
     with pytest.raises(ValueError, match="'X-L' has a prefix that the BIO scheme lacks"):
         data.evaluate([["B-P", "X-L"]], [["B-P", "O"]])
-    with pytest.warns(UserWarning, match="1 gold span.*follow IOB1"):
+    with pytest.warns(UserWarning, match="1 gold span.*drop strict"):
+        data.evaluate([["B-P", "O", "I-P"]], [["O"] * 3], scheme="BIO", strict=True)
+    with pytest.raises(ValueError, match="1 gold span.*follow IOB1"):
         data.evaluate([["I-P", "B-P"]], [["I-P", "B-P"]], scheme="BIO", strict=True)
 
 
@@ -164,3 +168,8 @@ def test_the_further_schemes_allow_what_their_definitions_do(scheme, pattern):
         assert legal == bool(re.fullmatch(pattern, "".join(letters[y] for y in path)))
         named = [labels[y] for y in path]
         assert legal == (data.spans(named) == data.spans(named, strict=scheme))
+
+
+@pytest.mark.parametrize("pattern", ["(a |) b", "(| a) b", "(a | | a) b"])
+def test_an_alternative_may_be_empty(pattern):
+    np.testing.assert_equal(from_regex(pattern, "ab"), from_regex("a? b", "ab"))

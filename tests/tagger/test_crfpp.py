@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 
 from seqjax.data import read_columns
-from seqjax.tagger import crfpp
 from seqjax.tagger.builtin import Builtin
 from seqjax.tagger.features import Features
+from seqjax.tagger.formats import crfpp
 from seqjax.tagger.templates import Templates
 
 FOLDER = Path(__file__).parents[1] / "fixtures/crfpp"
@@ -46,10 +46,9 @@ def test_predictions_match_crf_test():
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "euc-jp"])
-@pytest.mark.parametrize("lines", [["U:%x[0,0] # text", "B", "B1:%x[0,0]"], ["U:%x[0,0]"], ["B"]])
-@pytest.mark.filterwarnings("ignore:only seqjax will read")
+@pytest.mark.parametrize("lines", [["U:%x[0,0]#text", "B", "B1:%x[0,0]"], ["U:%x[0,0]"], ["B"]])
 def test_round_trip(tmp_path, lines, encoding):
-    features, _ = Features(Templates(lines)).grow([["太郎", "a b", "\u3000", "#"]])
+    features, _ = Features(Templates(lines)).grow([["太郎", "ab", "\u3000", "#"]])
     normal = np.random.default_rng(0).normal
     model = crfpp.TextModel(
         ["#", "B-人名"],
@@ -107,9 +106,9 @@ def test_a_text_model_cut_inside_its_last_weight_is_refused(tmp_path):
         crfpp.read_model(path)
 
 
-def test_what_only_seqjax_could_read_is_written_with_a_warning(tmp_path):
+def test_what_only_seqjax_could_read_is_refused(tmp_path):
     model = crfpp.read_model(TINY)
-    with pytest.warns(UserWarning, match="not CRF.*utf-16"):
+    with pytest.raises(ValueError, match="would misread.*utf-16"):
         crfpp.write_model(tmp_path / "model", model, encoding="utf-16")
 
 

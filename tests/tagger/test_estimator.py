@@ -111,12 +111,44 @@ def test_it_takes_every_argument_of_sklearn_crfsuite_in_its_place():
     assert [(x.name, x.default) for x in ours] == [(x.name, x.default) for x in theirs]
 
 
-@pytest.mark.parametrize(
-    "options", [{"linesearch": "Backtracking"}, {"algorithm": "ap", "c1": 0.1}]
-)
-def test_an_argument_that_cannot_apply_gets_a_warning(options):
-    with pytest.warns(UserWarning, match=f"{[*options][-1]} has no effect"):
-        CRF(max_iterations=0, **options).fit(X, LABELS)
+def test_an_argument_that_cannot_apply_is_refused_unless_it_is_harmless():
+    with pytest.warns(UserWarning, match="linesearch has no effect"):
+        CRF(max_iterations=0, linesearch="Backtracking").fit(X, LABELS)
+    with pytest.raises(ValueError, match="l2sgd does not take c1"):
+        CRF(algorithm="l2sgd", c1=1000).fit(X, LABELS)
+
+
+@pytest.mark.parametrize("label", [None, ("Ann", "PER")])
+def test_a_label_must_be_a_string(label):
+    with pytest.raises(ValueError, match="sentence 0 has the label"):
+        CRF().fit([[{"a": 1}]], [[label]])
+
+
+def test_a_corpus_is_not_replaced(tmp_path):
+    (corpus := tmp_path / "corpus.txt").write_text("Ann B-PER\n")
+    with pytest.raises(ValueError, match="not a model"):
+        CRF(model_filename=corpus).fit(X, LABELS)
+    assert corpus.read_text() == "Ann B-PER\n"
+
+
+def test_a_subclass_is_cloned_by_its_own_arguments():
+    class Mine(CRF):
+        def __init__(self, strength=1):
+            super().__init__(c2=strength, max_iterations=30)
+            self.strength = strength
+
+    model = clone(Mine(0.01)).fit(X, LABELS)
+    assert model.get_params() == {"strength": 0.01}
+    assert model.predict([X[0]] * 2).flatten().tolist() == LABELS[0] * 2
+
+
+def test_an_imported_model_keeps_the_digits_of_a_small_weight():
+    rng = np.random.default_rng(0)
+    tokens = [[{"size": size, "bias": 1.0}] for size in rng.uniform(0, 1e7, 200).tolist()]
+    peer = sklearn_crfsuite.CRF(c2=0.01).fit(tokens, [["AB"[x["size"] > 5e6]] for [x] in tokens])
+    ours = CRF(model_filename=peer.modelfile.name).predict_marginals(tokens)
+    wanted = [row["A"] for [row] in peer.predict_marginals(tokens)]
+    np.testing.assert_allclose([row["A"] for [row] in ours], wanted, atol=1e-4)
 
 
 def test_a_loose_epsilon_stops_sooner():
@@ -132,7 +164,8 @@ def peer():
 def test_an_imported_model_answers_as_crfsuite_does(peer):
     model = CRF(model_filename=peer.modelfile.name)
     assert model.state_features_ == pytest.approx(
-        {k: w for k, w in peer.state_features_.items() if w}
+        peer.state_features_,
+        abs=1e-6,  # which is all that the peer shows
     )
     assert model.num_attributes_ == peer.num_attributes_
     ours, theirs = model.tagger_, peer.tagger_

@@ -129,6 +129,7 @@ def test_truncated_and_foreign_files(tagger, tmp_path):
         path.write_bytes(content)
         with pytest.raises(ValueError, match=str(path)):
             Tagger.load(path)
+    path.unlink()
     storage.save(path, crf.CRF.zeros(num_labels=2))
     with pytest.raises(ValueError, match="holds a CRF, not a tagger"):
         Tagger.load(path)

@@ -5,7 +5,7 @@ import unicodedata
 import pytest
 
 from seqjax import data
-from seqjax.data import text
+from seqjax.data import annotations, offsets, text
 from seqjax.data.schemes import SCHEMES
 from seqjax.tagger import Tagger
 from seqjax.tagger.gazetteer import Gazetteer
@@ -37,7 +37,9 @@ def test_the_rule_for_tokens(given, tokens):
 @pytest.mark.parametrize("scheme", SCHEMES)
 def test_spans_become_labels_that_read_back_as_those_spans(scheme):
     spans = [(0, 1, "X"), (2, 7, "Y"), *[(8, 9, "Y")] * (scheme != "IO"), (12, 15, "X")]
-    [labels] = text.to_labels(text.split_texts(["a b c d e f g h"], None), [spans], scheme)
+    [labels] = offsets.labelled(
+        annotations.given(["a b c d e f g h"], [spans]), None, scheme
+    ).labels
     assert data.spans(labels, strict=scheme) == [(a // 2, b // 2 + 1, kind) for a, b, kind in spans]
 
 
@@ -57,8 +59,10 @@ def test_entities_have_the_offsets_of_their_text(tmp_path):
 
 
 def test_a_model_remembers_that_its_tokens_were_the_caller_s(tmp_path):
-    with pytest.warns(UserWarning, match=r"3 span.*text 0, span 12:20, in 'York\.'"):
-        Tagger.train_on_text(TEXTS, SPANS, tokenizer=str.split).save(tmp_path / "model")
+    with pytest.raises(ValueError, match=r"sentence 0 has the span 12:20.*'York\.'"):
+        Tagger.train_on_text(TEXTS, SPANS, tokenizer=str.split)
+    widened = Tagger.train_on_text(TEXTS, SPANS, tokenizer=str.split, cut_spans="widen")
+    widened.save(tmp_path / "model")
     tagger = Tagger.load(tmp_path / "model")
     with pytest.raises(ValueError, match="tokenizer of your own"):
         tagger.entities(TEXTS)
@@ -81,12 +85,17 @@ def test_held_out_data_are_scored_at_each_iteration():
         ([(12, 99, "X")], "overruns"),
         ([(3, 4, "X")], "covers no token"),
         ([("X", 0, 3)], r"give \(start, stop, type\)"),
-        ([(0, 3, "a b")], "no space"),
+        ([{"start": 0, "end": 3, "label": "X", "text": "Bob"}], "covers 'Ann' but says 'Bob'"),
     ],
 )
 def test_a_span_that_cannot_be_labelled_is_named(spans, message):
     with pytest.raises(ValueError, match=f"sentence 0 .*{message}"):
         Tagger.train_on_text(TEXTS[:1], [spans])
+
+
+def test_offsets_that_count_two_line_ends_as_one_are_named():
+    with pytest.raises(ValueError, match=r"count \\r\\n as one"):
+        Tagger.train_on_text(["Hi\r\nAnn Lee"], [[(3, 6, "PER")]], cut_spans="widen")
 
 
 def test_a_gazetteer_matches_however_its_entries_are_spaced_or_composed():

@@ -1,25 +1,16 @@
 """L-BFGS and OWL-QN, on the gradient of any loss over all the data."""
 
 import functools
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
-import jax
-import jax.numpy as jnp
-from jaxtyping import Array
-
 from seqjax import losses
-from seqjax.crf import linear
-from seqjax.crf.entries import Scattered
-from seqjax.crf.features import Sparse
-from seqjax.crf.model import CRF
-from seqjax.crf.packed import Loss, PackedBatch
+from seqjax.crf.packed import Loss
 from seqjax.crf.problem import Problem
+from seqjax.crf.sizes import Sizes
 from seqjax.crf.trainers.base import Trainer
 from seqjax.optimize import quasi_newton
 from seqjax.optimize.algorithms import Algorithm
-from seqjax.runtime.compiling import tiers
-from seqjax.runtime.compiling.programs import program
 from seqjax.storage.pickles import pickled_as
 
 
@@ -41,15 +32,14 @@ class LBFGS(Trainer):
     _allows_padded_weights = True
 
     def algorithm(self, problem: Problem) -> Algorithm:
-        problem, once = (
-            problem._threaded(self.threads),
-            tiers.for_fit(problem._work / 16, iterations=1),
-        )
+        problem = problem._threaded(self.threads)
+        sizes = Sizes.of(problem, self.l2)
         return quasi_newton.algorithm(
             functools.partial(problem.value_and_gradient, l2=self.l2),
             problem.weights,
             l1=self.l1,
-            scale=_step_sizes(problem._feed.total(_activity, problem.weights, tier=once)[1]),
+            scale=sizes.steps,
+            promise=sizes.promise,
             **self._search,
         )
 
@@ -78,39 +68,3 @@ def elastic_net(*, l2: float = 1.0, l1_ratio: float = 1.0, threads: int = 0) -> 
 def memm(*, l2: float = 1.0, threads: int = 0) -> LBFGS:
     """Return the trainer of a maximum-entropy Markov model."""
     return LBFGS(l2=l2, loss=losses.memm, threads=threads)
-
-
-def _activity(weights: CRF, batch: PackedBatch) -> tuple[Array, CRF]:
-    """Return no terms, and for each row of weights the sum of its feature's squares."""
-    mask = batch.mask.astype(weights.state.dtype)
-    counts = jax.tree.map(lambda _: mask.sum() / weights.num_labels, weights)._asdict()
-    for name, block in batch.features._asdict().items():
-        if (table := getattr(weights, name)) is None:
-            continue
-        count = jnp.zeros(len(table), mask.dtype)
-        if isinstance(block, Scattered):
-            squares = replace(_squared(block), sparse=_squared(block.sparse))
-            everywhere = mask[..., None].repeat(table.shape[1], -1)
-            counts[name] = linear.accumulate(jnp.zeros_like(table), squares, everywhere)
-            continue
-        if isinstance(block, Sparse):
-            count = linear.accumulate(count, _squared(block), mask)
-        elif block is not None:
-            count = jnp.square(block).sum(range(block.ndim - 1))
-        counts[name] = jnp.expand_dims(count, range(1, table.ndim))
-    return jnp.zeros(1), CRF(**counts)
-
-
-def _squared(block: Any) -> Any:
-    values = None if block.values is None else block.values**2
-    return (
-        block._replace(values=values)
-        if isinstance(block, Sparse)
-        else replace(block, values=values)
-    )
-
-
-@program(in_fit=True)
-def _step_sizes(activity: CRF) -> CRF:
-    """Give frequent features, along which the loss curves sharply, shorter steps."""
-    return jax.tree.map(lambda count: (1 + count / 20) ** -0.25, activity)

@@ -17,6 +17,7 @@ from seqjax.batching.feed import Feed
 from seqjax.crf.model import CRF
 from seqjax.crf.packed import Loss, PackedBatch
 from seqjax.crf.problem import Problem, terms_and_gradient
+from seqjax.crf.sizes import with_gradient_test
 from seqjax.crf.trainers.base import Trainer
 from seqjax.optimize import descent
 from seqjax.optimize.algorithms import Algorithm
@@ -72,7 +73,8 @@ class Minibatch(Trainer):
         def measure(weights: CRF, _: int) -> float:
             return problem.objective(weights, l2=self.l2)
 
-        return descent.algorithm(problem.weights, self.optimizer, batches, learn, measure)
+        found = descent.algorithm(problem.weights, self.optimizer, batches, learn, measure)
+        return with_gradient_test(found, problem, self.l2)
 
 
 @dataclass(frozen=True, kw_only=True)

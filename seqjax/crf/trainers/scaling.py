@@ -24,6 +24,7 @@ from seqjax.chain.packing import join, join_labels, weighted_partition
 from seqjax.crf.model import CRF, accumulate, scores
 from seqjax.crf.packed import PackedBatch
 from seqjax.crf.problem import Problem, WeightMasks
+from seqjax.crf.sizes import with_gradient_test
 from seqjax.crf.trainers.base import Trainer
 from seqjax.crf.trainers.margin import path_indicator
 from seqjax.optimize.algorithms import Algorithm, Iterate
@@ -63,7 +64,8 @@ class IterativeScaling(Trainer):
         def step(weights: CRF) -> tuple[CRF, Iterate]:
             return evaluate(_step(weights, *constants, work=8 * len(levels) * problem._work))
 
-        return Algorithm(init=lambda: weights, evaluate=evaluate, step=step)
+        found = Algorithm(init=lambda: weights, evaluate=evaluate, step=step)
+        return with_gradient_test(found, problem, self.l2)
 
 
 @program(in_fit=True)

@@ -1,10 +1,11 @@
 """The tagger as a scikit-learn estimator, with the interface of sklearn-crfsuite."""
 
 import dataclasses
+import inspect
 import math
 import numbers
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, Self
 
@@ -14,20 +15,26 @@ from seqjax import crf, data
 from seqjax.crf.fitting import make_loop
 from seqjax.crf.trainers.margin import Online
 from seqjax.data.labels import read_held_out
+from seqjax.data.tokens import SentenceError
 from seqjax.optimize.loop import Step, require_one_process
 from seqjax.registry import TRAINERS
 from seqjax.storage.files import StrPath, require_writable
 from seqjax.storage.pickles import pickled_as
-from seqjax.tagger import files, tables, training
+from seqjax.storage.replacing import require_replaceable
+from seqjax.tagger import tables, training
 from seqjax.tagger.dicts import Dicts
-from seqjax.tagger.log import TrainingLog
-from seqjax.tagger.lookalikes import Predictions, SentenceTagger
+from seqjax.tagger.formats import files
+from seqjax.tagger.sklearn.log import TrainingLog
+from seqjax.tagger.sklearn.lookalikes import Predictions, SentenceTagger
 from seqjax.tagger.tagger import Labels, Sentences, Tagger
 
 _RENAMED = {"c1": "l1", "c2": "l2", "c": "max_step"}  # what the trainers call them
 _ALGORITHMS = {"averaged-perceptron": "ap", "passive-aggressive": "pa"}
 _ALWAYS_USED = {"algorithm", "min_freq", "all_possible_states", "all_possible_transitions"}
 _ALWAYS_USED |= {"max_iterations", "period", "delta", "verbose", "model_filename"}
+# Without these, the optimum is the same.
+_HARMLESS = {"linesearch", "max_linesearch", "num_memories", "keep_tempfiles", "trainer_cls"}
+_HARMLESS |= {f"calibration_{x}" for x in ("eta", "rate", "samples", "candidates", "max_trials")}
 _REMEDY = "Raise min_freq, turn all_possible_states off, or use Tagger.train with max_weights"
 
 
@@ -52,7 +59,8 @@ class CRF:
         epsilon: Stop `lbfgs` once the gradient is this short beside the weights; and `ap`, `pa` or
             `arow` once the mean loss is this small.
         period: By default 10, and `delta` 1e-5.
-        delta: Stop once the objective falls by less than this fraction in `period` iterations.
+        delta: Stop once the objective falls by less than this fraction in `period` iterations,
+            and the gradient promises no more.
         pa_type: Whether `c` is unused (0), limits a step (1, the default) or penalises it (2).
         c: For `pa`; by default 1.
         averaging: Whether `pa` averages its weights, as it does by default.
@@ -61,7 +69,8 @@ class CRF:
         verbose: Whether to print each iteration's objective.
         model_filename: A model of CRFsuite or seqjax to predict with. `fit` writes its own there.
 
-    Every other argument has no effect here, and `fit` warns of it.
+    Every other argument has no effect here, and `fit` warns of it. One that belongs to another
+    algorithm is refused.
     """
 
     algorithm: str | None = None
@@ -98,12 +107,13 @@ class CRF:
         if (X_dev is None) != (y_dev is None):
             raise ValueError("pass both X_dev and y_dev, or neither")
         require_one_process("the estimator", "use Tagger.train")
-        trainer, period, values = self._trainer(), _whole(self.period) or 10, []
+        trainer = self._trainer()
         if self.model_filename is not None:
             require_writable(self.model_filename)
+            require_replaceable(self.model_filename, "model")
         training_set = training.prepare(
             X,
-            y,
+            _certain(y),
             Dicts(),
             min_count=math.ceil(self.min_freq or 1),
             least_pair_count=self._least(self.all_possible_states),
@@ -115,17 +125,16 @@ class CRF:
         if self.epsilon and isinstance(trainer, Online):
             least_loss = self.epsilon * training_set.feed.counts["sequences"]
 
-        def has_converged(step: Step) -> bool:
+        def has_no_loss(step: Step) -> bool:
             entry = log.add(step, held_out)
             if self.verbose:
                 score = f" accuracy={entry['item_accuracy_float']:.4f}" if held_out else ""
                 print(f"iteration={step.iteration} objective={step.value:.5f}{score}")
-            values.append(step.value)
-            recent, delta = values[-period - 1 :], 1e-5 if self.delta is None else self.delta
-            is_flat = len(recent) > period and max(recent) - min(recent) <= delta * step.value
-            return is_flat or (step.iteration > 0 and step.value < least_loss)
+            return step.iteration > 0 and step.value < least_loss
 
-        loop = make_loop(trainer, _whole(self.max_iterations), 0.0, has_converged)
+        delta = 1e-5 if self.delta is None else self.delta
+        loop = make_loop(trainer, _whole(self.max_iterations), delta, has_no_loss)
+        loop = dataclasses.replace(loop, patience=1, period=_whole(self.period) or 10)
         trained = training_set.train(trainer, loop, self._unused_transitions(training_set))
         self._tagger, self._log = SentenceTagger(*trained), log
         if self.model_filename is not None:
@@ -201,7 +210,9 @@ class CRF:
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
         """Return the constructor's arguments."""
-        return {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
+        taken = inspect.signature(type(self)).parameters.values()
+        names = [x.name for x in taken if x.kind not in (x.VAR_POSITIONAL, x.VAR_KEYWORD)]
+        return {name: getattr(self, name) for name in names}
 
     def set_params(self, **params: Any) -> Self:
         """Change some of the constructor's arguments."""
@@ -214,7 +225,8 @@ class CRF:
         return hasattr(self, "_tagger") or Path(self.model_filename or "").is_file()
 
     def __repr__(self) -> str:
-        return f"CRF({', '.join(f'{name}={value!r}' for name, value in self._given.items())})"
+        given = (f"{name}={value!r}" for name, value in self._given.items())
+        return f"{type(self).__name__}({', '.join(given)})"
 
     def __sklearn_tags__(self) -> Any:
         from sklearn.utils import Tags, TargetTags  # only scikit-learn calls this
@@ -223,8 +235,8 @@ class CRF:
 
     @property
     def _given(self) -> dict[str, Any]:
-        defaults = {field.name: field.default for field in dataclasses.fields(self)}
-        return {name: x for name, x in self.get_params().items() if x is not defaults[name]}
+        values = ((field, getattr(self, field.name)) for field in dataclasses.fields(CRF))
+        return {field.name: x for field, x in values if x is not field.default}
 
     def _trainer(self) -> crf.Trainer:
         entries = {entry.crfsuite: entry for entry in TRAINERS.values() if entry.crfsuite}
@@ -239,7 +251,14 @@ class CRF:
                 raise ValueError(f"{name} is {value}; pass 0 or more")
             if (option := _RENAMED.get(name, name)) in entry.options:
                 options[option] = 2 * value if name == "c2" else value
-            elif name not in used and (value or name == "error_sensitive"):
+            elif name == "error_sensitive" and algorithm == "pa":
+                if not value:
+                    raise ValueError("seqjax's pa always counts the errors; drop error_sensitive")
+            elif name not in used and value:
+                if name not in _HARMLESS:
+                    raise ValueError(
+                        f"{algorithm} does not take {name}; drop it, or change algorithm"
+                    )
                 warnings.warn(f"{name} has no effect on {algorithm} in seqjax", stacklevel=3)
         options |= {
             "max_step": options.get("max_step") or None,
@@ -254,12 +273,22 @@ class CRF:
 
     def _unused_transitions(self, training_set: training.TrainingSet) -> np.ndarray | None:
         [(encoded, labels)], k = training_set.batches, len(training_set.start.labels)
-        if labels.ndim > 1 or not (least := self._least(self.all_possible_transitions)):
-            return None  # with partial labels, any pair may occur
+        if not (least := self._least(self.all_possible_transitions)):
+            return None
         entered = np.ones(len(labels) + 1, bool)
         entered[np.cumsum(encoded.lengths)] = False
         pairs = (labels[:-1] * k + labels[1:])[entered[1:-1]]
         return (np.bincount(pairs, minlength=k * k) < least).reshape(k, k)
+
+
+def _certain(labels: Labels) -> Iterator[Any]:
+    """Yield each sentence's labels, unless one is not a string."""
+    for number, row in enumerate(labels):
+        own = list(row) if isinstance(row, Iterable) and not isinstance(row, str) else ()
+        for label in own:
+            if not isinstance(label, str):
+                raise SentenceError(number, f"has the label {label!r:.60}; give each as a string")
+        yield own or row
 
 
 def _whole(value: Any) -> Any:

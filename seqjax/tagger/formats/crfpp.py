@@ -5,7 +5,6 @@ import itertools
 import math
 import os
 import re
-import warnings
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
@@ -14,9 +13,9 @@ from jaxtyping import Float
 
 from seqjax.data.lines import Source, name_of, numbered_lines, open_bytes
 from seqjax.data.vocabulary import Vocabulary
-from seqjax.storage.files import writing
-from seqjax.tagger import crfpp_binary
+from seqjax.storage.replacing import writing
 from seqjax.tagger.features import Features
+from seqjax.tagger.formats import crfpp_binary
 from seqjax.tagger.templates import Templates
 
 _VERSION = 100
@@ -118,10 +117,10 @@ def write_model(path: str | os.PathLike[str], model: TextModel, *, encoding: str
     for line in itertools.chain(*sections):
         if not line or "\n" in line or "\r" in line:
             raise ValueError(f"a CRF++ model cannot hold {line!r}, as it is not one line of text")
-    for fault in itertools.islice(faults(model.features, model.labels, encoding), 1):
-        warnings.warn(f"only seqjax will read {path} rightly, and not CRF++: {fault}", stacklevel=4)
+    if fault := next(faults(model.features, model.labels, encoding), None):
+        raise ValueError(f"CRF++ would misread this model, since {fault}; change that, or use save")
     text = "".join("".join(f"{line}\n" for line in section) + "\n" for section in sections)
-    with writing(path) as file:
+    with writing(path, "model") as file:
         file.write(text.encode(encoding))
         for start in range(0, len(weights), 65536):
             block = weights[start : start + 65536].tolist()

@@ -10,10 +10,12 @@ import numpy as np
 from seqjax import crf, storage
 from seqjax.storage.files import StrPath, plain_file
 from seqjax.storage.models import kind_of, to_bytes
-from seqjax.tagger import crfpp, crfsuite, tables
+from seqjax.tagger import tables
 from seqjax.tagger.features import Features
+from seqjax.tagger.formats import crfpp, crfsuite
 from seqjax.tagger.model import Reading, TaggerModel
 
+RECOMPOSED = "its features are in NFC and the corpus is not; convert the corpus to NFC"
 _OTHER_KINDS = {
     "optimize.Checkpoint": "a checkpoint, not a model; resume its fit, which then writes the model",
     "nn.File": "a neural tagger; open it with seqjax.nn.Tagger.load",
@@ -50,17 +52,6 @@ def read(path: StrPath, encoding: str) -> TaggerModel:
             weights = crf.CRF(state, transition, edge=edge if len(edge) else None)
             return TaggerModel(tuple(labels), features, weights)
         return crfsuite.read_model(plain) if crfsuite.is_model(plain) else _read(plain)
-
-
-def holds_model(path: StrPath) -> bool:
-    """Whether a file is a model of seqjax or CRF++, even one whose end is damaged."""
-    try:
-        with plain_file(path) as plain, open(plain, "rb") as file:  # noqa: PTH123
-            head = file.read(256)
-            ours = head[8:9] == b"{" and b'"seqjax"' in head and b"optimize.Checkpoint" not in head
-            return ours or crfpp.is_model(plain)
-    except ValueError:
-        return False
 
 
 def _described(model: TaggerModel) -> _File:
@@ -102,6 +93,8 @@ def export(path: StrPath, model: TaggerModel, encoding: str) -> None:
     """Write a CRF++ text model."""
     if model.local:
         raise ValueError("CRF++ cannot decode an MEMM; train a CRF, or save it as a seqjax model")
+    if model.reading.was_recomposed:
+        raise ValueError(f"CRF++ would misread this model, since {RECOMPOSED}")
     k, weights = len(model.labels), jax.device_get(model.weights)
     edge = np.zeros((len(model.features.edge), k, k)) if weights.edge is None else weights.edge
     transition = np.zeros((k, k)) if weights.transition is None else weights.transition

@@ -28,7 +28,7 @@ class Predictions(list[Any]):
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_"):
             raise AttributeError(name)
-        return getattr(self.__array__(), name)
+        return getattr(np.array(list(self), object), name)  # sklearn-crfsuite's own array
 
 
 class _Labels(tuple[str, ...]):

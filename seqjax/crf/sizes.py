@@ -1,0 +1,109 @@
+"""How large each feature is, which sets the steps of its weights and when they have converged."""
+
+import dataclasses
+import functools
+from collections.abc import Callable
+from typing import Any, NamedTuple, Self
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array
+
+from seqjax.crf import linear
+from seqjax.crf.entries import Scattered
+from seqjax.crf.features import Sparse
+from seqjax.crf.model import CRF
+from seqjax.crf.packed import PackedBatch
+from seqjax.crf.problem import Problem
+from seqjax.optimize.algorithms import Algorithm, Iterate
+from seqjax.runtime.compiling import tiers
+from seqjax.runtime.compiling.programs import program
+
+
+class Sizes(NamedTuple):
+    """For each row of weights: a relative size of step, and a guess at the loss's curvature."""
+
+    steps: CRF
+    curvatures: CRF
+
+    @classmethod
+    def of(cls, problem: Problem, l2: float) -> Self:
+        """Measure the features, in one pass."""
+        once = tiers.for_fit(problem._work / 16, iterations=1)
+        sums = problem._feed.total(_sums, problem.weights, tier=once)[1]
+        return cls(*_from_sums(*sums, l2))
+
+    def promise(self, gradient: CRF) -> float:
+        """Return the most that moving one weight could gain."""
+        return float(_promise(gradient, self.curvatures))
+
+
+def with_gradient_test(algorithm: Algorithm, problem: Problem, l2: float) -> Algorithm:
+    """Let a method that never sees the whole gradient converge only where that is small."""
+    sizes = functools.cache(lambda: Sizes.of(problem, l2))
+
+    def tested(advance: Callable[[Any], tuple[Any, Iterate | None]], state: Any) -> Any:
+        state, found = advance(state)
+        if found is None:
+            return state, None
+
+        def promise() -> float:
+            return sizes().promise(problem.value_and_gradient(found.params, l2=l2)[1])
+
+        return state, dataclasses.replace(found, promise=promise)
+
+    evaluate, step = (functools.partial(tested, x) for x in (algorithm.evaluate, algorithm.step))
+    return Algorithm(init=algorithm.init, evaluate=evaluate, step=step)
+
+
+def _sums(weights: CRF, batch: PackedBatch) -> tuple[Array, tuple[Any, ...]]:
+    """Return no terms, and each feature's count, sum and sum of squares, and the length."""
+    mask = batch.mask.astype(weights.state.dtype)
+    counts = _summed(weights, batch, lambda x: (x != 0).astype(x.dtype))
+    if all(leaf.dtype.kind != "f" for leaf in jax.tree.leaves(batch.features)):
+        return jnp.zeros(1), (counts, counts, counts, mask.sum())
+    totals, squares = (_summed(weights, batch, f) for f in (jnp.positive, jnp.square))
+    return jnp.zeros(1), (counts, totals, squares, mask.sum())
+
+
+def _summed(weights: CRF, batch: PackedBatch, function: Callable[[Array], Array]) -> CRF:
+    mask = batch.mask.astype(weights.state.dtype)
+    sums = jax.tree.map(lambda _: mask.sum() / weights.num_labels, weights)._asdict()
+    for name, given in batch.features._asdict().items():
+        if (table := getattr(weights, name)) is None:
+            continue
+        block = jax.tree.map(lambda x: function(x) if x.dtype.kind == "f" else x, given)
+        total = jnp.zeros(len(table), mask.dtype)
+        if isinstance(block, Scattered):
+            everywhere = mask[..., None].repeat(table.shape[1], -1)
+            sums[name] = linear.accumulate(jnp.zeros_like(table), block, everywhere)
+            continue
+        if isinstance(block, Sparse):
+            total = linear.accumulate(total, block, mask)
+        elif block is not None:
+            total = block.sum(range(block.ndim - 1))
+        sums[name] = jnp.expand_dims(total, range(1, table.ndim))
+    return CRF(**sums)
+
+
+@program(in_fit=True)
+def _from_sums(counts: CRF, totals: CRF, squares: CRF, length: Array, l2: float) -> tuple[CRF, CRF]:
+    def step(count: Array, square: Array) -> Array:
+        # Frequent features, along which the loss curves sharply, get shorter steps.
+        units = jnp.where(square > 0, (l2 + count / 20) / (l2 + square / 20), 1)
+        return (1 + count / 20) ** -0.25 * jnp.sqrt(units)
+
+    def curvature(count: Array, total: Array, square: Array) -> Array:
+        # Other weights can make up for a large feature's mean, so only its spread counts.
+        spread = square - total * (total / length)
+        return l2 + jnp.maximum(spread, jnp.minimum(count, square)) / 4
+
+    return jax.tree.map(step, counts, squares), jax.tree.map(curvature, counts, totals, squares)
+
+
+@program(in_fit=True)
+def _promise(gradient: CRF, curvatures: CRF) -> Array:
+    def most(slope: Array, curvature: Array) -> Array:
+        return jnp.where(curvature > 0, slope**2 / (2 * curvature), 0).max(initial=0)
+
+    return jnp.stack(jax.tree.leaves(jax.tree.map(most, gradient, curvatures))).max()

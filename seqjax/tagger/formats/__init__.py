@@ -1,0 +1,1 @@
+"""Model files: seqjax's own, and those of CRF++ and CRFsuite."""
