@@ -151,7 +151,7 @@ def test_an_unknown_prefix_is_refused_and_gold_that_breaks_its_scheme_is_reporte
         data.evaluate([["B-P", "X-L"]], [["B-P", "O"]])
     with pytest.warns(UserWarning, match="1 gold span.*drop strict"):
         data.evaluate([["B-P", "O", "I-P"]], [["O"] * 3], scheme="BIO", strict=True)
-    with pytest.raises(ValueError, match="1 gold span.*follow IOB1"):
+    with pytest.raises(ValueError, match=r"1 gold span.*follow IOB1"):
         data.evaluate([["I-P", "B-P"]], [["I-P", "B-P"]], scheme="BIO", strict=True)
 
 

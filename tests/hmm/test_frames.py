@@ -114,7 +114,43 @@ def test_a_panel_is_a_sequence_for_each_subject(kind):
     for given in inputs[::-1], inputs.to_numpy():
         assert hmm.log_likelihood(DRIVEN, panel, inputs=given)["a"] == pytest.approx(wanted)
     rows = hmm.lagged(panel, 1)
-    assert_array_equal(rows.loc["a"], hmm.lagged(EACH["a"], 1))
+    own = rows.get_group("a") if kind == "group-by" else rows.loc["a"]
+    assert_array_equal(own, hmm.lagged(EACH["a"], 1))
+
+
+def test_a_group_by_is_read_by_its_own_keys():
+    wanted = hmm.log_likelihood(COUNTS, PANELS["group-by"]).sort_index()
+    table, dated = LONG[["id", "count"]], LONG.assign(time=DAYS).set_index(["time", "id"])
+    numbered = table.assign(id=table["id"].map(ord)).set_index("id")
+    for data in (
+        table.groupby(table["id"]),
+        table.groupby(pd.Grouper(key="id")),
+        numbered.groupby("id"),
+        dated["count"].groupby(level="id"),
+    ):
+        assert_allclose(hmm.log_likelihood(COUNTS, data), wanted)
+    with pytest.raises(ValueError, match="times must increase"):
+        hmm.decode(COUNTS, dated["count"][::-1].groupby(level="id"))
+
+
+def test_inputs_and_weights_go_to_their_own_subjects():
+    table = LONG.join(INPUTS.reset_index(drop=True)).set_index(DAYS[np.arange(60) // 3])
+    people, others = table.groupby("id"), table.sort_values("id", ascending=False).groupby("id")
+    wanted = hmm.log_likelihood(DRIVEN, people["count"], inputs=people[list(INPUTS)])
+    assert_allclose(
+        hmm.log_likelihood(DRIVEN, people["count"], inputs=others[list(INPUTS)]), wanted
+    )
+    weights, each = pd.Series({"c": 0, "b": 0, "a": 1}), people["count"].apply(np.array)
+    total = hmm.criteria(COUNTS, each, weights=weights).log_likelihood
+    assert total == pytest.approx(hmm.log_likelihood(COUNTS, each["a"]))
+
+
+@pytest.mark.parametrize("form", ["%Y/%m/%d", "%d.%m.%Y", "%m/%d/%y", "%b %d, %Y", "%Y%m%d"])
+def test_dates_as_text_must_increase_too(form):
+    series = SERIES.set_axis(DAYS.strftime(form))
+    assert len(hmm.decode(COUNTS, series)) == 60
+    with pytest.raises(ValueError, match="times must increase"):
+        hmm.decode(COUNTS, series[::-1])
 
 
 @pytest.mark.parametrize(
@@ -123,6 +159,7 @@ def test_a_panel_is_a_sequence_for_each_subject(kind):
         (PANELS["index"][::-1], "times must increase"),
         (LONG.assign(time=DAYS).set_index(["time", "id"])["count"], "swaplevel"),
         (LONG.assign(id=LONG["id"].where(LONG.index > 0)).groupby("id")["count"], "no subject"),
+        (SERIES.set_axis(pd.MultiIndex.from_product([DAYS[:20], range(3)])), "swaplevel"),
         ([PANELS["index"]], "pass it alone"),
     ],
 )
@@ -153,6 +190,7 @@ def test_what_means_missing_is_missing_and_times_are_seconds(given):
 def test_lagged_keeps_masks_and_dates():
     assert_array_equal(hmm.lagged(np.ma.masked_equal([1, 9, 3], 9), 1)[2], [3, np.nan])
     assert hmm.lagged(SERIES, 2).index.equals(DAYS)
+    assert [each.shape for each in hmm.lagged([SERIES, np.ones(60)], 1)] == [(60, 2)] * 2
 
 
 @pytest.mark.parametrize(
@@ -162,6 +200,7 @@ def test_lagged_keeps_masks_and_dates():
         ([[0], [0], [1]], hmm.Poisson, "steps of one sequence"),
         (["sunny", "rainy", "sunny"], hmm.Categorical, r"np\.array\(strings\)"),
         ("the quick brown fox jumps".split(), hmm.Categorical, "symbols of one"),  # noqa: SIM905
+        (["low", "mid", "high"], hmm.Categorical, "symbols of one"),
         ([0, 1, "absent", "refused"], hmm.Categorical, "mix numbers"),
         ("ACGTacgtR", hmm.Categorical, "ignore_case=True"),
     ],

@@ -221,3 +221,8 @@ def test_nothing_but_the_data_decides_a_fit(name):
         start, data = model_of(moved(emission, shift, scale)), [shift + scale * values] * 2
         jacobian = 2 * np.count_nonzero(outputs) * np.log(scale)
         check(found(start, data, labels=[labels] * 2), jacobian)
+
+
+def test_draws_keep_a_spread_that_is_small_beside_their_mean():
+    latitude = single(hmm.DiagonalGaussian([[52.52]], [[1e-12]]))
+    assert hmm.sample(KEY, latitude, 500).observations.std() == pytest.approx(1e-6, 0.2)

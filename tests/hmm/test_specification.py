@@ -156,3 +156,12 @@ def test_what_a_fit_would_ignore_is_refused():
         hmm.fit(KEY, COUNTS, 1, hmm.Gaussian, prior=hmm.Prior(emission=2.0))
     with pytest.raises(ValueError, match="always missing"):
         hmm.fit(KEY, np.c_[rows, np.nan * COUNTS], 1, family)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("slope", [0, 1.8])
+def test_a_constant_or_repeated_covariate_has_no_error_at_any_origin(slope):
+    u, noise = np.random.default_rng(1).normal(size=(2, 200))
+    rows = np.column_stack([2 * u + noise, u + 1000, 32 + slope * (u + 1000)])
+    errors = hmm.standard_errors(hmm.fit(KEY, rows, 1, hmm.Regression, restarts=1), rows)
+    assert np.isnan(errors.emission.weights.ravel()).tolist() == [bool(slope), True]

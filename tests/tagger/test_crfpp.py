@@ -108,7 +108,7 @@ def test_a_text_model_cut_inside_its_last_weight_is_refused(tmp_path):
 
 def test_what_only_seqjax_could_read_is_refused(tmp_path):
     model = crfpp.read_model(TINY)
-    with pytest.raises(ValueError, match="would misread.*utf-16"):
+    with pytest.raises(ValueError, match=r"would misread.*utf-16"):
         crfpp.write_model(tmp_path / "model", model, encoding="utf-16")
 
 

@@ -22,6 +22,7 @@ from seqjax.hmm.fitting import em
 from seqjax.hmm.fitting.restrictions import Restrictions
 from seqjax.hmm.model import HMM, named, ranges_of, require_model, step_work, with_dtype
 from seqjax.hmm.parameters.prior import Prior
+from seqjax.hmm.parameters.ranges import Slopes
 from seqjax.hmm.unfolding import score_tables
 from seqjax.pytrees import stack
 from seqjax.runtime.compiling import tiers
@@ -109,14 +110,17 @@ def at_model(model: HMM, dataset: Dataset, prior: Prior, restrictions: Restricti
     """Measure the information about the parameters that a fit under these restrictions moves."""
     data, model = pack_batch(model, dataset), with_dtype(restrictions.start(model), np.float64)
     leaves, allowed = pytrees.named_leaves(model := named(model, None)), ranges_of(model)
-    free, spreads = [], []
+    whitened = restrictions.whitened(model, [data], whole=True)
+    free, spreads, idle = [], [], list[bool]()
     for name, values in leaves.items():
         own = allowed[name].coordinates(restrictions.free(model, name), np.asarray(values))
         free.append(own.ravel())
         spreads += [allowed[name].is_spread] * int(own.sum())
-    whitened = restrictions.whitened(model, [data], whole=True)
+        bases = (x for part, x in whitened.bases.items() if f"{name}.".startswith(f"{part}."))
+        lost = next(bases).lost if isinstance(allowed[name], Slopes) else 0
+        idle += np.broadcast_to(lost > 1 - 1e-9, own.shape)[own].tolist()
     chart = _Chart(model, np.flatnonzero(np.concatenate(free)), whitened, None)
-    return _measured(chart, model, data, prior, np.array(spreads, bool))
+    return _measured(chart, model, data, prior, np.array(spreads, bool), np.array(idle, bool))
 
 
 def at_params(
@@ -125,7 +129,7 @@ def at_params(
     """Measure the information about a user's own parameters, whose `model` is given too."""
     count = sum(map(np.size, jax.tree.leaves(params)))
     chart, data = _Chart(params, np.arange(count), None, build), pack_batch(model, dataset)
-    return _measured(chart, model, data, prior, np.zeros(count, bool))
+    return _measured(chart, model, data, prior, *np.zeros((2, count), bool))
 
 
 def _measured(
@@ -134,7 +138,9 @@ def _measured(
     data: PackedBatch,
     prior: Prior,
     spreads: np.ndarray,
+    idle: np.ndarray,
 ) -> Information:
+    """`idle` marks the slopes on constant covariates, whose curvature is only rounding."""
     if (count := len(chart.free)) > MOST_PARAMETERS:
         raise ValueError(
             f"the model has {count} free parameters, and errors are limited to "
@@ -165,7 +171,7 @@ def _measured(
     sizes, axes = abs(observed.diagonal()) / weight, np.eye(len(slope))
     doubtful = (sizes < 100) | (chart.build is not None)
     found = [drops(x) if own else [0.5, 0.5] for x, own in zip(axes, doubtful, strict=True)]
-    least, most = np.reshape(found, (-1, 2)).T
+    least, most = np.where(idle, 0, np.reshape(found, (-1, 2)).T)
     collapsed = spreads & (abs(slope) > np.maximum(4 * sizes, 0.4) * weight)
     kept = (least > _FLAT) & (least < _STEEP) & ~collapsed
     bounded = collapsed | ((least <= _FLAT) & (most > _FLAT))

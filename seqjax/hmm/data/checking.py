@@ -14,7 +14,7 @@ from seqjax.hmm.data import frames, reading
 from seqjax.hmm.data.reading import Expected, Source
 from seqjax.hmm.data.values import as_values, is_pandas
 from seqjax.hmm.emissions.base import as_numbers
-from seqjax.hmm.model import Names
+from seqjax.hmm.model import HMM, Names
 
 NOTHING_TO_FIT = "there is nothing to fit: no sequence has an observation and a weight above 0"
 
@@ -46,6 +46,12 @@ class Dataset(NamedTuple):
     def names(self) -> Names | None:
         """What a model that is fitted to these data should keep."""
         names = self.source.names, self.source.input_names
+        return Names(*names) if any(names) else None
+
+    def names_for(self, model: HMM) -> Names | None:
+        """Return a model's own names, with those of these data where it has none."""
+        own = model.names or Names()
+        names = own.columns or self.source.names, own.inputs or self.source.input_names
         return Names(*names) if any(names) else None
 
     @property
@@ -102,8 +108,8 @@ def check(
 ) -> Dataset:
     """Check what goes with some sequences. The inputs are as `expected`, and reach `further`."""
     read = functools.partial(reading.companion, like=observations, single=single, source=source)
-    if source.panel and is_pandas(weights):
-        weights = frames.aligned(weights, source.panel.subjects, "weights")
+    if source.subjects is not None and is_pandas(weights):
+        weights = frames.aligned(weights, source.subjects, "weights")
     weights = read_weights(weights, len(observations.lengths))
     if inputs is not None:
         joined, own = read(inputs, expected=expected, what="inputs", further=further)

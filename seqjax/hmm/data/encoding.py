@@ -154,6 +154,7 @@ def check_steps(model: HMM, observations: Any, mask: Any, inputs: Any) -> tuple[
     require_inputs(num_inputs, inputs)
     if inputs is not None:
         expected_shape = (*shape, num_inputs)
+        inputs = inputs[..., None] if (*inputs.shape, 1) == expected_shape else inputs
         if inputs.shape != expected_shape:
             raise ValueError(f"inputs has shape {inputs.shape}; expected {expected_shape}")
         inputs = cast(inputs, dtype)
@@ -178,6 +179,7 @@ def _by_names(model: HMM, observations: Any, inputs: Any) -> tuple[Any, Any]:
 
 def one_step(row: Any, names: frames.Names, what: str) -> Any:
     """Return one step's values. A frame's row, or a dict, is read by name."""
+    row = row._asdict() if names and hasattr(row, "_asdict") else row  # from `itertuples`
     if names and (isinstance(row, Mapping) or (is_pandas(row) and row.ndim == 1)):
         own = {str(name): value for name, value in row.items()}
         for name in (name for name in names if name not in own):

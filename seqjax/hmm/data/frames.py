@@ -2,6 +2,7 @@
 
 import re
 import sys
+import warnings
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -11,7 +12,8 @@ from jaxtyping import Int
 from seqjax.hmm.data.values import is_pandas
 
 Names = tuple[str, ...] | None
-_DATE = re.compile(r"\d{4}-\d\d|\d\d?/\d\d?/\d{4}")
+_DATE = re.compile(r"\d{4}[-/.]\d|\d\d?[-/. ]\w{1,9}[-/., ]+\d\d|[A-Za-z]{3,9}\.? \d|(19|20)\d{6}$")
+_TIME_NAME = re.compile(r"(?i)t|time(stamp)?|date(time)?|year|quarter|month|week|wave|period|step")
 _TIMES = {"datetime64", "datetime", "date", "timedelta64", "timedelta", "period"}
 
 
@@ -52,7 +54,7 @@ def is_grouped(data: Any) -> bool:
     )
 
 
-def as_panel(data: Any) -> tuple[Any, Panel] | None:
+def as_panel(data: Any, *, in_order: bool = True) -> tuple[Any, Panel] | None:
     """Return the table and the panel of a group-by, or of data indexed by (id, time)."""
     if is_grouped(data):
         table, numbers = ungrouped(data), data.ngroup().to_numpy(float, na_value=np.nan)
@@ -65,15 +67,13 @@ def as_panel(data: Any) -> tuple[Any, Panel] | None:
         subjects = subjects.set_names(names) if len(names) == subjects.nlevels else subjects
     elif is_pandas(data) and data.index.nlevels > 1:
         table, ids = data, data.index.droplevel(-1)
-        last = data.index.get_level_values(-1)
-        if (
-            _times(last) is None
-            and _times(data.index.get_level_values(0), numbers=False) is not None
-        ):
-            raise ValueError(
-                "the index has its times first, but a panel is indexed by (id, time); pass "
-                "data.swaplevel()"
-            )
+        for level in map(ids.get_level_values, range(ids.nlevels)):
+            if _times(level, numbers=False) is not None or _TIME_NAME.fullmatch(str(level.name)):
+                raise ValueError(
+                    "the index has times before its last level, but a panel is indexed by (id, "
+                    "time); pass data.swaplevel(), data.groupby(level=...) to name the subjects, "
+                    "or data.to_numpy() for one sequence"
+                )
         numbers, subjects = ids.factorize()
         has_gap = np.any([codes < 0 for codes in data.index.codes[:-1]], 0)
         numbers, subjects = np.where(has_gap, -1, numbers), subjects.set_names(ids.names)
@@ -84,7 +84,8 @@ def as_panel(data: Any) -> tuple[Any, Panel] | None:
     numbers = np.unique(numbers, return_inverse=True)[1]
     order, lengths = np.argsort(numbers, stable=True), np.bincount(numbers)
     panel = Panel(table.index, subjects, order, lengths, lengths.cumsum())
-    require_order(table.index[panel.order], panel.lengths)
+    if in_order:
+        require_order(table.index[panel.order], panel.lengths)
     return table, panel
 
 
@@ -96,17 +97,31 @@ def ungrouped(grouped: Any) -> Any:
             "some rows belong to no subject, as their id is missing; drop or mend them"
         )
     keys = grouped.keys if isinstance(grouped.keys, list) else [grouped.keys]
-    named = [key for key in keys if isinstance(key, str | int)]
-    return table.drop(columns=named, errors="ignore") if table.ndim == 2 else table
+    if table.ndim == 1:
+        return table
+    return table.drop(columns=[_column_of(key, table) for key in keys], errors="ignore")
+
+
+def _column_of(key: Any, table: Any) -> Any:
+    """Return the name of the column that a key of a group-by stands for, or None."""
+    if is_pandas(key):
+        return key.name if key.name in table and key.equals(table[key.name]) else None
+    if isinstance(key, sys.modules["pandas"].Grouper):
+        return key.key
+    return key if isinstance(key, str | int) else None
 
 
 def require_order(index: Any, lengths: Any = None, what: str = "the index") -> None:
     """Refuse an index of times that does not increase within each sequence."""
-    last = index.get_level_values(-1)
-    if (times := _times(last, numbers=index.nlevels > 1 or last.name is not None)) is None:
+    stops = np.cumsum([len(index)] if lengths is None else lengths)
+    ends = np.isin(np.arange(len(index)), stops - 1)
+    levels = [index.get_level_values(n) for n in range(index.nlevels)]
+    if lengths is not None:  # a level that changes only between sequences holds their ids
+        levels = [x for x in levels if np.diff(x.factorize()[0])[~ends[:-1]].any()]
+    numbers = index.nlevels > 1 or index.name is not None
+    if not levels or (times := _times(levels[-1], numbers=numbers)) is None:
         return
-    onward = np.append(np.asarray(times[1:] > times[:-1], bool), True)
-    onward[np.cumsum([len(index)] if lengths is None else lengths) - 1] = True
+    onward = np.append(np.asarray(times[1:] > times[:-1], bool), True)[: len(index)] | ends
     for row in np.flatnonzero(~onward)[:1]:
         raise ValueError(
             f"{what} goes from {index[row]} to {index[row + 1]}, but times must increase; pass "
@@ -125,16 +140,17 @@ def _times(labels: Any, *, numbers: bool = True) -> Any:
     if kind in _TIMES or (numbers and labels.dtype.kind in "iuf"):
         return labels
     if kind == "string" and len(labels) and _DATE.match(str(labels[0])):
-        first_day = (False, True) if "/" in labels[0] else (False,)
-        readings = (_parsed(labels, dayfirst) for dayfirst in first_day)
+        orders = (False,) if labels[0][:4].isdigit() else (False, True)
+        readings = (_parsed(labels, x) for x in orders if not _parsed(labels[:1], x).hasnans)
         valid = [times for times in readings if not times.hasnans]
         return max(valid, key=lambda times: (times[1:] > times[:-1]).sum(), default=None)
     return None
 
 
 def _parsed(labels: Any, dayfirst: bool) -> Any:
-    form = ("%d/%m/%Y" if dayfirst else "%m/%d/%Y") if "/" in labels[0] else "ISO8601"
-    return sys.modules["pandas"].to_datetime(labels, format=form, errors="coerce", utc=True)
+    pandas = sys.modules["pandas"]
+    with warnings.catch_warnings(action="ignore"):  # it warns as it infers the format
+        return pandas.to_datetime(labels, errors="coerce", dayfirst=dayfirst, utc=True)
 
 
 def names_of(table: Any) -> Names:
@@ -172,7 +188,7 @@ def aligned(table: Any, index: Any, what: str, further: int = 0) -> Any:
             f"{what} have another index than the observations, and labels that repeat; give both "
             f"one index, or pass {what}.to_numpy() to go by position"
         )
-    table = table.sort_index() if further else table
+    table = table.sort_index() if further and index.is_monotonic_increasing else table
     same_levels = table.index.nlevels == index.nlevels
     rows = table.index.get_indexer(index) if same_levels else np.full(len(index), -1)
     for row in np.flatnonzero(rows < 0)[:1]:

@@ -13,11 +13,16 @@ def lagged(series: Any, lags: int) -> Any:
     """Put each step of a series beside the `lags` before it, for an autoregressive `Regression`.
 
     The first steps lack a past, so they count as missing. pandas data give a frame on the same
-    index. In a panel, each subject has only its own past; a group-by gives a panel of (id, row).
+    index. In a panel, each subject has only its own past; a group-by gives a group-by, and a
+    list of series a list.
 
     >>> lagged([1.0, 2.0, 3.0], 1).tolist()
     [[1.0, nan], [2.0, 1.0], [3.0, 2.0]]
     """
+    if isinstance(series, list | tuple) and series and all(map(np.iterable, series)):
+        are_rows = all(isinstance(x, list | tuple) and len(x) == len(series[0]) for x in series)
+        if not are_rows:
+            return [lagged(each, lags) for each in series]
     table, panel = frames.as_panel(series) or (series, None)
     if panel is None and is_pandas(table):
         frames.require_order(table.index)
@@ -36,8 +41,9 @@ def lagged(series: Any, lags: int) -> Any:
     names = own + [f"{name} lag {n}" for n in range(1, lags + 1) for name in own]
     if panel is None:
         return frames.labelled(rows, table.index, names)
+    whole = panel.labelled(rows, names)
     if not frames.is_grouped(series):
-        return panel.labelled(rows, names)
-    whole = frames.labelled(rows, panel.index[panel.order], names)
-    ends = zip(panel.stops - panel.lengths, panel.stops, strict=True)
-    return panel.stacked([whole.iloc[first:stop] for first, stop in ends])
+        return whole
+    ids = panel.subjects.repeat(panel.lengths)[np.argsort(panel.order)]
+    keys = [ids.get_level_values(n) for n in range(ids.nlevels)]
+    return whole.groupby(keys if keys[1:] else keys[0], sort=series.sort, observed=True)

@@ -16,7 +16,7 @@ from seqjax.hmm.data.values import as_values, is_pandas
 from seqjax.hmm.emissions.base import Emission, Family
 from seqjax.runtime.internals import Tracer
 
-_MOST_LETTERS, _LONGEST_WORD = 10, 20  # short strings with more letters than this may be words
+_MOST_LETTERS, _LONGEST_WORD = 5, 20  # short strings with more letters than this may be words
 
 
 class Expected(NamedTuple):
@@ -64,6 +64,7 @@ class Source(NamedTuple):
         names: The same as text, if they were a frame's.
         inputs: What the columns of the inputs were called.
         input_names: The same as text, if they were a frame's.
+        subjects: A pandas index with an entry for each sequence, if they came with one.
     """
 
     indexes: Sequence[Any] = ()
@@ -72,6 +73,7 @@ class Source(NamedTuple):
     names: Names = None
     inputs: list[Any] | None = None
     input_names: Names = None
+    subjects: Any = None
 
     def index_of(self, number: int) -> Any:
         """Return one sequence's index, or None."""
@@ -88,12 +90,17 @@ def sequences(data: Any, expected: Expected) -> tuple[Ragged, bool, Source]:
             "the sequences are traced; under jit or vmap use hmm.to_chain or hmm.em_step"
         )
     if is_pandas(data) and data.ndim == 1 and len(data) and np.ndim(data.iloc[0]):
-        data = list(data)  # a series of sequences
+        joined, source = several(list(data), expected)  # a series of sequences
+        return joined, False, source._replace(subjects=data.index)
     if found := frames.as_panel(data):
         table, panel = frames.by_names(found[0], expected.names, "the observations"), found[1]
         values = with_step_shape(as_values(table), expected.step, 0, lags=expected.lags)
         source = Source((), panel, frames.column_names(table), frames.names_of(table))
-        return Ragged(values[panel.order], panel.lengths), False, source
+        return (
+            Ragged(values[panel.order], panel.lengths),
+            False,
+            source._replace(subjects=panel.subjects),
+        )
     items, single = _items(data, expected)
     joined, source = several(items, expected)
     return joined, single, source
@@ -136,7 +143,10 @@ def companion(
 ) -> tuple[Ragged, Source]:
     """Read what has a row for each step of some sequences, and for so many `further` steps."""
     panel, count = source.panel, len(like.lengths)
-    data = frames.ungrouped(data) if frames.is_grouped(data) and panel and not further else data
+    if frames.is_grouped(data) and panel and not further:
+        table, own = frames.as_panel(data, in_order=False) or (data, panel)
+        same_rows = own.index.equals(panel.index) and np.array_equal(own.order, panel.order)
+        data = table if same_rows and own.subjects.equals(panel.subjects) else data
     is_table = is_pandas(data) or (isinstance(data, np.ndarray) and data.dtype != object)
     if panel and is_table and not further and (is_pandas(data) or len(data) == len(panel.order)):
         table = frames.aligned(data, panel.index, what) if is_pandas(data) else data
@@ -164,7 +174,7 @@ def companion(
 
 def by_subject(data: Any, like: Panel | None) -> list[Any]:
     """Return a companion's sequences, in the order of a panel's subjects if both are panels."""
-    if not (found := frames.as_panel(data)):
+    if not (found := frames.as_panel(data, in_order=False)):
         return [data] if is_pandas(data) else list(data)
     table, own = found
     each = [table.iloc[rows] for rows in np.split(own.order, own.stops[:-1])]
@@ -225,7 +235,8 @@ def _are_symbols(strings: list[str], expected: Expected) -> bool:
     if len(expected.alphabet) or expected.step is not None or len(strings) < 2:
         return False
     longer = [string for string in strings if len(string) > 1]
-    are_wordy = max(lengths) <= _LONGEST_WORD and len(set().union(*strings)) > _MOST_LETTERS
+    most = _MOST_LETTERS if all(map(str.isalpha, strings)) else 2 * _MOST_LETTERS
+    are_wordy = max(lengths) <= _LONGEST_WORD and len(set().union(*strings)) > most
     if are_wordy or len(set(longer)) < len(longer):
         raise ValueError(
             f"these {len(strings)} strings, such as {longer[0][:20]!r}, could be the symbols of "

@@ -94,7 +94,7 @@ def baum_welch(
     )
     start, source, _, restrictions, _ = asked
     first = first_of(start, source) if isinstance(source, Stream) else source
-    start = restrictions.start(named(start, start.names or first.names))
+    start = restrictions.start(named(start, first.names_for(start)))
     loop = Loop(
         max_iter, tol, with_names(callback, start.names), progress, checkpoint, maximize=True
     )

@@ -20,6 +20,10 @@ def fitting(function: Function) -> Function:
     def call(*arguments: Any, **options: Any) -> Any:
         given = signature.bind(*arguments, **options).arguments
         checkpoint = given.get("checkpoint")
+        if hasattr(given.get("model"), "builder"):
+            raise TypeError(
+                "this would drop build's constraints; call fit_parameters, or pass fit.model"
+            )
         for name in given.keys() & {"sequences", "inputs", "labels", "weights"}:
             given[name] = list(given[name]) if isinstance(given[name], Iterator) else given[name]
         try:

@@ -90,7 +90,7 @@ def fit_by_gradient(
     asked = problem(model, sequences, frozen=frozen, shared=shared, initial=initial, **extras)
     (model, dataset, _, restrictions, _), prior = asked, asked.prior
     dataset.require_data()
-    names, model = model.names or dataset.names, named(model, None)
+    names, model = dataset.names_for(model), named(model, None)
     callback = with_names(callback, names)
     loop = Loop(max_iter, tol, callback, progress, checkpoint, patience=5, maximize=True)
     options = {

@@ -88,7 +88,7 @@ def online_em(
     first = check_group(opening := next(own), model.num_states, *expectations(model))
     precision.fix(saved_precision(checkpoint))
     settle(model, first, shared=True)
-    model, names = named(model, None), model.names or first.names
+    model, names = named(model, None), first.names_for(model)
     reader = named(model, names)
     dtype, restrictions = jnp.result_type(float), Restrictions.of(model, frozen)
     masks = restrictions.frozen

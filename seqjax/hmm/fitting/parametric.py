@@ -49,6 +49,9 @@ class Builder:
     def __getstate__(self) -> dict[str, int]:
         return {"num_parameters": self.num_parameters}
 
+    def __deepcopy__(self, memo: Any) -> "Builder":
+        return self
+
 
 @pickled_as("hmm.ParameterFit")
 class ParameterFit(NamedTuple):
@@ -137,7 +140,7 @@ def fit_parameters(
         )
     built = functools.partial(_built.at(tiers.Tier.CHEAP), to_model)
     (fitted, slopes), (_, first) = jax.device_get([built(best.astype(start.dtype)), built(start)])
-    fitted = named(fitted, model.names or dataset.names)
+    fitted = named(fitted, dataset.names_for(model))
     specification = Specification.of(model, dataset, None, Restrictions()).ending_at(fitted)
     builder = Builder(build, max(_rank(slopes), _rank(first)))
     return ParameterFit(to_params(best), fitted, values, stop_reason, specification, builder)

@@ -94,6 +94,8 @@ def _count(asked: Problem) -> int:
     leaves, allowed = pytrees.named_leaves(model.emission), model.emission._ranges()
     for name in (n for n, x in allowed.items() if isinstance(x, Simplex)):
         absent = allowed[name].pinned(np.asarray(leaves[name])).all(0, keepdims=True)
+        if asked.given_prior is not None and model.emission._outcome_names:  # it fills the zeros
+            absent = ~np.isin(np.arange(absent.size), asked.source.observations.values)[None]
         zeros[f"emission.{name}"] = zeros.get(f"emission.{name}", False) | absent
     if any(isinstance(x, Slopes) for x in ranges_of(model).values()):
         restrictions = restrictions.whitened(model, [pack_batch(model, asked.source)])

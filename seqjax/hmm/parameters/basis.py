@@ -70,5 +70,5 @@ def _whitener(columns: np.ndarray, sizes: np.ndarray, whole: bool) -> tuple[Any,
     real = values > max(np.finfo(jnp.result_type(float)).eps / 2, _COLLINEAR)
     lost = (directions[~real] ** 2).sum(0)
     if whole:
-        values, real = np.where(real, values, 1), np.ones_like(real)
+        values, real = np.where(real, values, values[real].min(initial=1)), np.ones_like(real)
     return directions[real].T @ (directions[real] / values[real, None]) / sizes, lost

@@ -23,7 +23,7 @@ from seqjax.hmm.model import HMM, Names, check_model, named, step_work
 from seqjax.hmm.parameters.ranges import NAMED
 from seqjax.hmm.scores import Steps, scores
 from seqjax.hmm.unfolding import fold_states, unfolded
-from seqjax.pytrees import exportable
+from seqjax.pytrees import exportable, named_leaves
 from seqjax.runtime.arrays import is_known, is_on_host
 from seqjax.runtime.compiling.programs import program
 from seqjax.storage.pickles import pickled_as
@@ -69,9 +69,9 @@ def sample(
     require_counts(0, length=length)
     model.emission._require_drawable()
     step = model.emission.observation_shape
-    # Draws in float64 are others than under `jit`, so only large values get them.
+    # Draws in float64 are others than under `jit`, so only large or sharp values get them.
     is_large = precision.model_needs_float64([model, None if inputs is None else as_values(inputs)])
-    precision.fix(is_on_host(key, model) and is_large)
+    precision.fix(is_on_host(key, model) and (is_large or _is_sharp(model.emission)))
     precision.settle(False)
     fixed, past = check_steps(
         dynamics(model).at_zero_inputs(),
@@ -103,6 +103,17 @@ def sample(
     return found if precision.has_widened() else jax.device_put(found)
 
 
+def _is_sharp(emission: Emission) -> bool:
+    """Whether some spread is so small that float32 might blur the draws."""
+    leaves = named_leaves(emission)
+    spreads = (
+        np.diagonal(leaves[name], 0, -2, -1) if x.joint_axes else np.asarray(leaves[name])
+        for name, x in emission._ranges().items()
+        if x.is_spread
+    )
+    return any(x.itemsize > 4 and (x < 1e-3).any() for x in spreads)
+
+
 def require_past(emission: Emission, past: Any) -> None:
     """Refuse to continue a series that does not end with as many values as there are lags."""
     for part, rows in parts_of(emission, past).values():
@@ -119,6 +130,8 @@ def require_past(emission: Emission, past: Any) -> None:
 def check_given(model: HMM, given: Any, length: int, names: frames.Names = None) -> Any:
     """Return the columns that a family needs in order to draw so many steps, by name if it can."""
     emission, names = model.emission, (model.names or Names()).columns or names
+    if is_pandas(given):
+        frames.require_order(given.index, what="the index of given")
     if names and None not in (numbers := given_columns(emission)):
         given = frames.by_names(given, tuple(names[n] for n in numbers), "the given covariates")  # type: ignore[index]
     given = np.zeros((length, 0)) if given is None else as_values(given)
