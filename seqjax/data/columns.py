@@ -1,5 +1,6 @@
 """Column files: one token to a row, and a blank line after each sentence."""
 
+import collections
 import itertools
 import re
 from collections.abc import Iterable, Iterator
@@ -9,6 +10,7 @@ from seqjax.data import cells
 from seqjax.data.lines import Lines, Source, name_of, numbered_lines, without_json
 from seqjax.data.schemes import split_label
 
+_MOST_LONE = 100  # that are looked at
 _DOCUMENT = "-DOCSTART-"
 _TOKENS = re.compile(r"(?i)\W*(tokens?|words?|forms?|text|terms?|char(acter)?s?)\W*")
 _LABELS = re.compile(r"(?i)tag|label|class|target|entit|chunk|pred|\b(ner?|[ux]?pos|bio|iob2?|y)\b")
@@ -142,19 +144,24 @@ def read_blocks(
 def with_labels(blocks: Iterable[Block], column: int) -> Iterator[tuple[Block, list[str]]]:
     """Yield each sentence with its labels, if it has more than one column.
 
-    A first row is a header, in any language, if its label is no other row's and is unlike theirs.
+    A label that only one row has, and that is unlike the others, is a slip or a header.
     """
-    opening: tuple[str, list[str], str] | None = None
-    others: set[str] = set()
+    firsts: dict[str, tuple[str, list[str]]] = {}
+    counts, opening = collections.Counter[str](), list[str]()
     for block in (block for block in blocks if block.sentence.rows):
         rows = block.sentence.rows
         labels = block.labels(column) if len(rows[0]) > 1 or column > 0 else []
-        if labels:
-            opening = opening or (block.where(0, column), rows[0].copy(), labels[0])
-            others.update(y for row, y in zip(rows, labels, strict=True) if row != opening[1])
+        opening = opening or rows[0].copy()
+        for t, label in enumerate(labels):
+            if label not in firsts:
+                firsts[label] = block.where(t, column), rows[t].copy()
+            elif rows[t] != opening:  # joined files repeat their header
+                counts[label] += 1
         yield block, labels
-    if opening and _is_unlike(opening[2], others):
-        raise _header(*opening[:2])
+    lone = [label for label in firsts if not counts[label]]
+    for label in lone[:_MOST_LONE]:
+        if _is_unlike(label, firsts.keys() - {label}, firsts[label][1] == opening):
+            raise _header(*firsts[label])
 
 
 def _names_columns(row: list[str]) -> bool:
@@ -163,15 +170,18 @@ def _names_columns(row: list[str]) -> bool:
     return is_numbered or bool(_LABELS.search(spaced) and any(map(_TOKENS.fullmatch, row[:-1])))
 
 
-def _is_unlike(label: str, others: set[str]) -> bool:
+def _is_unlike(label: str, others: set[str], is_first: bool) -> bool:
     def marks_spans(name: str) -> bool:
-        return name in ("O", "?") or split_label(name)[0] != "O"
+        return name in ("O", "?") or "|" in name or split_label(name)[0] != "O"
 
-    if label in others or len(others) < 2 or marks_spans(label):
+    are_capitals = all(name.upper() == name for name in others)
+    if are_capitals and label.upper() in others:
+        return True
+    if len(others) < 2 or marks_spans(label):
         return False
     if all(map(marks_spans, others)) and any(split_label(name)[1] for name in others):
         return True
-    return label.upper() != label and all(name.upper() == name for name in others)
+    return is_first and label.upper() != label and are_capitals
 
 
 def _header(where: str, row: list[str]) -> ValueError:

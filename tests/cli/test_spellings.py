@@ -75,6 +75,7 @@ def test_every_spelling_of_a_column_file_gives_one_model(seqjax, seed):
 DAMAGE = [
     lambda word, middle, label: [word, middle, ""],
     lambda word, middle, label: [word, middle],
+    lambda word, middle, label: [word, middle, label.lower()],
     lambda word, middle, label: ["", middle, label],
     lambda word, middle, label: [word, middle, f'"{label}"'],
     lambda word, middle, label: [word, middle, label, "more"],

@@ -128,7 +128,7 @@ def test_a_group_by_is_read_by_its_own_keys():
         numbered.groupby("id"),
         dated["count"].groupby(level="id"),
     ):
-        assert_allclose(hmm.log_likelihood(COUNTS, data), wanted)
+        assert_allclose(hmm.log_likelihood(COUNTS, data).sort_index(), wanted)
     with pytest.raises(ValueError, match="times must increase"):
         hmm.decode(COUNTS, dated["count"][::-1].groupby(level="id"))
 

@@ -95,12 +95,9 @@ def sequences(data: Any, expected: Expected) -> tuple[Ragged, bool, Source]:
     if found := frames.as_panel(data):
         table, panel = frames.by_names(found[0], expected.names, "the observations"), found[1]
         values = with_step_shape(as_values(table), expected.step, 0, lags=expected.lags)
-        source = Source((), panel, frames.column_names(table), frames.names_of(table))
-        return (
-            Ragged(values[panel.order], panel.lengths),
-            False,
-            source._replace(subjects=panel.subjects),
-        )
+        names = frames.column_names(table), frames.names_of(table)
+        source = Source((), panel, *names, subjects=panel.subjects)
+        return Ragged(values[panel.order], panel.lengths), False, source
     items, single = _items(data, expected)
     joined, source = several(items, expected)
     return joined, single, source

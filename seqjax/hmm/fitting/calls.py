@@ -21,9 +21,7 @@ def fitting(function: Function) -> Function:
         given = signature.bind(*arguments, **options).arguments
         checkpoint = given.get("checkpoint")
         if hasattr(given.get("model"), "builder"):
-            raise TypeError(
-                "this would drop build's constraints; call fit_parameters, or pass fit.model"
-            )
+            raise TypeError("this drops build's constraints; use fit_parameters, or fit.model")
         for name in given.keys() & {"sequences", "inputs", "labels", "weights"}:
             given[name] = list(given[name]) if isinstance(given[name], Iterator) else given[name]
         try:
