@@ -15,6 +15,7 @@ from seqjax.data.conllu import conllu_in, is_conllu
 from seqjax.data.lines import Lines, name_of, numbered_lines, starts_as_json, without_json
 from seqjax.data.metrics import Evaluation, evaluate_spans
 from seqjax.data.offsets import checked
+from seqjax.data.schemes import respelt, split_label
 from seqjax.data.text import split_texts
 
 _BOUNDARY = "-X-"  # conlleval's own sentence separator
@@ -43,9 +44,23 @@ def run(args: argparse.Namespace) -> None:
     else:
         pairs = list((_from_one_file if args.gold is None else _from_two_files)(lines, args))
         gold, predicted = [pair[0] for pair in pairs], [pair[1] for pair in pairs]
+        _require_labels(*(set(itertools.chain(*side)) for side in (gold, predicted)))
         scheme = "BMES" if args.segment else args.scheme
         result = evaluate(gold, predicted, scheme=scheme, strict=args.strict)
     sys.stdout.buffer.write(result.report().encode(args.encoding))
+
+
+def _require_labels(gold: set[str], predicted: set[str]) -> None:
+    """Refuse a gold column of words, or of other tags, beside predicted spans."""
+
+    def has_types(labels: set[str]) -> bool:
+        return any(split_label(label)[1] for label in labels) or bool(respelt(labels))
+
+    if has_types(predicted) and not has_types(gold) and "O" not in gold:
+        raise ValueError(
+            f"the gold column holds {min(gold)!r:.40} and no label of a span; name it with "
+            "--column, or its file with --gold"
+        )
 
 
 def _of_texts(records: Iterator[Annotated], args: argparse.Namespace) -> Evaluation:

@@ -2,6 +2,7 @@
 
 import argparse
 import itertools
+import re
 import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -248,7 +249,8 @@ def _check_extractor(args: argparse.Namespace, extractor: Any, first: Example) -
         raise ValueError(f"{args.warm_start} takes feature dicts; use it from Python")
     elif args.textmodel:
         raise ValueError("a CRF++ model holds template features only; give a TEMPLATE, or drop -t")
-    _check_width(first, extractor.num_columns if extractor else 1)
+    if isinstance(extractor, Builtin):
+        _check_width(first, extractor.num_columns, exactly=True)
 
 
 def _gazetteers(args: argparse.Namespace, start: TaggerModel | None) -> dict[str, list[str]]:
@@ -259,6 +261,8 @@ def _gazetteers(args: argparse.Namespace, start: TaggerModel | None) -> dict[str
             raise ValueError(f"{path}, line {number} has a tab; give each name alone on its line")
         if not (names := list(filter(None, lines.values()))):
             raise ValueError(f"{path} has no names; expected one to a line")
+        if all(re.search(r"[,;][A-Z_-]{3,}$", name) for name in names):
+            raise ValueError(f"{path} has a type after each name; give each name alone on its line")
         # A segmenter's tokens are characters.
         segments = args.segment or (start is not None and start.segments)
         entries = map(" ".join, names) if segments else names

@@ -79,7 +79,8 @@ def _from_columns(path: str, model: TaggerModel, args: argparse.Namespace) -> It
         name_of(path),
         allow_empty=True,
         comments=args.comments or reading.comments,
-        separator=args.separator or reading.separator,
+        separator=args.separator,
+        usual=reading.separator,
     )
     for number, block in enumerate(blocks):
         if not (rows := block.sentence.rows):
@@ -110,10 +111,16 @@ def _require_rows(block: Block, model: TaggerModel) -> None:
     is_open = isinstance(getattr(model.features, "extractor", None), Templates)
     if usual is None and (numbered or not is_open or (len(rows) == 1 and not has_labels)):
         usual = needed + 1
-    is_two_words = (needed, width) == (1, 2) and block.separator == " " and not has_labels
-    if (usual is not None and width > usual) or (
-        is_two_words and usual == 2 and not model.reading.columns
-    ):
+    if usual is not None and width > usual:
+        is_unlike = True
+    elif model.reading.columns:
+        is_unlike = False
+    elif width == usual:  # its last cell should be a label
+        is_unlike = block.separator != "\t" and not has_labels
+    else:  # its last cell should be none
+        are_labels = last <= set(model.labels) and any(split_label(cell)[1] for cell in last)
+        is_unlike = 1 < width == needed and are_labels
+    if is_unlike:
         remedy = "for CoNLL-U pass --conllu" if numbered else "for lines of text pass --text"
         raise ValueError(
             f"{block.where()}: each row would be one token with {width} columns, unlike those "

@@ -109,7 +109,7 @@ def _gold(record: Annotated, utf16: bool | None) -> dict[str, Any]:
         return {"gold": None}
     if utf16:
         spans = offsets.checked(record, split_texts([record.text], None)[0], utf16)
-        return {"gold": spans}
+        return {"gold": [span._asdict() | {"unit": "character"} for span in spans or ()]}
     return {"gold": [{"start": a, "end": b, "label": y, "text": x} for a, b, y, x, _ in mentions]}
 
 

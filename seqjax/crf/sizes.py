@@ -21,10 +21,15 @@ from seqjax.runtime.compiling.programs import program
 
 
 class Sizes(NamedTuple):
-    """For each row of weights: a relative size of step, and a guess at the loss's curvature."""
+    """For each row of weights: a relative step, and two guesses at the root of its curvature.
+
+    A large feature can hide a gain, behind its mean or behind another that nearly cancels it. So
+    `least` takes no feature as larger than 1, and `usual` serves only if rounding ends a fit.
+    """
 
     steps: CRF
-    curvatures: CRF
+    least: CRF
+    usual: CRF
 
     @classmethod
     def of(cls, problem: Problem, l2: float) -> Self:
@@ -33,9 +38,9 @@ class Sizes(NamedTuple):
         sums = problem._feed.total(_sums, problem.weights, tier=once)[1]
         return cls(*_from_sums(*sums, l2))
 
-    def promise(self, gradient: CRF) -> float:
+    def promise(self, gradient: CRF, has_ended: bool = False) -> float:
         """Return the most that moving one weight could gain."""
-        return float(_promise(gradient, self.curvatures))
+        return float(_promise(gradient, self.usual if has_ended else self.least))
 
 
 def with_gradient_test(algorithm: Algorithm, problem: Problem, l2: float) -> Algorithm:
@@ -56,14 +61,12 @@ def with_gradient_test(algorithm: Algorithm, problem: Problem, l2: float) -> Alg
     return Algorithm(init=algorithm.init, evaluate=evaluate, step=step)
 
 
-def _sums(weights: CRF, batch: PackedBatch) -> tuple[Array, tuple[Any, ...]]:
-    """Return no terms, and each feature's count, sum and sum of squares, and the length."""
-    mask = batch.mask.astype(weights.state.dtype)
-    counts = _summed(weights, batch, lambda x: (x != 0).astype(x.dtype))
-    if all(leaf.dtype.kind != "f" for leaf in jax.tree.leaves(batch.features)):
-        return jnp.zeros(1), (counts, counts, counts, mask.sum())
-    totals, squares = (_summed(weights, batch, f) for f in (jnp.positive, jnp.square))
-    return jnp.zeros(1), (counts, totals, squares, mask.sum())
+def _sums(weights: CRF, batch: PackedBatch) -> tuple[Array, tuple[CRF, CRF]]:
+    """Return no terms; and each feature's count, and the sum of its values' fourth roots."""
+    counts = roots = _summed(weights, batch, lambda x: (x != 0).astype(x.dtype))
+    if any(leaf.dtype.kind == "f" for leaf in jax.tree.leaves(batch.features)):
+        roots = _summed(weights, batch, lambda x: jnp.sqrt(jnp.sqrt(abs(x))))
+    return jnp.zeros(1), (counts, roots)
 
 
 def _summed(weights: CRF, batch: PackedBatch, function: Callable[[Array], Array]) -> CRF:
@@ -87,23 +90,25 @@ def _summed(weights: CRF, batch: PackedBatch, function: Callable[[Array], Array]
 
 
 @program(in_fit=True)
-def _from_sums(counts: CRF, totals: CRF, squares: CRF, length: Array, l2: float) -> tuple[CRF, CRF]:
-    def step(count: Array, square: Array) -> Array:
+def _from_sums(counts: CRF, roots: CRF, l2: float) -> tuple[CRF, ...]:
+    # Neither an outlier nor values near zero move this mean far.
+    sizes = jax.tree.map(lambda n, root: jnp.where(n > 0, root / n, 1) ** 4, counts, roots)
+
+    def root_of(count: Array, size: Any) -> Array:
+        return jnp.hypot(jnp.sqrt(l2), size * jnp.sqrt(count))
+
+    def step(count: Array, size: Array) -> Array:
         # Frequent features, along which the loss curves sharply, get shorter steps.
-        units = jnp.where(square > 0, (l2 + count / 20) / (l2 + square / 20), 1)
-        return (1 + count / 20) ** -0.25 * jnp.sqrt(units)
+        units = jnp.where(size == 1, 1, root_of(count / 20, 1.0) / root_of(count / 20, size))
+        return (1 + count / 20) ** -0.25 * units
 
-    def curvature(count: Array, total: Array, square: Array) -> Array:
-        # Other weights can make up for a large feature's mean, so only its spread counts.
-        spread = square - total * (total / length)
-        return l2 + jnp.maximum(spread, jnp.minimum(count, square)) / 4
-
-    return jax.tree.map(step, counts, squares), jax.tree.map(curvature, counts, totals, squares)
+    each = step, lambda n, size: root_of(n / 4, size.clip(max=1)), lambda n, x: root_of(n / 4, x)
+    return tuple(jax.tree.map(function, counts, sizes) for function in each)
 
 
 @program(in_fit=True)
-def _promise(gradient: CRF, curvatures: CRF) -> Array:
-    def most(slope: Array, curvature: Array) -> Array:
-        return jnp.where(curvature > 0, slope**2 / (2 * curvature), 0).max(initial=0)
+def _promise(gradient: CRF, roots: CRF) -> Array:
+    def most(slope: Array, root: Array) -> Array:
+        return jnp.where(root > 0, (slope / root) ** 2 / 2, 0).max(initial=0)
 
-    return jnp.stack(jax.tree.leaves(jax.tree.map(most, gradient, curvatures))).max()
+    return jnp.stack(jax.tree.leaves(jax.tree.map(most, gradient, roots))).max()

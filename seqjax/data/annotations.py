@@ -1,8 +1,10 @@
 """Texts and their spans, as annotation tools export them."""
 
+import contextlib
 import itertools
 import json
 import os
+import unicodedata
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
@@ -11,6 +13,7 @@ import numpy as np
 from seqjax.data.lines import Lines, Source, name_of, numbered_lines
 
 _EXAMPLE = '{"text": "in Rome", "entities": [[3, 7, "LOC"]]}'
+_OF_TASKS = "id", "annotator", "annotation_id", "created_at", "updated_at", "lead_time"
 _SPAN_KEYS = "entities", "spans", "label", "labels", "annotations"
 
 
@@ -63,8 +66,8 @@ def read_annotated(source: Source, *, encoding: str = "utf-8") -> Iterator[Annot
 def from_lines(lines: Lines, name: str) -> Iterator[Annotated]:
     """Do as `read_annotated`, on lines that are already open."""
     for value, where in _values(lines, name):
-        if isinstance(value, dict) and "classes" in value:  # spaCy's pairs, with their types
-            value = [pair for pair in value.get("annotations", ()) if pair]
+        if isinstance(value, dict) and value.keys() == {"classes", "annotations"}:
+            value = [pair for pair in value["annotations"] or () if pair]  # spaCy's
         if isinstance(value, list) and not (value and isinstance(value[0], str)):
             yield from (_annotated(x, f"{where}, item {n}") for n, x in enumerate(value, 1))
         else:
@@ -81,8 +84,7 @@ def given(texts: Any, spans: Iterable[Any] | None) -> list[Annotated]:
         texts, spans = list(texts), list(spans)
         if len(spans) != len(texts):
             raise ValueError(f"{len(texts)} texts but {len(spans)} lists of spans; give each one")
-        listed = (own if isinstance(own, Mapping) else {"entities": list(own)} for own in spans)
-        texts = zip(texts, listed, strict=True)
+        texts = zip(texts, map(_as_fields, spans), strict=True)
     return [_annotated(record, f"sentence {number}") for number, record in enumerate(texts)]
 
 
@@ -92,6 +94,12 @@ def is_record(value: Any) -> bool:
         case Mapping() | [str(), Mapping() | list() | tuple()]:
             return True
     return False
+
+
+def _as_fields(spans: Any) -> Mapping[str, Any]:
+    if isinstance(spans, Mapping):
+        return spans
+    return {"entities": list(spans)} if isinstance(spans, Iterable) else {}
 
 
 def _values(lines: Lines, name: str) -> Iterator[tuple[Any, str]]:
@@ -131,7 +139,11 @@ def _annotated(record: Any, where: str) -> Annotated:
             return Annotated(text, where, {"entities": spans})
         case {"text": str(text)} | {"data": str(text)} | {"data": {"text": str(text)}}:
             return Annotated(text, where, record)
-        case {"data": Mapping() as data}:  # Label Studio, under a name that the project chose
+        case {"annotation_id": _}:  # Label Studio, under a name that the project chose
+            own = [x for key, x in record.items() if isinstance(x, str) and key not in _OF_TASKS]
+            if len(own) == 1:
+                return Annotated(own[0], where, record)
+        case {"data": Mapping() as data}:  # and its full form
             if len(texts := [value for value in data.values() if isinstance(value, str)]) == 1:
                 return Annotated(texts[0], where, record)
     raise ValueError(f"{where} is {record!r:.60}; expected a text and its spans, as in {_EXAMPLE}")
@@ -140,14 +152,17 @@ def _annotated(record: Any, where: str) -> Annotated:
 def _mentions(fields: Mapping[str, Any]) -> list[Mention] | None:
     if fields.get("answer") in ("reject", "ignore") or fields.get("was_cancelled"):
         return None
+    if fields.get("annotation_id", 0) in (None, ""):  # Label Studio's short form, not yet done
+        return None
     if fields.get("_view_id") == "ner":
         raise ValueError("has a yes or no on some spans, and others may be missing; mark them all")
     if isinstance(fields.get("data"), Mapping) and "text" not in fields:
         return _of_task(fields.get("annotations", fields.get("completions")) or [])
     lists = {
         key: value
-        for key, value in fields.items()
-        if isinstance(value, list | tuple) and (key in _SPAN_KEYS or _has_regions(value))
+        for key, value in zip(fields, map(_unwrapped, fields.values()), strict=True)
+        if isinstance(value, list | tuple)
+        and (key in _SPAN_KEYS or any(map(_is_region, value[:1])))
     }
     spans = {key: x for key, x in lists.items() if not all(isinstance(y, str) for y in x)}
     if len(spans) > 1:
@@ -167,15 +182,29 @@ def _of_task(annotations: list[Any]) -> list[Mention] | None:
     done = [x for x in annotations if not (x.get("was_cancelled") or x.get("skipped"))]
     versions = []
     for each in [x for x in done if x.get("ground_truth")] or done:
-        values = (x.get("value", {}) for x in each["result"] if isinstance(x, Mapping))
-        versions.append([_mention(x) for x in values if any(key.endswith("labels") for key in x)])
+        values = (x.get("value") for x in each["result"] if isinstance(x, Mapping))
+        versions.append([_mention(x) for x in values if _is_region(x)])
     if len({frozenset(span[:3] for span in version) for version in versions}) > 1:
         raise ValueError("has annotations that disagree; keep one, or mark it as ground truth")
     return versions[0] if versions else None
 
 
-def _has_regions(items: Any) -> bool:
-    return any(isinstance(x, Mapping) and {"start", "labels"} <= x.keys() for x in items[:1])
+def _unwrapped(value: Any) -> Any:
+    """Return as a list the spans that come alone, as JSON in a string, or in spaCy's groups."""
+    if isinstance(value, str) and value.startswith('[{"'):
+        with contextlib.suppress(ValueError, RecursionError):
+            value = json.loads(value)
+    if _is_region(value):
+        return [value]
+    if isinstance(value, Mapping) and all(isinstance(x, list) for x in value.values()):
+        return list(itertools.chain(*value.values()))
+    return value
+
+
+def _is_region(value: Any) -> bool:
+    """Whether this is one of Label Studio's labelled regions."""
+    keys = map(str, value) if isinstance(value, Mapping) and "start" in value else ()
+    return any(key.endswith(("labels", "taxonomy")) for key in keys)
 
 
 def _is_rejected(span: Any) -> bool:
@@ -189,8 +218,9 @@ def _mention(span: Any) -> Mention:
         return next((named[key] for key in keys if key in named), None)
 
     if isinstance(named, Mapping) and first("start", "start_offset") is not None:
-        kind = first("labels", "label", "type")
-        kind = kind[0] if isinstance(kind, list) and len(kind) == 1 else kind
+        kind = first("labels", "label", "type", "taxonomy")
+        while isinstance(kind, list) and len(kind) == 1:
+            [kind] = kind
         fields = first("start", "start_offset"), first("stop", "end", "end_offset"), kind
     else:
         named = {}
@@ -199,6 +229,7 @@ def _mention(span: Any) -> Mention:
             0 <= start < stop and kind.strip()
         ):
             text = named["text"] if isinstance(named.get("text"), str) else None
-            is_ours = {"stop", "probability"} <= named.keys()
-            return Mention(int(start), int(stop), " ".join(kind.split()), text, is_ours)
+            is_ours = {"stop", "probability"} <= named.keys() or named.get("unit") == "character"
+            name = unicodedata.normalize("NFC", " ".join(kind.split()))
+            return Mention(int(start), int(stop), name, text, is_ours)
     raise ValueError(f"has the span {span!r:.80}; give (start, stop, type), with one type's name")

@@ -14,6 +14,7 @@ _NAMED = {"tab": "\t", r"\t": "\t", "space": " ", "whitespace": " ", "comma": ",
 _MOST_IN_DOUBT = 10_000  # rows
 _ESCAPED = re.compile(r'"(?:[,;]|[^"]*(?:""[^"]*)+)"')  # as a spreadsheet writes , or ; or "
 _PADDING = re.compile(r"^[\s\u200b-\u200f\u2060\ufeff]+|[\s\u200b-\u200f\u2060\ufeff]+$")
+_EMPTY = "is empty; give it one, or if every row ends in a spare tab, name the --column"
 _NO_QUOTING = "save the file with no quoting"
 
 
@@ -29,14 +30,24 @@ class Splitter:
 
     @classmethod
     def of(
-        cls, lines: Lines, name: str, separator: str | None, is_row: Callable[[str], bool]
+        cls,
+        lines: Lines,
+        name: str,
+        is_row: Callable[[str], bool],
+        separator: str | None,
+        usual: str | None,
     ) -> tuple[Self, Lines]:
-        """Return the splitter for some lines, and the lines again."""
+        """Return the splitter for some lines, and the lines again.
+
+        A `usual` separator is taken if the first row has it.
+        """
         if separator is not None:
             return cls(name, _mark(separator), True), lines
         lines, ahead = itertools.tee(lines)
         rows = ((number, line) for number, line in ahead if is_row(line))
         number, first = next(rows, (0, ""))
+        if usual and (mark := _mark(usual)) in first.strip(mark):
+            return cls(name, mark, True), lines
         if "\t" not in first.strip("\t ") and not first.endswith("\t"):
             return cls(name, " ", False), lines
         # Spaces beside tabs are a token's own, unless every row could be split at them too.
@@ -134,7 +145,7 @@ def labels(cells: list[str], where: Callable[[int], str]) -> list[str]:
     clean = {cell: unicodedata.normalize("NFC", _PADDING.sub("", cell)) for cell in set(cells)}
     if faulty := [cells.index(cell) for cell, y in clean.items() if not y or _is_quoted(y)]:
         label = clean[cells[min(faulty)]]
-        fault = f"{label:.60} has quotes; {_NO_QUOTING}" if label else "is empty; give it one"
+        fault = f"{label:.60} has quotes; {_NO_QUOTING}" if label else _EMPTY
         raise ValueError(f"{where(min(faulty))}: the label {fault}")
     return list(map(clean.__getitem__, cells))
 

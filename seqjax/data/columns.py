@@ -13,7 +13,9 @@ from seqjax.data.schemes import split_label
 _MOST_LONE = 100  # that are looked at
 _DOCUMENT = "-DOCSTART-"
 _TOKENS = re.compile(r"(?i)\W*(tokens?|words?|forms?|text|terms?|char(acter)?s?)\W*")
-_LABELS = re.compile(r"(?i)tag|label|class|target|entit|chunk|pred|\b(ner?|[ux]?pos|bio|iob2?|y)\b")
+_LABELS = re.compile(
+    r"(?i)tag|label|class|categor|target|entit|chunk|pred|\b(ner?|[ux]?pos|bio|iob2?|y)\b"
+)
 
 
 class Sentence(NamedTuple):
@@ -106,6 +108,7 @@ def read_blocks(
     allow_empty: bool = False,
     comments: str | None = None,
     separator: str | None = None,
+    usual: str | None = None,
 ) -> Iterator[Block]:
     """Split lines into sentences and cells. Comments at the end come with no rows."""
     if comments is not None and not (isinstance(comments, str) and comments.strip()):
@@ -115,13 +118,13 @@ def read_blocks(
         line = line if comments is None or not line.startswith(comments) else ""
         return bool(start := line.lstrip(" \t")) and not start.startswith(_DOCUMENT)
 
-    splitter, lines = cells.Splitter.of(without_json(lines, name), name, separator, is_row)
+    splitter, lines = cells.Splitter.of(without_json(lines, name), name, is_row, separator, usual)
     rows: list[list[str]] = []
     notes: list[tuple[int, str]] = []
     first, starts_document, is_empty = 0, False, True
     for number, line in itertools.chain(lines, [(0, "")]):
         if is_row(line) and (row := splitter.split(number, line)):
-            if is_empty and _names_columns(row):
+            if not rows and (is_empty or not row[-1].isupper()) and _names_columns(row):
                 raise _header(f"{name}, line {number}, column {len(row) - 1}", row)
             first, is_empty = first if rows else number, False
             rows.append(row)
@@ -130,7 +133,7 @@ def read_blocks(
         else:
             if rows:
                 block = Block(Sentence(rows, name, first, starts_document), notes, splitter.mark)
-                if separator is None:
+                if not splitter.is_given:
                     cells.require_plain(rows, block.where)
                 yield block
                 rows, notes, starts_document = [], [], False
@@ -159,32 +162,37 @@ def with_labels(blocks: Iterable[Block], column: int) -> Iterator[tuple[Block, l
                 counts[label] += 1
         yield block, labels
     lone = [label for label in firsts if not counts[label]]
+    usual = set(firsts)
+    if any(counts[label] and _marks_spans(label) for label in firsts):  # slips vouch for no other
+        usual -= {label for label in lone if not _marks_spans(label)}
     for label in lone[:_MOST_LONE]:
-        if _is_unlike(label, firsts.keys() - {label}, firsts[label][1] == opening):
+        if _is_unlike(label, usual - {label}, firsts[label][1] == opening):
             raise _header(*firsts[label])
 
 
 def _names_columns(row: list[str]) -> bool:
     spaced = row[-1].replace("_", " ")
     is_numbered = len(row) > 2 and row == list(map(str, range(len(row))))
-    return is_numbered or bool(_LABELS.search(spaced) and any(map(_TOKENS.fullmatch, row[:-1])))
+    is_name = _LABELS.search(spaced) and not _marks_spans(row[-1])
+    return is_numbered or bool(is_name and any(map(_TOKENS.fullmatch, row[:-1])))
+
+
+def _marks_spans(label: str) -> bool:
+    return label in ("O", "?") or "|" in label or split_label(label)[0] != "O"
 
 
 def _is_unlike(label: str, others: set[str], is_first: bool) -> bool:
-    def marks_spans(name: str) -> bool:
-        return name in ("O", "?") or "|" in name or split_label(name)[0] != "O"
-
     are_capitals = all(name.upper() == name for name in others)
     if are_capitals and label.upper() in others:
         return True
-    if len(others) < 2 or marks_spans(label):
+    if len(others) < 2 or _marks_spans(label):
         return False
-    if all(map(marks_spans, others)) and any(split_label(name)[1] for name in others):
+    if all(map(_marks_spans, others)) and any(split_label(name)[1] for name in others):
         return True
     return is_first and label.upper() != label and are_capitals
 
 
 def _header(where: str, row: list[str]) -> ValueError:
     return ValueError(
-        f"{where}: {' '.join(row)!r:.60} is a header, or has a wrong label; delete or correct it"
+        f"{where}: {' '.join(row)!r:.60} is a header, or has a stray label; delete or correct it"
     )

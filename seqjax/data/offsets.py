@@ -4,7 +4,7 @@ import bisect
 import re
 import unicodedata
 from collections.abc import Callable, Iterable
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from seqjax.data.annotations import Annotated, Mention
 from seqjax.data.labels import Gold, Label
@@ -40,12 +40,16 @@ def labelled(
     if cut_spans not in (None, "widen", "drop"):
         raise ValueError(f"cut_spans is {cut_spans!r}; pass 'widen' or 'drop'")
     scheme, records = "BIO" if is_pattern(scheme) else check_scheme(scheme, ()), list(records)
-    found = Labelled([], Gold(), [])
+    found, tasks = Labelled([], Gold(), []), dict[Any, list[Span]]()
     for record, tokens in zip(
         records, split_texts((x.text for x in records), tokenizer), strict=True
     ):
         if (spans := checked(record, tokens, utf16)) is None:
             continue
+        # Label Studio's short form has a record for each annotation of a task.
+        task = str(record.fields.get("id")), record.text
+        if "annotation_id" in record.fields and tasks.setdefault(task, spans) != spans:
+            raise ValueError(f"{record.where} disagrees with an earlier annotation; keep one")
         whole = [span for span in spans if _cut(span, tokens) is None]
         if cut_spans is None and len(whole) < len(spans):
             span = next(span for span in spans if span not in whole)
@@ -59,6 +63,8 @@ def labelled(
         found.labels.append(_labels(kept, tokens, scheme, record.where))
         found.words.append(tokens.words)
         found.places.append(record.where)
+    if not for_scores and any(found.words) and all(y == "O" for row in found.labels for y in row):
+        raise ValueError(f"{found.places[0]} and the texts after it have no span to learn from")
     return found
 
 
@@ -86,7 +92,7 @@ def checked(record: Annotated, tokens: Tokens, utf16: bool | None) -> list[Span]
             )
         elif utf16 and _fits_better(faults(int), wrong):
             remedy = "the offsets would fit as characters, so drop --utf16"
-        elif not faults(_from_single_line_ends(text, utf16)):
+        elif _fits_better(faults(_from_single_line_ends(text, utf16)), wrong):
             remedy = r"the offsets count \r\n as one, so replace it with \n in the text"
         elif fault.startswith("cuts"):
             continue
@@ -97,7 +103,7 @@ def checked(record: Annotated, tokens: Tokens, utf16: bool | None) -> list[Span]
 
 
 def _fits_better(other: list[tuple[Mention, str]], own: list[tuple[Mention, str]]) -> bool:
-    return set(other) < set(own)
+    return {mention for mention, _ in other} < {mention for mention, _ in own}
 
 
 def _fault(mention: Mention, span: Span, text: str, tokens: Tokens) -> str | None:

@@ -119,6 +119,11 @@ def lengths_of(sentences: Sequence[Sequence[Any]]) -> Int[np.ndarray, " sentence
     return np.fromiter(map(len, sentences), np.int32)
 
 
+def as_sentence(given: Any) -> Any:
+    """Return a pandas series or frame as a list of its rows, and anything else as it is."""
+    return given.to_numpy().tolist() if hasattr(given, "to_numpy") else given
+
+
 def of_one_width(sentences: Iterable[Any]) -> Iterator[Any]:
     """Yield each sentence, unless a token has more columns than the first token of all."""
     width = 0

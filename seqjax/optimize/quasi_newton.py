@@ -89,13 +89,13 @@ def algorithm(
     scale: Tree = None,
     history: int = _MEMORY,
     epsilon: float = 0.0,
-    promise: Callable[[Tree], float] | None = None,
+    promise: Callable[[Tree, bool], float] | None = None,
 ) -> Algorithm:
     """Return L-BFGS from `params`, with a memory of `history` steps.
 
     `scale` is a guess at the weights' relative step sizes. A gradient no longer than `epsilon`
-    times the weights, or than `epsilon`, ends the fit. `promise` turns a gradient into the gain
-    that is left, without which no fit has converged.
+    times the weights, or than `epsilon`, ends the fit. `promise` gives the gain that is left, from
+    the gradient and whether no further step can be found.
     """
     require_numbers(l1=l1)
     params, penalty = as_floats(params), l1 or None
@@ -106,10 +106,10 @@ def algorithm(
         terms, gradient = value_and_grad(params)
         return _Point(params, total(terms) + (l1 and l1 * float(_l1_norm(params))), gradient)
 
-    def iterate(point: _Point) -> Iterate:
+    def iterate(point: _Point, has_ended: bool = False) -> Iterate:
         def left() -> float:
             slope = _steepest(point.params, point.gradient, l1) if l1 else point.gradient
-            return promise(slope) if promise else 0.0
+            return promise(slope, has_ended) if promise else 0.0
 
         return Iterate(point.params, point.value, promise=left)
 
@@ -143,7 +143,7 @@ def algorithm(
             flat = -slope <= math.sqrt(precision) * max(abs(here.value), 1)
             state = state._replace(memory=memory, memory_is_empty=False)
             reason = "converged" if flat else "stalled"
-        found = iterate(state.here)
+        found = iterate(state.here, has_ended=reason is not None)
         if reason and not found.is_level(math.sqrt(precision)):
             reason = "stalled"
         return state, dataclasses.replace(found, stop_reason=reason)

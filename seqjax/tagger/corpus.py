@@ -71,5 +71,7 @@ def encode_corpus(
     met = pooling.union(codes.names)
     if not met:
         raise ValueError("there is nothing to train on; give at least one token with a label")
+    if padded := [label for label in met if label != label.strip() and label.strip() in met]:
+        raise ValueError(f"the label {min(padded)!r} differs from another only by spaces; strip it")
     ordered = tuple(sorted(met.union(names)))
     return features, ordered, EncodedCorpus(stored, state_ids, edge_ids, codes.targets(ordered))

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from seqjax.batching import pooling
-from seqjax.data.tokens import of_one_width
+from seqjax.data.tokens import as_sentence, of_one_width
 from seqjax.optimize.checkpoints import CheckpointLike, lacks_option, recorded_options
 from seqjax.tagger.builtin import LATEST, Builtin
 from seqjax.tagger.dicts import Dicts
@@ -58,6 +58,7 @@ def choose_extractor(
 ) -> tuple[Extractor, Iterable[Sequence[Any]]]:
     """Return the extractor that the options and the first token call for, and the sentences."""
     extractor: Extractor
+    sentences = map(as_sentence, sentences)
     if isinstance(template, str):
         if "%" not in template and len(template.split("\n")) == 1 and template.strip() != "B":
             raise ValueError(
@@ -81,7 +82,7 @@ def choose_extractor(
         kinds = pooling.each(token is not None and [isinstance(token, Mapping), width])
         dicts, width = next(filter(None, kinds), (False, 1))  # a process may have no token
         extractor = Dicts() if dicts else builtin(width, checkpoint)
-        sentences = sentences if dicts else of_one_width(sentences)
+    sentences = sentences if isinstance(extractor, Dicts) else of_one_width(sentences)
     return with_gazetteers(extractor, gazetteers), sentences
 
 

@@ -11,8 +11,8 @@ from seqjax.crf.inference import CheckedInputs, on_host
 from seqjax.data import text
 from seqjax.data.labels import Label, score_paths
 from seqjax.data.ragged import Ragged
-from seqjax.data.rules import Rules, rules_for
-from seqjax.data.tokens import in_form
+from seqjax.data.rules import Rules, is_pattern, rules_for
+from seqjax.data.tokens import as_sentence, in_form
 from seqjax.storage.pickles import pickled_as
 from seqjax.tagger import tables
 
@@ -68,7 +68,7 @@ class TaggerModel(NamedTuple):
 
     def encode(self, sentences: Iterable[Sequence[Any]]) -> Any:
         """Return the features of some sentences, read as those of training were."""
-        form = self.reading.form
+        form, sentences = self.reading.form, map(as_sentence, sentences)
         return self.features.encode((in_form(form, x) for x in sentences) if form else sentences)
 
     def having_read(self, **reading: Any) -> Self:
@@ -92,7 +92,9 @@ class TaggerModel(NamedTuple):
 
     def rules(self, scheme: str | None = None) -> Rules | None:
         """Return a scheme's rules, with those that the model was trained to keep."""
-        kept = None if scheme == self.reading.scheme else self.reading.scheme
+        kept = self.reading.scheme
+        if scheme == kept or (scheme and not is_pattern(scheme) and not is_pattern(kept)):
+            kept = None  # one tag scheme takes the place of another
         first, second = (
             x if x is None else rules_for(tuple(self.labels), x) for x in (scheme, kept)
         )

@@ -162,7 +162,7 @@ class Tagger:
         spans: Iterable[Any] | None = None,
         *,
         tokenizer: text.Tokenizer | None = None,
-        scheme: str = "BIO",
+        scheme: str | None = None,
         held_out: Any = None,
         utf16: bool | None = None,
         cut_spans: offsets.CutSpans = None,
@@ -177,7 +177,7 @@ class Tagger:
             tokenizer: Gives a text's tokens, as strings or as `(start, stop)` pairs. By default it
                 is `data.tokenize`. A model does not store your own; pass it to `entities` too.
             scheme: The tag scheme in which to label the tokens, or a regular expression over BIO
-                labels. Every query then keeps it.
+                labels. Every query then keeps it. By default it is BIO, or that of a `start`.
             held_out: A pair of more texts and their spans; or an export, or its records.
             utf16: Whether offsets count UTF-16 units, as a browser's do.
             cut_spans: "widen" or "drop" a span that cuts a token, which is otherwise refused.
@@ -187,6 +187,10 @@ class Tagger:
         >>> [(e.start, e.stop, e.type, e.text) for e in tagger.entities(["Bo saw New  York!"])[0]]
         [(7, 16, 'LOC', 'New  York')]
         """
+        if start := options.get("start"):
+            tokenizer = start._model.tokenizer(tokenizer)
+            scheme = scheme or start._model.reading.scheme
+        scheme = scheme or "BIO"
         label = functools.partial(
             offsets.labelled, tokenizer=tokenizer, scheme=scheme, utf16=utf16, cut_spans=cut_spans
         )

@@ -102,6 +102,8 @@ def test_a_damaged_cell_is_pointed_at(seqjax, damage):
         ("token\ttag\nAnn\tB-PER\n", "line 1, column 1.*header"),
         ("Wort\tEtikett\nAnn\tB-PER\nlief\tO\n", "line 1, column 1.*header"),
         ("mot\tnature\nAnn\tPROPN\nva\tVERB\n", "line 1, column 1.*header"),
+        ("a\tdet\n\ntoken\ttag\nb\tnoun\n", "line 3, column 1.*header"),
+        ("a\tO\nb\tO\nc\tB-X\nd\t#N/A\ne\t0\n", "line 4, column 1.*stray"),
         ("a b\tO\n" * 200, "line 1: .*--separator tab"),
         ('{"text": "in Rome", "entities": [[3, 7, "LOC"]]}\n', "--text"),
         ('[\n {\n  "text": "in Rome"\n }\n]\n', "--text"),
@@ -175,6 +177,7 @@ UNWANTED = [
     {"text": "Bo", "answer": "ignore"},
     task("Bo", [], was_cancelled=True),
     {"data": {"text": "Bo"}, "annotations": []},
+    {"text": "Bo", "annotator": None, "annotation_id": None},
 ]
 
 
@@ -200,7 +203,8 @@ def test_every_export_gives_one_model(seqjax, tool):
         report = seqjax(f"eval {flag}", tagged)
         assert "with 18 phrases" in report
         assert seqjax(f"eval {flag} --gold train", tagged) == report
-        assert seqjax("eval", seqjax(f"tag -m model --text --jsonl {flag} train")) == report
+        converted = seqjax(f"tag -m model --text --jsonl {flag} train")
+        assert seqjax("eval", converted) == seqjax(f"eval {flag}", converted) == report
 
 
 def test_a_damaged_offset_is_pointed_at_or_harmless(seqjax):
@@ -236,6 +240,20 @@ def test_a_span_that_cuts_a_token_is_refused_and_is_scored_as_given(seqjax):
         assert f"FB1:  {score}" in seqjax("eval", seqjax("tag -m model --text --jsonl train"))
         assert [e.text for e in Tagger.load("model").entities(["take 20mg"])[0]] == found
     assert "--jsonl" in seqjax("eval", seqjax("tag -m model --text train"), status=1)
+
+
+def test_widening_hides_no_shift():
+    spans = [(9, 13, "LOC"), (24, 26, "DOSE")]
+    with pytest.raises(ValueError, match="UTF-16"):
+        Tagger.train_on_text(["😀😀😀😀 Rome today and 20mg daily"], [spans], cut_spans="widen")
+
+
+def test_a_remembered_separator_serves_only_files_that_have_it(seqjax):
+    seqjax("learn --separator , - model", "Text,B-ENTITY\nleft,O\n")
+    assert seqjax("tag -m model", "left,O\n") == "left\tO\tO\n\n"
+    assert seqjax("tag -m model", "left\n,\n").split()[::2] == ["left", ","]
+    assert "--text" in seqjax("tag -m model", "Ann left Oslo\n", status=1)
+    assert "--gold" in seqjax("eval", seqjax("tag -m model", "Text\n"), status=1)
 
 
 def test_users_text_stays_text(seqjax):

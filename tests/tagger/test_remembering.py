@@ -7,6 +7,7 @@ import unicodedata
 
 import numpy as np
 import optax
+import pandas as pd
 import pytest
 from scipy import optimize, special
 
@@ -77,6 +78,27 @@ def test_converged_means_the_optimum_for_features_of_any_scale(scale, shift, l2)
         assert found.objectives[-1] == pytest.approx(optimum, 1e-3)
 
 
+@pytest.mark.parametrize("kind", ["outlier", "far outlier", "offsets"])
+def test_no_large_value_hides_a_gain(kind):
+    X, y, optimum = logistic(1, 0, 1)
+    if kind == "offsets":  # only the difference of two large features tells
+        begins = np.random.default_rng(1).uniform(0, 5000, 400)
+        X = np.column_stack([X[:, :2], begins, begins + 20 * X[:, 2]])
+    else:
+        X[np.argmax(y * X[:, 2]), 2] = 1e4 if kind == "outlier" else 1e9
+    tagger = Tagger.train(
+        [[dict(zip("abcd", row, strict=False))] for row in X.tolist()], [["NY"[n]] for n in y]
+    )
+    assert tagger.stop_reason == "converged"
+    assert tagger.objectives[-1] < optimum + 0.01
+
+
+def test_a_warm_start_keeps_the_scheme():
+    texts, spans = ["to New York", "to Rome"], [[(3, 11, "LOC")], [(3, 7, "LOC")]]
+    first = Tagger.train_on_text(texts, spans, scheme="BIOES", max_iter=0)
+    assert Tagger.train_on_text(texts, spans, start=first, max_iter=0).labels == first.labels
+
+
 def test_small_steps_alone_are_not_convergence():
     X, y, _ = logistic(1, 0, 1)
     trainer, start = crf.Minibatch(optax.sgd(1e-8)), crf.CRF(np.zeros((3, 2)))
@@ -88,6 +110,7 @@ def test_small_steps_alone_are_not_convergence():
     ("sentences", "options", "message"),
     [
         ([["a", ("b", "N")]], {}, "sentence 0 has a token of 2 columns"),
+        ([pd.Series(["a", ("b", "N")])], {"template": "U:%x[0,0]"}, "token of 2 columns"),
         ([["a", "b"]], {"template": "Unigram.template"}, "Path"),
         ([["a", "b"]], {"gazetteers": {"towns": ["Rome\tLOC"]}}, "has a tab"),
     ],
