@@ -20,6 +20,10 @@ class Predictions(list[Any]):
             return np.array(list(self), dtype)
         return np.fromiter(self, object, len(self))
 
+    def __eq__(self, other: object) -> Any:
+        same = super().__eq__(other)
+        return same if same is NotImplemented else np.bool_(same)  # which has `.all()`
+
     def __getitem__(self, index: Any) -> Any:
         if isinstance(index, list | tuple | np.ndarray):
             return self.__array__()[index]
