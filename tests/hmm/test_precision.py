@@ -94,7 +94,7 @@ def test_a_float32_fit_that_comes_near_its_rounding_is_done_again(tmp_path):
 @pytest.mark.slow
 def test_inputs_may_be_timestamps():
     counts = RANDOM.poisson(np.where(RANDOM.random(60) < np.linspace(0.1, 0.9, 60), 20, 1))
-    times = np.datetime64("2024-05-01T12:00:00") + np.arange(60)
+    times = np.datetime64("2024-05-01T12:00:00") + np.arange(60) * np.timedelta64(1, "s")
     start = model_of(hmm.Poisson([1.0, 20.0]))._replace(input_weights=np.zeros((2, 2, 1)))
     far, near = (hmm.baum_welch(start, counts, inputs=x) for x in (times, np.arange(60) - 30))
     assert far.stop_reason == "converged"
