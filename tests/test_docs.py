@@ -32,6 +32,7 @@ def case(page):
     is_story = page.suffix == ".ipynb"  # each is a small study
     is_neural = any(re.search(r"import .*\bnnx?\b", block) for block in blocks(page))
     marks = [pytest.mark.study] * is_story + [pytest.mark.flax] * is_neural
+    marks += [pytest.mark.slow] * (page.name != "README.md")
     return pytest.param(page, id=page.name, marks=marks)
 
 

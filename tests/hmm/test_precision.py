@@ -210,7 +210,7 @@ def test_nothing_but_the_data_decides_a_fit(name):
 
     start = model_of(emission)
     wanted = found(start, [values] * 2, labels=[labels] * 2)
-    check(found(start, [values], weights=[2], labels=[labels]))
+    check(found(start, [values, values[::-1]], weights=[2, 0], labels=[labels] * 2))
     frame = pd.DataFrame(values).add_prefix("x")
     turned = frame[rng.permutation(frame.columns)].convert_dtypes()
     check(found(start, [frame, turned], labels=[labels] * 2))
