@@ -13,11 +13,12 @@ from jaxtyping import Array, ArrayLike, Bool, Float, Int
 from seqjax.chain import Chain, log_prob, viterbi
 from seqjax.chain.batch import Batch, over_batch
 from seqjax.chain.checks import check_chain, check_labels, check_like_unary
-from seqjax.chain.partition import partition
-from seqjax.chain.scoring import not_negative, path_score
+from seqjax.chain.queries.scoring import not_negative, path_score
+from seqjax.chain.routes.choice import Route
+from seqjax.chain.routes.partition import partition
 from seqjax.chain.trellis import Trellis, to_trellis
 from seqjax.runtime.arrays import as_array, computed, is_symbolic
-from seqjax.semirings.logspace import logsumexp, or_zero, peak
+from seqjax.semirings.logspace import logsumexp, nan_unless, or_zero, peak
 
 __all__ = ["crf", "declare", "locally_normalized", "memm", "partial", "structured_hinge"]
 
@@ -106,13 +107,13 @@ def partial(chain: Chain, allowed: Bool[ArrayLike, "*batch time labels"]) -> Los
 
 
 @built_in(local=False, partial=partial)
-def crf(chain: Chain, labels: Labels) -> Loss:
+def crf(chain: Chain, labels: Labels, *, route: Route = "auto") -> Loss:
     """Return the negative log-likelihood, `log Z - score(labels)`.
 
     >>> round(float(crf(Chain(jnp.zeros((2, 2)), jnp.zeros((2, 2))), [0, 1])), 4)  # log 4
     1.3863
     """
-    return computed(lambda value: 0 - value, log_prob(chain, labels))
+    return computed(lambda value: 0 - value, log_prob(chain, labels, route=route))
 
 
 @built_in(local=True)
@@ -176,7 +177,7 @@ def _partial(chain: Chain, allowed: Array) -> Array:
 def _memm(chain: Chain, labels: Array) -> Array:
     scores = to_trellis(chain)
     previous = scores.previous(labels.clip(0, scores.num_labels - 1))
-    edges = scores.transition[(scores.times,) * scores.varying + (previous,)]
+    edges = scores.transition._plain()[(scores.times,) * scores.varying + (previous,)]
     steps = _with_end(scores) + jnp.where(scores.first[:, None], scores.start, edges)
     steps = steps - peak(steps, -1)
     steps = steps - or_zero(logsumexp(steps))[:, None]
@@ -192,7 +193,7 @@ def _local_unary(chain: Chain) -> Array:
 
     def normaliser(position: tuple[Array, Array]) -> Array:
         t, step = position
-        edges = scores.transition[t] if scores.varying else scores.transition
+        edges = scores.transition._at(t)._plain()
         return or_zero(logsumexp(edges + step[None]))
 
     # A step's normaliser depends on the label before it, so it is charged to that position.
@@ -218,7 +219,7 @@ def _structured_hinge(chain: Chain, labels: Array, cost: Array | None) -> Array:
     shifts = peak(scores.unary, -1)[:, 0]
     own = path_score(scores, labels, shifts)
     loss = path_score(to_trellis(costly), rival.labels.clip(0), shifts) - own
-    return _unless_illegal(jnp.where(jnp.isnan(rival.score), jnp.nan, loss), own, rival.score)
+    return _unless_illegal(nan_unless(~jnp.isnan(rival.score), loss), own, rival.score)
 
 
 def _unless_illegal(loss: Array, target: Array, whole: Array) -> Array:

@@ -3,8 +3,9 @@
 import dataclasses
 import functools
 import json
+import re
 from collections.abc import Callable
-from typing import Any, Self, TypeVar
+from typing import Any, ClassVar, Self, TypeVar
 
 import jax
 import numpy as np
@@ -17,6 +18,8 @@ class Node:
 
     A field with `metadata={"static": True}` is not a leaf.
     """
+
+    _static_types: ClassVar[re.Pattern | None] = None  # nor is one whose annotation matches this
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
@@ -111,7 +114,12 @@ def exportable(cls: _Class) -> _Class:
 @functools.cache
 def fields(cls: type, static: bool) -> list[str]:
     """Return the names of a dataclass's static fields, or of the others."""
-    return [f.name for f in dataclasses.fields(cls) if f.metadata.get("static", False) == static]
+    implied = cls._static_types if issubclass(cls, Node) else None
+    return [
+        f.name
+        for f in dataclasses.fields(cls)
+        if f.metadata.get("static", bool(implied and implied.fullmatch(str(f.type)))) == static
+    ]
 
 
 def stack(trees: list[Any]) -> Any:

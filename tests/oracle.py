@@ -91,6 +91,19 @@ def forward_backward(chain):
     return Posterior(log_z, marginals, counts)
 
 
+def filtered(chain):
+    """Return each label's probability given the scores up to its position."""
+    live, unary, edges = _compact(chain._replace(end=None))
+    probs, alpha = np.zeros(np.shape(chain.unary)), 0
+    for n, t in enumerate(live):
+        alpha = unary[n] + (np.logaddexp.reduce(alpha[:, None] + edges[n - 1], 0) if n else 0)
+        if alpha.max() == -np.inf:
+            break
+        alpha = alpha - np.logaddexp.reduce(alpha)
+        probs[t] = np.exp(alpha)
+    return probs
+
+
 def viterbi(chain):
     """Return a best path and its score."""
     live, unary, edges = _compact(chain)

@@ -16,7 +16,7 @@ from seqjax import cli, hmm, semirings, structures
 SNAPSHOT = Path(__file__).parent / "fixtures/api.txt"
 MADE_BY_METHODS = "Tagger", "BiLSTM", "Bert", "Problem"
 PARTS = "seqjax", *seqjax._PACKAGES, "commands"
-INTERFACES = hmm.Emission, semirings.Semiring, structures.Structure
+INTERFACES = hmm.Emission, semirings.Semiring, structures.Structure, seqjax.Transition
 
 
 def parameters(name, function):

@@ -30,8 +30,8 @@ SEMIRINGS = functools.reduce(
 @pytest.fixture(autouse=True)
 def on_an_accelerator(monkeypatch):
     """Make the choices that are made while tracing as a GPU would."""
-    for module in ("parallel", "routes"):
-        monkeypatch.setattr(f"seqjax.chain.{module}.platform", lambda *_: "gpu")
+    for module in ("parallel", "choice"):
+        monkeypatch.setattr(f"seqjax.chain.routes.{module}.platform", lambda *_: "gpu")
 
 
 def lowered(function, *arguments, platforms):
@@ -48,6 +48,19 @@ def assert_lowers(function, *arguments):
     assert not re.findall(r"[<x]f64>", text)
     products = re.findall(r"stablehlo\.dot_general.*", text)
     assert [line for line in products if "precision = [HIGHEST, HIGHEST]" not in line] == []
+    return text
+
+
+def inaccurate(text):
+    """Return the exponentials and logarithms that are used, and are left to a TPU's default."""
+    found = []
+    for body in text.split("func.func"):
+        for name, rest in re.findall(
+            r"(%\w+) = stablehlo\.(?:exponential|log|log_plus_one) (.*)", body
+        ):
+            if "HIGHEST" not in rest and len(re.findall(rf"{name}\b", body)) > 1:
+                found.append(rest)
+    return found
 
 
 def step(loss):
@@ -82,12 +95,20 @@ QUERIES = {
         losses.structured_hinge(c, LABELS),
     ),
     "beam": lambda c: beam.search(c.unary, beam.LowRank(c.transition, c.transition), width=2),
+    "low rank": lambda c: [
+        q(c._replace(transition=sj.LowRankTransition(c.transition, c.transition)))
+        for q in (sj.marginals, sj.viterbi)
+    ],
+    "forward-backward": lambda c: [sj.posterior(c, method=m) for m in ("sequential", "parallel")],
+    "filters": lambda c: (sj.filter(c), sj.filter_chunk(sj.FilterState.start(3), c)),
 }
+DRAWS = "sequential", "parallel", "sparse"  # JAX's Gumbel noise takes plain logs
 
 
 @pytest.mark.parametrize("name", QUERIES)
 def test_chains(name):
-    assert_lowers(QUERIES[name], CHAIN)
+    text = assert_lowers(QUERIES[name], CHAIN)
+    assert name in DRAWS or inaccurate(text) == []
 
 
 @pytest.mark.parametrize("name", EMISSIONS)

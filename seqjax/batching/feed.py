@@ -4,7 +4,6 @@ import collections
 import contextlib
 import functools
 import os
-import threading
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from operator import itemgetter
 from typing import Any, Generic, Self, TypeVar
@@ -16,7 +15,7 @@ from seqjax.batching import pooling, shapes, sums
 from seqjax.batching.streams import Group, Stream
 from seqjax.runtime.arrays import devices, platform
 from seqjax.runtime.compiling import memory
-from seqjax.runtime.compiling.tiers import Tier
+from seqjax.runtime.compiling.programs import Runner
 from seqjax.storage.files import StrPath
 from seqjax.storage.spool import Spool
 
@@ -40,7 +39,6 @@ class Feed(Generic[Block]):
         """Take blocks that are a list, or are read again for each pass, and what to `count`."""
         self._blocks, self.source, self._count, self.threads = blocks, source, count, threads
         self._block_counts: list[Mapping[str, float]] | None = None
-        self._fell_back = threading.Event()
         self._compiled: set[sums.Part] = set()
 
     @classmethod
@@ -124,20 +122,16 @@ class Feed(Generic[Block]):
         part: sums.Part,
         shared: Any,
         *static: Hashable,
-        tier: Tier,
-        quick: bool = False,
+        runner: Runner,
         batch: Block | None = None,
     ) -> tuple[np.ndarray, Any]:
         """Return `sums.total` over the data of every process, or over one batch from each."""
         blocks = self._placed if batch is None else [batch]
-        if tier is Tier.OPTIMISTIC and self._fell_back.is_set():
-            tier = Tier.TUNED  # data that needed the fallback once are likely to again
-        options: dict[str, Any] = {"static": static, "threads": self.threads, "quick": quick}
-        will_compile = tier is not Tier.CHEAP and part not in self._compiled
+        will_compile = not runner.is_cheap and part not in self._compiled
         self._compiled.add(part)
         with memory.released() if will_compile else contextlib.nullcontext():
             return sums.total(
-                part, shared, blocks, tier=tier, on_fallback=self._fell_back.set, **options
+                part, shared, blocks, runner=runner, static=static, threads=self.threads
             )
 
     @functools.cached_property

@@ -17,9 +17,8 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from jaxtyping import Array, Float
 
 from seqjax.runtime.arrays import devices
-from seqjax.runtime.compiling import forks
-from seqjax.runtime.compiling.programs import program
-from seqjax.runtime.compiling.tiers import Tier
+from seqjax.runtime.compiling import forks, users
+from seqjax.runtime.compiling.programs import Runner, program
 from seqjax.scale import processes
 
 Tree = Any
@@ -53,29 +52,24 @@ def total(
     shared: Tree,
     blocks: Iterable[Tree],
     *,
-    tier: Tier,
+    runner: Runner,
     static: tuple[Hashable, ...] = (),
     threads: int = 1,
-    quick: bool = False,
-    on_fallback: Callable[[], None] = lambda: None,
 ) -> tuple[Float[np.ndarray, "*objectives"], Tree]:
     """Add up `part(*static, shared, lanes)` over the blocks of every process; each has some.
 
     The terms are added in float64, on the host. The sums arrive on the first device. A CPU runs
     `threads` blocks side by side, and few more are read ahead, so a stream takes constant memory.
-    Under the optimistic tier, a block whose terms hold a NaN is run again with the fallback, and
-    `on_fallback` is called; with `quick`, the first run is compiled less thoroughly.
+    An optimistic runner runs a block again if its terms hold a NaN.
     """
     copies: dict[Mesh | None, Tree] = {None: shared}
-    running: collections.deque[tuple[tuple, Array, Tree]] = collections.deque()
-    value, sums, run = np.float64(0), None, _run.at(tier, quick=quick and tier is Tier.OPTIMISTIC)
+    running: collections.deque[Callable[[], tuple[Array, Tree]]] = collections.deque()
+    value, sums = np.float64(0), None
+    start = functools.partial(runner.start, _run, failed=lambda found: np.isnan(found[0]).any())
 
     def finish() -> None:
         nonlocal value, sums
-        arguments, terms, found = running.popleft()
-        if tier is Tier.OPTIMISTIC and np.isnan(terms).any():
-            on_fallback()
-            terms, found = _run.at(Tier.TUNED)(*arguments)
+        terms, found = running.popleft()()
         with np.errstate(invalid="ignore"):
             value = value + np.asarray(terms).sum((0, -1), np.float64)
         found = jax.tree.map(_first_copy, found)
@@ -86,8 +80,7 @@ def total(
         if mesh not in copies:
             copies[mesh] = jax.device_put(shared, NamedSharding(mesh, PartitionSpec()))  # type: ignore[arg-type]
         arguments = part, static, mesh, copies[mesh], block
-        terms, found = _from_thread(number % threads, run, *arguments)
-        running.append((arguments, terms, found))
+        running.append(_from_thread(number % threads, users.in_this_call(start), *arguments))
         if len(running) >= max(threads, 2):
             finish()
     while running:

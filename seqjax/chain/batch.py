@@ -13,7 +13,7 @@ from jaxtyping import Array
 from seqjax.batching import padding, shapes
 from seqjax.chain.types import Chain
 from seqjax.runtime import sharding
-from seqjax.runtime.arrays import is_eager, is_on_host
+from seqjax.runtime.arrays import cast, is_eager, is_on_host, loses_digits
 from seqjax.runtime.compiling import tiers, users
 from seqjax.runtime.compiling.arguments import ARRAYS, Argument
 from seqjax.runtime.compiling.programs import program
@@ -28,15 +28,17 @@ class Widths(NamedTuple):
         widened: Given the structure and larger sizes, pads it in NumPy to one with the same paths.
         by_bans: Whether that adds states with scores of `-inf`. Those would change a draw, and a
             user's semiring may count them, so such calls are not widened.
+        in_marginals: The axis of one sequence's marginals that has the last of these sizes.
     """
 
     sizes: tuple[tuple[int, int], ...]
     widened: Callable[..., Any]
     by_bans: bool = False
+    in_marginals: int | None = None
 
 
 class Batch(NamedTuple):
-    """A pytree of arrays with leading batch axes.
+    """A pytree of arrays with leading batch axes, and which of their axes those are.
 
     Attributes:
         value: The pytree.
@@ -62,7 +64,7 @@ class Batch(NamedTuple):
 def over_batch(
     function: Callable[..., Any],
     *arguments: Batch,
-    time_axis: int | None = None,
+    time_axis: Any = None,
     width_axis: int | None = None,
     padded: bool = True,
     **options: Any,
@@ -70,11 +72,19 @@ def over_batch(
     """Call `function(*arguments, **options)` on each sequence.
 
     Concrete arguments are padded, with masked positions and spare sequences, to a shape that
-    other calls share. `time_axis` says where time is in one sequence's results, if they have it,
-    and `width_axis` where a structure's width is. An option that is an array is traced, as are the
-    arrays of a semiring; others are static.
+    other calls share. `time_axis` says where time is in one sequence's results, once for all or in
+    a pytree like theirs. `width_axis` says where a structure's width is. An option that is an array
+    is traced, as are the arrays of a semiring; others are static. Scores that float32 would spoil
+    are computed in float64.
     """
     values, ranks, timed, costs, widths = zip(*arguments, strict=True)
+    if is_eager() and any(map(loses_digits, jax.tree.leaves(values))):
+        layout = {"time_axis": time_axis, "width_axis": width_axis, "padded": padded}
+        with jax.enable_x64(True):
+            found = jax.device_get(
+                over_batch(function, *map(_in_float64, arguments), **layout, **options)
+            )
+        return jax.device_put(found)
     batch, kinds = Batch(values, ranks, timed, sum(costs)), (Semiring, *ARRAYS)
     shared = {name: Argument(x) for name, x in options.items() if isinstance(x, kinds)}
     static = function, tuple(item for item in options.items() if item[0] not in shared)
@@ -111,13 +121,27 @@ def over_batch(
     with sharding.without_mesh():
         found = _mapped.at(tier)(*static, own_ranks, larger[: len(shape)], values, shared)
 
-    def trimmed(leaf: Array) -> np.ndarray:
+    def trimmed(time_axis: int | None, leaf: Array) -> np.ndarray:
         spare = rows | ({} if time_axis is None else {len(shape) + time_axis: steps})
         if sizes and width_axis is not None and leaf.ndim > len(shape):
             spare[len(shape) + width_axis] = extra[-1]
         return padding.trim(leaf, spare)
 
-    return jax.device_put(jax.tree.map(trimmed, found))
+    return jax.device_put(
+        jax.tree.map(
+            lambda axis, part: jax.tree.map(functools.partial(trimmed, axis), part),
+            time_axis,
+            found,
+            is_leaf=lambda axis: axis is None,
+        )
+    )
+
+
+def _in_float64(batch: Batch) -> Batch:
+    def wide(leaf: Any) -> Any:
+        return cast(leaf, np.float64) if jnp.issubdtype(leaf.dtype, jnp.floating) else leaf
+
+    return batch._replace(value=jax.tree.map(wide, batch.value))
 
 
 def _axes(batch: Batch, shape: tuple[int, ...]) -> Iterator[tuple[Any, int | None, dict[int, int]]]:
@@ -154,6 +178,7 @@ def _mapped(
     shared: dict[str, Argument],
 ) -> Any:
     leaves, structure = jax.tree.flatten(arguments)
+    leaves = list(map(jnp.asarray, leaves))  # under `disable_jit` they may still be NumPy's
 
     def descend(axes: tuple[int, ...], shared: dict[str, Argument], *leaves: Array) -> Any:
         if not axes:

@@ -1,5 +1,9 @@
 """The boundary of every query: arrays of the right type and shape, or an error with the remedy."""
 
+import contextlib
+import functools
+import math
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -9,12 +13,25 @@ from jaxtyping import ArrayLike
 
 from seqjax.batching.padding import split_key
 from seqjax.chain.batch import Batch
-from seqjax.chain.routing import RoutedTransition
-from seqjax.chain.sparse import SparseTransition, to_table, with_scores
+from seqjax.chain.routes.choice import or_nan
+from seqjax.chain.transitions.base import Transition
+from seqjax.chain.transitions.columns import tabulated
+from seqjax.chain.transitions.dense import as_transition
 from seqjax.chain.types import Chain, Path
 from seqjax.checks import as_mask, broadcasts, check_key, check_range, require_fixed
-from seqjax.runtime.arrays import as_array, as_indices, cast
+from seqjax.runtime.arrays import (
+    as_array,
+    as_indices,
+    cast,
+    is_eager,
+    is_known,
+    loses_digits,
+    platform,
+)
+from seqjax.runtime.compiling.arguments import ARRAYS, Argument
+from seqjax.runtime.compiling.programs import program
 from seqjax.runtime.compiling.tiers import chain_work
+from seqjax.semirings import Log
 from seqjax.semirings.base import Semiring
 from seqjax.semirings.elements import float_dtype, same_structure
 
@@ -35,12 +52,23 @@ def check_keys(key: Any, shape: Shape) -> Batch:
 
 
 def check_chain(
-    chain: Chain, *, elements_of: Semiring | None = None, dense: bool = False, edges: bool = True
+    chain: Chain,
+    *,
+    elements_of: Semiring | None = None,
+    dense: bool = False,
+    edges: bool = True,
+    any_values: bool = False,
+    continues: bool = False,
 ) -> Batch:
-    """Validate a chain of scores, or of a semiring's elements, and find its batch axes.
+    """Validate a chain, and find its batch axes.
 
-    With `dense`, a `SparseTransition` transition is written out as a table. Without `edges`, the
-    transition is None, and the caller supplies its scores in some other way.
+    Args:
+        chain: The chain.
+        elements_of: The semiring whose elements it holds, if they are no scores.
+        dense: Whether to write its transition out as a table.
+        edges: If not, the transition is None, and the caller scores the edges in another way.
+        any_values: Whether it may hold `+inf`.
+        continues: Whether a transition that varies has an edge into the first position too.
     """
     if not isinstance(chain, Chain):
         raise TypeError(
@@ -50,48 +78,74 @@ def check_chain(
         )
     if chain.unary is None or (edges and chain.transition is None):
         raise TypeError("a Chain needs both unary and transition; pass zeros for no score")
-    fields = {name: field for name, field in zip(Chain._fields[:4], chain) if field is not None}  # noqa: B905
-    sparse = chain.transition if isinstance(chain.transition, SparseTransition) else None
-    routed = chain.transition if isinstance(chain.transition, RoutedTransition) else None
-    if listed := sparse or routed:
-        fields["transition"] = listed.scores
-    if routed and dense:
-        raise TypeError(
-            "this call needs a table of transitions, and that structure's chain has none"
-        )
     if elements_of is None:
-        fields = {name: _scores(name, field) for name, field in fields.items()}
-        like = jax.ShapeDtypeStruct((), float_dtype(fields))
+        _refuse_offsets(chain.transition)
+        chain = _map_fields(_scores, chain, _is_nested_list)
+        like = jax.ShapeDtypeStruct((), float_dtype(chain[:4]))
     else:
-        like = jax.eval_shape(lambda: elements_of.one(float_dtype(fields)))
-    shapes = {name: _field_shape(name, field, like) for name, field in fields.items()}
-    values = {name: _cast(field, like) for name, field in fields.items()}
+        chain = _complex_alike(chain)
+        like = jax.eval_shape(lambda: elements_of.one(float_dtype(chain[:4])))
+    is_field = functools.partial(same_structure, like)
+    chain = _map_fields(lambda name, field: _cast(name, field, like), chain, is_field)
     if chain.mask is not None:
-        values["mask"] = as_mask(chain.mask)
-        shapes["mask"] = values["mask"].shape
+        chain = chain._replace(mask=as_mask(given := chain.mask))
 
-    num_edges = len(sparse.sources) if sparse else shapes["transition"][-1] if routed else None
-    ranks: dict[str, Any] = _check_shapes(shapes, num_edges)
-    require_fixed(shapes["unary"][-1], "the scores' last axis")
-    for name in fields:
-        ranks[name] = jax.tree.map(lambda leaf, rank=ranks[name]: rank + leaf.ndim, like)
-    if sparse:
-        values["transition"] = with_scores(sparse, values["transition"])
-        if dense:
-            zero = elements_of.zero(float_dtype(fields)) if elements_of else -np.inf
-            values["transition"] = to_table(values["transition"], shapes["unary"][-1], zero)
-            return check_chain(Chain(**values), elements_of=elements_of)
-    varying: Any = len(shapes.get("transition", ())) > len(shapes["unary"]) - bool(listed)
-    if routed:
-        values["transition"] = RoutedTransition(values["transition"], routed.graph)
-        ranks["transition"] = RoutedTransition(
-            ranks["transition"], jax.tree.map(lambda _: 1, routed.graph)
+    transition: Any = None if chain.transition is None else as_transition(chain.transition)
+    is_stacked = transition is not None and transition._is_stacked
+    fields = chain._replace(transition=transition.scores if is_stacked else None, mask=None)
+    shapes = {
+        name: _field_shape(name, x, like) for name, x in fields._asdict().items() if x is not None
+    }
+    shapes |= {} if chain.mask is None else {"mask": chain.mask.shape}
+    own = _check_shapes(shapes, transition, continues)
+    size = shapes["unary"][-1]
+    require_fixed(size, "the scores' last axis")
+    if elements_of is None and not any_values:
+        _refuse_infinite(chain)
+    if chain.mask is not None and not is_known(given):
+        chain = _spoilt_by_mask(chain, as_array(given))
+
+    def with_elements(name: str) -> Any:
+        return jax.tree.map(lambda leaf: own[name] + leaf.ndim, like) if name in own else None
+
+    ranks = Chain._make([*map(with_elements, Chain._fields[:4]), own.get("mask")])
+    timed, work = Chain(True, False, False, False, True), chain_work(size)
+    if transition is not None:
+        transition._check(size, functools.partial(_field_shape, "transition", like=like))
+        if dense and not transition._is_table:
+            is_wide = any(map(loses_digits, jax.tree.leaves(transition)))
+            with jax.enable_x64(True) if is_wide else contextlib.nullcontext():
+                table = _table(size, Argument(elements_of), transition)
+            table = jax.device_get(table) if is_wide else table
+            return check_chain(
+                chain._replace(transition=table), elements_of=elements_of, any_values=any_values
+            )
+        # These leaves are NumPy's, since a user's pytree may take a Python integer to be static.
+        edge_ranks = jax.tree.map(
+            lambda leaf: np.intp(1 if is_stacked else jnp.ndim(leaf)), transition
         )
-        varying = RoutedTransition(varying, False)
-    cost = chain_work(shapes["unary"][-1], num_edges)
-    cost *= sum(leaf.size for leaf in jax.tree.leaves(like))
-    values, ranks = ({"transition": None} | given for given in (values, ranks))
-    return Batch(Chain(**values), Chain(**ranks), Chain(True, varying, False, False, True), cost)
+        edge_timed = jax.tree.map(lambda _: np.False_, transition)
+        if is_stacked:
+            edge_ranks = edge_ranks._with(ranks.transition)
+            edge_timed = edge_timed._with(own["transition"] > transition._axes)
+        ranks, timed = (
+            ranks._replace(transition=edge_ranks._plain()),
+            timed._replace(transition=edge_timed._plain()),
+        )
+        step = (
+            math.prod(shapes["transition"][-transition._axes :])
+            if is_stacked
+            else transition._size()
+        )
+        work = chain_work(size, step)
+    return Batch(chain, ranks, timed, work * sum(leaf.size for leaf in jax.tree.leaves(like)))
+
+
+@program(static=1)
+def _table(num_labels: int, elements_of: Argument, transition: Transition) -> Any:
+    if elements_of.value is None and not transition._is_stacked:
+        return tabulated(transition, num_labels).scores
+    return transition._table(elements_of.value or Log(), num_labels)
 
 
 def unary_shape(chains: Batch) -> Shape:
@@ -103,11 +157,13 @@ def unary_shape(chains: Batch) -> Shape:
 def check_field(name: str, field: Any, chains: Batch) -> tuple[Any, Shape]:
     """Cast further scores or elements as a checked chain's are, and return their own axes too."""
     axes = len(unary_shape(chains))
-    like = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape[axes:], x.dtype), chains.value.unary)
+    like = jax.tree.map(
+        lambda x: jax.ShapeDtypeStruct(x.shape[axes:], jnp.result_type(x)), chains.value.unary
+    )
     if isinstance(like, jax.ShapeDtypeStruct):
         field = _scores(name, field)
     shape = _field_shape(name, field, like)
-    return _cast(field, like), shape
+    return _cast(name, field, like), shape
 
 
 def check_like_unary(name: str, values: Any, chains: Batch) -> Batch:
@@ -147,8 +203,125 @@ def _scores(name: str, field: Any) -> Any:
     return scores
 
 
-def _cast(field: Any, like: Any) -> Any:
-    return jax.tree.map(lambda leaf, model: cast(leaf, model.dtype), field, like)
+def _map_fields(function: Callable[[str, Any], Any], chain: Chain, is_leaf: Any) -> Chain:
+    """Apply a function to each field that is there, and to each of the transition's arrays."""
+    unary, start, end = (
+        None if chain[n] is None else function(Chain._fields[n], chain[n]) for n in (0, 2, 3)
+    )
+    if (edges := chain.transition) is not None:
+        edges = (
+            as_transition(edges)
+            ._map(functools.partial(function, "transition"), is_leaf=is_leaf)
+            ._plain()
+        )
+    return Chain(unary, edges, start, end, chain.mask)
+
+
+def _refuse_offsets(transition: Any) -> None:
+    """A row of Python integers in a transition's field could be scores, or could be offsets."""
+
+    def is_row(node: Any) -> bool:
+        return (
+            isinstance(node, tuple | list) and bool(node) and all(isinstance(x, int) for x in node)
+        )
+
+    def check(node: Any) -> None:
+        if is_row(node):
+            raise TypeError(
+                f"a field of {type(transition).__name__} holds {node}; for scores pass an array, "
+                "and for sizes or offsets a tuple in a field annotated tuple[int, ...]"
+            )
+
+    if isinstance(transition, Transition) and not transition._is_stacked:
+        transition._map(check, is_leaf=lambda node: is_row(node) or _is_nested_list(node))
+
+
+def _is_nested_list(node: Any) -> bool:
+    return isinstance(node, list) and all(isinstance(x, int | float) for x in jax.tree.leaves(node))
+
+
+def _complex_alike(chain: Chain) -> Chain:
+    """Make every field complex, if one is and each element is a single array."""
+    if not isinstance(chain.unary, ARRAYS) or not any(
+        map(jnp.iscomplexobj, jax.tree.leaves(chain[:4]))
+    ):
+        return chain
+    return _map_fields(lambda _, field: jax.tree.map(lambda x: x + 0j, field), chain, None)
+
+
+def _cast(name: str, field: Any, like: Any) -> Any:
+    def leaf_cast(leaf: Any, model: Any) -> Any:
+        if jnp.iscomplexobj(leaf) and model.dtype.kind != "c":
+            raise TypeError(f"{name} is complex but the semiring's `one` is not; make that complex")
+        if not loses_digits(leaf):
+            return cast(leaf, model.dtype)
+        if is_eager():
+            return leaf  # `over_batch` then computes in float64
+        if _rounding_moves_odds(leaf):
+            raise ValueError(
+                f"{name} holds float64 scores so far from zero that float32 would change the "
+                "answer; take the largest from each row, or enable float64 in JAX"
+            )
+        return cast(leaf, model.dtype)
+
+    _field_shape(name, field, like)
+    return jax.tree.map(leaf_cast, field, like)
+
+
+def _rounding_moves_odds(scores: np.ndarray) -> bool:
+    """Whether float32 would move two scores near the top of one row apart by over 1e-3."""
+    scores = np.atleast_1d(scores)
+    with np.errstate(invalid="ignore", over="ignore"):
+        errors, near = (
+            scores - scores.astype(np.float32),
+            scores > scores.max(-1, keepdims=True) - 20,
+        )
+        spread = errors.max(-1, where=near, initial=-np.inf) - errors.min(
+            -1, where=near, initial=np.inf
+        )
+    return bool((spread > 1e-3).any())
+
+
+def _refuse_infinite(chain: Chain) -> None:
+    """Look at the scores that are at hand. Others give NaN."""
+    if not is_known(chain.mask):
+        return
+
+    def check(name: str, scores: Any) -> None:
+        if (
+            not is_known(scores)
+            or platform(scores) != "cpu"
+            or not getattr(scores, "is_fully_addressable", True)
+        ):
+            return
+        if np.max(scores := np.asarray(scores), initial=0) < np.inf:
+            return
+        found: Any = scores == np.inf
+        if chain.mask is not None and name == "unary":
+            found = found & np.asarray(chain.mask)[..., None]
+        elif chain.mask is not None and name == "transition":
+            edges: Any = as_transition(chain.transition)
+            if edges._is_stacked and scores.ndim - edges._axes == chain.unary.ndim - 1:
+                live = np.asarray(chain.mask)
+                entered = (live & (live.cumsum(-1) > 1))[..., -scores.shape[-1 - edges._axes] :]
+                found = found & entered.reshape(*entered.shape, *[1] * edges._axes)
+        if found.any():
+            raise ValueError(
+                f"{name} is +inf at {np.argwhere(found)[0].tolist()}, which is no score; to "
+                "force a label, ban the others with -inf"
+            )
+
+    _map_fields(check, chain, None)
+
+
+def _spoilt_by_mask(chain: Chain, mask: Any) -> Chain:
+    """Under jit we cannot raise, so a mask with a negative or NaN entry gives NaN."""
+    if mask.dtype.kind in "bu":
+        return chain
+    valid = (mask >= 0).all()
+    return chain._replace(
+        unary=or_nan(valid, jax.tree.map(jnp.asarray, chain.unary)), mask=chain.mask | ~valid
+    )
 
 
 def _field_shape(name: str, field: Any, like: Any) -> Shape:
@@ -165,13 +338,14 @@ def _field_shape(name: str, field: Any, like: Any) -> Shape:
     )
 
 
-def _check_shapes(shapes: dict[str, Shape], num_edges: int | None) -> dict[str, int]:
+def _check_shapes(shapes: dict[str, Shape], transition: Any, continues: bool) -> dict[str, int]:
     """Return how many of each field's axes belong to one sequence."""
     unary = shapes["unary"]
     if len(unary) < 2 or unary[-1] == 0:
         raise ValueError(f"unary has shape {unary}; expected (..., T, K) with at least one label")
     batch, (length, labels) = unary[:-2], unary[-2:]
-    edges = (max(length - 1, 0), *((labels, labels) if num_edges is None else (num_edges,)))
+    step = transition._shape(labels, shapes["transition"]) if "transition" in shapes else ()
+    edges = (length if continues else max(length - 1, 0), *step)
     cores = {
         "unary": (length, labels),
         "transition": edges

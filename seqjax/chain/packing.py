@@ -4,17 +4,18 @@ A gap between two sequences is a position that allows only one extra label. Ever
 through it, so the sequences on its two sides are independent.
 """
 
+from typing import Any
+
 import jax.numpy as jnp
-import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
 from seqjax.chain.batch import Batch, over_batch
 from seqjax.chain.checks import check_chain
-from seqjax.chain.decoding import viterbi
-from seqjax.chain.gradients import marginals
-from seqjax.chain.partition import partition
-from seqjax.chain.posterior import LogPartition
-from seqjax.chain.sparse import SparseTransition
+from seqjax.chain.queries.decoding import viterbi
+from seqjax.chain.queries.gradients import marginals
+from seqjax.chain.routes.partition import partition
+from seqjax.chain.routes.results import LogPartition
+from seqjax.chain.transitions.dense import as_transition
 from seqjax.chain.trellis import to_trellis
 from seqjax.chain.types import Chain
 
@@ -28,9 +29,10 @@ def join(lanes: Chain) -> Chain:
     [1, 1, 2, 1]
     """
     checked = check_chain(lanes)
-    edges = checked.value.transition
+    edges: Any = as_transition(checked.value.transition)
     return Chain(
-        over_batch(_unary, checked, time_axis=0), _with_gap(edges, checked.value.unary.shape[-1])
+        over_batch(_unary, checked, time_axis=0),
+        edges._with_gap(checked.value.unary.shape[-1])._plain(),
     )
 
 
@@ -63,17 +65,6 @@ def posteriors(
     """Return the marginals, and whether each lane has a legal path. `gaps` is as above."""
     found = marginals(join(lanes) if gaps else lanes)
     return found[..., : lanes.unary.shape[-1]], found[:, 0].sum(-1) > 0
-
-
-def _with_gap(edges: Array | SparseTransition, gap: int) -> Array | SparseTransition:
-    if not isinstance(edges, SparseTransition):
-        return jnp.pad(edges, [(0, 0)] * (edges.ndim - 2) + [(0, 1), (0, 1)])
-    labels, gaps = np.arange(gap + 1), np.full(gap + 1, gap)
-    return SparseTransition(
-        np.concatenate([edges.sources, labels, gaps[1:]]),
-        np.concatenate([edges.targets, gaps, labels[:-1]]),
-        jnp.pad(edges.scores, [(0, 0)] * (edges.scores.ndim - 1) + [(0, 2 * gap + 1)]),
-    )
 
 
 def _unary(lane: Chain) -> Array:

@@ -13,7 +13,7 @@ from seqjax.runtime.compiling.arguments import Argument
 from seqjax.runtime.compiling.loops import as_one_function
 from seqjax.runtime.compiling.programs import traced_once
 from seqjax.semirings.base import Semiring, opposite
-from seqjax.semirings.elements import Stack, float_dtype, repeat, select
+from seqjax.semirings.elements import Element, Stack, concatenate, float_dtype, fold, repeat, select
 
 
 class Position(NamedTuple):
@@ -21,7 +21,7 @@ class Position(NamedTuple):
 
     unary: Stack  # [K]
     edge: Stack | None  # the transition into it, unless all positions share one
-    live: Bool[Array, ""]
+    live: Bool[Array, ""] | None  # None if all are
     first: Bool[Array, ""]
 
 
@@ -29,7 +29,7 @@ class Messages(NamedTuple):
     """What a sweep finds, with the scales of the positions passed so far divided out."""
 
     arriving: Stack  # [T, K], before each position's unary
-    leaving: Stack  # [T, K], after it; a masked position hands on what it received
+    leaving: Stack  # [T, K], after it; a masked position hands on what it received, or ones
     scales: Stack  # [T]
     last: Stack  # [K], what leaves the last live position
 
@@ -40,18 +40,19 @@ def scan(
     """Run αₜ = (αₜ₋₁ · transition) ⊗ unaryₜ over some positions, from the message before them."""
     times, divide = jax.vmap(semiring.mul), jax.vmap(semiring.divide, (0, None))
     one = semiring.one(float_dtype(trellis.unary))
-    across = partial(trellis.edge_layout.step, semiring)
-    shared = None if trellis.varying else across(trellis.transition)
+    transition, size = trellis.transition, trellis.num_labels
+    shared = None if trellis.varying else transition._stepper(semiring, size)
 
     @jax.checkpoint  # a gradient then stores K numbers for each step, not K×K
     def step(message: Stack, position: Position) -> tuple[Stack, tuple[Stack, ...]]:
         unary, edge, live, first = position
-        predicted = (shared or across(edge))(message)  # message · transition
-        arriving = select(first, trellis.start, predicted)
+        across = shared or transition._map(lambda _: edge)._stepper(semiring, size)
+        arriving = select(first, trellis.start, across(message))  # message · transition
         scale = semiring.scale(times(arriving, unary))
         # Dividing the unary, not the product, keeps a large score from swamping the message.
-        leaving = select(live, times(arriving, divide(unary, scale)), message)
-        return leaving, (select(live, arriving, message), leaving, select(live, scale, one))
+        found = arriving, times(arriving, divide(unary, scale)), scale
+        found = found if live is None else select(live, found, (message, message, one))
+        return found[1], found
 
     last, (arriving, leaving, scales) = sharding.scan(step, message, steps, reverse=reverse)
     return Messages(arriving, leaving, scales, last)
@@ -62,7 +63,7 @@ def sweep(
 ) -> Messages:
     """Scan a whole sequence, from its start or from its far end.
 
-    With `fused`, the semiring in a form that suits it, a narrow loop is compiled as one function.
+    With `fused`, the semiring in a form that suits it, the loop is compiled as one function.
     """
     return _sweep(Argument(semiring), trellis, reverse, fused)
 
@@ -72,14 +73,23 @@ def _sweep(argument: Argument, trellis: Trellis, reverse: bool, fused: Semiring 
     semiring = argument.value
     if reverse:
         semiring, fused, trellis = opposite(semiring), fused and opposite(fused), trellis.mirrored()
-    nothing = repeat(semiring.zero(float_dtype(trellis.unary)), trellis.num_labels)
+    # `start` replaces the first message. Zeros would do, but a user's step may have no slope there.
+    unused = repeat(semiring.one(float_dtype(trellis.unary)), trellis.num_labels)
     loop: Callable[..., Messages] = partial(scan, semiring, reverse=reverse)
-    if fused and trellis.is_long_and_narrow:
+    if fused:
         loop = as_one_function(partial(scan, fused, reverse=reverse), otherwise=loop)
-    return loop(trellis, nothing, positions(trellis, reverse))
+    return loop(trellis, unused, positions(trellis, reverse))
 
 
 def positions(trellis: Trellis, reverse: bool) -> Position:
     """Stack what the recursion reads. In reverse, the last live position comes first."""
-    edges = trellis.transition if trellis.varying else None
-    return Position(trellis.unary, edges, trellis.live, trellis.last if reverse else trellis.first)
+    edges = trellis.transition._scores()[0] if trellis.varying else None
+    return Position(trellis.unary, edges, trellis.mask, trellis.last if reverse else trellis.first)
+
+
+def total(semiring: Semiring, trellis: Trellis) -> Element:
+    """Return the path sum of one trellis of elements."""
+    messages = sweep(semiring, trellis)
+    closed = semiring.sum(jax.vmap(semiring.mul)(messages.last, trellis.end))
+    weight = fold(semiring.mul, concatenate(messages.scales, repeat(closed, 1)))
+    return select(~trellis.empty, weight, semiring.one(float_dtype(trellis.unary)))

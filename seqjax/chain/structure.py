@@ -1,9 +1,8 @@
 """`Structure`: any model whose outcomes are the paths of a chain, and so gets every query."""
 
 import functools
-from abc import ABC, abstractmethod
 from collections.abc import Callable
-from typing import Any, Self
+from typing import Any, ClassVar
 
 import jax
 import jax.numpy as jnp
@@ -11,17 +10,19 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
 from seqjax import pytrees
-from seqjax.chain.batch import Batch
-from seqjax.chain.checks import check_chain, check_labels
+from seqjax.chain.batch import Batch, over_batch
+from seqjax.chain.checks import check_chain, check_keys, check_labels
 from seqjax.chain.types import Chain, Path
 from seqjax.runtime import sharding
 from seqjax.runtime.arrays import computed, is_on_host
+from seqjax.runtime.compiling.arguments import Argument
+from seqjax.semirings import Log
 from seqjax.semirings.base import Semiring
 
 Query = Callable[..., Any]
 
 
-class Structure(pytrees.Node, ABC):
+class Structure(pytrees.Node):
     """A model that is run as a chain over states of its own, with one path for each outcome.
 
     Subclass this as a frozen dataclass, which becomes a pytree by itself, and define `to_chain`. A
@@ -40,9 +41,14 @@ class Structure(pytrees.Node, ABC):
     [0, 0, 1]
     """
 
-    @abstractmethod
+    marginals_have_time: ClassVar[bool] = True
+    """Whether one sequence's marginals begin with an axis of time, from which to cut padding."""
+
     def to_chain(self) -> Chain:
         """Return the chain of scores over the states, with any batch axes."""
+        if (chain := _reduced(self, Log(), False)) is None:
+            raise TypeError(f"{type(self).__name__} has no chain; give it a method to_chain()")
+        return chain
 
     @property
     def state_labels(self) -> Int[np.ndarray, " states"] | None:
@@ -76,56 +82,136 @@ class Structure(pytrees.Node, ABC):
 
     def to_elements(self, semiring: Semiring) -> Chain:
         """Do as `to_chain` when the fields hold a semiring's elements, for `lifted=True`."""
-        raise TypeError(
-            f"{type(self).__name__} does not take lifted=True; give it a method "
-            "to_elements(semiring), or lift the fields of its to_chain()"
-        )
-
-    # The rest is how the queries reach a structure.
-
-    def _ask(
-        self, question: str, *others: Any, time_axis: int | None = None, **options: Any
-    ) -> Any:
-        """Call one of the methods below. The library's structures map it over padded sequences."""
-        try:
-            return getattr(self, question)(*others, **options)
-        except jax.errors.JAXTypeError as error:
+        if (chain := _reduced(self, semiring, True)) is None:
             raise TypeError(
-                f"{type(self).__name__} reads a traced value in Python; declare each field that "
-                'sets a shape with field(metadata={"static": True})'
-            ) from error
+                f"{type(self).__name__} does not take lifted=True; give it a method "
+                "to_elements(semiring), or lift the fields of its to_chain()"
+            )
+        return chain
 
-    def _value(self, *others: "Structure", query: Query, **options: Any) -> Any:
-        return query(*(each.to_chain() for each in (self, *others)), **options)
+    def reduce_to_chain(self, semiring: Semiring, lifted: bool) -> Chain | None:
+        """Return the chain of elements, in place of `to_chain` and `to_elements`.
 
-    def _marginals(self, *key: Any, query: Query, **options: Any) -> Any:
-        return self.from_marginals(query(*key, self.to_chain(), **options))
+        Unless they are `lifted`, the fields hold scores, and this lifts each on its own.
+        """
+        return None
 
-    def _outcome(self, *key: Any, query: Query, **options: Any) -> Any:
-        return self.from_path(query(*key, self.to_chain(), **options))
+    def to_batch(self, elements_of: Semiring | None = None) -> Batch | None:
+        """Validate the fields, and say which of their axes are batch axes and which is time.
 
-    def _sum(self, *, query: Query, semiring: Semiring, lifted: bool, **options: Any) -> Any:
-        chain = self.to_elements(semiring) if lifted else self.to_chain()
-        return query(chain, semiring, lifted=lifted, **options)
+        The other methods then see one sequence at a time. Every array of floats must hold scores,
+        or elements if a semiring is given. Calls on the host pad time with zeros, so one of the
+        arrays must be a mask.
+        """
+        return None
 
-    def _scaled(self, scale: Callable[[Any], Any]) -> Self:
-        """Apply a function to each chain and each other array of scores."""
-        raise TypeError(
-            f"which fields of a {type(self).__name__} are scores is not known; scale them before "
-            "you build it, or pass its to_chain()"
-        )
-
-    def _checked_labels(self, labels: Any) -> Batch:
-        """Validate the labels for a loss."""
+    def check_labels(self, labels: Any) -> Batch:
+        """Validate the labels for `crf_loss`."""
         owners = self.state_labels
         count = None if owners is None else int(np.max(owners)) + 1
         return check_labels(labels, check_chain(self.to_chain()), count)
 
-    def _allowed(self, labels: Array, chain: Chain) -> Bool[Array, "*batch time states"]:
+    def agreeing_states(self, labels: Array, chain: Chain) -> Bool[Array, "*batch time states"]:
         """Mark the states of this structure's chain that agree with the labels."""
         size = np.shape(chain.unary)[-1]
         owners = np.arange(size) if self.state_labels is None else np.asarray(self.state_labels)
         return labels[..., None] == owners.astype(np.int32).reshape(*[1] * labels.ndim, size)
+
+    def answer_directly(self, query: Query, *arguments: Any, **options: Any) -> Any:
+        """Answer a query, such as `seqjax.viterbi`, more quickly than the chain would; or None."""
+        return None
+
+
+def ask(
+    structure: Structure,
+    query: Query,
+    *arguments: Any,
+    by: Callable[..., Any] | None = None,
+    time_axis: int | None = None,
+    padded: bool = True,
+    **options: Any,
+) -> Any:
+    """Put a query to a structure, over its batch if it declares one.
+
+    `by(structure, query, *arguments, **options)` answers it from the chain. The arguments are a
+    key, another structure, or a `Batch`.
+    """
+    by = by or by_value
+    own = structure.to_batch(options["semiring"] if options.get("lifted") else None)
+    if own is None:
+        plain = (x.value if isinstance(x, Batch) else x for x in arguments)
+        try:
+            return _answer(structure, *plain, query=query, by=by, **options)
+        except jax.errors.JAXTypeError as error:
+            raise TypeError(
+                f"{type(structure).__name__} reads a traced value in Python; declare each field "
+                'that sets a shape with field(metadata={"static": True})'
+            ) from error
+
+    shape = own.shape
+
+    def batch(argument: Any) -> Any:
+        if isinstance(argument, Structure):
+            return argument.to_batch()
+        return argument if isinstance(argument, Batch) else check_keys(argument, shape)
+
+    is_drawn = any(not isinstance(x, Structure | Batch) for x in arguments)
+    is_users = not Argument(options.get("semiring")).is_built_in
+    if own.widths and own.widths.by_bans and (is_drawn or is_users):
+        own = own._replace(widths=None)
+    if by is by_marginals:
+        time_axis = 0 if structure.marginals_have_time else None
+        options["width_axis"] = own.widths and own.widths.in_marginals
+    others = map(batch, arguments)
+    return over_batch(
+        _answer, own, *others, time_axis=time_axis, padded=padded, query=query, by=by, **options
+    )
+
+
+def by_value(structure: Structure, query: Query, *others: Structure, **options: Any) -> Any:
+    """Answer with what the chain gives."""
+    return query(*(each.to_chain() for each in (structure, *others)), **options)
+
+
+def by_marginals(structure: Structure, query: Query, *key: Any, **options: Any) -> Any:
+    """Answer with what the chain's marginals mean."""
+    return structure.from_marginals(query(*key, structure.to_chain(), **options))
+
+
+def by_path(structure: Structure, query: Query, **options: Any) -> Any:
+    """Answer with what the chain's path means."""
+    return structure.from_path(query(structure.to_chain(), **options))
+
+
+def chain_under(structure: Structure, semiring: Semiring, lifted: bool) -> tuple[Chain, bool]:
+    """Return the chain for a path sum, and whether it holds elements."""
+    if (chain := _reduced(structure, semiring, lifted)) is not None:
+        return chain, True
+    return (structure.to_elements(semiring) if lifted else structure.to_chain()), lifted
+
+
+def _reduced(structure: Structure, semiring: Semiring, lifted: bool) -> Chain | None:
+    if type(structure).reduce_to_chain is Structure.reduce_to_chain:
+        return None
+    return ask(
+        structure,
+        Structure.reduce_to_chain,
+        by=_reduce,
+        padded=False,
+        semiring=semiring,
+        lifted=lifted,
+    )
+
+
+def _reduce(structure: Structure, query: Query, **options: Any) -> Chain | None:
+    return structure.reduce_to_chain(**options)
+
+
+def _answer(
+    structure: Structure, *arguments: Any, query: Query, by: Callable[..., Any], **options: Any
+) -> Any:
+    found = structure.answer_directly(query, *arguments, **options)
+    return by(structure, query, *arguments, **options) if found is None else found
 
 
 def _totals(owners: np.ndarray, marginals: np.ndarray) -> np.ndarray:

@@ -1,21 +1,31 @@
 """One sequence in the form that the recursion reads, with every field filled in."""
 
 from collections.abc import Callable
-from dataclasses import replace
-from typing import NamedTuple, Self
+from functools import partial
+from typing import Any, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Bool, Int
 
-from seqjax.chain.edges import DenseEdges, EdgeLayout
-from seqjax.chain.routing import RoutedEdges, RoutedTransition
-from seqjax.chain.sparse import SparseTransition, pattern
+from seqjax.chain.transitions.base import Transition
+from seqjax.chain.transitions.columns import ByColumns, table_is_small, tabulated
+from seqjax.chain.transitions.dense import as_transition
 from seqjax.chain.types import Chain
 from seqjax.runtime.arrays import is_symbolic
 from seqjax.runtime.compiling.programs import traced_once
-from seqjax.semirings.elements import Element, Stack, concatenate, repeat, select, take
+from seqjax.semirings.base import Semiring, lift
+from seqjax.semirings.elements import (
+    Element,
+    Stack,
+    concatenate,
+    float_dtype,
+    repeat,
+    same_structure,
+    select,
+    take,
+)
 from seqjax.semirings.logspace import or_zero, where
 
 
@@ -23,11 +33,10 @@ class Trellis(NamedTuple):
     """A chain without batch axes, whose masked entries hold a harmless filler."""
 
     unary: Stack  # [T, K]
-    transition: Stack  # [K, K] or [1, E]; with a leading T, entry t leads into position t
+    transition: Transition  # if its scores have a leading T, entry t leads into position t
     start: Stack  # [K]
     end: Stack  # [K]
     mask: Bool[Array, " time"] | None
-    edge_layout: EdgeLayout | RoutedEdges = DenseEdges()
 
     @property
     def length(self) -> int:
@@ -40,29 +49,12 @@ class Trellis(NamedTuple):
     @property
     def varying(self) -> bool:
         """Whether each position has its own transition."""
-        return jax.tree.leaves(self.transition)[0].ndim > jax.tree.leaves(self.unary)[0].ndim
+        return self.transition._varies(jax.tree.leaves(self.unary)[0].ndim - 2)
 
     @property
-    def is_routed(self) -> bool:
-        """Whether a step may take any number of edges."""
-        return isinstance(self.edge_layout, RoutedEdges)
-
-    def by_best_routes(self) -> Self:
-        """Let a pair of labels score as the best route between them, where there are several."""
-        layout = self.edge_layout
-        if not isinstance(layout, RoutedEdges):
-            return self
-        return self._replace(edge_layout=replace(layout, by_best=True))
-
-    @property
-    def is_long_and_narrow(self) -> bool:
-        """Whether launching the operations of each step would take most of a sweep's time."""
-        return (
-            isinstance(self.edge_layout, DenseEdges)
-            and 4 < self.num_labels <= 32
-            and not is_symbolic(self.length)
-            and self.length > 4096
-        )
+    def arrays(self) -> list[Array]:
+        """The arrays of scores."""
+        return [self.unary, *self.transition._scores(), self.start, self.end]
 
     # Without a mask these have closed forms, which spares XLA folding reductions over T constants.
 
@@ -114,56 +106,102 @@ class Trellis(NamedTuple):
         return jax.tree.map(lambda leaf: jnp.roll(leaf, -1, axis=0), values)
 
     def map(self, function: Callable[..., Stack], *others: Self) -> Self:
-        """Apply a function to the unary, transition, start and end, of several trellises alike."""
-        fields = zip(self[:4], *(other[:4] for other in others), strict=True)
-        unary, transition, start, end = (function(*field) for field in fields)
-        return self._replace(unary=unary, transition=transition, start=start, end=end)
+        """Apply a function to each field's scores or elements, of several trellises alike."""
+        edges = (other.transition for other in others)
+        transition = self.transition._map(
+            function, *edges, is_leaf=partial(same_structure, self.unary)
+        )
+        return self.map_nodes(function, *others)._replace(transition=transition)
+
+    def map_nodes(self, function: Callable[..., Stack], *others: Self) -> Self:
+        """Do the same to the unary, start and end alone."""
+        unary, start, end = (function(*(x[n] for x in (self, *others))) for n in (0, 2, 3))
+        return self._replace(unary=unary, start=start, end=end)
 
     def mirrored(self) -> Self:
         """Turn every edge round and swap the two ends. Positions keep their order."""
-        edges = self.following(self.transition) if self.varying else self.transition
-        edge_layout, edges = self.edge_layout.reversed(edges, int(self.varying))
-        return self._replace(
-            transition=edges, start=self.end, end=self.start, edge_layout=edge_layout
-        )
+        turned = self.transition.transposed()
+        if self.varying:
+            edges: Any = self.transition
+            each = jax.vmap(lambda scores: edges._with(scores).transposed().scores)
+            turned = turned._map(lambda _: each(self.following(edges.scores)))
+        return self._replace(transition=turned, start=self.end, end=self.start)
+
+    def suited_to(self, semiring: Semiring) -> Self:
+        """Write out the table, if it is small and the semiring would otherwise need its columns."""
+        transition, size = self.transition, self.num_labels
+        if transition._steps_under(semiring) or not table_is_small(transition, self.length, size):
+            return self
+        return self._replace(transition=tabulated(transition, size))
 
 
 def to_trellis(chain: Chain, filler: Element = None) -> Trellis:
     """Put `filler`, by default a score of 0, wherever one sequence is masked or has no field."""
     if filler is None:
         filler = jnp.zeros((), chain.unary.dtype)
-    raw = Trellis(*chain)
-    if isinstance(chain.transition, SparseTransition | RoutedTransition):
-        edge_layout = (
-            RoutedEdges(chain.transition.graph)
-            if isinstance(chain.transition, RoutedTransition)
-            else pattern(chain.transition, raw.num_labels)
-        )
-
-        def as_row(leaf: Array, element: Array) -> Array:
-            return jnp.expand_dims(leaf, -2 - jnp.ndim(element))
-
-        raw = raw._replace(
-            transition=jax.tree.map(as_row, chain.transition.scores, filler),
-            edge_layout=edge_layout,
-        )
+    raw = Trellis(chain.unary, as_transition(chain.transition), *chain[2:])
+    is_whole = chain.mask is None and not is_symbolic(raw.length) and raw.length
 
     def boundary(field: Stack) -> Stack:
-        return (
-            repeat(filler, raw.num_labels) if field is None else select(~raw.empty, field, filler)
+        if field is None:
+            return repeat(filler, raw.num_labels)
+        return field if is_whole else select(~raw.empty, field, filler)
+
+    def from_first(edges: Stack) -> Stack:
+        shape = jax.tree.leaves(edges)[0].shape[1 : 1 + raw.transition._axes]  # type: ignore[attr-defined]
+        none_into_first = repeat(filler, int(raw.length != 0), *shape)
+        return select(raw.entered, concatenate(none_into_first, edges), filler)
+
+    transition = raw.transition._map(from_first) if raw.varying else raw.transition
+    unary = raw.unary if is_whole else select(raw.live, raw.unary, filler)
+    return Trellis(unary, transition, boundary(raw.start), boundary(raw.end), raw.mask)
+
+
+def lifted(semiring: Semiring, *scores: Trellis, element: Callable[..., Stack] = lift) -> Trellis:
+    """Return the trellis of `element(semiring, score, …)`, with each score as its table has it.
+
+    An element may be a short form, which the semiring takes only as a second factor.
+    """
+    if not (are_alike(*scores) and scores[0].transition._steps_under(semiring)):
+        size, parts = scores[0].num_labels, [each.transition for each in scores]
+        if not any(table_is_small(part, scores[0].length, size) for part in parts):
+            nodes = scores[0].map_nodes(partial(element, semiring), *scores[1:])
+            return nodes._replace(transition=ByColumns(tuple(parts), element))
+        scores = tuple(
+            each._replace(transition=tabulated(each.transition, size)) for each in scores
         )
-
-    edges = raw.transition
-    if raw.varying:
-        none_into_first = repeat(
-            filler, int(raw.length != 0), *jax.tree.leaves(edges)[0].shape[1:3]
-        )
-        edges = select(raw.entered, concatenate(none_into_first, edges), filler)
-    unary = select(raw.live, raw.unary, filler)
-    return Trellis(unary, edges, boundary(raw.start), boundary(raw.end), raw.mask, raw.edge_layout)
+    function, (first, *others) = partial(element, semiring), scores
+    transition = first.transition._lifted(semiring, function, *(x.transition for x in others))
+    return first.map_nodes(function, *others)._replace(transition=transition)
 
 
-def offset(scores: Array, axes: tuple[int, ...] = (-1,)) -> Array:
+def are_alike(first: Trellis, *others: Trellis) -> bool:
+    """Whether the transitions' fields match entry for entry, with one way for each edge."""
+    own = first.transition
+    has_only_scores = own._is_stacked or len(own._scores()) == len(jax.tree.leaves(own))
+    return all(
+        own.unambiguous
+        and has_only_scores
+        and same_structure(own, other.transition)
+        and [x.shape for x in first.arrays] == [x.shape for x in other.arrays]
+        for other in others
+    )
+
+
+def lift_chain(semiring: Semiring, chain: Chain, is_lifted: bool = False) -> Trellis:
+    """Return one sequence's trellis of elements."""
+    if is_lifted:
+        return to_trellis(chain, jax.tree.map(jnp.asarray, semiring.one(float_dtype(chain.unary))))
+    # Padding is cleaned before it is lifted: a NaN there would reach the gradient of `lift`.
+    trellis = lifted(semiring, to_trellis(chain))
+    ones = repeat(semiring.one(chain.unary.dtype), trellis.num_labels)
+    return trellis._replace(
+        start=ones if chain.start is None else trellis.start,
+        end=ones if chain.end is None else trellis.end,
+    )
+
+
+def offset(scores: Array, axes: tuple[int, ...] | None = (-1,)) -> Array:
     """Return the point of the scores' range nearest to 0. Less it, none grows or loses digits."""
     fixed = lax.stop_gradient(scores)
     low = where(fixed > -jnp.inf, fixed, jnp.inf).min(axes, keepdims=True, initial=jnp.inf)
@@ -174,11 +212,17 @@ def offset(scores: Array, axes: tuple[int, ...] = (-1,)) -> Array:
 def centred(scores: Trellis) -> Trellis:
     """Move the transition, start and end towards 0. No path's probability changes."""
     return scores._replace(
-        transition=scores.transition
-        - (0 if scores.is_routed else offset(scores.transition, (-2, -1))),
+        transition=scores.transition._less(offset)[0],
         start=scores.start - offset(scores.start),
         end=scores.end - offset(scores.end),
     )
+
+
+def is_valid(scores: Trellis) -> Bool[Array, ""]:
+    """Whether no score that counts is NaN or `+inf`."""
+    nodes = [(x < jnp.inf).all() for x in (scores.unary, scores.start, scores.end)]
+    edges = [(x < jnp.inf).all() for x in jax.tree.leaves(scores.transition) if x.dtype.kind == "f"]
+    return jnp.stack(nodes).all() & (jnp.array(edges, bool).all() | ~scores.entered.any())
 
 
 @traced_once()

@@ -17,7 +17,7 @@ from seqjax.crf import linear
 from seqjax.crf.model import CRF, accumulate
 from seqjax.crf.packed import Loss, PackedBatch
 from seqjax.runtime.compiling import tiers
-from seqjax.runtime.compiling.programs import Program, program
+from seqjax.runtime.compiling.programs import Program, Runner, program
 
 _WEIGHT_WORK = 64  # what a trainer spends on each weight in an iteration
 
@@ -77,12 +77,15 @@ class Problem:
         self._masks = jax.device_put(WeightMasks(*map(padded, masks)))
         self._feed, self._loss, self._rows = feed, loss, jax.tree.map(len, weights)
         self._work = feed.counts["places"] * tiers.chain_work(weights.num_labels + 1)  # of a pass
-        tier = tiers.for_fit(self._work, optimistic=losses.properties_of(loss).built_in)
-        self._compiling: dict[str, Any] = {"tier": tier, "quick": tiers.is_mid_size(self._work)}
+        self._runner = Runner.for_fit(
+            self._work, optimistic=losses.properties_of(loss).built_in, quick=True
+        )
 
     def objective(self, weights: CRF, *, l2: float = 0.0) -> float:
         """Return the trainer's loss summed over the data, plus `l2/2 · Σw²`."""
-        value, _ = self._feed.total(_losses, (weights, self._masks), self._loss, **self._compiling)
+        value, _ = self._feed.total(
+            _losses, (weights, self._masks), self._loss, runner=self._runner
+        )
         return float(value) + float(penalty(weights, l2))
 
     def value_and_gradient(self, weights: CRF, *, l2: float = 0.0) -> tuple[float, CRF]:
@@ -91,7 +94,7 @@ class Problem:
 
     def _on_batch(self, weights: CRF, l2: float, batch: PackedBatch | None) -> tuple[float, CRF]:
         value, gradient = self._feed.total(
-            _with_gradient, (weights, self._masks), self._loss, batch=batch, **self._compiling
+            _with_gradient, (weights, self._masks), self._loss, batch=batch, runner=self._runner
         )
         penalised, gradient = _penalised(gradient, weights, l2)
         return float(value) + float(penalised), gradient

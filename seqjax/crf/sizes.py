@@ -16,8 +16,7 @@ from seqjax.crf.model import CRF
 from seqjax.crf.packed import PackedBatch
 from seqjax.crf.problem import Problem
 from seqjax.optimize.algorithms import Algorithm, Iterate
-from seqjax.runtime.compiling import tiers
-from seqjax.runtime.compiling.programs import program
+from seqjax.runtime.compiling.programs import Runner, program
 
 
 class Sizes(NamedTuple):
@@ -34,8 +33,8 @@ class Sizes(NamedTuple):
     @classmethod
     def of(cls, problem: Problem, l2: float) -> Self:
         """Measure the features, in one pass."""
-        once = tiers.for_fit(problem._work / 16, iterations=1)
-        sums = problem._feed.total(_sums, problem.weights, tier=once)[1]
+        once = Runner.for_fit(problem._work / 16, iterations=1)
+        sums = problem._feed.total(_sums, problem.weights, runner=once)[1]
         return cls(*_from_sums(*sums, l2))
 
     def promise(self, gradient: CRF, has_ended: bool = False) -> float:

@@ -11,12 +11,11 @@ from jax import lax
 from jaxtyping import Array, Float, Int
 
 from seqjax.chain import Path
-from seqjax.chain.sums import lift
 from seqjax.graph.factors import FactorGraph, parts, score, with_unary
 from seqjax.graph.triangulation import Cliques, Plan, plan
 from seqjax.runtime.compiling.programs import program
 from seqjax.semirings import Log, MaxPlus
-from seqjax.semirings.base import Semiring, require_semiring
+from seqjax.semirings.base import Semiring, lift, require_semiring
 from seqjax.semirings.elements import Element, Stack, concatenate, float_dtype, fold, repeat, take
 
 MAX_ENTRIES = 2**26

@@ -10,7 +10,9 @@ from jaxtyping import Array, ArrayLike, Float, Int
 from seqjax.graph.factors import FactorGraph, check_labels, parts, score, with_unary
 from seqjax.graph.junction import junction_tree, viterbi
 from seqjax.graph.local import to_local
-from seqjax.semirings.logspace import logsumexp, or_zero, peak
+from seqjax.graph.propagation import Approximation
+from seqjax.runtime.arrays import is_known
+from seqjax.semirings.logspace import logsumexp, nan_unless, or_zero, peak
 
 Labels = Int[ArrayLike, "..."]
 Method = Callable[[FactorGraph], Any]
@@ -19,12 +21,22 @@ Method = Callable[[FactorGraph], Any]
 def crf_loss(graph: FactorGraph, labels: Labels, *, method: Method = junction_tree) -> Array:
     """Return `log Z - score(labels)`. `method=belief_propagation` uses the Bethe estimate.
 
+    An estimate that has not converged is an error, or NaN under `jit`.
+
     >>> round(float(crf_loss(FactorGraph([2, 2], []), [0, 1])), 4)  # log 4
     1.3863
     """
     own = score(graph, labels)
-    if (log_z := getattr(method(graph), "log_partition", None)) is None:
+    if (log_z := getattr(found := method(graph), "log_partition", None)) is None:
         raise TypeError("this method gives no log Z; pass junction_tree or belief_propagation")
+    if isinstance(found, Approximation):
+        if is_known(found.converged) and not found.converged:
+            raise ValueError(
+                f"the estimate of log Z has not converged after {found.iterations} iterations, so "
+                "the loss would be wrong; raise damping, max_iter or tol, or use junction_tree or "
+                "pseudolikelihood_loss"
+            )
+        log_z = nan_unless(found.converged, log_z)
     return _unless_illegal(log_z - own, own)
 
 
@@ -69,4 +81,4 @@ def structured_hinge_loss(
 
 
 def _unless_illegal(loss: Array, own: Array) -> Float[Array, ""]:
-    return jnp.where(own == -jnp.inf, jnp.inf, jnp.where(jnp.isnan(own), jnp.nan, loss))
+    return jnp.where(own == -jnp.inf, jnp.inf, nan_unless(~jnp.isnan(own), loss))

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Bool, Float, Int
 
-from seqjax.chain.fallback import if_needed
+from seqjax.chain.routes.fallback import if_needed
 from seqjax.graph.factors import FactorGraph, Tables, parts, score, work_of
 from seqjax.graph.fixed_point import FixedPoint, check_limits, iterations, solve, stationary
 from seqjax.graph.junction import viterbi
@@ -38,25 +38,35 @@ class Decoding(NamedTuple):
 
 
 def belief_propagation(
-    graph: FactorGraph, *, damping: float | None = None, max_iter: int = 1000, tol: float = 1e-5
+    graph: FactorGraph,
+    *,
+    damping: float | None = None,
+    max_iter: int | None = None,
+    tol: float = 1e-5,
 ) -> Approximation:
     """Run sum-product, and return its beliefs and the Bethe estimate of log Z. Trees are exact.
 
     `damping` is the share of each old log message that is kept: by default 0.5, or 0 on a tree.
-    It has converged once no message moves by `tol`; `tol=0` runs all `max_iter` iterations.
+    It has converged once no message moves by `tol`; `tol=0` runs all `max_iter` iterations. By
+    default those are 1,000, or on a tree as many as its messages need to cross it.
 
     >>> graph = FactorGraph([2, 2], [((0, 1), jnp.log(jnp.array([[1.0, 1.0], [3.0, 3.0]])))])
     >>> result = belief_propagation(graph)
     >>> round(float(result.marginals[0, 1]), 4), bool(result.converged)
     (0.75, True)
     """
+    max_iter = _iterations(graph, max_iter)
     check_limits(max_iter, tol)
     local, work = to_local(graph), work_of(graph) * iterations(max_iter, tol)
     return _sum_product(_damping(graph, damping), max_iter, tol, local, work=work)
 
 
 def max_product(
-    graph: FactorGraph, *, damping: float | None = None, max_iter: int = 1000, tol: float = 1e-5
+    graph: FactorGraph,
+    *,
+    damping: float | None = None,
+    max_iter: int | None = None,
+    tol: float = 1e-5,
 ) -> Decoding:
     """Run max-product, with the options of `belief_propagation`, to find a good labelling.
 
@@ -66,6 +76,7 @@ def max_product(
     >>> sorted(result.labels.tolist()), float(result.score)
     ([0, 1], 1.0)
     """
+    max_iter = _iterations(graph, max_iter)
     check_limits(max_iter, tol)
     loopy, options = not is_forest(parts(graph)[0]), (_damping(graph, damping), max_iter, tol)
     work = work_of(graph) * iterations(max_iter, tol)
@@ -83,6 +94,13 @@ def supported(local: Local, max_iter: int) -> Bool[Array, "variables labels"]:
     """Return False for each label that the bans rule out by a chain of single steps."""
     bans = local.map(lambda table: jnp.where(table == -jnp.inf, lax.stop_gradient(table), 0))
     return bans.field(_propagate(bans, True, 0.0, max_iter, 0.5).state) > -jnp.inf
+
+
+def _iterations(graph: FactorGraph, max_iter: int | None) -> int:
+    if max_iter is not None:
+        return max_iter
+    layout = parts(graph)[0]
+    return max(len(layout.sizes) + 1, 1000) if is_forest(layout) else 1000
 
 
 def _damping(graph: FactorGraph, damping: float | None) -> float:

@@ -5,7 +5,7 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Bool, Float
 
-from seqjax.chain.fallback import if_needed
+from seqjax.chain.routes.fallback import if_needed
 from seqjax.graph.factors import FactorGraph, parts, work_of
 from seqjax.graph.fixed_point import check_limits, iterations, solve, stationary
 from seqjax.graph.local import Field, Local, colouring, contract, to_local

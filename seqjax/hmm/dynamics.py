@@ -11,7 +11,7 @@ import numpy as np
 from jaxtyping import Array, Float, Int
 
 from seqjax.chain import Chain
-from seqjax.chain.edges import SparseEdges
+from seqjax.chain.transitions.pattern import Pattern
 from seqjax.hmm import long_run
 from seqjax.hmm.emissions.base import Frozen
 from seqjax.hmm.parameters import simplex
@@ -123,7 +123,7 @@ class Dynamics:
         edges = self.model.log_transition if transitions is None else transitions[..., 1:, :, :]
         return Chain(unary, edges, self.model.log_initial, mask=mask)
 
-    def sparse_edges(self) -> SparseEdges | None:
+    def sparse_edges(self) -> Pattern | None:
         """Return the legal edges, if they are so few that a list of them is quicker to run."""
         return legal_edges(self.model.log_transition)
 

@@ -8,28 +8,28 @@ import numpy as np
 from jaxtyping import Array, Float, Int
 
 from seqjax.chain import Chain, SparseTransition
-from seqjax.chain.edges import SparseEdges
+from seqjax.chain.transitions.pattern import Pattern
 from seqjax.semirings import Log
 from seqjax.structures import SemiMarkov
 
 Scores = Chain | SemiMarkov
 
 
-def legal_edges(log_transition: Float[np.ndarray, "source target"]) -> SparseEdges | None:
+def legal_edges(log_transition: Float[np.ndarray, "source target"]) -> Pattern | None:
     """Return the edges of a transition that is sparse enough to gain from listing them."""
     ends = np.nonzero(np.asarray(log_transition) > -np.inf)
     size = len(log_transition)
     if size < 64 or 16 * len(ends[0]) > size**2:
         return None
-    return SparseEdges(ends[0].astype(np.int32).tobytes(), ends[1].astype(np.int32).tobytes(), size)
+    return Pattern(ends[0].astype(np.int32).tobytes(), ends[1].astype(np.int32).tobytes(), size)
 
 
-def unfolded(scores: Scores, edges: SparseEdges | None = None) -> Chain:
+def unfolded(scores: Scores, edges: Pattern | None = None) -> Chain:
     """Return the chain to run. Its state s is the model's state `s % K`."""
     if isinstance(scores, SemiMarkov):
         rows, longest = scores.chain, len(scores.segment)
         one_step = rows._replace(unary=jnp.zeros_like(rows.start)[None], mask=None)
-        shared = SemiMarkov(one_step, scores.segment)._reduced(Log(), lifted=False)
+        shared = SemiMarkov(one_step, scores.segment).reduce_to_chain(Log(), lifted=False)
         # With no `end`, the data may stop in the middle of a stay.
         tile: Any = np.tile if isinstance(rows.unary, np.ndarray) else jnp.tile
         return Chain(tile(rows.unary, longest), shared.transition, shared.start, mask=rows.mask)

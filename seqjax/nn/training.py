@@ -24,7 +24,7 @@ from seqjax.optimize.algorithms import Algorithm, Iterate, by_epoch
 from seqjax.optimize.loop import progress_bar
 from seqjax.runtime.arrays import devices
 from seqjax.runtime.compiling import tiers
-from seqjax.runtime.compiling.programs import Program, size_of
+from seqjax.runtime.compiling.programs import Program, Runner, size_of
 from seqjax.tagger.model import TaggerModel
 
 
@@ -126,7 +126,7 @@ class Training:
         block = jax.tree.map(_stacked, *parts), np.asarray(jax.random.key_data(keys))
         shared = state.params, self.fixed, rates.per_token
         loss, gradient = sums.total(
-            stepping.on_one_device, shared, [block], tier=self.tier, static=static
+            stepping.on_one_device, shared, [block], runner=Runner(self.tier), static=static
         )
         return stepping.apply_gradient(state._replace(key=key), gradient, rates), _finite(loss)
 

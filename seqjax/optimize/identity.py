@@ -11,7 +11,7 @@ import jax
 import numpy as np
 
 from seqjax.runtime.arrays import is_key
-from seqjax.storage.migrations.checkpoints import NUMBERS_IN
+from seqjax.storage.migrations.checkpoints import NUMBERS_IN, OPTIONS_OF
 
 _PLAIN = (type(None), bool, int, float, str, bytes)
 
@@ -63,10 +63,11 @@ def _pieces(value: Any, functions: tuple[Any, ...]) -> Iterator[Any]:
         if value not in functions:
             functions = (*functions, value)
             numbers = [x for x in value.__code__.co_consts if isinstance(x, int | float)]
+            options = value.__kwdefaults__
             if value.__module__ == "seqjax.losses":  # an edit of these must not end old checkpoints
-                numbers = NUMBERS_IN.get(name, [])
+                numbers, options = NUMBERS_IN.get(name, []), OPTIONS_OF.get(name)
             held = [_contents(cell) for cell in value.__closure__ or ()]
-            parts = numbers, held, value.__defaults__, value.__kwdefaults__
+            parts = numbers, held, value.__defaults__, options
     elif dataclasses.is_dataclass(value) and not isinstance(value, type):
         parts = (getattr(value, field.name) for field in dataclasses.fields(value))
     elif hasattr(value, "__array__") and not isinstance(value, type):

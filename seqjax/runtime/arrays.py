@@ -72,6 +72,16 @@ def cast(array: Any, dtype: Any) -> Any:
         return np.asarray(array, dtype)
 
 
+def loses_digits(array: Any) -> bool:
+    """Whether these are float64 scores on the host, which JAX's float32 would move by over 3e-5."""
+    if not isinstance(array, np.ndarray) or array.dtype != np.float64:
+        return False
+    if jnp.result_type(float) == np.float64:
+        return False
+    large = array[(abs(array) > 2**10) & (abs(array) < 1e15)]  # beyond that they stand for bans
+    return bool((abs(large - large.astype(np.float32)) > 2**-15).any())
+
+
 def computed(function: Callable[[Any], Any], array: Any) -> Array:
     """Apply a function that takes NumPy's arrays as well as JAX's; with NumPy where possible."""
     return jax.device_put(function(np.asarray(array))) if is_on_host(array) else function(array)

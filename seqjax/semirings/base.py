@@ -8,11 +8,12 @@ from dataclasses import dataclass
 from typing import Any, ClassVar
 
 import jax
+import jax.numpy as jnp
 from jax.typing import DTypeLike
 from jaxtyping import Array, Float
 
 from seqjax import pytrees
-from seqjax.semirings.elements import Element, Stack, float_dtype, fold
+from seqjax.semirings.elements import Element, Stack, each, float_dtype, fold
 
 # Each optional member, and those whose meaning it rests on.
 _SHORTCUTS = {
@@ -21,6 +22,8 @@ _SHORTCUTS = {
     "scale": ("mul",),
     "divide": ("mul",),
     "commutative": ("mul",),
+    "lift_keeps_products": ("mul", "lift"),
+    "lift_keeps_sums": ("add", "lift"),
 }
 
 
@@ -95,9 +98,19 @@ class Semiring(pytrees.Node, ABC):
         """Whether `mul` is known to commute, which lets `backward` use `vecmat` too."""
         return False
 
+    @property
+    def lift_keeps_products(self) -> bool:
+        """Whether `lift(a + b)` is `lift(a) ⊗ lift(b)`, so that an edge may be left in factors."""
+        return False
+
+    @property
+    def lift_keeps_sums(self) -> bool:
+        """Whether `lift(logaddexp(a, b))` is `lift(a) ⊕ lift(b)`, so that it may be left a sum."""
+        return False
+
     def sum(self, stack: Stack) -> Element:
         """Add up a non-empty stack of elements."""
-        return fold(self.add, stack)
+        return fold(self.add, stack, commutes=True)
 
     def vecmat(self, vector: Stack, matrix: Stack) -> Stack:
         """Return `⊕ᵢ vector[i] ⊗ matrix[i, j]` for each j."""
@@ -124,6 +137,18 @@ class Semiring(pytrees.Node, ABC):
             f"{self!r} does not rank its elements; use a semiring whose `add` picks the better "
             "one, such as MaxPlus(), or define `rank` on your own"
         )
+
+
+class Commutative(Semiring):
+    """A semiring whose `mul` commutes, and does to elements what + does to scores."""
+
+    @property
+    def commutative(self) -> bool:
+        return True
+
+    @property
+    def lift_keeps_products(self) -> bool:
+        return True
 
 
 _adding = contextvars.ContextVar("adding", default=False)
@@ -160,6 +185,9 @@ class _Opposite(Semiring):
     def mul(self, a: Element, b: Element) -> Element:
         return self.base.mul(b, a)
 
+    def lift(self, score: Float[Array, ""]) -> Element:
+        return self.base.lift(score)
+
     def sum(self, stack: Stack) -> Element:
         return self.base.sum(stack)
 
@@ -179,3 +207,14 @@ def require_semiring(value: object, name: str) -> None:
     """Refuse anything but an instance of a semiring."""
     if not isinstance(value, Semiring):
         raise TypeError(f"{name} is {value!r}; pass an instance of a Semiring, such as Log()")
+
+
+def lift(semiring: Semiring, scores: Array) -> Stack:
+    """Lift each score of an array."""
+    one = semiring.one(scores.dtype)
+
+    def lifted(score: Array) -> Element:
+        element = semiring.lift(score)
+        return jax.tree.map(lambda x, like: jnp.asarray(x, jnp.result_type(like)), element, one)
+
+    return each(lifted, scores.ndim)(scores)

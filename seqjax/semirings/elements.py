@@ -50,6 +50,11 @@ def stacked(*elements: Element) -> Stack:
     return jax.tree.map(lambda *leaves: jnp.stack(leaves), *elements)
 
 
+def each(function: Callable[..., Any], axes: int) -> Callable[..., Any]:
+    """Map a function of elements over so many leading axes."""
+    return each(jax.vmap(function), axes - 1) if axes else function
+
+
 def select(condition: ArrayLike, a: Stack, b: Stack) -> Stack:
     """Choose `a` where `condition` holds, else `b`. The condition spans leading axes of `a`."""
 
@@ -59,12 +64,19 @@ def select(condition: ArrayLike, a: Stack, b: Stack) -> Stack:
     return jax.tree.map(chosen, a, b)
 
 
-def fold(operation: Callable[[Element, Element], Element], stack: Stack) -> Element:
-    """Reduce a non-empty stack in order, by neighbouring pairs so that rounding grows as log n."""
+def fold(
+    operation: Callable[[Element, Element], Element], stack: Stack, *, commutes: bool = False
+) -> Element:
+    """Reduce a non-empty stack by pairs, so that rounding grows as log n.
+
+    It keeps their order, unless the operation `commutes`: two halves are then quicker to read.
+    """
     if is_symbolic(length(stack)):
         return take(running(operation, stack), -1)
     while (size := length(stack)) > 1:
-        left, right = take(stack, slice(0, size - 1, 2)), take(stack, slice(1, size, 2))
+        halves = slice(size // 2), slice(size // 2, size // 2 * 2)
+        neighbours = slice(0, size - 1, 2), slice(1, size, 2)
+        left, right = (take(stack, part) for part in (halves if commutes else neighbours))
         merged = jax.vmap(operation)(left, right)
         stack = concatenate(merged, take(stack, slice(-1, None))) if size % 2 else merged
     return take(stack, 0)
@@ -88,8 +100,14 @@ def running(operation: Callable[[Element, Element], Element], stack: Stack) -> S
 
 
 def float_dtype(*trees: Any) -> jnp.dtype:
-    """Return the type to compute in: the widest float among the leaves, and at least float32."""
+    """Return the type to compute in: the widest float among the leaves, and at least float32.
+
+    It is complex if they all are.
+    """
     types = [jnp.result_type(leaf) for leaf in jax.tree.leaves(trees)]
     floats = [dtype for dtype in types if jnp.issubdtype(dtype, jnp.floating)]
+    complexes = [dtype for dtype in types if jnp.issubdtype(dtype, jnp.complexfloating)]
+    if complexes and not floats:
+        return jnp.result_type(*complexes)
     widths = [jnp.dtype(jnp.float32), *(dtype for dtype in floats if dtype.itemsize > 4)]
     return widths[-1] if floats else jnp.result_type(float)

@@ -15,8 +15,8 @@ from jaxtyping import Array, Float
 
 from seqjax.checks import require_counts
 from seqjax.semirings import logspace
+from seqjax.semirings.base import Commutative
 from seqjax.semirings.elements import select, stacked
-from seqjax.semirings.scalar import Commutative
 
 Weighted = tuple[Float[Array, "..."], ...]
 

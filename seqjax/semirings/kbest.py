@@ -57,6 +57,10 @@ class KBest(Semiring):
     def commutative(self) -> bool:
         return self.base.commutative
 
+    @property
+    def lift_keeps_products(self) -> bool:
+        return self.base.lift_keeps_products
+
     def sum(self, stack: Stack) -> Stack:
         return self._best(jax.tree.map(lambda leaf: lax.collapse(leaf, 0, 2), stack))
 
@@ -73,8 +77,11 @@ class KBest(Semiring):
         zeros = repeat(self.base.zero(float_dtype(element)), self.k - 1)
         return concatenate(repeat(element, 1), zeros)
 
+    def _keys(self, candidates: Stack) -> tuple[Array, ...]:
+        return jax.vmap(self.base.rank)(candidates)
+
     def _best(self, candidates: Stack) -> Stack:
-        keys = lax.stop_gradient(jax.vmap(self.base.rank)(candidates))
+        keys = self._keys(lax.stop_gradient(candidates))
         if len(keys) == 1 and jnp.issubdtype(keys[0].dtype, jnp.floating):
             # NaN goes first whatever its sign bit, so that it is never dropped.
             order = lax.top_k(jnp.where(jnp.isnan(keys[0]), jnp.inf, keys[0]), self.k)[1]

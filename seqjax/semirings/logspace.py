@@ -10,12 +10,45 @@ from jaxtyping import Array, Float
 
 Axis = int | tuple[int, ...] | None
 
+_ACCURATE = lax.AccuracyMode.HIGHEST
+
 
 def where(condition: Array, a: Any, b: Any) -> Array:
     """Do as `jnp.where`, which is a nested `jit`, and so several times as slow to transform."""
     dtype, shape = jnp.result_type(a, b), lax.broadcast_shapes(*map(np.shape, (condition, a, b)))
-    pairs = (condition, jnp.bool_), (a, dtype), (b, dtype)
-    return lax.select(*(jnp.broadcast_to(lax.convert_element_type(*x), shape) for x in pairs))
+
+    def full(x: Any, dtype: Any) -> Array:
+        x = np.asarray(x, dtype) if isinstance(x, int | float) else x
+        x = x if x.dtype == dtype else lax.convert_element_type(x, dtype)
+        return (
+            x
+            if x.shape == shape
+            else lax.broadcast_in_dim(x, shape, range(-x.ndim + len(shape), len(shape)))
+        )
+
+    return lax.select(full(condition, np.bool_), full(a, dtype), full(b, dtype))
+
+
+def exp(x: Any) -> Array:
+    """Return eˣ to the last digit or two. By default a TPU's is off by 64 ulp or more."""
+    return lax.exp(x, accuracy=_ACCURATE)
+
+
+def positive_log(x: Any) -> Array:
+    """Return the log of a number above 0, as accurately."""
+    return lax.log(x, accuracy=_ACCURATE)
+
+
+def log1p(x: Any) -> Array:
+    """Return `log(1 + x)`, as accurately."""
+    return lax.log1p(x, accuracy=_ACCURATE)
+
+
+def nan_unless(valid: Any, x: Any) -> Array:
+    """Return `x`, or NaN with a NaN gradient. No NaN exists otherwise, so `debug_nans` is quiet."""
+    dtype = jnp.result_type(x)
+    one = lax.sqrt(2 * lax.convert_element_type(valid, jnp.finfo(dtype).dtype) - 1)
+    return x * lax.broadcast_to_rank(one.astype(dtype), jnp.ndim(x))
 
 
 def or_zero(x: Float[Array, "*shape"]) -> Float[Array, "*shape"]:
@@ -34,29 +67,31 @@ def positive(temperature: Any, like: Array) -> Float[Array, ""]:
     value = jnp.asarray(temperature, like.dtype)
     if value.ndim:
         raise ValueError(f"temperature has shape {value.shape}; pass one, and use vmap for several")
-    return where(value > 0, value, np.nan)
+    return nan_unless(value > 0, value)
 
 
 def peak(x: Float[Array, "..."], axis: Axis = None) -> Float[Array, "..."]:
     """Return the maximum, with its axes kept, as a constant that is safe to subtract."""
-    return or_zero(jnp.max(lax.stop_gradient(x), axis, keepdims=True, initial=-jnp.inf))
+    return or_zero(
+        jnp.max(lax.stop_gradient(x), axis, keepdims=True, initial=None if x.size else -jnp.inf)
+    )
 
 
 def log(p: Float[Array, "*shape"]) -> Float[Array, "*shape"]:
     """Return `log p`, with zero gradient at 0."""
     safe = where(p == 0, 1, p)  # log(0) would poison the gradient even when masked later
-    return where(p == 0, -jnp.inf, jnp.log(safe))
+    return where(p == 0, -jnp.inf, positive_log(safe))
 
 
 def logsumexp(x: Float[Array, "..."], axis: int = -1) -> Float[Array, "..."]:
     """Return `log Σ exp x`."""
     top = peak(x, axis)
-    return log(jnp.exp(x - top).sum(axis)) + top.squeeze(axis)
+    return log(exp(x - top).sum(axis)) + top.squeeze(axis)
 
 
 def softmax(x: Float[Array, "*shape"], axis: int = -1) -> Float[Array, "*shape"]:
     """Return `exp x / Σ exp x`, or zeros where all of `x` is `-inf`."""
-    weights = jnp.exp(x - peak(x, axis))
+    weights = exp(x - peak(x, axis))
     total = weights.sum(axis, keepdims=True)
     return weights / where(total == 0, 1, total)
 

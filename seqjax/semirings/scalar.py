@@ -11,19 +11,11 @@ from jaxtyping import Array, Bool, Float
 
 from seqjax.checks import check_positive
 from seqjax.semirings import logspace
-from seqjax.semirings.base import Semiring
+from seqjax.semirings.base import Commutative
 
 Scalar = Float[Array, ""]
 Vector = Float[Array, " source"]
 Matrix = Float[Array, "source target"]
-
-
-class Commutative(Semiring):
-    """A semiring whose `mul` commutes."""
-
-    @property
-    def commutative(self) -> bool:
-        return True
 
 
 class _LogScores(Commutative):
@@ -54,6 +46,10 @@ class Log(_LogScores):
     >>> round(float(Log().add(jnp.log(2.0), jnp.log(3.0))), 4)  # log 5
     1.6094
     """
+
+    @property
+    def lift_keeps_sums(self) -> bool:
+        return True
 
     def add(self, a: Scalar, b: Scalar) -> Scalar:
         return self.sum(jnp.stack([a, b]))
@@ -125,12 +121,15 @@ class MaxPlus(_LogScores):
 class Probability(Commutative):
     """Total weight, `(+, ×)`: the path sum is Z.
 
-    In float32 a weight leaves the range beyond about ±87 nats, and becomes 0 or inf. Use `Log`
-    for chains that may go so far.
+    In float32 a Z beyond about ±87 nats becomes 0 or inf. Use `Log` for chains that may go so far.
 
     >>> float(Probability().lift(jnp.array(0.0)))
     1.0
     """
+
+    @property
+    def lift_keeps_sums(self) -> bool:
+        return True
 
     def zero(self, dtype: DTypeLike) -> Scalar:
         return jnp.zeros((), dtype)
@@ -146,7 +145,7 @@ class Probability(Commutative):
         return jnp.where(jnp.isinf(a) & (b == 0), 0, a) * jnp.where(jnp.isinf(b) & (a == 0), 0, b)
 
     def lift(self, score: Scalar) -> Scalar:
-        return jnp.exp(score)
+        return logspace.exp(jnp.asarray(score, jnp.result_type(score, float)))
 
     def sum(self, stack: Vector) -> Scalar:
         return stack.sum(axis=0)
@@ -165,9 +164,13 @@ class Count(Probability):
     24.0
     """
 
+    @property
+    def lift_keeps_sums(self) -> bool:
+        return False
+
     def lift(self, score: Scalar) -> Scalar:
         legal = lax.convert_element_type(score > -jnp.inf, jnp.result_type(score, float))
-        return jnp.where(jnp.isnan(score), lax.stop_gradient(score), legal)
+        return logspace.nan_unless(score < jnp.inf, legal)
 
 
 @dataclass(frozen=True)
@@ -177,6 +180,10 @@ class Boolean(Commutative):
     >>> bool(Boolean().lift(jnp.array(-jnp.inf)))
     False
     """
+
+    @property
+    def lift_keeps_sums(self) -> bool:
+        return True
 
     def zero(self, dtype: DTypeLike) -> Bool[Array, ""]:
         return jnp.array(False)

@@ -1,5 +1,6 @@
 """Higher orders, segments, hidden states, automata and alignments, each run as a chain."""
 
+from seqjax.chain.batch import Batch
 from seqjax.chain.structure import Structure
 from seqjax.storage.pickles import answer_to_old_names
 from seqjax.structures.alignment import Alignment, AlignmentPath
@@ -27,6 +28,7 @@ __all__ = [
     "Alignment",
     "AlignmentPath",
     "Automaton",
+    "Batch",
     "Constrained",
     "HiddenClass",
     "HiddenPath",

@@ -15,12 +15,12 @@ from jaxtyping import Array, Bool, Float, Int
 
 from seqjax.chain import Chain, Path
 from seqjax.chain.batch import Batch
-from seqjax.chain.routing import Graph, RoutedTransition
+from seqjax.chain.transitions.silent import Silent
+from seqjax.chain.transitions.vectors import Vectors
 from seqjax.pytrees import exportable
 from seqjax.runtime.arrays import as_array, is_known
 from seqjax.semirings.base import Semiring
 from seqjax.semirings.elements import Stack, concatenate, float_dtype, stacked, take
-from seqjax.semirings.vectors import Vectors
 from seqjax.structures.base import between_ends
 from seqjax.structures.grids import Grid
 
@@ -79,18 +79,19 @@ class Alignment(Grid):
     def _penalties(self) -> tuple[str, ...]:
         return "gap_open", "gap_extend"
 
-    def _checked(self, elements_of: Semiring | None = None) -> Batch:
+    def to_batch(self, elements_of: Semiring | None = None) -> Batch:
         if self.mode not in ("global", "local"):
             raise ValueError(f'mode is {self.mode!r}; pass "global" or "local"')
-        return super()._checked(elements_of)
+        return super().to_batch(elements_of)
 
-    def _reduced(self, semiring: Semiring, lifted: bool) -> Chain:
+    def reduce_to_chain(self, semiring: Semiring, lifted: bool) -> Chain:
         v, (cells, live, lift) = (
             Vectors(semiring, float_dtype(self.scores)),
             self._cells(semiring, lifted),
         )
-        graph = AlignmentGraph(jax.tree.leaves(cells)[0].shape[1] + 2, self.mode == "local")
-        states, width = np.arange(graph.num_labels, dtype=np.int32), graph.width
+        gaps = stacked(lift(self.gap_open), lift(self.gap_extend))
+        steps = AlignmentSteps(gaps, jax.tree.leaves(cells)[0].shape[1] + 2, self.mode == "local")
+        states, width = np.arange(steps.num_labels, dtype=np.int32), steps.width
         others = v.marking((states - width <= self.lengths[1]) | (states >= 2 * width))
 
         def by_state(row: Stack) -> Stack:
@@ -98,15 +99,14 @@ class Alignment(Grid):
 
         ends = (
             (states == 2 * width, states >= 2 * width)
-            if graph.local
+            if steps.local
             else (states == 0, states == self.lengths[1] + 1)
         )
         unary, mask = between_ends(jax.vmap(by_state)(cells), live, *map(v.marking, ends))
-        gaps = stacked(lift(self.gap_open), lift(self.gap_extend))
-        return Chain(unary, RoutedTransition(gaps, graph), mask=mask)
+        return Chain(unary, steps, mask=mask)
 
-    def _checked_labels(self, labels: Any) -> Batch:
-        own, matches = self._checked().value, as_array(labels)
+    def check_labels(self, labels: Any) -> Batch:
+        own, matches = self.to_batch().value, as_array(labels)
         if matches.dtype.kind not in "iu" or matches.shape[-1:] != own.scores.shape[-2:-1]:
             raise ValueError(
                 f"labels must be whole numbers of shape {own.scores.shape[:-1]}, as `matches` are"
@@ -120,7 +120,7 @@ class Alignment(Grid):
                 )
         return Batch(matches.astype(np.int32), 1, timed=True)
 
-    def _allowed(self, labels: Array, chain: Chain) -> Bool[Array, "*batch time states"]:
+    def agreeing_states(self, labels: Array, chain: Chain) -> Bool[Array, "*batch time states"]:
         states = np.arange(chain.unary.shape[-1], dtype=np.int32)
         matches = np.where(states < self._width, states - 1, -1).reshape(*[1] * labels.ndim, -1)
         spare = [(0, 0)] * (labels.ndim - 1) + [(1, 1), (0, 0)]
@@ -128,7 +128,7 @@ class Alignment(Grid):
 
 
 @dataclass(frozen=True, eq=False)
-class AlignmentGraph(Graph):
+class AlignmentSteps(Silent):
     """Its labels are `width` matches, `width` gaps, and if it is local, "before" and "after"."""
 
     width: int = field(metadata={"static": True})

@@ -14,17 +14,17 @@ from jaxtyping import Array, Bool, Float, Int
 
 from seqjax.chain import Chain, Path
 from seqjax.chain.batch import Batch, Widths
-from seqjax.chain.checks import check_chain, check_labels, unary_shape
-from seqjax.chain.routing import Graph, RoutedTransition
-from seqjax.chain.sums import lift, lift_chain
+from seqjax.chain.checks import check_chain, unary_shape
+from seqjax.chain.transitions.silent import Silent
+from seqjax.chain.transitions.vectors import Groups, Vectors
+from seqjax.chain.trellis import lift_chain
 from seqjax.checks import broadcasts
 from seqjax.runtime import sharding
 from seqjax.runtime.arrays import cast, is_known
-from seqjax.semirings.base import Semiring
+from seqjax.semirings.base import Semiring, lift
 from seqjax.semirings.elements import Stack, concatenate, float_dtype, length, repeat, take
-from seqjax.semirings.vectors import Groups, Vectors
 from seqjax.structures.automaton import SILENT, Automaton
-from seqjax.structures.base import Sequential, between_ends
+from seqjax.structures.base import OverChain, between_ends
 from seqjax.structures.hidden import HiddenPath
 from seqjax.structures.stacks import edges_of, flat
 
@@ -32,7 +32,7 @@ _MAX_WORK = 2**26  # at one position
 
 
 @dataclass(frozen=True, eq=False)
-class Constrained(Sequential):
+class Constrained(OverChain):
     """A chain's paths that an automaton accepts, once for each way, with its arcs' scores added.
 
     A path's `states` are those that it enters as it reads each label. The chain's `transition` may
@@ -59,7 +59,7 @@ class Constrained(Sequential):
         empty = jnp.zeros((*own.shape[:-1], size), own.dtype)
         return empty.at[..., jnp.maximum(self.automaton.labels, 0)].add(own)
 
-    def _checked(self, elements_of: Semiring | None = None) -> Batch:
+    def to_batch(self, elements_of: Semiring | None = None) -> Batch:
         automaton, edges = self.automaton, getattr(self.chain, "transition", None) is not None
         if not isinstance(automaton, Automaton):
             raise TypeError(
@@ -97,7 +97,7 @@ class Constrained(Sequential):
     def _widened(self, num_states: int, num_arcs: int) -> "Constrained":
         return Constrained(self.chain, self.automaton._padded(num_states, num_arcs))
 
-    def _reduced(self, semiring: Semiring, lifted: bool) -> Chain:
+    def reduce_to_chain(self, semiring: Semiring, lifted: bool) -> Chain:
         automaton, chain = self.automaton, self.chain
         v, paired = Vectors(semiring, float_dtype(chain.unary)), chain.transition is not None
         if not paired:  # any table will do
@@ -121,7 +121,7 @@ class Constrained(Sequential):
                 concatenate(tables, repeat(semiring.one(v.dtype), 1, *(own.num_labels,) * 2))
             )
         else:
-            edges = with_ends(own.transition) if paired else scores
+            edges = with_ends(own.transition._plain()) if paired else scores
 
         def by_arc(row: Stack) -> Stack:
             known = jax.tree.map(lambda x: jnp.take(x, jnp.maximum(automaton.labels, 0), 0), row)
@@ -130,14 +130,10 @@ class Constrained(Sequential):
         states = np.arange(automaton.num_arcs + automaton.num_states)
         ends = v.marking(states == automaton.num_arcs), v.marking(states >= automaton.num_arcs)
         unary, mask = between_ends(jax.vmap(by_arc)(own.unary), chain.mask, *ends)
-        graph = ArcGraph.of(automaton, own.num_labels + 1 if paired else 1)
-        return Chain(unary, RoutedTransition(edges, graph), mask=mask)
+        steps = ArcSteps.of(edges, automaton, own.num_labels + 1 if paired else 1)
+        return Chain(unary, steps, mask=mask)
 
-    def _checked_labels(self, labels: Any) -> Batch:
-        own = self._checked()
-        return check_labels(labels, Batch(own.value.chain, own.ranks.chain))
-
-    def _allowed(self, labels: Array, chain: Chain) -> Bool[Array, "*batch time states"]:
+    def agreeing_states(self, labels: Array, chain: Chain) -> Bool[Array, "*batch time states"]:
         read = jnp.broadcast_to(
             self.automaton.labels, (*labels.shape[:-1], self.automaton.num_arcs)
         )
@@ -146,8 +142,8 @@ class Constrained(Sequential):
 
 
 @dataclass(frozen=True, eq=False)
-class ArcGraph(Graph):
-    """The routes from one arc that reads a label to the next, through any silent arcs.
+class ArcSteps(Silent):
+    """The ways from one arc that reads a label to the next, through any silent arcs.
 
     Between the two, weights are held for each place and each kind of label: there is one kind, or
     if pairs of labels are scored, one for each label and one for the closing arcs. The edges hold
@@ -165,7 +161,7 @@ class ArcGraph(Graph):
     rounds: int = field(metadata={"static": True})
 
     @classmethod
-    def of(cls, automaton: Automaton, kinds: int) -> "ArcGraph":
+    def of(cls, edges: Stack, automaton: Automaton, kinds: int) -> "ArcSteps":
         """Lay out one automaton."""
         places, size = jnp.asarray(automaton._places), automaton.num_states
         sources = jnp.concatenate([places[automaton.sources], places])
@@ -184,7 +180,7 @@ class ArcGraph(Graph):
             Groups.of(jnp.where(branches, x, size), size) if automaton._rounds else None
             for x in (sources, targets)
         ]
-        return cls(*cells, *groups, automaton._links, *others, kinds, automaton._rounds)  # type: ignore[call-arg, arg-type]
+        return cls(edges, *cells, *groups, automaton._links, *others, kinds, automaton._rounds)  # type: ignore[call-arg, arg-type]
 
     @property
     def blocks(self) -> tuple[int, ...]:
@@ -213,7 +209,7 @@ class ArcGraph(Graph):
         return jax.vmap(v.semiring.vecmat, (0, None))(held, table)
 
     def _silent(self, v: Vectors, edges: Stack, held: Stack, by: int) -> Stack:
-        """Add every silent route. Each round follows the paths, after one more branch."""
+        """Add every silent way. Each round follows the paths, after one more branch."""
         if not self.rounds:
             return held
         links, arcs = (

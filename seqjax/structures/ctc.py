@@ -16,18 +16,20 @@ from seqjax.batching.padding import pad_to
 from seqjax.chain import Chain, Path
 from seqjax.chain.batch import Batch, Widths
 from seqjax.chain.checks import check_chain, unary_shape
-from seqjax.chain.routing import Graph, RoutedTransition
+from seqjax.chain.structure import Structure
+from seqjax.chain.transitions.silent import Silent
+from seqjax.chain.transitions.vectors import Vectors
 from seqjax.checks import as_mask, broadcasts, check_range, require_fixed
 from seqjax.runtime.arrays import as_array, as_indices, is_known, is_symbolic
 from seqjax.semirings.base import Semiring
 from seqjax.semirings.elements import Stack, concatenate, float_dtype, select, take
-from seqjax.semirings.vectors import Vectors
-from seqjax.structures.base import Sequential, between_ends, lifter
+from seqjax.semirings.logspace import nan_unless
+from seqjax.structures.base import between_ends, lifter
 from seqjax.structures.hidden import HiddenPath
 
 
 @dataclass(frozen=True, eq=False)
-class CTC(Sequential):
+class CTC(Structure):
     """The labellings of frames that spell a transcript, with repeats merged and blanks dropped.
 
     A path's `states` hold each frame's place in the transcript, or -1 for a blank.
@@ -68,7 +70,7 @@ class CTC(Sequential):
             empty.at[..., self._transcript()[0]].add(spoken).at[..., self.blank].add(silent.sum(-1))
         )
 
-    def _checked(self, elements_of: Semiring | None = None) -> Batch:
+    def to_batch(self, elements_of: Semiring | None = None) -> Batch:
         frames = check_chain(
             Chain(self.scores, None, mask=self.mask), elements_of=elements_of, edges=False
         )
@@ -130,34 +132,30 @@ class CTC(Sequential):
         )
         return jnp.pad(self.labels, (0, 1), constant_values=self.blank)[places], places, count
 
-    def _reduced(self, semiring: Semiring, lifted: bool) -> Chain:
+    def reduce_to_chain(self, semiring: Semiring, lifted: bool) -> Chain:
         v, (tokens, _, count) = Vectors(semiring, float_dtype(self.scores)), self._transcript()
         order = jnp.tile(jnp.arange(len(tokens), dtype=jnp.int32), 2)
         states = np.arange(len(order))
         columns = jnp.concatenate([tokens, jnp.full_like(tokens, self.blank)])
         scores = jax.tree.map(lambda x: jnp.take(x, columns, 1, mode="clip"), self.scores)
-        if not lifted:  # a traced label can be no error, and so gives NaN
+        if not lifted:  # under jit we cannot raise, so a bad label gives NaN
             size = self.scores.shape[1]
             wrong = (
                 self.label_mask
                 & ((self.labels == self.blank) | (self.labels < 0) | (self.labels >= size))
             ).any()
-            scores = lifter(semiring, lifted)(
-                select(self.mask, scores + jnp.where(wrong, np.nan, 0).astype(v.dtype), 0)
-            )
+            scores = lifter(semiring, lifted)(select(self.mask, nan_unless(~wrong, scores), 0))
         used = jnp.broadcast_to((order <= count) & (states > 0), (self.mask.size, len(order)))
         unary, mask = between_ends(v.only(used, scores), self.mask, v.marking(states == 0))
-        graph = CTCGraph(tokens == jnp.roll(tokens, 1), tokens == jnp.roll(tokens, -1))
-        return Chain(
-            unary, RoutedTransition(v.ones(1), graph), end=v.marking(order == count), mask=mask
-        )
+        steps = CTCSteps(v.ones(1), tokens == jnp.roll(tokens, 1), tokens == jnp.roll(tokens, -1))
+        return Chain(unary, steps, end=v.marking(order == count), mask=mask)
 
-    def _checked_labels(self, labels: Any) -> Batch:
+    def check_labels(self, labels: Any) -> Batch:
         raise TypeError("a CTC already holds its labels; its loss is structures.ctc_loss")
 
 
 @dataclass(frozen=True, eq=False)
-class CTCGraph(Graph):
+class CTCSteps(Silent):
     """A blank must come between a label and one that `repeats` it. It reads no edge."""
 
     repeats: Bool[Array, " L+1"]

@@ -13,25 +13,25 @@ from seqjax.batching.padding import pad_to
 from seqjax.chain import Chain
 from seqjax.chain.batch import Batch, Widths
 from seqjax.chain.checks import check_chain, check_field, unary_shape
+from seqjax.chain.structure import Structure
 from seqjax.checks import broadcasts
 from seqjax.runtime.arrays import as_array, is_known, is_symbolic
 from seqjax.runtime.compiling.tiers import chain_work
 from seqjax.semirings.base import Semiring
 from seqjax.semirings.elements import Stack, float_dtype, select
-from seqjax.structures.base import Sequential, lifter, with_rank
+from seqjax.semirings.logspace import nan_unless
+from seqjax.structures.base import lifter, with_rank
 
 
 @dataclass(frozen=True, eq=False)
-class Grid(Sequential):
+class Grid(Structure):
     """A structure whose chain has a position for each row of `scores`, and one at each end."""
 
     scores: Any
     _: KW_ONLY
     lengths: Any = None
 
-    _marginals_width_axis = 1
-
-    def _checked(self, elements_of: Semiring | None = None) -> Batch:
+    def to_batch(self, elements_of: Semiring | None = None) -> Batch:
         if elements_of is None and (np.ndim(self.scores) < 2 or not np.shape(self.scores)[-1]):
             raise ValueError(
                 f"scores has shape {np.shape(self.scores)}; expected (..., n, m), with m above 0"
@@ -67,7 +67,7 @@ class Grid(Sequential):
             wider = jax.tree.map(lambda x, axis: pad_to(x, axis, width), grid.scores, axes)
             return replace(grid, scores=wider)
 
-        return Batch._make([*trees, 12 * work, Widths(((columns, 128),), widened)])
+        return Batch._make([*trees, 12 * work, Widths(((columns, 128),), widened, in_marginals=1)])
 
     @property
     def _penalties(self) -> tuple[str, ...]:
@@ -89,12 +89,9 @@ class Grid(Sequential):
         )
         if lifted:
             return select(inside, self.scores, zero), rows, lift
-        cells = lift(jnp.where(fits, jnp.where(inside, self.scores, 0), np.nan))
-        return (
-            select(inside | ~fits, cells, zero),
-            rows | ~fits,
-            lift,
-        )  # a traced length can be no error
+        cells = lift(nan_unless(fits, jnp.where(inside, self.scores, 0)))
+        # Under jit we cannot raise, so a length that does not fit gives NaN.
+        return select(inside | ~fits, cells, zero), rows | ~fits, lift
 
 
 def _lengths(given: Any, most: int, batch: tuple[int, ...]) -> Any:

@@ -1,7 +1,7 @@
 """Hidden-state CRFs: sub-states under each position's label."""
 
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Array, Float, Int
@@ -9,12 +9,9 @@ from jaxtyping import Array, Float, Int
 from seqjax.chain import Chain, Path
 from seqjax.chain.batch import Batch
 from seqjax.chain.checks import check_chain, unary_shape
-from seqjax.chain.routing import map_scores
-from seqjax.chain.structure import Query
 from seqjax.pytrees import exportable
-from seqjax.semirings import Log
 from seqjax.semirings.base import Semiring
-from seqjax.structures.base import Sequential, lifter
+from seqjax.structures.base import OverChain
 
 
 @exportable
@@ -27,7 +24,7 @@ class HiddenPath(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class HiddenStates(Sequential):
+class HiddenStates(OverChain):
     """A chain over K×S hidden states, in which state s belongs to label `s // S`.
 
     `viterbi` finds the best labels and states together. To find the best labels with the states
@@ -50,7 +47,7 @@ class HiddenStates(Sequential):
     def from_path(self, path: Path) -> HiddenPath:
         return HiddenPath(super().from_path(path).labels, *path)
 
-    def _checked(self, elements_of: Semiring | None = None) -> Batch:
+    def to_batch(self, elements_of: Semiring | None = None) -> Batch:
         chains = check_chain(self.chain, elements_of=elements_of)
         count, size = self.num_labels, unary_shape(chains)[-1]
         if not isinstance(count, int | np.integer) or count < 1 or size % count:
@@ -61,11 +58,8 @@ class HiddenStates(Sequential):
         value, ranks, timed = (HiddenStates(each, count) for each in chains[:3])
         return Batch(value, ranks, timed, chains.cost)
 
-    def _reduced(self, semiring: Semiring, lifted: bool) -> Chain:
-        if lifted or type(semiring) is Log:
-            return self.chain
-        fields = (map_scores(lifter(semiring, lifted), field) for field in self.chain[:4])
-        return Chain._make([*fields, self.chain.mask])
+    def to_chain(self) -> Chain:
+        return self.to_batch().value.chain
 
-    def _sum(self, *, query: Query, semiring: Semiring, **options: Any) -> Any:
-        return query(self.chain, semiring, **options)
+    def to_elements(self, semiring: Semiring) -> Chain:
+        return self.to_batch(semiring).value.chain

@@ -18,22 +18,22 @@ from seqjax import chain as chains
 from seqjax.chain import Chain, Path, SparseTransition
 from seqjax.chain.batch import Batch
 from seqjax.chain.checks import check_chain, check_labels
-from seqjax.chain.decoding import draw
-from seqjax.chain.structure import Query
-from seqjax.chain.sums import lift_chain
+from seqjax.chain.queries.decoding import draw
+from seqjax.chain.structure import Structure
+from seqjax.chain.trellis import lift_chain
 from seqjax.runtime.arrays import as_array
 from seqjax.semirings.base import Semiring
 from seqjax.semirings.elements import Stack, concatenate, float_dtype, repeat, select, stacked, take
-from seqjax.semirings.logspace import logsumexp, peak, softmax
+from seqjax.semirings.logspace import logsumexp, nan_unless, peak, softmax
 from seqjax.storage.pickles import pickled_as
-from seqjax.structures.base import Sequential
 from seqjax.structures.hidden import HiddenPath
+from seqjax.structures.queries import crf_loss
 from seqjax.structures.stacks import edges_of, flat, listed
 
 
 @pickled_as("structures.HiddenClass")
 @dataclass(frozen=True, eq=False)
-class HiddenClass(Sequential):
+class HiddenClass(Structure):
     """One label for a whole sequence: label k scores `chains[k]`, summed over its hidden paths.
 
     The chains have one shape. Labels have no axis of time, and `marginals` are `[..., K]`.
@@ -45,6 +45,8 @@ class HiddenClass(Sequential):
     """
 
     chains: Sequence[Chain]
+
+    marginals_have_time = False
 
     @property
     def state_labels(self) -> Int[np.ndarray, " states"]:
@@ -62,7 +64,7 @@ class HiddenClass(Sequential):
     def _num_states(self) -> int:
         return np.shape(self.chains[0].unary)[-1]
 
-    def _checked(self, elements_of: Semiring | None = None) -> Batch:
+    def to_batch(self, elements_of: Semiring | None = None) -> Batch:
         if isinstance(self.chains, Chain) or not len(self.chains):
             raise TypeError("chains must be a list, with a Chain for each label")
         checked = [check_chain(chain, elements_of=elements_of) for chain in self.chains]
@@ -76,16 +78,16 @@ class HiddenClass(Sequential):
                 )
         return Batch(HiddenClass(values), HiddenClass(ranks), HiddenClass(timed), sum(costs))
 
-    def _checked_labels(self, labels: Any) -> Batch:
-        shape = (*self._checked().shape, 1, len(self.chains))
+    def check_labels(self, labels: Any) -> Batch:
+        shape = (*self.to_batch().shape, 1, len(self.chains))
         like = Batch(Chain(jax.ShapeDtypeStruct(shape, float), None), Chain(2, None))
         return Batch(check_labels(as_array(labels)[..., None], like).value[..., 0], 0)
 
-    def _allowed(self, labels: Array, chain: Chain) -> Bool[Array, "*batch time states"]:
+    def agreeing_states(self, labels: Array, chain: Chain) -> Bool[Array, "*batch time states"]:
         every = jnp.broadcast_to(labels[..., None], (*labels.shape, chain.unary.shape[-2]))
-        return super()._allowed(every, chain)
+        return super().agreeing_states(every, chain)
 
-    def _reduced(self, semiring: Semiring, lifted: bool) -> Chain:
+    def reduce_to_chain(self, semiring: Semiring, lifted: bool) -> Chain:
         parts = [_with_waits(semiring, chain, lifted) for chain in self.chains]
         unary, start, end = (
             jax.tree.map(lambda *leaves, axis=axis: jnp.concatenate(leaves, axis), *fields)
@@ -103,41 +105,30 @@ class HiddenClass(Sequential):
         ends = (firsts + edges.sources).ravel(), (firsts + edges.targets).ravel()
         return Chain(unary, SparseTransition(*ends, scores), start, end)
 
-    def _ask(
-        self, question: str, *others: Any, time_axis: int | None = None, **options: Any
-    ) -> Any:
-        time_axis = None if question == "_marginals" else time_axis
-        return super()._ask(question, *others, time_axis=time_axis, **options)
-
-    def _sum(self, *, query: Query, semiring: Semiring, **options: Any) -> Any:
-        return semiring.sum(stacked(*(query(chain, semiring, **options) for chain in self.chains)))
-
-    def _value(self, *others: Any, query: Query, **options: Any) -> Any:
+    def answer_directly(self, query: Any, *arguments: Any, **options: Any) -> Any:
+        if query is chains.path_sum:
+            return options["semiring"].sum(
+                stacked(*(query(each, **options) for each in self.chains))
+            )
         if query is chains.log_partition:
             return logsumexp(self._each(query, **options))
-        return super()._value(*others, query=query, **options)
-
-    def _marginals(self, *key: Any, query: Query, **options: Any) -> Any:
         if query is chains.marginals and "semiring" not in options:
             return softmax(self._each(chains.log_partition, **options))
-        return super()._marginals(*key, query=query, **options)
-
-    def _outcome(self, *key: Any, query: Query, **options: Any) -> Any:
         if query is chains.viterbi:
             paths = self._each(query, **options)
             return _chosen(paths, paths.score.argmax())
-        if query is draw:
-            choose, walk = jax.random.split(*key)
+        if query is chains.sample:
+            choose, walk = jax.random.split(*arguments)
             label = jax.random.categorical(choose, self._each(chains.log_partition, **options))
             return _chosen(self._each(lambda chain: draw(walk, chain, **options)), label)
-        return super()._outcome(*key, query=query, **options)
+        return self._loss(*arguments) if query is crf_loss else None
 
     def _loss(self, labels: Int[Array, ""]) -> Array:
         scores = self._each(chains.log_partition)
         scores -= peak(scores)
         own = scores[labels]
         loss = jnp.where(own == -jnp.inf, jnp.inf, logsumexp(scores) - own)
-        return jnp.where((labels >= 0) & (labels < len(scores)), loss, jnp.nan)
+        return nan_unless((labels >= 0) & (labels < len(scores)), loss)
 
     def _each(self, query: Callable[..., Any], **options: Any) -> Stack:
         return jax.vmap(lambda chain: query(chain, **options))(stacked(*self.chains))

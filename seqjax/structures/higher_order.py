@@ -12,16 +12,16 @@ from seqjax import losses
 from seqjax.chain import Chain
 from seqjax.chain.batch import Batch
 from seqjax.chain.checks import check_chain, check_field, unary_shape
-from seqjax.chain.sums import lift_chain
-from seqjax.chain.trellis import Trellis
+from seqjax.chain.trellis import Trellis, lift_chain
 from seqjax.semirings.base import Semiring
 from seqjax.semirings.elements import concatenate, float_dtype, repeat
-from seqjax.structures.base import Sequential, lifter, with_rank
+from seqjax.structures.base import OverChain, lifter, with_rank
+from seqjax.structures.queries import crf_loss
 from seqjax.structures.stacks import edges_of, flat, listed, tiled, times
 
 
 @dataclass(frozen=True, eq=False)
-class HigherOrder(Sequential):
+class HigherOrder(OverChain):
     """A chain, plus tables that score every run of three or more neighbouring labels.
 
     A table with n + 1 axes of size K gives order n, and a step then costs K^(n+1).
@@ -45,7 +45,7 @@ class HigherOrder(Sequential):
         size = np.shape(self.chain.unary)[-1]
         return np.arange(_offsets(size, list(map(np.ndim, self.tables)))[-1]) % size
 
-    def _checked(self, elements_of: Semiring | None = None) -> Batch:
+    def to_batch(self, elements_of: Semiring | None = None) -> Batch:
         chains = check_chain(self.chain, elements_of=elements_of, dense=True)
         if not isinstance(self.tables, list | tuple):
             raise TypeError("tables must be a list; for one table, pass [table]")
@@ -67,7 +67,7 @@ class HigherOrder(Sequential):
             chains.cost * size ** (order - 1),
         )
 
-    def _reduced(self, semiring: Semiring, lifted: bool) -> Chain:
+    def reduce_to_chain(self, semiring: Semiring, lifted: bool) -> Chain:
         trellis = lift_chain(semiring, self.chain, lifted)
         tables, size = list(map(lifter(semiring, lifted), self.tables)), trellis.num_labels
         element_rank = jax.tree.leaves(trellis.start)[0].ndim - 1
@@ -95,6 +95,9 @@ class HigherOrder(Sequential):
             tiled(trellis.end, count // size),
             self.chain.mask,
         )
+
+    def answer_directly(self, query: Any, *arguments: Any, **options: Any) -> Any:
+        return self._loss(*arguments) if query is crf_loss else None
 
     def _loss(self, labels: Array) -> Array:
         """The labels fix the states, which saves a sweep."""

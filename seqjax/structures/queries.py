@@ -9,11 +9,11 @@ from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray
 
 from seqjax import chain as chains
 from seqjax.chain.batch import Batch, over_batch
-from seqjax.chain.structure import Structure
+from seqjax.chain.structure import Structure, ask
 from seqjax.checks import as_mask
 from seqjax.semirings.base import Semiring
 from seqjax.semirings.elements import Element
-from seqjax.structures.base import Sequential, summed_out
+from seqjax.structures.base import summed_out
 from seqjax.structures.semi_markov import SemiMarkov
 
 
@@ -43,8 +43,8 @@ def marginals(structure: Structure) -> Float[Array, "... labels"]:
 
 def segment_marginals(structure: SemiMarkov) -> Float[Array, "*batch time lengths labels"]:
     """Return P(a segment with label k starts at t and has length l + 1), `[..., T, L, K]`."""
-    _require_segments(structure, "segment_marginals")
-    return over_batch(_segment_marginals, structure._checked(), time_axis=0, width_axis=1)
+    _segments(structure, "segment_marginals")
+    return over_batch(_segment_marginals, structure.to_batch(), time_axis=0, width_axis=1)
 
 
 def viterbi(structure: Structure) -> Any:
@@ -68,15 +68,20 @@ def crf_loss(
     For a `SemiMarkov`, `starts` marks each segment's first position. Without it, every
     segmentation that gives these labels counts.
     """
-    known = _checked(structure)._checked_labels(labels)
+    known = _checked(structure).check_labels(labels)
     if starts is None:
-        built_in = isinstance(structure, Sequential)
-        return structure._ask("_loss", known) if built_in else summed_out(structure, known.value)
-    _require_segments(structure, "starts")
+        return ask(structure, crf_loss, known, by=_by_sum)
+    structure = _segments(structure, "starts")
     marks = as_mask(starts)
     if marks.shape != known.value.shape:
         raise ValueError(f"starts has shape {marks.shape} but labels has {known.value.shape}")
-    return structure._ask("_segmented_loss", known, Batch(marks, 1, timed=True))
+    return over_batch(
+        SemiMarkov._segmented_loss, structure.to_batch(), known, Batch(marks, 1, timed=True)
+    )
+
+
+def _by_sum(structure: Structure, query: Any, labels: Array) -> Array:
+    return summed_out(structure, labels)
 
 
 def _checked(structure: Structure) -> Structure:
@@ -88,9 +93,10 @@ def _checked(structure: Structure) -> Structure:
     return structure
 
 
-def _require_segments(structure: Any, name: str) -> None:
+def _segments(structure: Any, name: str) -> SemiMarkov:
     if not isinstance(structure, SemiMarkov):
         raise TypeError(f"{name} needs a SemiMarkov, but got a {type(structure).__name__}")
+    return structure
 
 
 def _segment_marginals(structure: SemiMarkov) -> Array:

@@ -18,13 +18,12 @@ from seqjax.batching.padding import pad_to
 from seqjax.chain import Chain, Path
 from seqjax.chain.batch import Batch, Widths
 from seqjax.chain.checks import check_chain, check_field, unary_shape
-from seqjax.chain.sums import lift_chain
-from seqjax.chain.trellis import Trellis
+from seqjax.chain.trellis import Trellis, lift_chain
 from seqjax.pytrees import exportable
 from seqjax.runtime.compiling.tiers import chain_work
 from seqjax.semirings.base import Semiring
 from seqjax.semirings.elements import Stack, concatenate, float_dtype, repeat, select, take
-from seqjax.structures.base import Sequential, lifter, with_rank
+from seqjax.structures.base import OverChain, lifter, with_rank
 from seqjax.structures.stacks import edges_of, flat, listed, tiled, times
 
 
@@ -38,7 +37,7 @@ class SegmentPath(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class SemiMarkov(Sequential):
+class SemiMarkov(OverChain):
     """A sequence cut into labelled segments of 1 to L live positions. A step costs L×K + K².
 
     Attributes:
@@ -66,7 +65,7 @@ class SemiMarkov(Sequential):
         starts = path.labels // np.shape(self.segment)[-1] == 0
         return SegmentPath(super().from_path(path).labels, starts, path.score)
 
-    def _checked(self, elements_of: Semiring | None = None) -> Batch:
+    def to_batch(self, elements_of: Semiring | None = None) -> Batch:
         chains = check_chain(self.chain, elements_of=elements_of, dense=True)
         segment, shape = check_field("segment", self.segment, chains)
         *before, size = unary_shape(chains)
@@ -88,7 +87,7 @@ class SemiMarkov(Sequential):
     def _widened(self, longest: int) -> "SemiMarkov":
         return SemiMarkov(self.chain, pad_to(self.segment, -2, longest, -np.inf))
 
-    def _reduced(self, semiring: Semiring, lifted: bool) -> Chain:
+    def reduce_to_chain(self, semiring: Semiring, lifted: bool) -> Chain:
         trellis = lift_chain(semiring, self.chain, lifted)
         one, zero = (make(float_dtype(trellis.unary)) for make in (semiring.one, semiring.zero))
         onward, (before, last) = edges_of(trellis), self._segments(semiring, lifted)

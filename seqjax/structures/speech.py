@@ -11,7 +11,7 @@ from seqjax.chain import Chain, log_partition, viterbi
 from seqjax.chain.batch import Batch, over_batch
 from seqjax.pytrees import exportable
 from seqjax.runtime.arrays import as_array, cast, is_known
-from seqjax.semirings.logspace import log, or_zero, peak, where
+from seqjax.semirings.logspace import exp, log, log1p, or_zero, peak, where
 from seqjax.structures.ctc import CTC
 
 Logits = Float[ArrayLike, "*batch time labels"]
@@ -119,7 +119,7 @@ def _checked(
         "mask": live("logit_paddings", logit_paddings),
         "label_mask": live("label_paddings", label_paddings),
     }
-    return CTC(logits, labels, **masks, blank=blank)._checked()
+    return CTC(logits, labels, **masks, blank=blank).to_batch()
 
 
 def _normalised(own: CTC) -> CTC:
@@ -127,8 +127,8 @@ def _normalised(own: CTC) -> CTC:
     logits = where(own.mask[:, None], own.scores, 0)
     below = logits - peak(logits, 1)
     leading = (below == 0).astype(below.dtype)
-    rest = (jnp.exp(below) - leading).sum(1) + jnp.maximum(leading.sum(1) - 1, 0)
-    return dataclasses.replace(own, scores=below - jnp.log1p(rest)[:, None])
+    rest = (exp(below) - leading).sum(1) + jnp.maximum(leading.sum(1) - 1, 0)
+    return dataclasses.replace(own, scores=below - log1p(rest)[:, None])
 
 
 def _loss(own: CTC) -> Array:

@@ -38,7 +38,8 @@ def flat(stack: Stack, first: int, last: int) -> Stack:
 
 def edges_of(trellis: Trellis) -> Stack:
     """Return the transition with a leading axis of time, of size 1 if it is shared."""
-    return trellis.transition if trellis.varying else repeat(trellis.transition, 1)
+    table = trellis.transition._plain()
+    return table if trellis.varying else repeat(table, 1)
 
 
 def listed(edges: list[tuple[Any, Any, Stack]], varying: bool) -> SparseTransition:

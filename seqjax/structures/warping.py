@@ -14,11 +14,11 @@ from jaxtyping import Array, Float, Int
 
 from seqjax.chain import Chain, Path
 from seqjax.chain.batch import Batch
-from seqjax.chain.routing import Graph, RoutedTransition
+from seqjax.chain.transitions.silent import Silent
+from seqjax.chain.transitions.vectors import Vectors
 from seqjax.pytrees import exportable
 from seqjax.semirings.base import Semiring
 from seqjax.semirings.elements import Stack, concatenate, float_dtype, repeat, take
-from seqjax.semirings.vectors import Vectors
 from seqjax.structures.base import between_ends
 from seqjax.structures.grids import Grid
 
@@ -77,26 +77,26 @@ class Warping(Grid):
         )
         return jnp.where(live[..., :-1, :], visits, 0)
 
-    def _reduced(self, semiring: Semiring, lifted: bool) -> Chain:
+    def reduce_to_chain(self, semiring: Semiring, lifted: bool) -> Chain:
         v, (cells, live, _) = (
             Vectors(semiring, float_dtype(self.scores)),
             self._cells(semiring, lifted),
         )
         rows = jax.vmap(lambda row: concatenate(row, v.zeros(1)))(cells)
-        graph = WarpingGraph(jax.tree.leaves(rows)[0].shape[1])
-        states = np.arange(graph.num_labels, dtype=np.int32)
-        ends = v.marking(states == graph.width - 1), v.marking(states == self.lengths[1])
+        width = jax.tree.leaves(rows)[0].shape[1]
+        states = np.arange(2 * width, dtype=np.int32)
+        ends = v.marking(states == width - 1), v.marking(states == self.lengths[1])
         unary, mask = between_ends(jax.vmap(concatenate)(rows, rows), live, *ends)
-        crossed = concatenate(repeat(v.zeros(graph.width), 1), rows)
+        crossed = concatenate(repeat(v.zeros(width), 1), rows)
         before = jnp.minimum(jnp.arange(mask.size - 1, dtype=jnp.int32), self.lengths[0])
-        return Chain(unary, RoutedTransition(take(crossed, before), graph), mask=mask)
+        return Chain(unary, WarpingSteps(take(crossed, before), width), mask=mask)
 
-    def _checked_labels(self, labels: Any) -> Batch:
+    def check_labels(self, labels: Any) -> Batch:
         raise TypeError("a Warping has no labels; subtract a path's score from log_partition")
 
 
 @dataclass(frozen=True, eq=False)
-class WarpingGraph(Graph):
+class WarpingSteps(Silent):
     """Its labels are `width` diagonal entries, and as many straight ones. Its edges are a row.
 
     The path begins in the spare last column, from which a diagonal move leads round to the first.

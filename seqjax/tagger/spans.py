@@ -16,7 +16,7 @@ from jaxtyping import Array, Bool, Float, Int
 from seqjax.chain import Chain, packing
 from seqjax.chain.batch import over_batch
 from seqjax.chain.checks import check_chain
-from seqjax.chain.routes import log_filter
+from seqjax.chain.routes.filters import log_filter
 from seqjax.chain.trellis import to_trellis
 from seqjax.crf.inference import CheckedInputs
 from seqjax.data import schemes

@@ -9,8 +9,8 @@ from jax import lax
 from jaxtyping import Int
 
 from seqjax.chain.checks import check_chain
-from seqjax.chain.sparse import SparseTransition
-from seqjax.chain.structure import Structure
+from seqjax.chain.structure import Structure, chain_under
+from seqjax.chain.transitions.sparse import SparseTransition
 from seqjax.chain.types import Chain
 from seqjax.runtime import sharding
 from seqjax.runtime.arrays import is_known
@@ -18,9 +18,8 @@ from seqjax.runtime.compiling.arguments import Argument
 from seqjax.runtime.compiling.programs import program
 from seqjax.semirings.base import Semiring, require_semiring
 from seqjax.semirings.elements import Element, Stack, concatenate, float_dtype, repeat, take
-from seqjax.structures.base import Sequential
 from seqjax.testing.rows import row
-from seqjax.testing.tables import is_routed, tabulated
+from seqjax.testing.tables import is_silent, tabulated
 
 MAX_PATHS = 100_000
 
@@ -39,20 +38,20 @@ def enumerate_paths(
     2.0
     """
     require_semiring(semiring, "semiring")
-    if isinstance(chain, Sequential):
-        chain, lifted = chain._as_elements(semiring, lifted), True
-    elif isinstance(chain, Structure):
-        chain = chain.to_elements(semiring) if lifted else chain.to_chain()
-    routed = is_routed(chain)
-    if routed:
+    if isinstance(chain, Structure):
+        chain, lifted = chain_under(chain, semiring, lifted)
+    silent = is_silent(chain)
+    if silent:
         chain, lifted = tabulated(chain, semiring, lifted), True
-    chains = check_chain(chain, elements_of=semiring if lifted else None, dense=True)
+    chains = check_chain(
+        chain, elements_of=semiring if lifted else None, dense=True, any_values=True
+    )
     listed = chain.transition if isinstance(chain.transition, SparseTransition) else None
     if not is_known(chains.value.mask):
         raise TypeError("the mask is traced but decides which paths exist; call this outside jit")
     chains = jax.device_get(chains) if is_known(chains) else chains
     rows = (row(chains, index) for index in np.ndindex(chains.shape))
-    sums = [_one_sequence(each, listed, routed, semiring, lifted) for each in rows]
+    sums = [_one_sequence(each, listed, silent, semiring, lifted) for each in rows]
     return jax.tree.map(
         lambda one, *parts: jnp.array(parts, one.dtype).reshape(chains.shape + one.shape),
         _one(semiring, chains.value),
@@ -65,7 +64,7 @@ def _one(semiring: Semiring, chain: Chain) -> Element:
 
 
 def _one_sequence(
-    chain: Chain, listed: SparseTransition | None, routed: bool, semiring: Semiring, lifted: bool
+    chain: Chain, listed: SparseTransition | None, silent: bool, semiring: Semiring, lifted: bool
 ) -> Element:
     length, num_labels = jax.tree.leaves(chain.unary)[0].shape[:2]
     live = np.arange(length) if chain.mask is None else np.flatnonzero(chain.mask)
@@ -78,7 +77,7 @@ def _one_sequence(
     )
     if listed:
         follows[listed.sources, listed.targets] = True
-    if routed:
+    if silent:
         follows, possible = (
             _not_zero(semiring, field) for field in (chain.transition, chain.unary)
         )

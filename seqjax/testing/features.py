@@ -15,7 +15,7 @@ from seqjax.chain.types import Chain
 from seqjax.runtime.arrays import as_array
 from seqjax.runtime.compiling.programs import Program
 from seqjax.semirings import Log
-from seqjax.testing.tables import is_routed, tabulated
+from seqjax.testing.tables import is_silent, tabulated
 
 Weights: TypeAlias = Any
 """Any pytree of float arrays."""
@@ -87,4 +87,4 @@ class Features:
 
 def _checked(model: Chain | Structure) -> Batch:
     chain = model.to_chain() if isinstance(model, Structure) else model
-    return check_chain(tabulated(chain, Log(), True) if is_routed(chain) else chain, dense=True)
+    return check_chain(tabulated(chain, Log(), True) if is_silent(chain) else chain, dense=True)

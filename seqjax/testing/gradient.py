@@ -74,8 +74,8 @@ def check_gradient(
     features = Features(to_chain, weights)
     weights, chains, model = features.weights, features.chains, features.model
     if isinstance(model, Structure):
-        paths = model._checked_labels(labels)
-        allowed = model._allowed(np.asarray(paths.value), chains.value)  # type: ignore[arg-type]
+        paths = model.check_labels(labels)
+        allowed = model.agreeing_states(np.asarray(paths.value), chains.value)  # type: ignore[arg-type]
     else:
         paths = check_labels(labels, chains)
         allowed = np.asarray(paths.value)[..., None] == np.arange(chains.value.unary.shape[-1])

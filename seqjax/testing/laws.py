@@ -10,21 +10,28 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Bool
 
+from seqjax.chain import Chain, path_sum
 from seqjax.runtime.compiling.programs import Program
 from seqjax.semirings.base import Semiring, UnrankedError, require_semiring
 from seqjax.semirings.elements import Element, Stack, float_dtype, same_structure, take
+from seqjax.testing.enumeration import enumerate_paths
 
 _SCORES = -2.0, -0.5, 0.0, 0.25, 1.0, 1.5  # these add without rounding, so ties stay ties
 _TRIALS = 4096
 
 
-def check_laws(semiring: Semiring, *, elements: Iterable[Element] | None = None) -> None:
+def check_laws(
+    semiring: Semiring, *, elements: Iterable[Element] | None = None, gradients: bool = True
+) -> None:
     """Check the semiring laws, and that the optional hooks agree with `add` and `mul`.
 
     By default the elements are a few lifted scores, with some of their sums and products. Pass
     your own if `lift` does not reach the kind that you use. `zero` and `one` are always included.
     Every triple of up to 16 elements is tried, and a seeded sample of the triples of more. Floats
     may differ by the square root of their precision, 3e-4 in float32.
+
+    With `gradients`, and no `elements`, the path sum of a small chain must also have the gradient
+    that `add` and `mul` give, and a finite one when the chain has bans.
 
     Raises:
         AssertionError: With the name of the first broken law, and a counterexample.
@@ -45,6 +52,8 @@ def check_laws(semiring: Semiring, *, elements: Iterable[Element] | None = None)
     _check_algebra(trials)
     _check_hooks(trials)
     _check_rank(trials)
+    if gradients and elements is None:
+        _check_gradients(semiring)
 
 
 class _Trials:
@@ -190,6 +199,40 @@ def _check_rank(trials: _Trials) -> None:
         ~(ahead(a, b) & overtakes),
         {"a": a, "b": b, "c": c},
     )
+
+
+def _check_gradients(semiring: Semiring) -> None:
+    rng = np.random.default_rng(0)
+    plain = Chain(*(rng.standard_normal(shape, np.float32) for shape in [(3, 3), (3, 3), (3,)]))
+    # At the second position, no legal edge leads to the last label.
+    legal = Chain(np.ones((3, 3)), np.eye(3) + np.eye(3, k=1), np.eye(3)[0])
+    banned = jax.tree.map(lambda x, mark: np.where(mark, x, np.float32(-np.inf)), plain, legal)
+
+    def slope(total: Callable[..., Element], chain: Chain) -> Any:
+        def scalar(chain: Chain) -> Any:
+            floats = [x for x in jax.tree.leaves(total(chain, semiring)) if x.dtype.kind == "f"]
+            return sum((jnp.where(jnp.isfinite(x), x, 0).sum() for x in floats), jnp.zeros(()))
+
+        return jax.tree.map(lambda x: x[None], jax.grad(scalar)(chain))
+
+    def slopes(plain: Chain, banned: Chain) -> Any:
+        both = jax.tree.map(lambda *x: jnp.stack(x), plain, banned)
+        return jax.vmap(functools.partial(slope, path_sum))(both), slope(enumerate_paths, plain)
+
+    found, wanted = jax.device_get(Program(slopes)(plain, banned))
+    for name, (free, with_bans), own in zip(Chain._fields, found[:3], wanted[:3], strict=False):
+        if not np.allclose(free, own, 1e-3, 1e-4):
+            raise AssertionError(
+                f"{semiring!r} breaks the law that the optional members keep the gradient of "
+                f"add and mul\n  by {name} = {free[0].tolist()}\n"
+                f"  by enumeration = {own[0].tolist()}"
+            )
+        if not np.isfinite(with_bans).all():
+            raise AssertionError(
+                f"{semiring!r} breaks the law that a ban leaves the gradient finite\n  by {name} = "
+                f"{with_bans[0].tolist()}\nKeep log(0) and inf - inf out of a sum of zeros, as "
+                "Log().add does, or pass gradients=False"
+            )
 
 
 def _on_host(method: Callable[..., Any]) -> Callable[..., Any]:

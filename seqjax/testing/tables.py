@@ -8,21 +8,21 @@ import numpy as np
 
 from seqjax.chain.batch import over_batch
 from seqjax.chain.checks import check_chain
-from seqjax.chain.routing import RoutedTransition
-from seqjax.chain.sums import lift_chain
+from seqjax.chain.transitions.dense import as_transition
+from seqjax.chain.transitions.vectors import Vectors
+from seqjax.chain.trellis import lift_chain
 from seqjax.chain.types import Chain
 from seqjax.semirings.base import Semiring
 from seqjax.semirings.elements import Stack, float_dtype, take
-from seqjax.semirings.vectors import Vectors
 
 
-def is_routed(chain: Any) -> bool:
-    """Whether a chain's transition is a graph."""
-    return isinstance(getattr(chain, "transition", None), RoutedTransition)
+def is_silent(chain: Any) -> bool:
+    """Whether a chain's transition has silent steps."""
+    return as_transition(getattr(chain, "transition", None))._is_silent
 
 
 def tabulated(chain: Chain, semiring: Semiring, lifted: bool) -> Chain:
-    """Return a chain of elements whose table holds the sum of the routes between two labels."""
+    """Return a chain of elements whose table holds the sum of the ways between two labels."""
     chains = check_chain(chain, elements_of=semiring if lifted else None)
     found = over_batch(_tabulated, chains, padded=False, semiring=semiring, lifted=lifted)
     return found._replace(mask=chain.mask)
@@ -30,15 +30,16 @@ def tabulated(chain: Chain, semiring: Semiring, lifted: bool) -> Chain:
 
 def _tabulated(chain: Chain, semiring: Semiring, lifted: bool) -> Chain:
     trellis = lift_chain(semiring, chain, lifted)
+    transition: Any = trellis.transition
     vectors = Vectors(semiring, float_dtype(trellis.unary))
     alone = jax.vmap(vectors.marking)(jnp.eye(trellis.num_labels, dtype=bool))
 
     def table(edges: Stack) -> Stack:
-        return jax.vmap(trellis.edge_layout.step(semiring, edges))(alone)
+        return jax.vmap(transition._with(edges)._stepper(semiring, trellis.num_labels))(alone)
 
     edges = (
-        jax.vmap(table)(take(trellis.transition, np.s_[1:]))
+        jax.vmap(table)(take(transition.scores, np.s_[1:]))
         if trellis.varying
-        else table(trellis.transition)
+        else table(transition.scores)
     )
     return Chain(trellis.unary, edges, trellis.start, trellis.end)

@@ -9,7 +9,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import seqjax as sj
-from seqjax.chain import exact, fast
+from seqjax.chain.routes import exact, fast
 from seqjax.chain.trellis import to_trellis
 from seqjax.runtime.compiling import tiers
 from seqjax.runtime.compiling.programs import Program
@@ -81,7 +81,7 @@ def sweep():
 
 @Program
 def accepted(chains):
-    return jax.vmap(lambda c: fast.posterior(to_trellis(c), jnp.ones(1), counts=False)[1])(chains)
+    return jax.vmap(lambda c: fast.gradient(to_trellis(c), jnp.ones(1), counts=False)[1])(chains)
 
 
 def test_the_batched_oracle_is_the_textbook_one():
@@ -147,7 +147,7 @@ def test_a_label_that_is_banned_gets_no_floor_in_either_sweep(optimised):
 
     def messages(chain):
         ahead = fast.forward(to_trellis(chain))
-        return ahead.messages.leaving, fast.both_ways(ahead).behind.leaving
+        return ahead.messages.leaving, fast.backward(ahead).messages.leaving
 
     for found in Program(messages).at(tiers.Tier.TUNED)(sj.Chain(unary, np.zeros((2, 2), "f"))):
         assert ((found == 0) == (unary == BAN)).all()
@@ -175,7 +175,7 @@ def test_fitted_models_are_accepted(leak):
 
 @jax.jit
 def is_accepted(chain):
-    return fast.posterior(to_trellis(chain), jnp.ones(1), counts=False)[1]
+    return fast.gradient(to_trellis(chain), jnp.ones(1), counts=False)[1]
 
 
 def test_a_confident_semi_markov_model_and_a_band_are_accepted():
@@ -191,13 +191,13 @@ def test_a_confident_semi_markov_model_and_a_band_are_accepted():
 
 @pytest.mark.parametrize("size", [24, 128], ids=["a table for each", "one product"])
 def test_only_the_sequence_that_fails_the_check_is_computed_again(size, monkeypatch):
-    rows, plain = [], exact.posterior
+    rows, plain = [], exact.gradient
 
     def counted(scores, *others, **options):
         jax.debug.callback(lambda _: rows.append(1), scores.unary)
         return plain(scores, *others, **options)
 
-    monkeypatch.setattr(exact, "posterior", counted)
+    monkeypatch.setattr(exact, "gradient", counted)
     unary = np.random.default_rng(0).standard_normal((12, 40, size), np.float32)
     unary[7, :20, 0], unary[7, 20:, 0] = -10, 10
     edges = np.where(np.eye(size), np.float32(0), BAN)

@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import seqjax as sj
 from seqjax import semirings as sr
-from seqjax.chain import fast
+from seqjax.chain.routes import fast
 from seqjax.chain.trellis import to_trellis
 from seqjax.runtime.compiling.programs import Program
 from tests import oracle
@@ -54,7 +54,7 @@ def assert_matches_float64(chain):
 @jax.jit
 def takes_the_fast_path(chain):
     scores = to_trellis(chain)
-    return fast.posterior(scores, jnp.ones(1), counts=False)[1]
+    return fast.gradient(scores, jnp.ones(1), counts=False)[1]
 
 
 @pytest.mark.parametrize("transition", [LEFT_TO_RIGHT, RING], ids=["left to right", "ring"])

@@ -9,8 +9,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import seqjax as sj
 from seqjax import semirings as sr
-from seqjax.chain import parallel
 from seqjax.chain.checks import check_chain
+from seqjax.chain.routes import parallel
 from tests import oracle
 from tests.chain import examples
 from tests.semirings.custom import Matrices

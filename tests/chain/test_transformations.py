@@ -36,6 +36,8 @@ def test_nested_vmap_under_jit_equals_a_batch(name):
         arguments = chain, sj.Chain(np.float32(chain.unary > 0), np.zeros_like(chain.transition))
     elif name == "relaxed_score":
         arguments = chain, np.full_like(chain.unary, 1 / K)
+    elif name == "filter_chunk":
+        arguments = sj.FilterState.start(K, chain.unary.shape[:1]), chain
     elif name == "scaled":
         query = functools.partial(query, factor=2.0)
     elif name in ("sample", "gumbel_crf", "perturb_and_map"):

@@ -46,7 +46,10 @@ def test_the_last_line_describes_the_saved_model(seqjax):
     model = TextModel("model.txt")
     assert logged(output, "iter") == [0, 1]
     assert logged(output)[-1] == pytest.approx(model.objective(l2=1), abs=2e-5)
-    best = [next(iter(model.distribution(rows))) for rows in SENTENCES]
+    tagged = seqjax("tag -m model tiny.data").strip().split("\n\n")
+    best = [tuple(line.split()[-1] for line in rows.splitlines()) for rows in tagged]
+    for labels, probs in zip(best, map(model.distribution, SENTENCES), strict=True):
+        assert probs[labels] == pytest.approx(max(probs.values()), rel=1e-6)  # two of them tie
     wrong = [[a != b for a, b in zip(*p, strict=True)] for p in zip(best, LABELS, strict=True)]
     assert logged(output, "terr")[-1] == round(sum(map(sum, wrong)) / 14, 5) > 0
     assert logged(output, "serr")[-1] == sum(map(any, wrong)) / 4

@@ -1,5 +1,7 @@
 """Belief propagation, mean field and Gibbs sampling against enumeration."""
 
+import functools
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -54,6 +56,22 @@ def test_oscillation_is_reported_and_damping_cures_it():
     assert not swinging.converged
     assert swinging.iterations == 100
     assert graph.belief_propagation(model).converged
+
+    def loss(labels):
+        undamped = functools.partial(graph.belief_propagation, damping=0, max_iter=100)
+        return graph.crf_loss(model, labels, method=undamped)
+
+    with pytest.raises(ValueError, match="not converged after 100 iterations"):
+        loss(np.zeros(4, int))
+    assert np.isnan(jax.jit(loss)(np.zeros(4, int)))
+
+
+def test_the_loss_on_a_deep_tree_is_exact():
+    unary = np.zeros((1200, 2), np.float32)
+    unary[0, 0], unary[-1, 1] = 1, 3
+    model = graph.tree(unary, np.arange(1200) - 1, np.where(np.eye(2), 0, -np.inf))
+    found = graph.crf_loss(model, np.zeros(1200, int), method=graph.belief_propagation)
+    np.testing.assert_allclose(found, np.logaddexp(1, 3) - 1, atol=1e-3)
 
 
 @pytest.mark.parametrize("bans", [0, 0.3])

@@ -122,10 +122,11 @@ def test_segments_carry_the_mean_posterior_of_their_state():
     posteriors = forward_backward(MODEL, COUNTS)[2]
     expected = [(0, 3, 0, posteriors[:3, 0].mean()), (3, 6, 1, posteriors[3:, 1].mean())]
     np.testing.assert_allclose(hmm.segments(MODEL, COUNTS, [0, 0, 0, 1, 1, 1]), expected, 1e-5)
-    assert hmm.segments(MODEL, [COUNTS, []]) == [
-        hmm.segments(MODEL, COUNTS, hmm.decode(MODEL, COUNTS)),
-        [],
-    ]
+    decoded, nothing = hmm.segments(MODEL, [COUNTS, []])
+    np.testing.assert_allclose(
+        decoded, hmm.segments(MODEL, COUNTS, hmm.decode(MODEL, COUNTS)), 1e-12
+    )
+    assert nothing == []
 
 
 def test_pandas_data_keep_their_index_and_names():

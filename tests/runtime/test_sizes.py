@@ -87,7 +87,16 @@ STRUCTURES = {
 CALLS = {
     **{
         name: lambda n, name=name: getattr(sj, name)(chain(n))
-        for name in "entropy log_partition marginals pair_marginals sparsemax viterbi".split()  # noqa: SIM905
+        for name in (
+            "entropy",
+            "filter",
+            "log_partition",
+            "marginals",
+            "pair_marginals",
+            "posterior",
+            "sparsemax",
+            "viterbi",
+        )
     },
     **{
         name: lambda n, name=name: getattr(sj, name)(KEY, chain(n))
@@ -98,6 +107,7 @@ CALLS = {
         one(n), sj.Chain(np.ones((n, K)), np.zeros((K, K))), 4
     ),
     "expectation": lambda n: sj.expectation(chain(n), chain(n)),
+    "filter_chunk": lambda n: sj.filter_chunk(sj.FilterState.start(K), chain(n)),
     "forward": lambda n: sj.forward(chain(n), LOG),
     "kl_divergence": lambda n: sj.kl_divergence(chain(n), chain(n)),
     "log_prob": lambda n: sj.log_prob(chain(n), labels(n)),

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+import jax
 import jax.numpy as jnp
 
 from seqjax.semirings import Semiring
@@ -41,5 +42,5 @@ class Matrices(Semiring):
         return jnp.dot(a, b, precision="highest")
 
     def lift(self, score):
-        p = 1 / (1 + jnp.exp(-score))
+        p = jax.nn.sigmoid(score)
         return jnp.array([[p, p * p], [p * (1 - p), p / 2]])

@@ -1,5 +1,7 @@
 """The queries of `seqjax` on structures, the library's and a user's."""
 
+import dataclasses
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -96,6 +98,33 @@ def test_a_structure_from_public_names():
         return AtMost(1, chain._replace(transition=transition))
 
     assert testing.check_gradient(to_chain, chain.transition, paths[:2]).hessian_error < 1e-4
+
+
+@dataclasses.dataclass(frozen=True)
+class Rising(structures.Structure):
+    """Labels never fall. It is written for one sequence, and declares its axes."""
+
+    unary: np.ndarray
+    mask: np.ndarray
+
+    def to_batch(self, elements_of=None):
+        return structures.Batch(self, ranks=Rising(2, 1), timed=True)
+
+    def to_chain(self):
+        size = self.unary.shape[1]
+        return sj.Chain(self.unary, np.where(np.tri(size).T, 0, -np.inf), mask=self.mask)
+
+    def answer_directly(self, query, *arguments, **options):
+        return self.mask.sum() if query is sj.entropy else None
+
+
+def test_a_users_structure_may_declare_its_batch_and_answer_directly():
+    unary = np.random.default_rng(0).standard_normal((2, 5, 3), "f")
+    rising = Rising(unary, np.arange(5) < np.array([[5], [3]]))
+    rows = oracle.rows(sj.Chain(2 * unary, np.where(np.tri(3).T, 0, -np.inf), mask=rising.mask))
+    wanted = [oracle.enumerate_all(row).marginals for row in rows]
+    np.testing.assert_allclose(sj.marginals(sj.scaled(rising, 2)), wanted, atol=1e-5)
+    assert sj.entropy(rising).tolist() == [5, 3]
 
 
 CHAIN = sj.Chain(np.zeros((4, 2)), np.zeros((2, 2)))

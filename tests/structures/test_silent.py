@@ -16,6 +16,7 @@ import seqjax as sj
 from seqjax import semirings as sr
 from seqjax import structures as st
 from seqjax import testing
+from seqjax.chain.structure import chain_under
 from tests.semirings.custom import Matrices
 
 RNG = np.random.default_rng(0)
@@ -207,7 +208,7 @@ def test_a_compiled_gradient_is_exact_for_small_scores_and_for_huge(structure, o
 @cases()
 def test_backward_sums_keep_the_order_of_a_product(structure, outcomes):
     semiring = Matrices()
-    chain = structure._as_elements(semiring, lifted=False)
+    chain = chain_under(structure, semiring, False)[0]
     alpha, beta = (query(chain, semiring, lifted=True) for query in (sj.forward, sj.backward))
     live = np.asarray(chain.mask)
     totals = np.einsum("tkab,tkbc->tac", alpha, beta)[live]

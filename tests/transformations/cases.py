@@ -10,6 +10,7 @@ import numpy as np
 import seqjax as sj
 from seqjax import hmm, losses, structures
 from seqjax import semirings as sr
+from tests.chain.transitions import Sticky
 from tests.hmm.reference import EMISSIONS, model_of
 from tests.nn.examples import rngs
 from tests.semirings.custom import Bottleneck
@@ -52,6 +53,14 @@ def chain(d, w):
 
 def sparse(d, w):
     return chain(d, w)._replace(transition=sj.SparseTransition.banded(w[:, :2], [0, 1]))
+
+
+def low_rank(d, w):
+    return chain(d, w)._replace(transition=sj.LowRankTransition(w[:, :2], w[1:]))
+
+
+def sticky(d, w):
+    return chain(d, w)._replace(transition=Sticky(*w))
 
 
 def of_chain(query, make=chain, **options):
@@ -145,6 +154,9 @@ QUERIES = {
     "marginals": of_chain(sj.marginals),
     "pair_marginals": of_chain(sj.pair_marginals),
     "transition_counts": of_chain(sj.transition_counts, sparse),
+    "posterior": of_chain(sj.posterior),
+    "filter": of_chain(sj.filter, sticky),
+    "filter_chunk": lambda d, w: sj.filter_chunk(sj.FilterState.start(K), chain(d, w)),
     "viterbi": of_chain(sj.viterbi),
     "top_k": of_chain(sj.top_k, k=2),
     "sample": keyed(sj.sample),
@@ -180,6 +192,8 @@ IN_BLOCKS = {
 }
 FURTHER = {
     "temperature": with_gradient(lambda d, w: sj.path_sum(chain(d, w), sr.Tempered(w[0, 0]))),
+    "low rank": with_gradient(labelled(losses.crf, low_rank)),
+    "own transition": of_chain(sj.viterbi, sticky),
     "generic gradient": with_gradient(of_chain(sj.path_sum, semiring=sr.Log())),
     "entropy's gradient": with_gradient(of_chain(sj.entropy)),
     "draw's gradient": with_gradient(lambda d, w: keyed(sj.gumbel_crf)(d, w)[..., 0]),

@@ -13,7 +13,7 @@ from seqjax.batching.feed import Feed
 from seqjax.batching.lanes import Lanes, pack
 from seqjax.batching.streams import Stream
 from seqjax.chain import Chain, packing
-from seqjax.chain.edges import SparseEdges
+from seqjax.chain.transitions.pattern import Pattern
 from seqjax.hmm.data.checking import NOTHING_TO_FIT, Dataset
 from seqjax.hmm.data.encoding import read_group
 from seqjax.hmm.dynamics import dynamics
@@ -34,7 +34,7 @@ class Layout:
     """How to run packed steps."""
 
     gaps: bool = False  # some lane holds two sequences
-    edges: SparseEdges | None = None
+    edges: Pattern | None = None
     whole_steps: bool = False  # no step is partly missing
 
     @classmethod

@@ -15,7 +15,7 @@ from jax import lax
 from jax.scipy.linalg import cho_solve, solve_triangular
 from jaxtyping import Array, Bool, Float, PRNGKeyArray
 
-from seqjax.chain.fallback import if_needed
+from seqjax.chain.routes.fallback import if_needed
 from seqjax.hmm.emissions import spread
 from seqjax.hmm.emissions.base import States
 from seqjax.hmm.emissions.missing import whole_steps

@@ -29,7 +29,7 @@ from seqjax.optimize.checkpoints import CheckpointLike
 from seqjax.optimize.identity import describe
 from seqjax.optimize.loop import UNLIMITED, Callback, Loop, shared_fit
 from seqjax.runtime.compiling import tiers
-from seqjax.runtime.compiling.programs import program
+from seqjax.runtime.compiling.programs import Runner, program
 from seqjax.runtime.eager import eager
 
 _NO_GROUP = Group(0, {"sequences": []}, None)
@@ -126,7 +126,9 @@ def online_em(
                 raise ValueError(NOTHING_TO_FIT)
             return state, Iterate(state.model, state.value, stop_reason="exhausted")
         block, number = pack_batch(model, dataset, group.shape), state.batches + 1
-        likelihood, found = sums.total(_collect, (state.model, restrictions), [block], tier=tier)
+        likelihood, found = sums.total(
+            _collect, (state.model, restrictions), [block], runner=Runner(tier)
+        )
         # The statistics are held as sums, so that a batch counts in proportion to its length.
         kept = (number**decay - 1) / max(number - 1, 1) ** decay
         new, counts = _learn(state.model, state.counts, found, kept, prior, restrictions)

@@ -19,8 +19,7 @@ from seqjax.hmm.model import HMM, step_work
 from seqjax.hmm.parameters.prior import Prior
 from seqjax.optimize import newton
 from seqjax.pytrees import stack, unstack
-from seqjax.runtime.compiling import tiers
-from seqjax.runtime.compiling.programs import program, size_of
+from seqjax.runtime.compiling.programs import Runner, program, size_of
 
 # Several steps share one call, which on a CPU would otherwise spend a third of its time mapping
 # its scratch memory afresh. The size, in steps × states × restarts, keeps a call to about a second.
@@ -65,7 +64,8 @@ class Stepper:
     ) -> None:
         places = feed.source.lengths.sum() if isinstance(feed.source, Dataset) else math.inf
         self._work = places * (1 if apart else restarts) * step_work(like)
-        self._tier = tiers.for_fit(self._work, optimistic=True)
+        self._runner = Runner.for_fit(self._work, optimistic=True)
+        self._in_blocks = Runner.for_fit(self._work, optimistic=True, quick=True)
         self._feed, self._fixed, self._apart = feed, (prior, restrictions), apart
         self._each_own = jax.device_put(each_own)
         self._checked: tuple[Any, ...] | None = None  # a stream's pass that was made to test a step
@@ -89,12 +89,11 @@ class Stepper:
         block = self._feed.on_one_device if self._each_own is None else next(iter(self._feed))
         if block is None:
             return [self._in_passes(models)]
-        count, (after, report) = jax.device_get(
-            _burst.at(self._tier)(models, block, *self._fixed, limit, self._each_own)
+        arguments = models, block, *self._fixed, limit, self._each_own
+        finish = self._runner.start(
+            _burst, *arguments, failed=lambda x: np.isnan(x[1][1].terms).any()
         )
-        if self._tier is tiers.Tier.OPTIMISTIC and np.isnan(report.terms).any():
-            self._tier = tiers.Tier.TUNED
-            return self._steps(models, limit)
+        count, (after, report) = jax.device_get(finish())
         return [
             (following, each._replace(terms=folded(each.terms, 1)))
             for following, each in unstack((after, report))[:count]
@@ -124,9 +123,8 @@ class Stepper:
     def _collect(self, models: HMM) -> tuple[Any, em.Counts]:
         leaves = jax.tree.leaves(models)
         if not self._checked or not all(map(np.array_equal, leaves, self._checked[0])):
-            quick = tiers.is_mid_size(self._work)
             found = self._feed.total(
-                _collect_each, (models, self._fixed[1]), tier=self._tier, quick=quick
+                _collect_each, (models, self._fixed[1]), runner=self._in_blocks
             )
             mean_weight(self._feed)  # a stream has now been counted, and may be empty
             self._checked = leaves, found

@@ -6,13 +6,9 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float
 
+from seqjax import chain as chains
 from seqjax import storage
 from seqjax.chain import Chain, packing
-from seqjax.chain.batch import over_batch
-from seqjax.chain.checks import check_chain
-from seqjax.chain.compensated import CompensatedLog, Pair
-from seqjax.chain.routes import log_filter
-from seqjax.chain.trellis import to_trellis
 from seqjax.checks import require_counts
 from seqjax.hmm import precision
 from seqjax.hmm.data.encoding import check_steps, one_step, read
@@ -28,6 +24,7 @@ from seqjax.runtime.arrays import is_on_host
 from seqjax.runtime.compiling.programs import program
 from seqjax.runtime.eager import eager
 from seqjax.semirings import logspace
+from seqjax.semirings.compensated import CompensatedLog, Pair
 from seqjax.semirings.elements import float_dtype, select
 from seqjax.storage.pickles import pickled_as
 
@@ -141,10 +138,7 @@ def forecast(model: HMM, sequences: Any, horizon: int, *, inputs: Any = None) ->
 
 
 def _filtered(lanes: Chain, size: int, gaps: bool) -> tuple[Array, Array]:
-    def lane(chain: Chain) -> Array:
-        return logspace.softmax(log_filter(to_trellis(chain)))
-
-    probs = over_batch(lane, check_chain(packing.join(lanes)), time_axis=0)
+    probs = chains.filter(packing.join(lanes))
     return fold_probs(probs[..., :-1], size), probs[:, -1].sum(-1) > 0
 
 

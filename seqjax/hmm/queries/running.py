@@ -16,8 +16,7 @@ from seqjax.hmm.data.diagnosis import require_scores
 from seqjax.hmm.model import HMM, step_work, with_dtype
 from seqjax.hmm.scores import Steps
 from seqjax.hmm.unfolding import unfolded
-from seqjax.runtime.compiling.programs import program, size_of
-from seqjax.runtime.compiling.tiers import Tier
+from seqjax.runtime.compiling.programs import Runner, program, size_of
 
 Query = Callable[..., tuple[Array, Array]]
 """`(lanes, num_states, gaps, *arguments)` to a result at each place, and which lanes are legal."""
@@ -43,12 +42,8 @@ def _planned(
 
     def run(lanes: Lanes) -> Any:
         inputs = query, layout, model, lay_out(dataset, lanes), *arguments
-        tier = _query.charge(*inputs, work=lanes.rows.size * cost)
-        if tier is Tier.TUNED:  # the fallback takes time to compile, and memory, even unused
-            result, legal = _query.at(Tier.OPTIMISTIC)(*inputs)
-            if np.all(legal):
-                return result, legal
-        result, legal = _query.at(tier)(*inputs)
+        runner = Runner.for_call(_query, *inputs, work=lanes.rows.size * cost)
+        result, legal = runner.start(_query, *inputs, failed=lambda found: not np.all(found[1]))()
         if not np.all(legal):
             diagnose()
         return result, legal

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable, Hashable
-from typing import Any
+from typing import Any, Self
 
 import jax
 import numpy as np
@@ -154,6 +154,54 @@ class Program:
                 return function(*arguments)
 
         return _named(bound, self)
+
+
+class Runner:
+    """Runs the programs of one job in one tier, and takes back its optimism once that has failed.
+
+    Args:
+        tier: The tier.
+        quick: Whether an optimistic program may be compiled less thoroughly.
+    """
+
+    def __init__(self, tier: Tier, *, quick: bool = False) -> None:
+        self._tier, self._quick = tier, quick
+
+    @classmethod
+    def for_fit(
+        cls, work: float, *, optimistic: bool = False, quick: bool = False, **more: int
+    ) -> Self:
+        """Choose as `tiers.for_fit` does. `quick` applies only to a fit of middle size."""
+        return cls(
+            tiers.for_fit(work, optimistic=optimistic, **more),
+            quick=quick and tiers.is_mid_size(work),
+        )
+
+    @classmethod
+    def for_call(cls, program: Program, *arguments: Any, work: float) -> Self:
+        """Count one call. If it is tuned it is optimistic: a fallback takes time to compile."""
+        tier = program.charge(*arguments, work=work)
+        return cls(Tier.OPTIMISTIC if tier is Tier.TUNED else tier)
+
+    @property
+    def is_cheap(self) -> bool:
+        """Whether its programs take little time and memory to compile."""
+        return self._tier is Tier.CHEAP
+
+    def start(
+        self, program: Program, *arguments: Any, failed: Callable[[Any], Any]
+    ) -> Callable[[], Any]:
+        """Start a program, and return what waits for it, and runs it again if it `failed`."""
+        is_optimistic = self._tier is Tier.OPTIMISTIC
+        result = program.at(self._tier, quick=self._quick and is_optimistic)(*arguments)
+
+        def finish() -> Any:
+            if not is_optimistic or not failed(result):
+                return result
+            self._tier = Tier.TUNED  # data that needed the fallback once are likely to again
+            return program.at(self._tier)(*arguments)
+
+        return finish
 
 
 def program(**settings: Any) -> Callable[[Function], Program]:

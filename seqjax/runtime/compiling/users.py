@@ -9,7 +9,7 @@ import contextvars
 import dataclasses
 import functools
 import types
-from collections.abc import Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from typing import Any
 
 import jax
@@ -30,6 +30,11 @@ def one_call() -> Iterator[None]:
 def between_calls() -> contextlib.AbstractContextManager[None]:
     """Hand control to the user, as for a callback, whose own calls are new ones."""
     return _holding(None)
+
+
+def in_this_call(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Return a function that stays a part of this call, from whichever thread it is run."""
+    return _holding(traces())(function)
 
 
 def traces() -> Traces:

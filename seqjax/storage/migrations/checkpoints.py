@@ -104,3 +104,7 @@ def _repadded(saved: Any, like: Any) -> Any:
     leaf = np.zeros(like.shape, saved.dtype)
     leaf[common] = np.asarray(saved)[common]
     return jax.device_put(leaf)
+
+
+OPTIONS_OF = {"structured_hinge": {"cost": None}}
+"""The keywords that the library's losses had when checkpoints first named them."""

@@ -6,6 +6,7 @@ from typing import Any
 # By package and module, the classes that such a pickle may name. Each is now `package.Class`,
 # unless its name follows an equals sign.
 PLACES: dict[str, dict[str, str]] = {
+    "chain": {"smoothing": "Smoothed", "sparse": "SparseTransition"},
     "crf": {
         "fitting": "Fit",
         "model": "CRF",
@@ -67,6 +68,7 @@ PLACES: dict[str, dict[str, str]] = {
         "transformer": "Settings=nn.BertSettings",
     },
     "optimize": {"loop": "Result"},
+    "semirings": {"pairs": "Lexicographic Product"},
     "structures": {"hidden": "HiddenClass", "hidden_class": "HiddenClass"},
     "tagger": {
         "builtin": "Builtin",

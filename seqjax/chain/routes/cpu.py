@@ -1,0 +1,53 @@
+"""Forms of two semirings that give the same results, and are quicker on a CPU."""
+
+import collections
+import functools
+from dataclasses import dataclass
+
+import jax.numpy as jnp
+from jaxtyping import Array
+
+from seqjax.chain.routes.weights import Floored
+from seqjax.chain.trellis import Trellis
+from seqjax.runtime.arrays import is_symbolic
+from seqjax.semirings import MaxPlus
+
+
+def is_long_and_narrow(scores: Trellis) -> bool:
+    """Whether launching the operations of each step would take most of a sweep's time."""
+    is_narrow = scores.transition._is_table and 4 < scores.num_labels <= 32
+    return is_narrow and not is_symbolic(scores.length) and scores.length > 4096
+
+
+@dataclass(frozen=True)
+class UnrolledFloored(Floored):
+    """`Floored` for one narrow chain: the rows are added in pairs, so few wait for others."""
+
+    def vecmat(self, vector: Array, matrix: Array) -> Array:
+        rows = collections.deque(vector[i] * matrix[i] for i in range(len(vector)))
+        while len(rows) > 1:
+            rows.append(rows.popleft() + rows.popleft())
+        return rows[0]
+
+
+@dataclass(frozen=True)
+class UnrolledMaxPlus(MaxPlus):
+    """`MaxPlus` in forms that are quicker on a CPU, but may drop a NaN."""
+
+    _scattered = MaxPlus._scattered
+
+    def add(self, a: Array, b: Array) -> Array:
+        return jnp.where(a > b, a, b)
+
+    def vecmat(self, vector: Array, matrix: Array) -> Array:
+        size = len(vector)
+        rows = 1 if size <= 32 else -(-size // 8)
+        starts = [min(start, size - rows) for start in range(0, size, rows)]  # overlap is harmless
+        blocks = [vector[i : i + rows, None] + matrix[i : i + rows] for i in starts]
+        return functools.reduce(self.add, blocks).max(0)
+
+    def scale(self, message: Array) -> Array:
+        if len(message) > 1024:  # XLA would take three kernels over it, which slows a sparse step
+            while (size := len(message)) > 32:
+                message = self.add(message[: (size + 1) // 2], message[size // 2 :])
+        return super().scale(message)

@@ -1,0 +1,166 @@
+"""Whether rounding may have added up on the fast route, on a long chain that forgets slowly.
+
+A step's rounding moves the odds between two labels by up to about 6e-8 in probability space, and by
+that times the gap between them under max-plus. An answer feels all the steps that the chain
+remembers.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jaxtyping import Array, Bool, Float, Int
+
+from seqjax.chain.recursion import Messages, positions, scan
+from seqjax.chain.routes.cpu import UnrolledMaxPlus
+from seqjax.chain.routes.fallback import if_needed
+from seqjax.chain.transitions.base import only
+from seqjax.chain.trellis import Trellis
+from seqjax.runtime.arrays import is_symbolic
+from seqjax.semirings import MaxPlus
+from seqjax.semirings.elements import float_dtype
+from seqjax.semirings.logspace import where
+
+Joint = Float[Array, "time labels"]
+"""The marginals, times any factor at each position."""
+
+HARMLESS = 2048  # steps of memory, which can move a marginal by 3e-5
+SHORT = 600  # steps, over which plain logs lose at most 2e-5 of the gap between two labels
+_STRIDE = 8
+_PERIOD, _WINDOW = 256, 16
+_TOLERANCE = 2**-7  # in nats, of the worst case that rounding could cost a best path
+_CERTAIN = 1 - 5e-4  # a million steps cannot then move the rest by 1e-4
+_BITS = 17  # of a nudged weight's mantissa: 64 times float32's rounding
+
+
+def is_long(scores: Trellis, limit: int) -> bool:
+    """Whether the chain has, or may turn out to have, more positions than the limit."""
+    return is_symbolic(scores.length) or scores.length > limit
+
+
+def can_drift(scores: Trellis, limit: int) -> bool:
+    """Whether it is long and in single precision. Float64 has digits to spare."""
+    return jnp.finfo(float_dtype(scores.unary)).bits < 64 and is_long(scores, limit)
+
+
+def may_have_drifted(
+    weights: Trellis,
+    behind: Messages,
+    joint: Joint,
+    again: Callable[[Trellis], Joint],
+    *,
+    matters: Bool[Array, ""],
+) -> Bool[Array, ""]:
+    """Unless the chain plainly forgets, see what coarser rounding does; `again` sweeps anew."""
+    symbolic = is_symbolic(weights.length)
+
+    def moved() -> Array:
+        change = _normalised(again(_nudged(weights))) - _normalised(joint)
+        return ((abs(change) > 1e-3) & weights.live[:, None]).any()
+
+    doubtful = (
+        jnp.array(weights.length) > HARMLESS if symbolic else ~forgets(weights, behind, joint)
+    )
+    return if_needed(matters & doubtful, moved, jnp.array(False))
+
+
+def forgets(weights: Trellis, behind: Messages, joint: Joint) -> Bool[Array, ""]:
+    """Whether every stretch has a label that is all but certain, or chances to start afresh.
+
+    The chance at one step is Doeblin's coefficient: the share of the posterior's transition that
+    is common to all sources. A few positions are enough to show either.
+    """
+    at = np.s_[_STRIDE - 1 :: _STRIDE]
+    chances = (joint[at].max(1) > _CERTAIN * joint[at].sum(1)).astype(joint.dtype)
+    if weights.transition._is_table and not weights.varying:
+        common = (behind.leaving[at] * weights.transition._plain().min(0)[None]).sum(1)
+        sources = behind.arriving[_STRIDE - 2 : weights.length - 1 : _STRIDE].max(1)
+        follows = weights.live[_STRIDE - 2 : weights.length - 1 : _STRIDE] & (sources > 0)
+        chances += jnp.where(follows, common / sources, 0)
+    size = min(HARMLESS // 2, weights.length)
+    count = weights.length // size
+
+    def by_stretch(values: Array, size: int) -> Array:
+        return values[: count * size].reshape(count, size).sum(1, joint.dtype)
+
+    lives = size if weights.mask is None else by_stretch(weights.mask, size)
+    found = by_stretch(jnp.where(weights.live[at], chances, 0), size // _STRIDE)
+    return (found >= 0.5 * lives / size).all()
+
+
+def always_forgets(scores: Trellis) -> Bool[Array, ""]:
+    """Whether the edges are all so alike that no unary can give the chain a long memory."""
+    if not scores.transition._is_table:
+        return jnp.array(False)
+    return jnp.ptp(scores.transition._plain()) < np.log(HARMLESS).item()
+
+
+def filter_may_have_drifted(
+    scores: Trellis,
+    weights: Trellis,
+    ahead: Messages,
+    sweep: Callable[[Trellis], Messages],
+    *,
+    matters: Bool[Array, ""],
+) -> Bool[Array, ""]:
+    """Do as `may_have_drifted` for α alone. Even a small share counts: the future may favour it."""
+    if not can_drift(scores, HARMLESS):
+        return jnp.array(False)
+
+    def moved() -> Array:
+        nudged, arriving = sweep(_nudged(weights)).arriving, ahead.arriving
+        return ((abs(nudged - arriving) > 2e-3 * arriving) & weights.live[:, None]).any()
+
+    doubtful = (jnp.array(scores.length) > HARMLESS) & ~always_forgets(scores)
+    return if_needed(matters & doubtful, moved, jnp.array(False))
+
+
+def best_paths_merge(
+    scores: Trellis, leaving: Float[Array, "time labels"], labels: Int[Array, " time"]
+) -> Bool[Array, ""]:
+    """Whether the best paths into all labels keep merging before rounding can part them.
+
+    At intervals, a few steps are run again from the best path's label alone. If that gives the same
+    message, then every path that is still in the race passes through it, and shares its errors.
+    """
+    if is_symbolic(scores.length):
+        return jnp.array(scores.length) <= SHORT
+    firsts = jnp.arange(0, scores.length - _WINDOW, _PERIOD, dtype=jnp.int32)
+    steps, size = positions(scores, False), scores.num_labels
+
+    def window(first: Array) -> tuple[Array, Array]:
+        own = jax.tree.map(lambda x: lax.dynamic_slice_in_dim(x, first + 1, _WINDOW), steps)
+        alone = scan(
+            UnrolledMaxPlus(), scores, only(MaxPlus(), labels[first], size, leaving.dtype), own
+        ).last
+        real, earlier = leaving[first + _WINDOW], leaving[first]
+        same = (
+            (alone == real)
+            | (abs(alone - where(real == -jnp.inf, 0, real)) < 1e-4)
+            | (jnp.maximum(alone, real) < -1e10)
+        )
+        gaps = -jnp.maximum(real, earlier)  # one outlier does not keep a label behind
+        return same.all(), where(gaps < 1e10, gaps, 0).max()
+
+    merged, gaps = jax.vmap(window)(firsts)
+    lives: Any = _PERIOD
+    if scores.mask is not None:
+        whole = jnp.pad(scores.mask, (0, _PERIOD))[: firsts.size * _PERIOD]
+        lives = whole.reshape(-1, _PERIOD).sum(1, gaps.dtype)
+    errors = jnp.minimum((gaps + 2) * lives * 2.0**-24, 0.4 * _TOLERANCE).cumsum()
+    return (errors - lax.cummax(where(merged, errors, 0)) <= _TOLERANCE).all()
+
+
+def _nudged(weights: Trellis) -> Trellis:
+    """Round the weights coarsely, and bias each label's, as rounding that never varies would."""
+    labels = np.arange(weights.num_labels)
+    bias = 1 + 2.0**-_BITS * (labels * 0.618 % 1 + labels / len(labels)) / 2
+    coarse = weights.map(lambda field: lax.reduce_precision(field, 8, _BITS))
+    return coarse._replace(unary=coarse.unary * bias.astype(np.float32)[None])
+
+
+def _normalised(joint: Joint) -> Joint:
+    return joint / joint.sum(1, keepdims=True)

@@ -1,0 +1,1 @@
+"""`Transition`, one step of the recursion, and the kinds of it that the library has."""
