@@ -38,6 +38,8 @@ accelerator:
 
 bench: $(VENV)/.bench
 	$(BIN)/python -m experiments.benchmarks.kernel
+	$(BIN)/python -m experiments.benchmarks.compiling
+	$(BIN)/python -m experiments.benchmarks.transitions
 	$(BIN)/python -m experiments.benchmarks.fitted
 	$(BIN)/python -m experiments.benchmarks.startup
 	$(BIN)/python -m experiments.benchmarks.baum_welch
