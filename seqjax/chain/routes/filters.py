@@ -11,7 +11,7 @@ from seqjax.chain.trellis import Trellis
 from seqjax.chain.types import Chain
 from seqjax.semirings.compensated import Pair, as_pair
 from seqjax.semirings.elements import concatenate
-from seqjax.semirings.logspace import logsumexp, or_zero
+from seqjax.semirings.logspace import logsumexp, or_zero, peak
 
 
 def log_filter(scores: Trellis, route: Route = "auto") -> Float[Array, "time labels"]:
@@ -44,7 +44,7 @@ class Boundary(NamedTuple):
 
 
 class Crossing(NamedTuple):
-    """A sweep over a block: the message that leaves it, the log of its scale, and the filter."""
+    """A sweep over a block: its last message less its peak, what was taken out, and the filter."""
 
     last: Pair
     log_scale: Float[Array, ""]
@@ -59,11 +59,13 @@ def cross(block: Trellis, route: Chosen) -> Crossing:
 def _fast(block: Trellis) -> tuple[Crossing, Bool[Array, ""]]:
     ahead = fast.forward(block)
     filtered = ahead.log_filter
-    last = filtered[-1] - or_zero(logsumexp(filtered[-1]))
+    last = filtered[-1] - peak(filtered[-1])
     trusted = (
         ahead.is_bright() & drift.always_forgets(block) & (last.min() > -30)
     )  # far from a floor
-    return Crossing(as_pair(last), ahead.log_partition.value, filtered), trusted
+    return Crossing(
+        as_pair(last), ahead.log_partition.value - or_zero(logsumexp(last)), filtered
+    ), trusted
 
 
 def _exact(block: Trellis) -> Crossing:
