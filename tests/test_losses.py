@@ -33,6 +33,7 @@ def local_log_prob(chain, labels):
     return total
 
 
+@pytest.mark.slow
 def test_values_match_enumeration(case):
     chain, labels = case
     random = np.random.default_rng(1)

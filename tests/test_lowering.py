@@ -106,6 +106,7 @@ DRAWS = "sequential", "parallel", "sparse"  # JAX's Gumbel noise takes plain log
 
 
 @pytest.mark.parametrize("name", QUERIES)
+@pytest.mark.slow
 def test_chains(name):
     text = assert_lowers(QUERIES[name], CHAIN)
     assert name in DRAWS or inaccurate(text) == []
@@ -167,6 +168,7 @@ def test_the_neural_taggers(kind):
     ],
     ids=["higher order", "semi-Markov", "hidden states", "hidden class"],
 )
+@pytest.mark.slow
 def test_structures(structure, labels):
     def run(s):
         return (
@@ -178,6 +180,7 @@ def test_structures(structure, labels):
     assert_lowers(run, structure)
 
 
+@pytest.mark.slow
 def test_graphs():
     def run(g):
         exact = step(graph.crf_loss)(g, LABELS), graph.viterbi(g)

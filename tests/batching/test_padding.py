@@ -29,6 +29,7 @@ def test_a_bucket_holds_its_size_and_wastes_little(cost):
 @pytest.mark.parametrize(
     "key", [KEY, jax.random.PRNGKey(0), jax.random.key(0, impl="rbg")], ids=str
 )
+@pytest.mark.slow
 def test_a_key_draws_the_same_labels(key):
     np.testing.assert_array_equal(sj.sample(key, CHAIN), jax.jit(sj.sample)(key, CHAIN))
 
@@ -40,6 +41,7 @@ def test_keys_are_split_as_jax_splits_them():
 @pytest.mark.parametrize(
     "emission", [EMISSIONS["gaussian"], hmm.Poisson([30.0, 400.0])], ids=["gaussian", "poisson"]
 )
+@pytest.mark.slow
 def test_a_key_draws_the_same_sequence(emission):
     model = model_of(emission)
     compiled = jax.jit(hmm.sample, static_argnums=2)(KEY, model, 9)

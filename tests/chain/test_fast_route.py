@@ -117,6 +117,7 @@ def test_values_gradients_and_hessians_of_thousands_of_hard_chains(tier):
     assert_allclose(with_change[1][1], count_changes, 1e-3, 2e-3)
 
 
+@pytest.mark.slow
 def test_a_label_that_bans_put_out_of_reach_has_a_marginal_of_exactly_zero(tier):
     chains = sweep()[0]
     flat = [np.where(field == BAN, BAN, 0.0) for field in chains[:4]]
@@ -190,6 +191,7 @@ def test_a_confident_semi_markov_model_and_a_band_are_accepted():
 
 
 @pytest.mark.parametrize("size", [24, 128], ids=["a table for each", "one product"])
+@pytest.mark.slow
 def test_only_the_sequence_that_fails_the_check_is_computed_again(size, monkeypatch):
     rows, plain = [], exact.gradient
 
@@ -211,6 +213,7 @@ def test_only_the_sequence_that_fails_the_check_is_computed_again(size, monkeypa
     assert 1 <= len(rows) <= 2  # a wide chain's counts are redone apart from its marginals
 
 
+@pytest.mark.slow
 def test_a_second_derivative_through_the_callers_scan_reaches_a_redone_row():
     chains, step, _, (changes, _) = sweep()
     few = jax.tree.map(lambda x: x[:32], chains)

@@ -59,12 +59,14 @@ def takes_the_fast_path(chain):
 
 @pytest.mark.parametrize("transition", [LEFT_TO_RIGHT, RING], ids=["left to right", "ring"])
 @pytest.mark.parametrize("states", [[0, 0, 1, 2, 3], [3, 0, 2, 1, 0]], ids=["legal", "illegal"])
+@pytest.mark.slow
 def test_unreachable_states_with_tight_emissions(transition, states):
     observed = np.repeat(states, 6)
     unary = -0.5 * ((observed[:, None] - np.arange(K)) / 0.1) ** 2
     assert_matches_float64(padded(unary, transition, FROM_FIRST))
 
 
+@pytest.mark.slow
 def test_a_state_that_falls_200_nats_behind_is_not_lost():
     unary = np.zeros((264, K))
     unary[60:64, 1:], unary[64:, 0] = 50, 2
@@ -141,6 +143,7 @@ def test_the_loss_of_a_gold_path_far_ahead_is_zero_and_never_negative():
 
 
 @pytest.mark.parametrize("dtype", [jnp.float16, jnp.bfloat16])
+@pytest.mark.slow
 def test_half_precision_is_computed_in_float32(dtype):
     rng = np.random.default_rng(0)
     chain = padded(normal(rng, T, K), normal(rng, K, K))
@@ -159,6 +162,7 @@ def test_half_precision_is_computed_in_float32(dtype):
 
 
 @pytest.mark.parametrize(("length", "num_labels"), [(0, 3), (1, 3), (4, 1), (2, 300)])
+@pytest.mark.slow
 def test_extreme_shapes(length, num_labels):
     rng = np.random.default_rng(0)
     shapes = (length, num_labels), (num_labels, num_labels), (num_labels,), (num_labels,)
@@ -194,6 +198,7 @@ def test_every_query_has_its_shape_on_degenerate_chains(shape):
 
 
 @pytest.mark.parametrize("soft", [-1e30, np.finfo(np.float32).min])
+@pytest.mark.slow
 def test_a_soft_ban_gives_entropy_the_gradient_of_a_true_one(soft):
     rng = np.random.default_rng(0)
     unary, edges = 5 * normal(rng, 64, 8, 12), normal(rng, 12, 12)

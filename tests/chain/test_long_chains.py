@@ -52,6 +52,7 @@ def assert_keeps_the_contract(chain):
 
 
 @both_tiers
+@pytest.mark.slow
 def test_a_million_steps():
     rng = np.random.default_rng(0)
     transition = normal(rng, 3, 3)
@@ -69,6 +70,7 @@ def far_from_zero(level, rare_edge=0):
 @pytest.mark.parametrize("level", [-20, 8])
 @pytest.mark.parametrize("rare_edge", [0, -200], ids=["fast", "log space"])
 @both_tiers
+@pytest.mark.slow
 def test_scores_far_from_zero(level, rare_edge):
     assert_keeps_the_contract(far_from_zero(level, rare_edge))
 
@@ -110,6 +112,7 @@ def never_mixing(kind):
 
 @pytest.mark.parametrize("kind", ["close", "far behind", "constant", "blocks"])
 @both_tiers
+@pytest.mark.slow
 def test_a_chain_that_never_mixes_does_not_drift(kind):
     chain, wanted, _ = never_mixing(kind)
     log_z, gradient = log_z_and_gradient(chain)
@@ -136,6 +139,7 @@ def test_a_log_z_that_cancels_keeps_an_absolute_bound():
 
 
 @pytest.mark.parametrize(("kind", "method"), [("close", "sequential"), ("far behind", "parallel")])
+@pytest.mark.slow
 def test_the_best_path_of_a_chain_that_never_mixes(kind, method):
     chain, _, best = never_mixing(kind)
     labels = np.asarray(sj.viterbi(chain, method=method).labels)

@@ -25,6 +25,7 @@ def value_and_gradient(chain, method):
 
 
 @pytest.mark.parametrize("method", METHODS)
+@pytest.mark.slow
 def test_short_chains_under_every_mask(method):
     chain = examples.with_padding(examples.batch("per position"), np.nan)
     log_z, twice = jax.device_get(value_and_gradient(chain, method))
@@ -40,6 +41,7 @@ def test_short_chains_under_every_mask(method):
         assert_allclose(np.array([twice.start[row], twice.end[row]]) / 2, ends, atol=1e-4)
 
 
+@pytest.mark.slow
 def test_parallel_paths_and_draws():
     chain, key = examples.batch("per position"), jax.random.key(0)
     best = sj.viterbi(chain, method="parallel")
@@ -48,6 +50,7 @@ def test_parallel_paths_and_draws():
     assert_array_equal(sj.sample(key, chain, method="parallel"), sj.sample(key, chain))
 
 
+@pytest.mark.slow
 def test_a_parallel_sum_keeps_the_order_of_its_products():
     testing = pytest.importorskip("seqjax.testing")  # a bare accelerator may lack its imports
     chain = jax.tree.map(lambda field: field[:7], examples.batch("per position"))
@@ -77,6 +80,7 @@ def hard_chains(length=3000):
 
 @pytest.mark.parametrize("method", ["sequential", *METHODS])
 @pytest.mark.parametrize("chain", hard_chains(), ids=["sticky", "burst", "unreachable", "too late"])
+@pytest.mark.slow
 def test_hard_chains_keep_the_contract(chain, method):
     truth, (log_z, twice) = oracle.forward_backward(chain), value_and_gradient(chain, method)
     assert_allclose(log_z, truth.log_z, 1e-5, 1e-4)

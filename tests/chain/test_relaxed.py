@@ -26,6 +26,7 @@ def test_a_gumbel_crf_relaxes_the_exact_draw():
 
 
 @pytest.mark.parametrize("draw", [sj.gumbel_crf, sj.perturb_and_map])
+@pytest.mark.slow
 def test_straight_through_gives_a_legal_path_and_the_soft_gradient(draw):
     chain = with_padding(batch(LAYOUT), np.nan)
     change = normal(np.random.default_rng(0), *chain.unary.shape)

@@ -18,6 +18,7 @@ def divided(row, temperature):
     return oracle.enumerate_all(sj.Chain(*(np.float64(x) / temperature for x in row[:4]), row.mask))
 
 
+@pytest.mark.slow
 def test_the_derivative_by_the_temperature_is_the_entropy():
     chain = with_padding(batch(LAYOUT), np.nan)
 
@@ -78,6 +79,7 @@ def test_the_distribution_of_a_count():
     assert_allclose(by_semiring, wanted, atol=2e-5)
 
 
+@pytest.mark.slow
 def test_a_long_chain_keeps_its_digits():
     # The label changes with one probability at each step, so the changes are binomial.
     length, p, size = 20_001, 0.001, 48

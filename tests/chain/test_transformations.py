@@ -120,6 +120,7 @@ SMOOTH = {
 @pytest.mark.parametrize(
     ("name", "layout"), [*((name, "per sequence") for name in SMOOTH), ("log_prob", "per position")]
 )
+@pytest.mark.slow
 def test_two_derivatives_match_finite_differences_of_enumeration(name, layout):
     query, reference = SMOOTH[name]
     chain, labels = batch(layout), best_labels(layout)

@@ -76,6 +76,7 @@ def test_counts_and_filters_are_the_tables(name):
 
 
 @each(quick=["Kronecker"])
+@pytest.mark.slow
 def test_any_semiring_sums_the_tables_paths(name):
     chain, table = example(name)
     parts = sr.Count(), sr.Probability(), sr.Variance(), sr.KBest(2, sr.MaxPlus())

@@ -8,6 +8,7 @@ import seqjax as sj
 from seqjax import semirings as sr
 
 
+@pytest.mark.slow
 def test_umbrella():
     emission = np.array([[0.1, 0.9], [0.8, 0.2]])
     chain = sj.Chain(*map(np.log, (emission.T[[0, 0, 1]], [[0.7, 0.3], [0.4, 0.6]], [0.6, 0.4])))

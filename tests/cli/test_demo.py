@@ -5,6 +5,7 @@ import pytest
 from seqjax.cli import main
 
 
+@pytest.mark.slow
 def test_the_demo_gets_each_part_right(capsys, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     assert not main(["demo", "--figures", "figures"])

@@ -153,6 +153,7 @@ def test_a_scheme_that_leaves_a_label_out_of_reach_is_refused(seqjax):
     assert seqjax("tag -m model --scheme IOB1", "Ann\n") == "Ann\tI-PER\n\n"
 
 
+@pytest.mark.slow
 def test_text_in_and_entities_out(seqjax):
     lines = [
         {"text": "Ann flew to New\tYork.", "entities": [[0, 3, "PER"], [12, 20, "LOC"]]},

@@ -25,6 +25,7 @@ def logged(output, name="obj"):
         ("--cost=4 --freq=2 --eta=1e-8 --textmodel -p2", 115, 7.48864),
     ],
 )
+@pytest.mark.slow
 def test_crf_learns_optimum(seqjax, flags, weights, optimum):
     output = seqjax(f"learn {flags} {TINY}")
     assert re.search(rf"Number of features: +{weights}\n", output)

@@ -182,6 +182,7 @@ UNWANTED = [
 
 
 @pytest.mark.parametrize("tool", TOOLS)
+@pytest.mark.slow
 def test_every_export_gives_one_model(seqjax, tool):
     own = Tagger.train_on_text(*zip(*annotated(0), strict=True), max_iter=2)
     wanted, rng = (own.labels, own.state_features, own.model.state.tolist()), random.Random(tool)

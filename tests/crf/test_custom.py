@@ -40,6 +40,7 @@ def mixed(chain, labels):
         (jax.jit(losses.declare(local=True)(losses.memm)), losses.memm),
     ],
 )
+@pytest.mark.slow
 def test_a_tagger_decodes_a_wrapped_loss_as_the_loss_itself(wrapped, loss):
     np.testing.assert_allclose(train(wrapped), train(loss), atol=1e-5)
 

@@ -58,6 +58,7 @@ def slope(objective, model):
 
 
 @pytest.mark.parametrize("name", TRAINERS)
+@pytest.mark.slow
 def test_contract(name):
     fit, (trainer, _) = trained(name), TRAINERS[name]
     assert fit.stop_reason in ("converged", "max_iter")
@@ -203,6 +204,7 @@ def test_bad_settings():
         crf.StructuredSVM(l2=0)
 
 
+@pytest.mark.slow
 def test_threads_take_the_steps_of_one_in_the_callers_precision(monkeypatch, float64):
     monkeypatch.setattr("seqjax.batching.feed._LEAST_FOR_A_THREAD", 1)
     one, two = (

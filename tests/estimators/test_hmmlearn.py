@@ -49,6 +49,7 @@ CASES = [
 
 
 @pytest.mark.parametrize(("name", "options"), CASES)
+@pytest.mark.slow
 def test_fits_and_answers_are_hmmlearns(name, options):
     X, start = DATA[name], getattr(estimators, name)(2, random_state=0, n_iter=0, **options)
     start.fit(X, LENGTHS)

@@ -12,6 +12,7 @@ from tests.graph.examples import enumerate_graph, forest, loopy, weak_grid
 
 
 @pytest.mark.parametrize("seed", range(10))
+@pytest.mark.slow
 def test_belief_propagation_is_exact_on_trees(seed):
     model, truth = graph.FactorGraph(*forest(seed)), enumerate_graph(*forest(seed))
     found, best = graph.belief_propagation(model), graph.max_product(model)
@@ -89,6 +90,7 @@ def test_the_mean_field_bound_holds_and_never_falls(bans):
     )
 
 
+@pytest.mark.slow
 def test_gibbs_keeps_to_the_bans():
     model, truth = graph.FactorGraph(*forest(3)), enumerate_graph(*forest(3))
     draws = graph.gibbs(jax.random.key(0), model)

@@ -12,6 +12,7 @@ from tests.graph.examples import enumerate_graph, forest, loopy
 
 
 @pytest.mark.parametrize("seed", range(4))
+@pytest.mark.slow
 def test_marginals_and_best_labelling_equal_enumeration(seed):
     model, truth = graph.FactorGraph(*loopy(seed)), enumerate_graph(*loopy(seed))
     found = graph.junction_tree(model)
@@ -31,6 +32,7 @@ def test_any_commutative_semiring_is_summed():
     np.testing.assert_array_equal(best, np.sort(truth.scores)[:-4:-1])
 
 
+@pytest.mark.slow
 def test_a_graph_with_no_legal_labelling():
     differ = np.where(np.eye(2), -np.inf, 0)
     triangle = graph.FactorGraph([2] * 3, [([[0, 1], [1, 2], [2, 0]], differ)])
@@ -50,6 +52,7 @@ def test_clamping_conditions_on_the_evidence():
     np.testing.assert_allclose(found.log_partition, truth.log_z, atol=1e-5)
 
 
+@pytest.mark.slow
 def test_graphs_map_and_differentiate_as_pytrees():
     sizes, factors = forest(2)
     truth = enumerate_graph(sizes, factors)

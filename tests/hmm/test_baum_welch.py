@@ -83,6 +83,7 @@ def test_em_with_every_label_is_counting():
     assert swapped[0] > 15 > 5 > swapped[1]
 
 
+@pytest.mark.slow
 def test_frozen_entries_and_zeros_are_unchanged_to_the_bit():
     model = hmm.HMM.from_probs([0.3, 0.7], [[0.9, 0.1], [0, 1]], EMISSIONS["gaussian"])
     _, sequences = ragged("gaussian")
@@ -110,6 +111,7 @@ def test_free_entries_share_what_frozen_ones_leave():
     np.testing.assert_allclose(found, [0.7, *(0.3 * rows(counts[1:]))], atol=1e-6)
 
 
+@pytest.mark.slow
 def test_em_step_runs_under_jit_and_vmap():
     model = model_of(EMISSIONS["poisson"])
     values = simulate(model.emission, 60)[1].reshape(2, 3, 10)

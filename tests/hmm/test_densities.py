@@ -51,6 +51,7 @@ def log_density(distribution, values):
 
 
 @pytest.mark.parametrize("name", FAMILIES)
+@pytest.mark.slow
 def test_density_cdf_mean_and_draws_are_scipys(name):
     emission, expected = ALL[name], law(name)
     states, values = simulate(emission, 2000)

@@ -21,6 +21,7 @@ def emission(request):
     return EMISSIONS[request.param]
 
 
+@pytest.mark.slow
 def test_density_is_scipys_with_missing_values_marginalised(emission):
     for holes in (0.0, 0.3):
         _, values = simulate(emission, 40, holes=holes)

@@ -32,6 +32,7 @@ def fitted():
     return fit, best, np.linalg.inv(-hessian)
 
 
+@pytest.mark.slow
 def test_errors_and_intervals_follow_the_hessian(fitted):
     fit, best, covariance = fitted
     errors, expected = (

@@ -35,6 +35,7 @@ def named():
     return hmm.fit(KEY, [FRAME[:30], FRAME[30:][["b", "a"]]], 2, hmm.DiagonalGaussian).model
 
 
+@pytest.mark.slow
 def test_frames_are_read_by_name(named, tmp_path):
     plain = hmm.fit(KEY, [VALUES[:30], VALUES[30:]], 2, hmm.DiagonalGaussian).model
     assert_array_equal(named.emission.means, plain.emission.means)
@@ -50,6 +51,7 @@ def test_frames_are_read_by_name(named, tmp_path):
         hmm.smooth(named, FRAME.rename(columns={"a": "c"}))
 
 
+@pytest.mark.slow
 def test_every_fit_keeps_the_names(named):
     start, ours = named._replace(names=None), named.names
     assert hmm.baum_welch(start, FRAME, max_iter=1).model.names == ours
@@ -91,6 +93,7 @@ def test_row_numbers_may_come_in_any_order():
 
 
 @pytest.mark.parametrize("kind", PANELS)
+@pytest.mark.slow
 def test_a_panel_is_a_sequence_for_each_subject(kind):
     panel, each = PANELS[kind], list(EACH.values())
     index = LONG.index if kind == "group-by" else panel.index
@@ -210,6 +213,7 @@ def test_what_has_two_readings_is_refused(data, family, message):
         hmm.fit(KEY, data, 2, family)
 
 
+@pytest.mark.slow
 def test_a_series_of_names_is_one_sequence_and_a_categorical_keeps_its_order():
     words = pd.Series(["low", "high", None, "high"])
     fit = hmm.fit(KEY, words, 1, hmm.Categorical, restarts=1)

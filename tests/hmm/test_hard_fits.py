@@ -44,6 +44,7 @@ def test_a_state_with_no_data_is_reported_but_not_one_with_the_last_step(last):
 
 
 @pytest.mark.parametrize("family", [hmm.Gaussian, hmm.DiagonalGaussian])
+@pytest.mark.slow
 def test_the_variance_floor_scales_with_the_data(family):
     for scale in (1e-6, 1.0, 1e6):
         values = scale * np.append(np.full(200, 3.7), NOISE[:200, 0])
@@ -55,6 +56,7 @@ def test_the_variance_floor_scales_with_the_data(family):
 
 
 @pytest.mark.parametrize("family", [hmm.Gaussian, hmm.DiagonalGaussian])
+@pytest.mark.slow
 def test_an_outlier_takes_a_state_and_spares_the_others(family):
     values = NOISE[:, 0] + np.tile(np.repeat([0, 5], 50), 4)
     values[7] = 1e8
@@ -133,6 +135,7 @@ def test_an_autoregression_far_from_zero_is_least_squares():
 
 
 @pytest.mark.parametrize("num_states", [1, 4])
+@pytest.mark.slow
 def test_few_distinct_points_in_short_sequences(num_states):
     sequences = [np.ones(1), np.ones(4), np.arange(9.0) % 2]
     assert_usable(hmm.fit(KEY, sequences, num_states, hmm.Gaussian, restarts=2))
@@ -205,6 +208,7 @@ def test_a_second_fit_compiles_nothing_and_a_key_fixes_the_result(caplog):
     assert other.log_likelihoods[-1] != first.log_likelihoods[-1]
 
 
+@pytest.mark.slow
 def test_millions_of_steps_add_up_without_losing_digits():
     values = np.random.default_rng(0).normal(3, 2, (4000, 1001, 1)).astype(np.float32)
     values[:40] = np.nan

@@ -68,6 +68,7 @@ def test_a_random_walk_gets_least_squares():
 @pytest.mark.parametrize(
     "method", ["fit", *(pytest.param(name, marks=pytest.mark.slow) for name in ("lbfgs", "adam"))]
 )
+@pytest.mark.slow
 def test_the_year_as_an_input_gives_logistic_regression(method):
     rng, states = np.random.default_rng(0), [0]
     years = np.repeat(np.arange(2000.0, 2020), 20)
@@ -124,6 +125,7 @@ def restricted():
         *(pytest.param(x, marks=pytest.mark.slow) for x in ("stream", "gradient")),
     ],
 )
+@pytest.mark.slow
 def test_a_stationary_start_and_a_shared_variance(restricted, method):
     sequences, start, best = restricted
     options, model = {"initial": "stationary", "shared": "variances"}, two_means(start, np)

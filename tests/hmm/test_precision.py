@@ -26,6 +26,7 @@ def single(emission):
     return hmm.HMM.from_probs([1], [[1]], emission)
 
 
+@pytest.mark.slow
 def test_results_have_the_type_of_the_data_and_no_setting_changes(compilations):
     cached = jax.jit(lambda x: x + 1)
     cached(1.0)
@@ -84,6 +85,7 @@ def test_every_query_on_the_host_keeps_the_digits():
     assert np.std(drawn.observations[:, 0] - 0.3 * drawn.states) == pytest.approx(0.1, rel=0.1)
 
 
+@pytest.mark.slow
 def test_a_float32_fit_that_comes_near_its_rounding_is_done_again(tmp_path):
     values = np.float32(np.append(RANDOM.normal(size=300), 500 + 1e-3 * NOISE[:8]))
     fit = hmm.fit(KEY, values, 2, hmm.DiagonalGaussian, checkpoint=tmp_path / "fit")

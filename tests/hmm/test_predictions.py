@@ -51,6 +51,7 @@ def test_a_forecast_follows_the_powers_of_the_transition():
 @pytest.mark.parametrize(
     "name", [pytest.param(n, marks=[pytest.mark.slow] * (n != "independent")) for n in EVERY]
 )
+@pytest.mark.slow
 def test_under_the_true_model_residuals_are_normal_and_predictions_are_calibrated(name):
     model, values = model_of(EVERY[name]), simulate(EVERY[name], 12_000)[1]
     residuals = hmm.residuals(model, values, key=KEY).reshape(12_000, -1)

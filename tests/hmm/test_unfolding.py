@@ -30,6 +30,7 @@ def stories(symbols, states=(), weight=1.0):
         yield from stories(symbols, states + (state,) * (extra + 1), weight * chance)
 
 
+@pytest.mark.slow
 def test_durations_equal_enumeration():
     sequences = [[0, 0, 1, 0, 1], [1], [1, 1, 0]] * 30  # enough to share lanes
     found = (ask(MODEL, sequences)[-3:] for ask in (hmm.log_likelihood, hmm.smooth, hmm.filter))

@@ -33,6 +33,7 @@ def settings(monkeypatch):
     return found
 
 
+@pytest.mark.slow
 def test_the_command_line_uses_it_and_mends_it(tmp_path, monkeypatch):
     monkeypatch.delenv("SEQJAX_NO_CACHE")
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))

@@ -59,6 +59,7 @@ def test_batch_sizes_from_1_to_60(compilations):
     assert len(compilations) <= 7, compilations
 
 
+@pytest.mark.slow
 def test_a_window_that_grows(compilations):
     for length in range(2000, 5000, 100):
         hmm.baum_welch(MODEL, VALUES[:length], max_iter=1)

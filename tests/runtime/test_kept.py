@@ -57,6 +57,7 @@ def test_a_dropped_program_gives_back_its_memory(run, bound, monkeypatch):
         "sys.modules['jax.extend.core'] = sys.modules['jax.experimental.xla_metadata'] = None",
     ],
 )
+@pytest.mark.slow
 def test_the_library_works_without_an_internal_name(move):
     script = f"""
 import sys, jax, numpy as np, optax, jax.experimental.multihost_utils

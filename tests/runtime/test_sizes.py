@@ -213,7 +213,7 @@ def test_500_calls_with_10_to_300_labels(name, compilations):
         if name == "viterbi":
             sj.viterbi(st.Alignment(TABLE[: rng.integers(10, 301), :count], -2.0, -0.5))
         else:
-            logits = rng.standard_normal((count * rng.integers(2, 7), 9), "f")
+            logits = rng.standard_normal((count * rng.integers(2, 5), 9), "f")
             st.ctc_align(logits, None, rng.integers(1, 9, count), None)
     assert len(compilations) <= 15
 

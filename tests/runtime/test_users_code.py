@@ -111,6 +111,7 @@ CALLS = {
 
 
 @pytest.mark.parametrize("name", CALLS)
+@pytest.mark.slow
 def test_a_global_that_changed_is_seen(name, monkeypatch):
     first = np.asarray(CALLS[name]())
     monkeypatch.setitem(globals(), "setting", 3.0)

@@ -46,6 +46,7 @@ def contents(fit):
 
 
 @pytest.mark.parametrize("name", FITS)
+@pytest.mark.slow
 def test_it_resumes_to_the_bit(name, tmp_path, monkeypatch):
     expected, save, saves = contents(FITS[name]()), storage.save, itertools.count(1)
 

@@ -31,6 +31,7 @@ def test_every_group_fits_its_shape_and_the_shapes_are_few(seed):
         assert not lanes.mask[:, -1].any()
 
 
+@pytest.mark.slow
 def test_baum_welch():
     signals, weights = SIGNALS * 30, np.arange(30 * len(SIGNALS)) % 3
     whole = hmm.baum_welch(HMM, signals, weights=weights, max_iter=5)
@@ -48,6 +49,7 @@ def test_online_em_comes_close_to_the_optimum_in_one_pass():
 
 
 @pytest.mark.parametrize(("trainer", "rtol"), [(crf.LBFGS(), 1e-5), (ADAM, 1e-3)])
+@pytest.mark.slow
 def test_crf(trainer, rtol):
     whole = crf.fit(CRF, FEATURES, TARGETS, tol=1e-7)
     options = {"trainer": trainer, "max_iter": 100, "tol": 1e-7}

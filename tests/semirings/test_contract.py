@@ -107,12 +107,14 @@ def test_every_public_semiring_is_covered():
 
 
 @every_semiring
+@pytest.mark.slow
 def test_laws(semiring):
     assert {semiring: "found"}[copy.deepcopy(semiring)]
     check_laws(semiring)
 
 
 @every_semiring
+@pytest.mark.slow
 def test_path_sum_forward_and_backward(semiring):
     chain = batch(LAYOUT)
 

@@ -59,6 +59,7 @@ class Unregistered(Soft, sr.Semiring):
 
 
 @pytest.mark.parametrize("kind", [Learnable, Unregistered, sr.Tempered])
+@pytest.mark.slow
 def test_a_parameter_is_traced_alone_and_inside_a_combinator(kind):
     def total(semiring):
         return jax.tree.leaves(sj.path_sum(CHAIN, semiring))[0]

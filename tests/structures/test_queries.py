@@ -73,6 +73,7 @@ def test_q_takes_the_mask_of_p():
     assert_allclose(sj.kl_divergence(p, q), 0, atol=1e-5)
 
 
+@pytest.mark.slow
 def test_a_structure_from_public_names():
     rng = np.random.default_rng(0)
     chain = sj.Chain(rng.normal(size=(2, 4, 2)).astype("f"), rng.normal(size=(2, 2)).astype("f"))

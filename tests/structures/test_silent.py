@@ -146,6 +146,7 @@ def posterior(outcomes):
 
 
 @cases("automaton", "local", "warping")
+@pytest.mark.slow
 def test_marginals_and_the_best_outcome(structure, outcomes):
     scores, probs, marks, rows = posterior(outcomes)
     np.testing.assert_allclose(sj.marginals(structure), np.tensordot(probs, marks, 1), atol=2e-6)

@@ -18,6 +18,7 @@ from tests.structures.examples import KINDS, MASKS, B, T, example, name_of, prob
 
 
 @pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.slow
 def test_sums_best_outcomes_and_losses(kind):
     structure, listed = example(kind)
     log_z, best = structures.log_partition(structure), jax.device_get(structures.viterbi(structure))
@@ -40,6 +41,7 @@ def test_sums_best_outcomes_and_losses(kind):
 
 
 @pytest.mark.parametrize("kind", ["second order", "segments", "hidden class"])
+@pytest.mark.slow
 def test_samples_follow_the_distribution(kind):
     structure, listed = example(kind)
     keys = jax.random.split(jax.random.key(0), (3000, 1))
@@ -65,6 +67,7 @@ def test_a_semiring_that_does_not_commute(kind):
 
 
 @pytest.mark.parametrize("kind", ["durations", "segments"])
+@pytest.mark.slow
 def test_segment_marginals_and_the_loss_of_a_segmentation(kind):
     structure, listed = example(kind)
     found, best = structures.segment_marginals(structure), structures.viterbi(structure)
@@ -103,6 +106,7 @@ def test_the_loss_of_every_segmentation_legal_or_not(longest):
 
 
 @pytest.mark.parametrize("kind", ["third order", "segments", "hidden class"])
+@pytest.mark.slow
 def test_the_gradient_of_the_loss_matches_finite_differences(kind, float64):
     structure, rng = example(kind)[0], np.random.default_rng(0)
     best = structures.viterbi(structure)

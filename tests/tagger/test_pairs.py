@@ -82,6 +82,7 @@ def test_entries_train_as_whole_rows_do(trainer, monkeypatch, request):
 
 
 @pytest.mark.parametrize("seen_pairs", [False, pytest.param(True, marks=pytest.mark.slow)])
+@pytest.mark.slow
 def test_spilt_features_count_in_memory_and_on_disk(seen_pairs, as_if_large, monkeypatch, tmp_path):
     with monkeypatch.context() as patch:
         patch.setattr(dicts, "num_slots", max)

@@ -67,6 +67,7 @@ def logistic(scale, shift, l2):
 @pytest.mark.parametrize(
     ("scale", "shift", "l2"), [(1e5, 0, 1), (1e9, 0, 1), (1e-5, 0, 0), (30, 2000, 1e-4)]
 )
+@pytest.mark.slow
 def test_converged_means_the_optimum_for_features_of_any_scale(scale, shift, l2):
     X, y, optimum = logistic(scale, shift, l2)
     dicts = [[dict(zip("abc", row, strict=True))] for row in X.tolist()]

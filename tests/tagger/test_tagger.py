@@ -34,6 +34,7 @@ def has_one_name(path):
 @pytest.mark.parametrize(
     ("scheme", "forced"), [(None, None), ("BIO", None), ("BIO", FORCED), (ONE_NAME, FORCED)]
 )
+@pytest.mark.slow
 def test_every_answer_matches_enumeration(tagger, scheme, forced):
     rules = {"scheme": scheme, "forced": forced}
     paths, tables = tagger.tag(EXAMPLES, **rules), tagger.marginals(EXAMPLES, **rules)

@@ -78,6 +78,7 @@ def test_covariance_matches_enumeration():
     [jnp.tanh, jax.nn.relu, jax.nn.log_softmax, lambda x: jnp.log(x * x), tripling(3.0)],
     ids=["tanh", "relu", "log_softmax", "log", "custom_vjp"],
 )
+@pytest.mark.slow
 def test_a_model_need_not_be_linear(function):
     assert check_gradient(with_state(function), WEIGHTS, LABELS).hessian_error < 1e-2
 
@@ -131,6 +132,7 @@ def in_float32_only(function):
     [lambda f: f, in_float32_only, lambda f: lambda x: jnp.tanh(f(x.astype(jnp.float32)))],
     ids=["any type", "refuses float64", "rounds to float32"],
 )
+@pytest.mark.slow
 def test_a_derivative_that_is_slightly_wrong_fails_and_is_measured(wrap):
     with pytest.raises(AssertionError, match=r"differences by 0\.(19|20|21)%"):
         check_gradient(with_state(wrap(leaking(0.002))), WEIGHTS, LABELS, hessian=False)
@@ -151,6 +153,7 @@ def test_an_error_too_small_to_fail_is_reported():
 
 
 @pytest.mark.parametrize("wrap", [lambda f: f, in_float32_only], ids=["float64", "float32"])
+@pytest.mark.slow
 def test_a_kink_is_no_fault_and_hides_none(wrap):
     inputs = np.where([[[1], [0], [1], [0]]], X, 0)  # zero rows, both live and masked
     weights = {"w": rng.normal(size=(2, 64)), "b": np.zeros(64), "v": rng.normal(size=(64, 3)) / 8}
@@ -188,6 +191,7 @@ def test_masked_scores_do_not_count():
     assert check_gradient(to_chain, WEIGHTS, LABELS, hessian=False).gradient_error < 1e-5
 
 
+@pytest.mark.slow
 def test_a_structure_with_something_hidden():
     def to_chain(w):
         return structures.SemiMarkov(linear(w), w["state"])

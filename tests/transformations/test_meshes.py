@@ -113,6 +113,7 @@ def eager_queries():
         ),
     ],
 )
+@pytest.mark.slow
 def test_a_mesh_changes_no_result(job):
     with jax.set_mesh(mesh()):
         found = jax.device_get(job())

@@ -58,6 +58,7 @@ def test_counts_are_drawn_with_any_kind_of_key():
     assert_allclose([drawn.mean(), drawn.var()], 20, rtol=0.1)
 
 
+@pytest.mark.slow
 def test_a_function_of_the_library_s_types_is_serialised_and_runs_at_other_sizes():
     def run(structure, sparse, model):
         return sj.viterbi(structure), sj.marginals(sparse), hmm.em_step(model, sparse.mask * 3)
