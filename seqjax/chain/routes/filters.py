@@ -11,7 +11,7 @@ from seqjax.chain.trellis import Trellis
 from seqjax.chain.types import Chain
 from seqjax.semirings.compensated import Pair, as_pair
 from seqjax.semirings.elements import concatenate
-from seqjax.semirings.logspace import logsumexp, or_zero, peak
+from seqjax.semirings.logspace import logsumexp, or_zero, peak, where
 
 
 def log_filter(scores: Trellis, route: Route = "auto") -> Float[Array, "time labels"]:
@@ -63,9 +63,8 @@ def _fast(block: Trellis) -> tuple[Crossing, Bool[Array, ""]]:
     trusted = (
         ahead.is_bright() & drift.always_forgets(block) & (last.min() > -30)
     )  # far from a floor
-    return Crossing(
-        as_pair(last), ahead.log_partition.value - or_zero(logsumexp(last)), filtered
-    ), trusted
+    log_scale = where(block.empty, 0, ahead.log_partition.value - or_zero(logsumexp(last)))
+    return Crossing(as_pair(last), log_scale, filtered), trusted
 
 
 def _exact(block: Trellis) -> Crossing:
