@@ -48,24 +48,15 @@ class Gaussian(Emission):
         return cls(np.tile(means, (num_states, 1)), np.tile(np.diag(variances), (num_states, 1, 1)))
 
     def log_density(self, observations: Observations) -> PerState:
-        values, holes = observations.T, jnp.isnan(observations).any()
-        return normal.log_density(
-            lambda mean: values - mean[:, None], self.means, self.covariances, holes
-        )
+        return normal.log_density(*self._residuals(observations.T))
 
     def cdf(self, observations: Observations) -> Float[Array, "time states dims"]:
         deviations = normal.deviations(self.covariances)
         return columns.each(stats.norm.cdf, observations, self.means, deviations)
 
     def statistics(self, observations: Observations, weights: PerState) -> Statistics:
-        values, holes = observations.T, jnp.isnan(observations).any()
-        ones = jnp.ones_like(values[:1])
-
-        def moments(state: tuple[Array, Array, Array]) -> normal.Moments:
-            mean, covariance, weight = state
-            return normal.moments(values - mean[:, None], ones, weight, covariance, holes)
-
-        found = lax.map(moments, (self.means, self.covariances, weights.T))
+        ones = jnp.ones_like(observations.T[:1])
+        found = normal.moments(*self._residuals(observations.T), ones, weights.T)
         return found, spread.Scale.of(observations, weights)
 
     def maximize(self, statistics: Statistics, prior: Prior, frozen: Frozen) -> Self:
@@ -77,6 +68,14 @@ class Gaussian(Emission):
     def carried(self, statistics: Statistics, new: Self) -> Statistics:
         shifts = (new.means - self.means)[..., None]
         return jax.vmap(normal.carried)(statistics[0], shifts), statistics[1]
+
+    def _residuals(self, values: Float[Array, "dims time"]) -> tuple[Any, ...]:
+        """Return the arguments with which the calls of `normal` begin."""
+
+        def residuals(mean: Array, rows: Any) -> Array:
+            return values[:, rows] - mean[:, None]
+
+        return residuals, self.means, self.covariances, jnp.isnan(values)
 
     def _shifts(self, found: normal.Moments, frozen: Frozen) -> Float[Array, "states dims 1"]:
         """Return how far each mean should move."""

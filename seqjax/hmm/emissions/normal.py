@@ -12,17 +12,21 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from jax.scipy.linalg import cho_solve, solve_triangular
+from jax.scipy.linalg import cho_solve
 from jaxtyping import Array, Bool, Float, PRNGKeyArray
 
 from seqjax.chain.routes.fallback import if_needed
-from seqjax.hmm.emissions import spread
+from seqjax.hmm.emissions import holes, spread
 from seqjax.hmm.emissions.base import States
 from seqjax.hmm.emissions.missing import whole_steps
 from seqjax.hmm.parameters.covariances import factored
 from seqjax.hmm.parameters.prior import Prior
+from seqjax.runtime import sharding
+from seqjax.semirings.logspace import where
 
-Residuals = Float[Array, "dims time"]
+Residuals = Callable[[Any, Any], Float[Array, "dims time"]]
+"""Gives the residuals from one state's means at the steps that an index picks."""
+
 Covariance = Float[Array, "dims dims"]
 Covariances = Float[Array, "states dims dims"]
 
@@ -42,48 +46,77 @@ class Moments(NamedTuple):
 
 
 def log_density(
-    residuals: Callable[[Any], Residuals], means: Any, covariances: Covariances, holes: Array
+    residuals: Residuals, means: Any, covariances: Covariances, absent: holes.Absent
 ) -> Float[Array, "time states"]:
-    """Return each state's log density of `residuals(its means)`; `holes` says if any is NaN."""
-    size, (factors, whiteners) = covariances.shape[-1], factored(covariances)
+    """Return each state's log density of its residuals, over the cells that are not `absent`."""
 
-    def whole(state: tuple[Any, Array, Array]) -> Array:
-        mean, whitener, constant = state
-        return -(_squared_lengths(whitener, _present(residuals(mean))) + constant) / 2
+    def density(rows: Any, count: Any, mean: Any, factor: Array, whitener: Array) -> Array:
+        constant = _log_determinant(factor) + count * np.log(2 * np.pi).item()
+        return -(_squared_lengths(whitener, _present(residuals(mean, rows))) + constant) / 2
 
-    def partial(state: tuple[Any, Covariance]) -> Array:
-        return _each_step(_marginal_density, residuals(state[0]), state[1])
+    def group(rows: holes.Rows, members: Array, seen: Array) -> Array:
+        each = means, *_marginal(covariances, seen)
+        found = lax.map(lambda x: density(rows, seen.sum(dtype=covariances.dtype), *x), each)
+        return found
 
-    constants = _log_determinant(factors) + size * np.log(2 * np.pi).item()
-    densities = lax.map(whole, (means, whiteners, constants))
-    if size > 1 and not whole_steps.value:
-        careful = jax.checkpoint(lambda: lax.map(partial, (means, covariances)))
-        densities = if_needed(holes, careful, densities)
-    return densities.T
+    def with_holes() -> Array:
+        rows = holes.in_order(absent)
+        zeros = jnp.zeros((len(covariances), rows.shape[1]), whole.dtype)
+        bunch = functools.partial(holes.of_bunch, group, lambda each: each[..., 0].T, absent)
+        found = lax.map(lambda own: bunch(own, zeros), rows)
+        return whole.at[:, rows].set(found.swapaxes(0, 1), mode="drop")
+
+    each = means, *factored(covariances)
+    whole = lax.map(lambda x: density(slice(None), len(absent), *x), each)
+    return (if_needed(absent.any(), with_holes, whole) if _may_have_holes(absent) else whole).T
 
 
 def moments(
     residuals: Residuals,
+    means: Any,
+    covariances: Covariances,
+    absent: holes.Absent,
     x: Float[Array, "terms time"],
-    weights: Array,
-    covariance: Covariance,
-    holes: Array,
+    weights: Float[Array, "states time"],
 ) -> Moments:
-    """Collect one state's moments, with each missing residual's distribution given the others."""
-    size = len(covariance)
+    """Collect each state's moments, with each missing residual's distribution given the others."""
+    size = len(absent)
 
-    def completed() -> tuple[Residuals, Covariance]:
-        filled, smoothing = _each_step(_conditional, residuals, covariance)
-        return filled.T, jnp.tensordot(weights, smoothing, 1, precision="highest")
+    def products(filled: Array, x: Array, weight: Array) -> Array:
+        both = jnp.concatenate([filled, x])
+        return dot(both * weight[None], both.T)
 
-    filled, smoothing = residuals, jnp.zeros_like(covariance)
-    if size > 1 and not whole_steps.value:
-        filled, smoothing = if_needed(holes, completed, (filled, smoothing))
-    both = jnp.concatenate([filled, x])
-    products = dot(both * weights[None], both.T)
-    return Moments(
-        products[size:, size:], products[:size, size:], products[:size, :size] + smoothing
-    )
+    def whole(state: tuple[Any, Array]) -> Array:
+        found = residuals(state[0], slice(None))
+        if not _may_have_holes(absent):
+            return products(found, x, state[1])
+        return products(_present(found), x, where(absent.any(0), 0, state[1]))
+
+    def group(rows: holes.Rows, members: Array, seen: Array) -> Array:
+        def completed(state: tuple[Any, ...]) -> Array:
+            mean, covariance, whitener, weight = state
+            present = _present(residuals(mean, rows))
+            shared = dot(whitener, where(seen[:, None], covariance, 0))
+            filled = where(seen[:, None], present, dot(shared.T, dot(whitener, present)))
+            doubt = where(jnp.outer(~seen, ~seen), covariance - dot(shared.T, shared), 0)
+            return products(filled, x[:, rows], weight) + jnp.pad(weight.sum() * doubt, (0, len(x)))
+
+        own = where(members, weights[:, rows], 0)
+        return lax.map(completed, (means, covariances, _marginal(covariances, seen)[1], own))
+
+    def with_holes() -> Array:
+        def add(sums: Array, rows: holes.Rows) -> tuple[Array, None]:
+            own = holes.of_bunch(
+                group, lambda each: each.sum(0), absent, rows, jnp.zeros_like(sums)
+            )
+            return sums + own, None
+
+        return sharding.scan(add, found, holes.in_order(absent))[0]
+
+    found = lax.map(whole, (means, weights))
+    if _may_have_holes(absent):
+        found = if_needed(absent.any(), with_holes, found)
+    return Moments(found[:, size:, size:], found[:, :size, size:], found[:, :size, :size])
 
 
 def correction(
@@ -148,7 +181,9 @@ def rounding(covariances: Covariances, means: Float[Array, "states dims"]) -> Fl
     return (errors * (factored(covariances)[1] ** 2).sum(1)).sum(1).max()
 
 
-def _squared_lengths(whitener: Covariance, residuals: Residuals) -> Float[Array, " time"]:
+def _squared_lengths(
+    whitener: Covariance, residuals: Float[Array, "dims time"]
+) -> Float[Array, " time"]:
     if len(whitener) > 16:
         return (dot(whitener, residuals) ** 2).sum(0)
     # Written out, this is one pass over the data, and ten times quicker than a thin product.
@@ -174,32 +209,14 @@ def _solve(system: Array, targets: Array) -> Array:
     return cho_solve((jnp.linalg.cholesky(system + jnp.diag(damping)), True), targets)
 
 
-def _each_step(function: Callable[..., Any], residuals: Residuals, covariance: Covariance) -> Any:
-    """Call `function(r, covariance, factor)`, with the factor of the dimensions that r has."""
-
-    @jax.checkpoint
-    def at(residual: Array) -> Any:
-        seen = ~jnp.isnan(residual)
-        marginal = jnp.where(
-            jnp.outer(seen, seen), covariance, jnp.eye(len(seen), dtype=covariance.dtype)
-        )
-        return function(residual, covariance, jnp.linalg.cholesky(marginal))
-
-    return lax.scan(lambda _, residual: (None, at(residual)), None, residuals.T)[1]
+def _may_have_holes(absent: holes.Absent) -> bool:
+    return len(absent) > 1 and absent.shape[1] != 0 and not whole_steps.value
 
 
-def _marginal_density(residual: Array, covariance: Covariance, factor: Array) -> Array:
-    white = solve_triangular(factor, _present(residual), lower=True)
-    constant = (~jnp.isnan(residual)).sum(dtype=white.dtype) * np.log(2 * np.pi).item()
-    return -((white**2).sum() + _log_determinant(factor) + constant) / 2
-
-
-def _conditional(residual: Array, covariance: Covariance, factor: Array) -> tuple[Array, Array]:
-    unseen = jnp.isnan(residual)
-    cross = jnp.where(unseen[:, None], 0, covariance)
-    gain = cho_solve((factor, True), cross).T
-    smoothing = jnp.where(jnp.outer(unseen, unseen), covariance - dot(gain, cross), 0)
-    return jnp.where(unseen, dot(gain, _present(residual)), residual), smoothing
+def _marginal(covariances: Covariances, seen: Bool[Array, " dims"]) -> tuple[Array, Array]:
+    """Factor the covariances of the cells that are seen. The others get the identity."""
+    identity = jnp.eye(len(seen), dtype=covariances.dtype)
+    return factored(where(jnp.outer(seen, seen), covariances, identity))
 
 
 def mixed(weights: Float[Array, " parts"], each: Float[Array, "2 parts columns"]) -> Array:

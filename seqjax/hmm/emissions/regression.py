@@ -82,13 +82,7 @@ class Regression(Emission):
         )
 
     def log_density(self, observations: Observations) -> PerState:
-        y, x = self._split(observations)
-        return normal.log_density(
-            lambda line: self._residuals(line[0], line[1], y, x),
-            (self.weights, self.biases),
-            self.covariances,
-            jnp.isnan(y).any(),
-        )
+        return normal.log_density(*self._lines(*self._split(observations)))
 
     def cdf(self, observations: Observations) -> Float[Array, "time states outputs"]:
         y, deviations = self._split(observations)[0].T, normal.deviations(self.covariances)
@@ -102,13 +96,7 @@ class Regression(Emission):
         y, x = self._split(observations)
         white = normal.dot(basis.whitener, x - basis.center[:, None])
         terms = jnp.concatenate([jnp.ones_like(y[:1]), white])
-
-        def moments(state: tuple[Array, ...]) -> normal.Moments:
-            slopes, biases, covariance, weight = state
-            residuals = self._residuals(slopes, biases, y, x)
-            return normal.moments(residuals, terms, weight, covariance, jnp.isnan(y).any())
-
-        found = lax.map(moments, (self.weights, self.biases, self.covariances, weights.T))
+        found = normal.moments(*self._lines(y, x), terms, weights.T)
         return found, spread.Scale.of(y.T, weights)
 
     def maximize(
@@ -191,7 +179,17 @@ class Regression(Emission):
         blur = jnp.finfo(sizes.dtype).eps * sizes / normal.deviations(self.covariances)
         return normal.rounding(self.covariances, 4 * sizes) + blur.max()
 
-    def _residuals(self, slopes: Array, biases: Array, y: Array, x: Array) -> normal.Residuals:
+    def _lines(self, y: Array, x: Array) -> tuple[Any, ...]:
+        """Return the arguments with which the calls of `normal` begin."""
+
+        def residuals(line: tuple[Array, Array], rows: Any) -> Array:
+            return self._residuals(*line, y[:, rows], x[:, rows])
+
+        return residuals, (self.weights, self.biases), self.covariances, jnp.isnan(y)
+
+    def _residuals(
+        self, slopes: Array, biases: Array, y: Array, x: Array
+    ) -> Float[Array, "dims time"]:
         """Measure from the centre, or each step's rounding error grows with the series' level."""
         center = self._center[:, None]
         return (y - _predict(slopes, biases, center)) - normal.dot(slopes, x - center)
@@ -244,5 +242,7 @@ class Regression(Emission):
         return self._stacked(self._means(row[None])[0], normal.deviations(self.covariances) ** 2)
 
 
-def _predict(slopes: Array, biases: Array, x: Float[Array, "inputs time"]) -> normal.Residuals:
+def _predict(
+    slopes: Array, biases: Array, x: Float[Array, "inputs time"]
+) -> Float[Array, "dims time"]:
     return normal.dot(slopes, x) + biases[:, None]

@@ -1,0 +1,63 @@
+"""Steps with some cells missing, grouped by which, so that each group shares one factorisation."""
+
+import functools
+from collections.abc import Callable
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jaxtyping import Array, Bool, Int
+
+from seqjax.chain.routes.fallback import if_needed
+
+Absent = Bool[Array, "dims time"]
+Rows = Int[Array, " rows"]
+Group = Callable[[Rows, Bool[Array, " rows"], Bool[Array, " dims"]], Array]
+"""A function of some steps, of which of them are real, and of the cells that those all have."""
+
+_ROWS = 128  # in a bunch
+
+
+def in_order(absent: Absent) -> Int[Array, "bunches rows"]:
+    """List the steps that have holes, with like ones together. Then comes T, which is no step."""
+    (size, length), has_holes = absent.shape, absent.any(0)
+    spare = _ROWS - length % _ROWS
+
+    def by_pattern() -> Array:
+        # Two patterns may get the same key, which costs only time.
+        weights = np.random.default_rng(0).integers(1, 2**30 // size, (size, 1), np.int32)
+        keys = jnp.where(absent, -weights, 0).sum(0, np.int32)
+        keys, steps = lax.sort_key_val(keys, lax.iota(np.int32, length))
+        return jnp.pad(jnp.where(keys < 0, steps, length), (0, spare), constant_values=length)
+
+    # If they fit in one bunch, their order is not worth a sort.
+    counts = has_holes.cumsum(dtype=np.int32)
+    few = jnp.searchsorted(counts, lax.iota(np.int32, _ROWS) + 1).astype(np.int32)
+    few = jnp.pad(few, (0, length + spare - _ROWS), constant_values=length)
+    return if_needed(counts[-1] > _ROWS, by_pattern, few).reshape(-1, _ROWS)
+
+
+def of_bunch(
+    function: Group, join: Callable[[Array], Array], absent: Absent, rows: Rows, zeros: Array
+) -> Array:
+    """Call a function on a bunch of steps: at once if they have the same holes, or else on each.
+
+    `join` makes one result of those for each step. A bunch with no real step gives `zeros`.
+    """
+    real, steps = rows < absent.shape[1], jnp.minimum(rows, absent.shape[1] - 1)
+
+    @jax.checkpoint
+    def alone(row: tuple[Array, Array, Array]) -> Array:
+        call = functools.partial(function, row[0][None], row[1][None], row[2])
+        like = jax.eval_shape(call)
+        return if_needed(row[1], call, jnp.zeros(like.shape, like.dtype))
+
+    @jax.checkpoint
+    def compute() -> Array:
+        seen = ~absent[:, steps].T
+        is_alike = ((seen == seen[:1]).all(1) | ~real).all()
+        found = if_needed(is_alike, lambda: function(steps, real, seen[0]), zeros)
+        return if_needed(~is_alike, lambda: join(lax.map(alone, (steps, real, seen))), found)
+
+    return if_needed(real[0], compute, zeros)
