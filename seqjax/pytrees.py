@@ -124,7 +124,7 @@ def fields(cls: type, static: bool) -> list[str]:
 
 def stack(trees: list[Any]) -> Any:
     """Join pytrees along a new first axis of their leaves, on the host."""
-    return jax.tree.map(lambda *leaves: np.stack(leaves), *trees)
+    return jax.tree.map(lambda *leaves: np.array(leaves), *trees)
 
 
 def unstack(stacked: Any) -> list[Any]:

@@ -60,6 +60,12 @@ class PackedBatch(NamedTuple):
         """Return the scores of these steps."""
         return self.layout.scores(model, self.steps)
 
+    def trimmed(self) -> Self:
+        """Drop most of the padding at the lanes' ends, for a program of its own."""
+        used = np.flatnonzero(np.asarray(self.steps.mask).any(0)).max(initial=0) + 2
+        width = -(-used // 128) * 128
+        return jax.device_put(jax.tree.map(lambda leaf: np.asarray(leaf)[:, :width], self))
+
     def chain(self, rows: Scores) -> Chain:
         """Return the chain to run for the scores of these steps."""
         chain = unfolded(rows, self.layout.edges)

@@ -53,7 +53,7 @@ def restore(new: Any, old: Any, frozen: Frozen) -> Any:
             return jnp.where(mask, before, now)
         return before if mask.all() else np.where(mask, before, now)
 
-    return pytrees.map_named(choose, new, old)
+    return pytrees.map_named(choose, new, old) if frozen else new
 
 
 def _matches(tree: Any, names: Freeze, verb: str) -> Iterator[tuple[str, Any, Any]]:

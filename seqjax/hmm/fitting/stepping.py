@@ -19,11 +19,13 @@ from seqjax.hmm.model import HMM, step_work
 from seqjax.hmm.parameters.prior import Prior
 from seqjax.optimize import newton
 from seqjax.pytrees import stack, unstack
+from seqjax.runtime.compiling import tiers
 from seqjax.runtime.compiling.programs import Runner, program, size_of
 
 # Several steps share one call, which on a CPU would otherwise spend a third of its time mapping
 # its scratch memory afresh. The size, in steps × states × restarts, keeps a call to about a second.
 _BURST, _BURST_SIZE = 8, 2**24
+_SMALL = 2**15  # below this size, a call costs as much as its steps, so it takes more of them
 _SUMS = 127  # a prime, which no period in the data is likely to share
 
 
@@ -64,7 +66,14 @@ class Stepper:
     ) -> None:
         places = feed.source.lengths.sum() if isinstance(feed.source, Dataset) else math.inf
         self._work = places * (1 if apart else restarts) * step_work(like)
-        self._runner = Runner.for_fit(self._work, optimistic=True)
+        self._block = feed.on_one_device if each_own is None else next(iter(feed))
+        shapes = map(np.shape, jax.tree.leaves((like, self._block)))
+        earlier = tiers.usage(type(like.emission), restarts, jnp.result_type(float), *shapes)
+        is_small = tiers.for_fit(self._work) is tiers.Tier.CHEAP
+        self._runner = Runner.for_fit(self._work, optimistic=True, earlier=earlier, shape=places)
+        is_repeated = is_small and not self._runner.is_cheap and earlier.only_shape == places
+        if is_repeated and self._block is not None and each_own is None:
+            self._block = self._block.trimmed()
         self._in_blocks = Runner.for_fit(self._work, optimistic=True, quick=True)
         self._feed, self._fixed, self._apart = feed, (prior, restrictions), apart
         self._each_own = jax.device_put(each_own)
@@ -77,27 +86,25 @@ class Stepper:
         live = [n for n, model in enumerate(models) if model is not None]
         found: list[list[Evaluated]] = [[] for _ in models]
         for group in [[n] for n in live] if self._apart else [range(len(models))]:
-            now = stack([models[n] or models[live[0]] for n in group])
+            now: list[Any] = [jax.tree.map(np.asarray, models[n] or models[live[0]]) for n in group]
             while (taken := len(found[group[0]])) < least:
-                for following, report in self._steps(now, most - taken):
-                    for n, each in zip(group, unstack((now, following, report)), strict=True):
-                        found[n].append(Evaluated(*each))
-                    now = following
+                for place, steps in enumerate(self._steps(stack(now), most - taken)):
+                    for following, report in steps:
+                        found[group[place]].append(Evaluated(now[place], following, report))
+                        now[place] = following
         return [steps if n in live else [] for n, steps in enumerate(found)]
 
-    def _steps(self, models: HMM, limit: int) -> list[tuple[HMM, em.Report]]:
-        block = self._feed.on_one_device if self._each_own is None else next(iter(self._feed))
-        if block is None:
-            return [self._in_passes(models)]
-        arguments = models, block, *self._fixed, limit, self._each_own
+    def _steps(self, models: HMM, limit: int) -> list[list[tuple[HMM, em.Report]]]:
+        """Return some steps from each of these models."""
+        if self._block is None:
+            return [[step] for step in unstack(self._in_passes(models))]
+        arguments = models, self._block, *self._fixed, limit, self._each_own
         finish = self._runner.start(
             _burst, *arguments, failed=lambda x: np.isnan(x[1][1].terms).any()
         )
-        count, (after, report) = jax.device_get(finish())
-        return [
-            (following, each._replace(terms=folded(each.terms, 1)))
-            for following, each in unstack((after, report))[:count]
-        ]
+        count, found = jax.tree.map(np.asarray, finish())
+        after, report = jax.tree.map(lambda steps: steps[:count].swapaxes(0, 1), found)
+        return list(map(unstack, unstack((after, report._replace(terms=folded(report.terms, 2))))))
 
     def _in_passes(self, models: HMM) -> tuple[HMM, em.Report]:
         """Take one step. An inexact one is tested by a further pass, which the next step reuses."""
@@ -170,7 +177,7 @@ def _burst(
 
     like = jax.eval_shape(step, models)
     size = data.gradient_weights.size * models.log_initial.size + size_of(like)
-    room = min(max(_BURST_SIZE // size, 1), _BURST)
+    room = min(max(_BURST_SIZE // size, 1), _BURST * (4 if size < _SMALL else 1))
     kept = jax.tree.map(lambda leaf: jnp.zeros((room, *leaf.shape), leaf.dtype), like)
     count = jnp.minimum(limit, room)
     return count, lax.fori_loop(0, count, advance, (models, kept))[1]

@@ -169,7 +169,7 @@ class Runner:
 
     @classmethod
     def for_fit(
-        cls, work: float, *, optimistic: bool = False, quick: bool = False, **more: int
+        cls, work: float, *, optimistic: bool = False, quick: bool = False, **more: Any
     ) -> Self:
         """Choose as `tiers.for_fit` does. `quick` applies only to a fit of middle size."""
         return cls(

@@ -71,14 +71,21 @@ def usage(*job: Hashable) -> Usage:
     return Usage()
 
 
-def for_fit(work: float, *, iterations: int = _ITERATIONS, optimistic: bool = False) -> Tier:
+def for_fit(
+    work: float,
+    *,
+    iterations: int = _ITERATIONS,
+    optimistic: bool = False,
+    earlier: Usage | None = None,
+    shape: Hashable = None,
+) -> Tier:
     """Return the tier for a fit with this much work in each of about so many iterations.
 
-    Earlier calls do not count, so the same fit always has the same rounding. A caller that can
-    act on a NaN passes `optimistic`.
+    If the `earlier` fits like it are given, they count too, and the ninth is tuned at the latest.
+    A caller that can act on a NaN passes `optimistic`.
     """
-    tuned = Tier.OPTIMISTIC if optimistic else Tier.TUNED
-    return _forced.get() or (Tier.CHEAP if work * iterations < BREAK_EVEN else tuned)
+    tier = (earlier or Usage()).charge(max(work * iterations, BREAK_EVEN / 32), shape)
+    return _forced.get() or (Tier.OPTIMISTIC if optimistic and tier is Tier.TUNED else tier)
 
 
 def is_mid_size(work: float, iterations: int = _ITERATIONS) -> bool:
