@@ -1,12 +1,10 @@
 """Each library's public call for a batch of chains with one shared transition."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-import torch
-import torchcrf
 from dynamax.hidden_markov_model import hmm_filter, hmm_posterior_mode
 from hmmlearn.base import BaseHMM
 
@@ -94,6 +92,8 @@ def hmmlearn_viterbi(problem: Problem) -> Call:
 
 def torch_gradient(problem: Problem) -> Call:
     """Differentiate pytorch-crf's normaliser."""
+    import torch
+
     layer, unary = _torch(problem)
     unary, mask = unary.requires_grad_(), torch.ones(unary.shape[:2], dtype=torch.bool)
 
@@ -107,6 +107,8 @@ def torch_gradient(problem: Problem) -> Call:
 
 def torch_viterbi(problem: Problem) -> Call:
     """Call pytorch-crf's `decode`."""
+    import torch
+
     layer, unary = _torch(problem)
     mask = torch.ones(unary.shape[:2], dtype=torch.bool)
     return torch.no_grad()(lambda: np.array(layer.decode(unary, mask)))
@@ -180,7 +182,10 @@ def _hmmlearn(problem: Problem) -> tuple[BaseHMM, np.ndarray, list[int]]:
     return model, problem.unary.reshape(-1, labels).astype(float), [length] * batch
 
 
-def _torch(problem: Problem) -> tuple[torchcrf.CRF, torch.Tensor]:
+def _torch(problem: Problem) -> tuple[Any, Any]:
+    import torch  # only the benchmarks that compare with it need it
+    import torchcrf
+
     layer = torchcrf.CRF(len(problem.start))
     layer.load_state_dict(
         {

@@ -13,6 +13,7 @@ from seqjax.chain.batch import Batch, over_batch
 from seqjax.chain.checks import check_chain
 from seqjax.chain.queries.decoding import viterbi
 from seqjax.chain.queries.gradients import marginals
+from seqjax.chain.routes.parallel import Method, resolve_method
 from seqjax.chain.routes.partition import partition
 from seqjax.chain.routes.results import LogPartition
 from seqjax.chain.transitions.dense import as_transition
@@ -43,9 +44,8 @@ def join_labels(labels: Int[Array, "*batch time"], lanes: Chain) -> Int[Array, "
 
 def weighted_partition(chain: Chain, gradient_weights: Float[Array, "*batch time"]) -> LogPartition:
     """Return log Z with each position's share of it. The weights scale only its derivatives."""
-    return over_batch(
-        _weighted_partition, check_chain(chain), Batch(gradient_weights, 1, timed=True)
-    )
+    chains, weights = check_chain(chain), Batch(gradient_weights, 1, timed=True)
+    return over_batch(_weighted_partition, chains, weights, method=resolve_method("auto", chains))
 
 
 def best_labels(
@@ -80,5 +80,5 @@ def _unary(lane: Chain) -> Array:
     return jnp.concatenate([jnp.where(live, unary, -jnp.inf), gap], axis=1)
 
 
-def _weighted_partition(chain: Chain, gradient_weights: Array) -> LogPartition:
-    return partition(to_trellis(chain), gradient_weights.astype(chain.unary.dtype))
+def _weighted_partition(chain: Chain, gradient_weights: Array, method: Method) -> LogPartition:
+    return partition(to_trellis(chain), gradient_weights.astype(chain.unary.dtype), method=method)

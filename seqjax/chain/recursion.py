@@ -14,6 +14,7 @@ from seqjax.runtime.compiling.loops import as_one_function
 from seqjax.runtime.compiling.programs import traced_once
 from seqjax.semirings.base import Semiring, opposite
 from seqjax.semirings.elements import Element, Stack, concatenate, float_dtype, fold, repeat, select
+from seqjax.semirings.logspace import where
 
 
 class Position(NamedTuple):
@@ -47,11 +48,11 @@ def scan(
     def step(message: Stack, position: Position) -> tuple[Stack, tuple[Stack, ...]]:
         unary, edge, live, first = position
         across = shared or transition._map(lambda _: edge)._stepper(semiring, size)
-        arriving = select(first, trellis.start, across(message))  # message · transition
+        arriving = _either(first, trellis.start, across(message))  # message · transition
         scale = semiring.scale(times(arriving, unary))
         # Dividing the unary, not the product, keeps a large score from swamping the message.
         found = arriving, times(arriving, divide(unary, scale)), scale
-        found = found if live is None else select(live, found, (message, message, one))
+        found = found if live is None else _either(live, found, (message, message, one))
         return found[1], found
 
     last, (arriving, leaving, scales) = sharding.scan(step, message, steps, reverse=reverse)
@@ -74,7 +75,7 @@ def _sweep(argument: Argument, trellis: Trellis, reverse: bool, fused: Semiring 
     if reverse:
         semiring, fused, trellis = opposite(semiring), fused and opposite(fused), trellis.mirrored()
     # `start` replaces the first message. Zeros would do, but a user's step may have no slope there.
-    unused = repeat(semiring.one(float_dtype(trellis.unary)), trellis.num_labels)
+    unused = repeat(semiring.one(float_dtype(trellis.unary)), trellis.num_labels, *trellis.lanes)
     loop: Callable[..., Messages] = partial(scan, semiring, reverse=reverse)
     if fused:
         loop = as_one_function(partial(scan, fused, reverse=reverse), otherwise=loop)
@@ -93,3 +94,7 @@ def total(semiring: Semiring, trellis: Trellis) -> Element:
     closed = semiring.sum(jax.vmap(semiring.mul)(messages.last, trellis.end))
     weight = fold(semiring.mul, concatenate(messages.scales, repeat(closed, 1)))
     return select(~trellis.empty, weight, semiring.one(float_dtype(trellis.unary)))
+
+
+def _either(condition: Bool[Array, "*lanes"], a: Stack, b: Stack) -> Stack:
+    return jax.tree.map(partial(where, condition), a, b)

@@ -47,6 +47,11 @@ class Trellis(NamedTuple):
         return jax.tree.leaves(self.unary)[0].shape[1]
 
     @property
+    def lanes(self) -> tuple[int, ...]:
+        """The last axis of every array, if several trellises run abreast."""
+        return ()
+
+    @property
     def varying(self) -> bool:
         """Whether each position has its own transition."""
         return self.transition._varies(jax.tree.leaves(self.unary)[0].ndim - 2)
@@ -60,28 +65,28 @@ class Trellis(NamedTuple):
 
     @property
     def live(self) -> Bool[Array, " time"]:
-        return jnp.ones(self.length, bool) if self.mask is None else self.mask
+        return jnp.ones_like(self.times, bool) if self.mask is None else self.mask
 
     @property
     def empty(self) -> Bool[Array, ""]:
-        return jnp.array(self.length == 0) if self.mask is None else ~self.mask.any()
+        return jnp.array(self.length == 0) if self.mask is None else ~self.mask.any(0)
 
     @property
     def span(self) -> tuple[Int[Array, ""] | int, Int[Array, ""] | int]:
         """The first and the last live position; arbitrary if there is none."""
         if is_symbolic(self.length) or (self.mask is not None and self.length):
-            return _span(self.live)
+            return _span(self.live, self.times)
         return 0, self.length - 1
 
     @property
     def first(self) -> Bool[Array, " time"]:
         """True at the first live position."""
-        return self.live & (self.times == self.span[0])
+        return self._only(self.span[0])
 
     @property
     def last(self) -> Bool[Array, " time"]:
         """True at the last live position."""
-        return self.live & (self.times == self.span[1])
+        return self._only(self.span[1])
 
     @property
     def entered(self) -> Bool[Array, " time"]:
@@ -90,7 +95,10 @@ class Trellis(NamedTuple):
 
     @property
     def times(self) -> Int[Array, " time"]:
-        return lax.iota(jnp.int32, self.length)
+        return lax.broadcasted_iota(jnp.int32, (self.length, *[1] * len(self.lanes)), 0)
+
+    def _only(self, time: Any) -> Bool[Array, " time"]:
+        return self.live & (self.times == (time[None] if jnp.ndim(time) else time))
 
     def previous(self, values: Stack) -> Stack:
         """Return the value at the live position before each one; arbitrary where there is none."""
@@ -226,6 +234,5 @@ def is_valid(scores: Trellis) -> Bool[Array, ""]:
 
 
 @traced_once()
-def _span(mask: Bool[Array, " time"]) -> tuple[Int[Array, ""], Int[Array, ""]]:
-    times = lax.iota(jnp.int32, mask.size)
-    return where(mask, times, times[-1]).min(), where(mask, times, 0).max()
+def _span(mask: Bool[Array, " time"], times: Array) -> tuple[Int[Array, ""], Int[Array, ""]]:
+    return where(mask, times, times[-1]).min(0), where(mask, times, 0).max(0)

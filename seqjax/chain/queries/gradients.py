@@ -155,11 +155,11 @@ def _pair_marginals(chain: Chain, route: Route) -> Array:
     if not (transition := as_transition(chain.transition))._varies(0):
         count = max(chain.unary.shape[0] - 1, 0)
         chain = chain._replace(transition=transition._map(lambda x: repeat(x, count)))
-    return _by_edges(chain, "sequential", route)[1]
+    return _by_edges(chain, "auto", route)[1]
 
 
 def _transition_counts(chain: Chain, route: Route) -> Array:
-    return _over_time(chain, _by_edges(chain, "sequential", route)[1])
+    return _over_time(chain, _by_edges(chain, "auto", route)[1])
 
 
 def _posterior(chain: Chain, method: str, route: Route) -> Posterior:

@@ -1,12 +1,12 @@
 """log Z."""
 
-from typing import Literal
+from typing import Any, Literal
 
 from jaxtyping import Array, Float
 
 from seqjax.chain.batch import over_batch
 from seqjax.chain.checks import check_chain
-from seqjax.chain.routes import parallel, partition, recompute
+from seqjax.chain.routes import partition, recompute
 from seqjax.chain.routes.choice import Route, check_route, route_for
 from seqjax.chain.routes.parallel import Method, resolve_method
 from seqjax.chain.structure import Structure, ask
@@ -39,13 +39,11 @@ def log_partition(
     return over_batch(one_log_partition, chains, method=resolved, route=check_route(route))
 
 
-def one_log_partition(chain: Chain, method: str = "sequential", route: Route = "auto") -> Array:
+def one_log_partition(chain: Chain, method: Any = "auto", route: Route = "auto") -> Array:
     """Return log Z of one checked sequence."""
     scores = to_trellis(chain)
-    if method == "parallel":
-        return partition.by_plan(partition.Plan("exact", parallel.log_sweep), scores).value
     if method == "recompute" and scores.transition._is_silent:
         raise ValueError('this structure does not take method="recompute"; leave the method out')
     if method == "recompute" and scores.length > 1:
         return recompute.in_blocks(route_for(scores, route), chain)
-    return partition.value(scores, route)
+    return partition.value(scores, route, "auto" if method == "recompute" else method)

@@ -1,19 +1,24 @@
 """The best path by any route: in plain floats with a check, or in pairs of them."""
 
+import functools
 from typing import NamedTuple
 
 import jax.numpy as jnp
+from jax import lax
 from jaxtyping import Array, Bool, Float, Int
 
+from seqjax.chain.lanes import Abreast, each_lane, in_lanes
 from seqjax.chain.recursion import sweep
-from seqjax.chain.routes import cpu, drift, parallel
+from seqjax.chain.routes import cpu, drift, layouts, parallel
 from seqjax.chain.routes.choice import Route, choose, take
 from seqjax.chain.routes.exact import in_pairs
 from seqjax.chain.traceback import trace_back
 from seqjax.chain.trellis import Trellis, lifted
+from seqjax.runtime import sharding
 from seqjax.semirings import MaxPlus
 from seqjax.semirings.base import Semiring
 from seqjax.semirings.compensated import CompensatedMaxPlus
+from seqjax.semirings.logspace import where
 
 
 class Best(NamedTuple):
@@ -26,7 +31,7 @@ class Best(NamedTuple):
 def in_order(scores: Trellis, route: Route) -> Best:
     """Sweep forward and trace back. On a short chain, plain floats need no check."""
     if route != "exact" and not drift.can_drift(scores, drift.SHORT):
-        return _plain(scores, MaxPlus() if choose(route) == "exact" else cpu.UnrolledMaxPlus())[0]
+        return _plain(scores, MaxPlus())[0] if choose(route) == "exact" else _tuned(scores)[0]
     # Under silent steps, paths that are far apart never merge.
     return take(
         choose(route, can_be_fast=not scores.transition._is_silent), _checked, _in_pairs, scores
@@ -47,8 +52,39 @@ def _plain(scores: Trellis, semiring: Semiring) -> tuple[Best, Array]:
     return Best(labels, (messages.last + scores.end).max()), messages.leaving
 
 
+def _tuned(scores: Trellis) -> tuple[Best, Array]:
+    plain = functools.partial(_plain, semiring=cpu.UnrolledMaxPlus())
+    if not layouts.has_one_table(scores) or scores.num_labels > 8:
+        return plain(scores)
+    alone = _by_pointers if scores.num_labels <= 4 else None
+    return in_lanes(plain, _abreast, least=layouts.FEWEST_LANES, alone=alone)(scores)
+
+
+def _by_pointers(scores: Trellis) -> tuple[Best, Array]:
+    """Keep each label's source. The way back is then one load for each step."""
+    start = scores.start, jnp.zeros(scores.num_labels, jnp.uint8)
+    messages = sweep(cpu.Pointing(), scores._replace(start=start))
+    totals = messages.last[0] + scores.end
+
+    def step(label: Array, position: tuple[Array, Array | None]) -> tuple[Array, Array]:
+        sources, live = position
+        earlier = lax.dynamic_index_in_dim(sources, label, 0, False, allow_negative_indices=False)
+        earlier = earlier.astype(label.dtype)
+        return earlier if live is None else where(live, earlier, label), label
+
+    steps = messages.leaving[1], scores.mask
+    labels = sharding.scan(step, lax.argmax(totals, 0, jnp.int32), steps, reverse=True)[1]
+    return Best(labels, totals.max()), messages.leaving[0]
+
+
+def _abreast(scores: Trellis) -> tuple[Best, Array]:
+    messages = sweep(cpu.UnrolledMaxPlus(), Abreast.of(scores))
+    labels = each_lane(functools.partial(trace_back, ways=MaxPlus()), scores, messages.leaving)
+    return Best(labels, (messages.last + scores.end).max(0)), messages.leaving
+
+
 def _checked(scores: Trellis) -> tuple[Best, Bool[Array, ""]]:
-    found, leaving = _plain(scores, cpu.UnrolledMaxPlus())
+    found, leaving = _tuned(scores)
     merge = drift.best_paths_merge(lifted(MaxPlus(), scores), leaving, found.labels)
     return found, merge | (found.weight == -jnp.inf)
 

@@ -5,17 +5,19 @@ import functools
 from dataclasses import dataclass
 
 import jax.numpy as jnp
+from jax.typing import DTypeLike
 from jaxtyping import Array
 
 from seqjax.chain.routes.weights import Floored
 from seqjax.chain.trellis import Trellis
 from seqjax.runtime.arrays import is_symbolic
 from seqjax.semirings import MaxPlus
+from seqjax.semirings.logspace import or_zero, where
 
 
 def is_long_and_narrow(scores: Trellis) -> bool:
     """Whether launching the operations of each step would take most of a sweep's time."""
-    is_narrow = scores.transition._is_table and 4 < scores.num_labels <= 32
+    is_narrow = scores.transition._is_table and 4 < scores.num_labels <= 32 and not scores.lanes
     return is_narrow and not is_symbolic(scores.length) and scores.length > 4096
 
 
@@ -50,4 +52,28 @@ class UnrolledMaxPlus(MaxPlus):
         if len(message) > 1024:  # XLA would take three kernels over it, which slows a sparse step
             while (size := len(message)) > 32:
                 message = self.add(message[: (size + 1) // 2], message[size // 2 :])
-        return super().scale(message)
+        return or_zero(message.max(0))
+
+
+@dataclass(frozen=True)
+class Pointing(UnrolledMaxPlus):
+    """`MaxPlus` for a few labels, whose elements also say which label they came from, in a byte."""
+
+    def one(self, dtype: DTypeLike) -> tuple[Array, Array]:  # type: ignore[override]
+        return jnp.zeros((), dtype), jnp.zeros((), jnp.uint8)
+
+    def mul(self, a: tuple[Array, Array], b: Array) -> tuple[Array, Array]:  # type: ignore[override]
+        return a[0] + b, a[1]
+
+    def vecmat(self, vector: tuple[Array, Array], matrix: Array) -> tuple[Array, Array]:  # type: ignore[override]
+        best, source = vector[0][0] + matrix[0], jnp.zeros_like(vector[1])
+        for label in range(1, len(matrix)):
+            rival = vector[0][label] + matrix[label]
+            best, source = self.add(rival, best), where(rival > best, label, source)
+        return best, source
+
+    def scale(self, message: tuple[Array, Array]) -> tuple[Array, Array]:  # type: ignore[override]
+        return super().scale(message[0]), jnp.zeros((), jnp.uint8)
+
+    def divide(self, a: Array, scale: tuple[Array, Array]) -> Array:  # type: ignore[override]
+        return a - scale[0]

@@ -19,6 +19,7 @@ from seqjax.chain.routes.cpu import UnrolledMaxPlus
 from seqjax.chain.routes.fallback import if_needed
 from seqjax.chain.transitions.base import only
 from seqjax.chain.trellis import Trellis
+from seqjax.runtime import sharding
 from seqjax.runtime.arrays import is_symbolic
 from seqjax.semirings import MaxPlus
 from seqjax.semirings.elements import float_dtype
@@ -59,12 +60,12 @@ def may_have_drifted(
 
     def moved() -> Array:
         change = _normalised(again(_nudged(weights))) - _normalised(joint)
-        return ((abs(change) > 1e-3) & weights.live[:, None]).any()
+        return ((abs(change) > 1e-3) & weights.live[:, None]).any((0, 1))
 
     doubtful = (
         jnp.array(weights.length) > HARMLESS if symbolic else ~forgets(weights, behind, joint)
     )
-    return if_needed(matters & doubtful, moved, jnp.array(False))
+    return if_needed(matters & doubtful, moved, jnp.zeros_like(matters))
 
 
 def forgets(weights: Trellis, behind: Messages, joint: Joint) -> Bool[Array, ""]:
@@ -84,11 +85,35 @@ def forgets(weights: Trellis, behind: Messages, joint: Joint) -> Bool[Array, ""]
     count = weights.length // size
 
     def by_stretch(values: Array, size: int) -> Array:
-        return values[: count * size].reshape(count, size).sum(1, joint.dtype)
+        return values[: count * size].reshape(count, size, *values.shape[1:]).sum(1, joint.dtype)
 
     lives = size if weights.mask is None else by_stretch(weights.mask, size)
     found = by_stretch(jnp.where(weights.live[at], chances, 0), size // _STRIDE)
-    return (found >= 0.5 * lives / size).all()
+    return (found >= 0.5 * lives / size).all(0)
+
+
+def blocks_forget(
+    pairs: Float[Array, "blocks source target"], lives: Int[Array, " #blocks"]
+) -> Bool[Array, ""]:
+    """Whether rounding cannot add up across blocks, given the joint weights of their two ends.
+
+    A block's rounding moves a marginal by their covariance. That is at most the product of their
+    deviations, and of the largest correlation across each block between them, which √χ² bounds.
+    """
+    pairs /= pairs.sum((1, 2), keepdims=True).clip(1e-30)
+    before, after = pairs.sum(2, keepdims=True), pairs.sum(1, keepdims=True)
+    apart = where(jnp.minimum(before, after) > 1e-12, before * after, jnp.inf)
+    correlations = jnp.sqrt(((pairs**2 / apart).sum((1, 2)) - 1).clip(0, 1))
+    variances = jnp.maximum(*((x * (1 - x)).sum((1, 2)) for x in (before, after))) / 2
+    deviations = jnp.sqrt(variances.clip(0))
+    own = deviations * lives.astype(pairs.dtype) * 2.0**-24
+
+    def carry_on(felt: Array, block: Array) -> tuple[Array, Array]:
+        return felt * block[0] + block[1], felt
+
+    steps = jnp.stack([correlations, own], 1)
+    felt = sharding.scan(carry_on, jnp.zeros(2, own.dtype), jnp.stack([steps, steps[::-1]], 2))[1]
+    return (deviations * (felt[:, 0] + own + felt[::-1, 1]) < 5e-5).all()
 
 
 def always_forgets(scores: Trellis) -> Bool[Array, ""]:
@@ -159,7 +184,8 @@ def _nudged(weights: Trellis) -> Trellis:
     labels = np.arange(weights.num_labels)
     bias = 1 + 2.0**-_BITS * (labels * 0.618 % 1 + labels / len(labels)) / 2
     coarse = weights.map(lambda field: lax.reduce_precision(field, 8, _BITS))
-    return coarse._replace(unary=coarse.unary * bias.astype(np.float32)[None])
+    bias = bias.astype(np.float32).reshape(1, -1, *[1] * len(weights.lanes))
+    return coarse._replace(unary=coarse.unary * bias)
 
 
 def _normalised(joint: Joint) -> Joint:

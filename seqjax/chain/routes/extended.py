@@ -36,7 +36,9 @@ class Weight(NamedTuple):
 
 
 @dataclass(frozen=True)
-class _Extended(Commutative):
+class Extended(Commutative):
+    """Sums and products of `Weight`s. Each operation works on whole arrays too."""
+
     def zero(self, dtype: DTypeLike) -> Weight:
         return Weight(jnp.zeros((), dtype), jnp.int32(_BANNED))
 
@@ -45,21 +47,19 @@ class _Extended(Commutative):
 
     def add(self, a: Weight, b: Weight) -> Weight:
         top = jnp.maximum(a.exponent, b.exponent)
-        return Weight(_beside(a, top) + _beside(b, top), top)
+        return Weight(beside(a, top) + beside(b, top), top)
 
     def sum(self, stack: Weight) -> Weight:
         top = stack.exponent.max(0)
-        return Weight(_beside(stack, top).sum(0), top)
+        return Weight(beside(stack, top).sum(0), top)
 
     def _scattered(self, stack: Weight, keys: Array, count: int) -> Weight:
         top = jnp.maximum(jax.ops.segment_max(stack.exponent, keys, count), _BANNED)
-        return Weight(jax.ops.segment_sum(_beside(stack, top[keys]), keys, count), top)
+        return Weight(jax.ops.segment_sum(beside(stack, top[keys]), keys, count), top)
 
     def mul(self, a: Weight, b: Weight) -> Weight:
         product = a.mantissa * b.mantissa
-        limits = jnp.finfo(product.dtype)
-        bits = lax.bitcast_convert_type(lax.stop_gradient(product), f"int{limits.bits}")
-        own = (bits >> limits.nmant).astype(jnp.int32) + (limits.minexp - 1)
+        own = exponent_of(product)
         # Both parts read this sum, so XLA gives it a kernel, where fusing it would be slow.
         banned = (total := a.exponent + b.exponent) < _BANNED // 2
         return Weight(
@@ -80,28 +80,28 @@ def _is_in_range(scores: Trellis) -> Bool[Array, ""]:
 
 def log_partition(scores: Trellis) -> tuple[LogPartition, Bool[Array, ""]]:
     """Return log Z, as one term, and whether it is trusted."""
-    weights = scores.map(_weights)
-    return _as_logs(scores, _closed(weights, sweep(_Extended(), weights))), _is_in_range(scores)
+    weights = scores.map(lifted)
+    return _as_logs(scores, _closed(weights, sweep(Extended(), weights))), _is_in_range(scores)
 
 
 def gradient(
     scores: Trellis, gradient_weights: GradientWeights, *, counts: bool
 ) -> tuple[Gradient, Bool[Array, ""]]:
     """Do as `fast.gradient`."""
-    weights = scores.map(_weights)
-    ahead, behind = (sweep(_Extended(), weights, reverse=way) for way in (False, True))
+    weights = scores.map(lifted)
+    ahead, behind = (sweep(Extended(), weights, reverse=way) for way in (False, True))
     total, before, after = _closed(weights, ahead), ahead.arriving, behind.leaving
     joint = Weight(before.mantissa * after.mantissa, before.exponent + after.exponent)
     share = quotient(
         where(scores.live, gradient_weights, 0), where(total.mantissa == 0, 1, total.mantissa)
     )
-    marginals = _beside(joint, total.exponent) * share[:, None]
+    marginals = beside(joint, total.exponent) * share[:, None]
 
     def pull_back(time: Array, message: Weight, shares: Array) -> list[Array]:
         transition: Any = scores.transition._at(time)
 
         def arriving(edges: Array) -> Array:
-            return log(transition._with(_weights(edges)).step(_Extended(), message).mantissa)
+            return log(transition._with(lifted(edges)).step(Extended(), message).mantissa)
 
         return list(jax.vjp(arriving, transition.scores)[1](shares))
 
@@ -109,7 +109,21 @@ def gradient(
     return Gradient(_as_logs(scores, total), marginals, edges), _is_in_range(scores)
 
 
-def _weights(scores: Array) -> Weight:
+def exponent_of(x: Float[Array, "*shape"]) -> Int[Array, "*shape"]:
+    """Return the whole part of log₂ of a positive number."""
+    limits = jnp.finfo(x.dtype)
+    bits = lax.bitcast_convert_type(lax.stop_gradient(x), f"int{limits.bits}")
+    return (bits >> limits.nmant).astype(jnp.int32) + (limits.minexp - 1)
+
+
+def split(x: Array) -> Weight:
+    """Return plain weights as `Weight`s."""
+    own = exponent_of(abs(x))
+    return Weight(abs(x) * power_of_two(-own, x), where(x == 0, _BANNED, own))
+
+
+def lifted(scores: Array) -> Weight:
+    """Return the weights of scores. One that is out of range counts as a ban."""
     usable = abs(scores) <= _LARGEST
     safe = where(usable, scores, 0)
     whole = jnp.round(lax.stop_gradient(safe) * (1 / math.log(2)))
@@ -118,7 +132,7 @@ def _weights(scores: Array) -> Weight:
 
 
 def _closed(weights: Trellis, ahead: Messages) -> Weight:
-    return _Extended().sum(_Extended().mul(ahead.last, weights.end))
+    return Extended().sum(Extended().mul(ahead.last, weights.end))
 
 
 def _as_logs(scores: Trellis, total: Weight) -> LogPartition:
@@ -127,6 +141,6 @@ def _as_logs(scores: Trellis, total: Weight) -> LogPartition:
     return LogPartition.of(zeros, zeros, where(scores.empty, 0, value))
 
 
-def _beside(weight: Weight, exponent: Array) -> Array:
+def beside(weight: Weight, exponent: Array) -> Array:
     """Return the weight divided by `2 ** exponent`."""
     return weight.mantissa * power_of_two(weight.exponent - exponent, weight.mantissa)

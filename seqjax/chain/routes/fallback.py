@@ -22,7 +22,9 @@ def if_needed(needed: Bool[Array, ""], compute: Callable[[], Any], otherwise: An
     """
     otherwise = varying(otherwise, needed)
     return lax.cond(
-        _in_any_row(needed), lambda: select(needed, compute(), otherwise), lambda: otherwise
+        _in_any_row(needed.any() if needed.ndim else needed),
+        lambda: select(needed, compute(), otherwise),
+        lambda: otherwise,
     )
 
 

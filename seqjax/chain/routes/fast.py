@@ -32,6 +32,15 @@ from seqjax.semirings.logspace import log, peak, positive_log, quotient, where
 Trusted = Bool[Array, ""]
 
 
+class Weighed(NamedTuple):
+    """A chain's weights, and the logs of what the unary and the two ends were divided by."""
+
+    weights: Trellis
+    edges: Edges
+    shifts: Float[Array, " time"]
+    ends: Float[Array, ""]
+
+
 class Forward(NamedTuple):
     """A forward sweep. It is finite, but only a check can say that it is right."""
 
@@ -39,7 +48,14 @@ class Forward(NamedTuple):
     edges: Edges
     messages: Messages
     closing: Float[Array, ""]  # the weight of the last message under `end`
-    log_partition: LogPartition
+    shifts: Float[Array, " time"]
+    steps: Float[Array, " time"]
+    ends: Float[Array, ""]
+
+    @property
+    def log_partition(self) -> LogPartition:
+        """The log of the total weight."""
+        return LogPartition.of(self.shifts, self.steps, self.ends)
 
     @property
     def least(self) -> Any:
@@ -59,8 +75,8 @@ class Forward(NamedTuple):
         """Whether no label that can be reached is faint. It is then right, whatever follows."""
         arriving, scales = self.messages.arriving, self.messages.scales
         faintest = unscaled(where(arriving == 0, range_of(scales).unit, arriving).min(1))
-        faintest = where(self.weights.live, faintest, 1).min(initial=1)
-        return jnp.minimum(faintest, closing) * scales.min(initial=1) > self.least
+        faintest = where(self.weights.live, faintest, 1).min(0, initial=1)
+        return jnp.minimum(faintest, closing) * scales.min(0, initial=1) > self.least
 
 
 class Backward(NamedTuple):
@@ -80,25 +96,32 @@ class Factors(NamedTuple):
     usable: Any
 
 
-@traced_once()
-def forward(scores: Trellis) -> Forward:
-    """Sweep forward."""
-    _, unit, least, _ = range_of(scores.unary)
-    peaks = scores.map_nodes(lambda field: peak(field, -1))
+def weighed(scores: Trellis) -> Weighed:
+    """Turn scores into weights."""
+    unit = range_of(scores.unary).unit
+    peaks = scores.map_nodes(lambda field: peak(field, -1 - len(scores.lanes)))
     edges = weigh(scores.transition, scores.num_labels, scores.unary.dtype)
     weights = scores.map_nodes(lambda x, top: floored(x - top), peaks)
     weights = weights._replace(
         transition=edges.transition, start=weights.start * unit, end=weights.end * unit
     )
-    messages = _sweep(weights)
+    return Weighed(weights, edges, peaks.unary[:, 0], peaks.start[0] + peaks.end[0])
 
-    closing = (unscaled(messages.last) * unscaled(weights.end)).sum()
-    closing = where(scores.empty, 1, jnp.maximum(closing, least))
-    steps = positive_log(messages.scales) + where(scores.entered, edges.shift, 0)
-    ends = peaks.start[0] + peaks.end[0] + positive_log(closing)
-    return Forward(
-        weights, edges, messages, closing, LogPartition.of(peaks.unary[:, 0], steps, ends)
-    )
+
+@traced_once()
+def forward(scores: Trellis) -> Forward:
+    """Sweep forward."""
+    return forward_from(weighed(scores))
+
+
+def forward_from(ready: Weighed) -> Forward:
+    """Do the same for scores that have been weighed."""
+    weights, edges, shifts, ends = ready
+    messages = _sweep(weights)
+    closing = (unscaled(messages.last) * unscaled(weights.end)).sum(0)
+    closing = where(weights.empty, 1, jnp.maximum(closing, range_of(closing).overlap))
+    steps = positive_log(messages.scales) + where(weights.entered, edges.shift, 0)
+    return Forward(weights, edges, messages, closing, shifts, steps, ends + positive_log(closing))
 
 
 @traced_once()
@@ -107,17 +130,20 @@ def backward(ahead: Forward) -> Backward:
     behind = _sweep(ahead.weights, reverse=True)
     joint = unscaled(ahead.messages.arriving) * unscaled(behind.leaving)
     totals = joint.sum(1)
-    trusted = ((totals * behind.scales > 2 * ahead.least) | ~ahead.weights.live).all()
+    trusted = ((totals * behind.scales > 2 * ahead.least) | ~ahead.weights.live).all(0)
     return Backward(behind, joint, totals, trusted)
 
 
 def log_partition(scores: Trellis) -> tuple[LogPartition, Trusted]:
-    """Return log Z. Only a chain with faint labels needs a sweep backward."""
+    """Return log Z."""
     ahead = forward(scores)
+    return ahead.log_partition, is_right(ahead)
+
+
+def is_right(ahead: Forward) -> Trusted:
+    """Check log Z. Only a chain with faint labels needs a sweep backward."""
     is_bright = ahead.is_bright(ahead.closing)
-    return ahead.log_partition, if_needed(
-        ~is_bright, lambda: backward(ahead).trusted, jnp.array(True)
-    )
+    return if_needed(~is_bright, lambda: backward(ahead).trusted, jnp.ones_like(is_bright))
 
 
 def log_filter(scores: Trellis) -> tuple[Float[Array, "time labels"], Trusted]:
@@ -145,7 +171,8 @@ def gradient(
     a long one, and is refused unless it plainly forgets its past.
     """
     ahead = forward(scores)
-    weights, edges, (behind, joint, totals, trusted) = ahead.weights, ahead.edges, backward(ahead)
+    weights, both = ahead.weights, backward(ahead)
+    behind, joint, _, trusted = both
 
     def again(nudged: Trellis) -> Array:
         return unscaled(_sweep(nudged).arriving) * unscaled(behind.leaving)
@@ -154,7 +181,24 @@ def gradient(
         trusted &= drift.forgets(weights, behind, joint)
     elif drift.can_drift(scores, drift.HARMLESS):
         trusted &= ~drift.may_have_drifted(weights, behind, joint, again, matters=trusted)
-    counts_here = trusted & weights.live
+    both = both._replace(trusted=trusted)
+    return share_out(
+        scores, ahead, both, gradient_weights, counts=counts, factored=factored
+    ), trusted
+
+
+def share_out(
+    scores: Trellis,
+    ahead: Forward,
+    both: Backward,
+    gradient_weights: GradientWeights,
+    *,
+    counts: bool,
+    factored: bool = False,
+) -> Gradient:
+    """Return the gradient that two sweeps have found."""
+    weights, edges, (behind, joint, totals, trusted) = ahead.weights, ahead.edges, both
+    counts_here = trusted[None] & weights.live
     totals = where(counts_here, totals, 1)
     shares = where(counts_here, quotient(gradient_weights, totals), 0)[:, None]
 
@@ -166,7 +210,7 @@ def gradient(
     kept = joint * behind.scales[:, None] > reach
     found = Gradient(ahead.log_partition, where(kept, joint * shares, 0), None)
     if not counts:
-        return found, trusted
+        return found
 
     # Rebuilding what leaves each position is cheaper than having the scan store it.
     arriving, scales = unscaled(ahead.messages.arriving), ahead.messages.scales[:, None]
@@ -176,7 +220,7 @@ def gradient(
     if edges.factor is not None:
         shares *= edges.factor
     factors = Factors(past, where(kept, unscaled(behind.leaving) * shares, 0)[1:], edges.usable)
-    return found._replace(counts=factors if factored else _counts(scores, factors)), trusted
+    return found._replace(counts=factors if factored else _counts(scores, factors))
 
 
 def edge_term(scores: Trellis, factors: Factors, change: list[Array]) -> Float[Array, ""]:

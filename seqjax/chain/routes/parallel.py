@@ -39,8 +39,11 @@ from seqjax.semirings.logspace import or_zero, where
 Method = Literal["auto", "sequential", "parallel"]
 
 
-def resolve_method(method: str, chains: Batch, *others: str) -> str:
-    """Resolve "auto": parallel only on an accelerator that one step would leave mostly idle."""
+def resolve_method(method: str, chains: Batch, *others: str) -> Any:
+    """Make "auto" parallel on an accelerator that one step would leave mostly idle.
+
+    Where it stays "auto", only the fast route may cut time into blocks.
+    """
     if method not in (names := ("auto", "sequential", "parallel", *others)):
         raise ValueError(f"method is {method!r}; pass one of {', '.join(map(repr, names))}")
     *batch, length, size = unary_shape(chains)
@@ -52,9 +55,9 @@ def resolve_method(method: str, chains: Batch, *others: str) -> str:
     if method != "auto":
         return method
     if is_symbolic(*batch, length) or not as_transition(chains.value.transition)._is_table:
-        return "sequential"
+        return "auto"
     idle = np.prod(batch) * size**3 <= 2**18 and length >= 256
-    return "parallel" if idle and platform(chains.value) != "cpu" else "sequential"
+    return "parallel" if idle and platform(chains.value) != "cpu" else "auto"
 
 
 class _Span(NamedTuple):

@@ -1,14 +1,14 @@
 """log Z of one trellis by any route, with its derivative."""
 
 import functools
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
 from jax.custom_derivatives import SymbolicZero
 from jaxtyping import Array, Float
 
-from seqjax.chain.routes import drift, exact, extended, fast
+from seqjax.chain.routes import drift, exact, extended, fast, layouts, parallel
 from seqjax.chain.routes.choice import (
     Chosen,
     Route,
@@ -20,6 +20,7 @@ from seqjax.chain.routes.choice import (
     take,
 )
 from seqjax.chain.routes.fallback import if_needed
+from seqjax.chain.routes.parallel import Method
 from seqjax.chain.routes.results import Change, Gradient, GradientWeights, LogPartition
 from seqjax.chain.transitions.base import differentiable
 from seqjax.chain.trellis import Trellis
@@ -27,31 +28,43 @@ from seqjax.runtime.compiling.programs import traced_once
 
 
 class Plan(NamedTuple):
-    """A route, and how the exact one sweeps."""
+    """A route and a method."""
 
     route: Chosen
-    sweep: exact.Sweep = exact.sweep
+    method: Method
+
+    @classmethod
+    def of(cls, scores: Trellis, route: Route, method: Method) -> Self:
+        """Resolve the route. Only a chain with one table has a fast one in parallel."""
+        can_be_fast = method != "parallel" or layouts.has_one_table(scores)
+        return cls(route_for(scores, route) if can_be_fast else "exact", method)
+
+    @property
+    def sweep(self) -> exact.Sweep:
+        """How the exact route sweeps."""
+        return parallel.log_sweep if self.method == "parallel" else exact.sweep
 
 
 def partition(
-    scores: Trellis, gradient_weights: GradientWeights | None = None, route: Route = "auto"
+    scores: Trellis,
+    gradient_weights: GradientWeights | None = None,
+    route: Route = "auto",
+    method: Method = "auto",
 ) -> LogPartition:
     """Return log Z, in terms. The weights scale only its derivatives."""
-    return by_plan(Plan(route_for(scores, route)), scores, gradient_weights)
-
-
-def value(scores: Trellis, route: Route = "auto") -> Float[Array, ""]:
-    """Return log Z alone. For that, silent steps have a fast route of their own."""
-    if scores.transition._is_silent and not drift.is_long(scores, drift.HARMLESS):
-        return by_plan(Plan(choose(route)), scores).value
-    return partition(scores, route=route).value
-
-
-def by_plan(plan: Plan, scores: Trellis, gradient_weights: Any = None) -> LogPartition:
-    """Return log Z, computed as the plan says."""
     if gradient_weights is None:
         gradient_weights = jnp.ones(1, scores.unary.dtype)
-    return _partition(plan, scores, gradient_weights)
+    return _partition(Plan.of(scores, route, method), scores, gradient_weights)
+
+
+def value(scores: Trellis, route: Route, method: Method) -> Float[Array, ""]:
+    """Return log Z alone. For that, silent steps have a fast route of their own."""
+    is_short = not drift.is_long(scores, drift.HARMLESS)
+    if scores.transition._is_silent and is_short and method != "parallel":
+        return _partition(
+            Plan(choose(route), method), scores, jnp.ones(1, scores.unary.dtype)
+        ).value
+    return partition(scores, None, route, method).value
 
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
@@ -82,20 +95,18 @@ def _stays(tangent: Any) -> bool:
 
 @traced_once("plan")
 def _log_partition(plan: Plan, scores: Trellis) -> LogPartition:
-    quick = extended if scores.transition._is_silent else fast
+    quick: Any = functools.partial(layouts.log_partition, method=plan.method)
+    slow = functools.partial(exact.log_partition, sweep=plan.sweep)
     return take(
-        plan.route,
-        quick.log_partition,
-        functools.partial(exact.log_partition, sweep=plan.sweep),
-        scores,
+        plan.route, extended.log_partition if scores.transition._is_silent else quick, slow, scores
     )
 
 
 @traced_once("plan", "counts")
 def _gradient(plan: Plan, scores: Trellis, gradient_weights: Array, counts: bool) -> Gradient:
-    quick = functools.partial(
-        (extended if scores.transition._is_silent else fast).gradient, counts=counts
-    )
+    quick = functools.partial(layouts.gradient, counts=counts, method=plan.method)
+    if scores.transition._is_silent:
+        quick = functools.partial(extended.gradient, counts=counts)
     slow = functools.partial(exact.gradient, counts=counts, sweep=plan.sweep)
     return take(plan.route, quick, slow, scores, gradient_weights)
 
@@ -107,6 +118,7 @@ def _with_slope(
     if (
         counts
         and plan.route != "exact"
+        and plan.method != "parallel"
         and not transition._is_silent
         and not transition._counts_apart(scores.length)
     ):

@@ -3,10 +3,12 @@
 from typing import Any, NamedTuple, Self
 
 import jax.numpy as jnp
+from jax import lax
 from jaxtyping import Array, Float
 
 from seqjax.chain.transitions.base import differentiable
 from seqjax.chain.trellis import Trellis
+from seqjax.semirings.logspace import where
 
 GradientWeights = Float[Array, " #time"]
 """A weight on each position's gradient. It must be constant within each packed sequence."""
@@ -29,8 +31,9 @@ class LogPartition(NamedTuple):
     def of(cls, shifts: Array, steps: Array, ends: Array) -> Self:
         """Add up the terms of each position and those of the two ends."""
         terms = shifts + steps
-        closed = jnp.where(jnp.arange(terms.size) == terms.size - 1, terms + ends, terms)
-        return cls(terms.sum() + ends, shifts, steps.sum() + ends, closed)
+        is_last = lax.broadcasted_iota(jnp.int32, terms.shape, 0) == terms.shape[0] - 1
+        closed = where(is_last, terms + ends[None], terms)
+        return cls(terms.sum(0) + ends, shifts, steps.sum(0) + ends, closed)
 
 
 class Gradient(NamedTuple):

@@ -14,6 +14,7 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Float
 
+from seqjax.chain import lanes
 from seqjax.chain.transitions.base import Step, Transition, TwoWay
 from seqjax.semirings import Probability, Product
 from seqjax.semirings.base import Semiring, lift
@@ -69,6 +70,8 @@ class Floored(Real):
         return where((a == 0) | jnp.signbit(product), 0, jnp.maximum(product, floor * unit))
 
     def vecmat(self, vector: Array, matrix: Array) -> Array:
+        if matrix.ndim > 2:
+            return lanes.vecmat(vector, matrix)
         if matrix.shape[1] == 1:  # sparse edges make many of these, and a dot for each is slow
             return (vector * matrix[:, 0]).sum(keepdims=True)
         return super().vecmat(vector, matrix)
@@ -78,7 +81,7 @@ class Floored(Real):
         while 32 < (size := len(message)) <= 512:
             message = message[: (size + 1) // 2] + message[size // 2 :]
         _, unit, least, _ = range_of(message)
-        return jnp.maximum(message.sum() * (1 / unit), least)
+        return jnp.maximum(message.sum(0) * (1 / unit), least)
 
     def divide(self, a: Array, scale: Array) -> Array:
         # No weight is negative. The test stops XLA from giving 1 / scale a kernel of its own: on a

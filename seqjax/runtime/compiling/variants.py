@@ -1,5 +1,6 @@
 """Functions that take another form under `vmap`, or outside it, and stay differentiable."""
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -24,13 +25,15 @@ def with_variants(
 
     @special.def_vmap
     def _(size: int, has_rows: Any, *arguments: Any) -> tuple[Any, Any]:
-        if batched:
-            found = batched(size, has_rows, *arguments)
-        else:
-            axes = jax.tree.map(lambda has: 0 if has else None, tuple(has_rows))
-            found = jax.vmap(plain, axes, axis_size=size)(*arguments)
+        found = (batched or functools.partial(mapped, plain))(size, has_rows, *arguments)
         return found, jax.tree.map(lambda _: True, found)
 
     function = jax.custom_jvp(lambda *arguments: special(*arguments))
     function.defjvp(lambda primals, tangents: jax.jvp(plain, primals, tangents))
     return function
+
+
+def mapped(function: Function, size: int, has_rows: Any, *arguments: Any) -> Any:
+    """Map a function over a batch that is given as `batched` gets it."""
+    axes = jax.tree.map(lambda has: 0 if has else None, tuple(has_rows))
+    return jax.vmap(function, axes, axis_size=size)(*arguments)
