@@ -29,12 +29,14 @@ class Widths(NamedTuple):
         by_bans: Whether that adds states with scores of `-inf`. Those would change a draw, and a
             user's semiring may count them, so such calls are not widened.
         in_marginals: The axis of one sequence's marginals that has the last of these sizes.
+        along_paths: Whether a path has an entry for each of the last size, and none for time.
     """
 
     sizes: tuple[tuple[int, int], ...]
     widened: Callable[..., Any]
     by_bans: bool = False
     in_marginals: int | None = None
+    along_paths: bool = False
 
 
 class Batch(NamedTuple):

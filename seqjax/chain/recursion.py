@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 from jaxtyping import Array, Bool
@@ -36,17 +36,25 @@ class Messages(NamedTuple):
 
 
 def scan(
-    semiring: Semiring, trellis: Trellis, message: Stack, steps: Position, reverse: bool = False
+    semiring: Semiring,
+    trellis: Trellis,
+    message: Stack,
+    steps: Any,
+    reverse: bool = False,
+    read: Callable[[Any], Position] = Position._make,
 ) -> Messages:
-    """Run αₜ = (αₜ₋₁ · transition) ⊗ unaryₜ over some positions, from the message before them."""
+    """Run αₜ = (αₜ₋₁ · transition) ⊗ unaryₜ over some positions, from the message before them.
+
+    `steps` holds the positions, or whatever `read` makes each one from as it is reached.
+    """
     times, divide = jax.vmap(semiring.mul), jax.vmap(semiring.divide, (0, None))
     one = semiring.one(float_dtype(trellis.unary))
     transition, size = trellis.transition, trellis.num_labels
     shared = None if trellis.varying else transition._stepper(semiring, size)
 
     @jax.checkpoint  # a gradient then stores K numbers for each step, not K×K
-    def step(message: Stack, position: Position) -> tuple[Stack, tuple[Stack, ...]]:
-        unary, edge, live, first = position
+    def step(message: Stack, position: Any) -> tuple[Stack, tuple[Stack, ...]]:
+        unary, edge, live, first = read(position)
         across = shared or transition._map(lambda _: edge)._stepper(semiring, size)
         arriving = _either(first, trellis.start, across(message))  # message · transition
         scale = semiring.scale(times(arriving, unary))

@@ -162,6 +162,8 @@ def ask(
     if by is by_marginals:
         time_axis = 0 if structure.marginals_have_time else None
         options["width_axis"] = own.widths and own.widths.in_marginals
+    elif own.widths and own.widths.along_paths:
+        options["width_axis"], time_axis = time_axis, None
     others = map(batch, arguments)
     return over_batch(
         _answer, own, *others, time_axis=time_axis, padded=padded, query=query, by=by, **options

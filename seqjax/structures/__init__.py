@@ -3,13 +3,13 @@
 from seqjax.chain.batch import Batch
 from seqjax.chain.structure import Structure
 from seqjax.storage.pickles import answer_to_old_names
-from seqjax.structures.alignment import Alignment, AlignmentPath
-from seqjax.structures.automaton import Automaton
-from seqjax.structures.constrained import Constrained
-from seqjax.structures.ctc import CTC
-from seqjax.structures.hidden import HiddenPath, HiddenStates
-from seqjax.structures.hidden_class import HiddenClass
-from seqjax.structures.higher_order import HigherOrder
+from seqjax.structures.automata.automaton import Automaton
+from seqjax.structures.automata.constrained import Constrained
+from seqjax.structures.lattices.alignment import Alignment, AlignmentPath
+from seqjax.structures.lattices.ctc import CTC
+from seqjax.structures.lattices.speech import TimedLabels, ctc_align, ctc_crf_loss, ctc_loss
+from seqjax.structures.lattices.transducer import Transducer, TransducerPath
+from seqjax.structures.lattices.warping import Warping, WarpingPath
 from seqjax.structures.queries import (
     crf_loss,
     log_partition,
@@ -19,9 +19,10 @@ from seqjax.structures.queries import (
     segment_marginals,
     viterbi,
 )
-from seqjax.structures.semi_markov import SegmentPath, SemiMarkov
-from seqjax.structures.speech import TimedLabels, ctc_align, ctc_crf_loss, ctc_loss
-from seqjax.structures.warping import Warping, WarpingPath
+from seqjax.structures.reductions.hidden import HiddenPath, HiddenStates
+from seqjax.structures.reductions.hidden_class import HiddenClass
+from seqjax.structures.reductions.higher_order import HigherOrder
+from seqjax.structures.reductions.semi_markov import SegmentPath, SemiMarkov
 
 __all__ = [
     "CTC",
@@ -38,6 +39,8 @@ __all__ = [
     "SemiMarkov",
     "Structure",
     "TimedLabels",
+    "Transducer",
+    "TransducerPath",
     "Warping",
     "WarpingPath",
     "crf_loss",

@@ -14,7 +14,7 @@ from seqjax.checks import as_mask
 from seqjax.semirings.base import Semiring
 from seqjax.semirings.elements import Element
 from seqjax.structures.base import summed_out
-from seqjax.structures.semi_markov import SemiMarkov
+from seqjax.structures.reductions.semi_markov import SemiMarkov
 
 
 def log_partition(structure: Structure) -> Float[Array, "*batch"]:

@@ -108,11 +108,11 @@ def test_the_default_follows_platform_and_shape(monkeypatch):
         )
 
     monkeypatch.setattr(parallel, "platform", lambda _: "cpu")
-    assert default(5000, 4) == "sequential"
+    assert default(5000, 4) == "auto"
     monkeypatch.setattr(parallel, "platform", lambda _: "gpu")
     assert (default(5000, 4), default(50, 4), default(9, 500, 64)) == (
         "parallel",
-        *["sequential"] * 2,
+        *["auto"] * 2,
     )
     with pytest.raises(ValueError, match="method is 'recompute'"):
         sj.viterbi(hard_chains()[0], method="recompute")

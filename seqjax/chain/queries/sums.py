@@ -1,6 +1,5 @@
 """Sums over paths under any semiring."""
 
-import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -8,13 +7,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from jax.custom_derivatives import SymbolicZero
 
 from seqjax.chain.batch import Batch, over_batch
 from seqjax.chain.checks import check_chain
 from seqjax.chain.queries.information import one_entropy
 from seqjax.chain.queries.partition import one_log_partition
-from seqjax.chain.queries.tempering import at_temperature
+from seqjax.chain.queries.tempering import at_temperature, with_entropy_as_slope
 from seqjax.chain.recursion import sweep, total
 from seqjax.chain.routes import drift, parallel
 from seqjax.chain.routes.choice import Route, check_route, or_nan
@@ -128,33 +126,15 @@ def _by_sum(
 
 def _by_log_partition(chain: Chain, semiring: Tempered, method: str, route: Route) -> jax.Array:
     """Go by way of log Z, which is several times as quick as log space, and keeps more digits."""
-    return _tempered(method, route, chain, positive(semiring.temperature, chain.unary))
 
+    def value(chain: Chain, temperature: jax.Array) -> jax.Array:
+        divided, temperature, shift = at_temperature(chain, temperature)
+        return times(one_log_partition(divided, method, route), temperature) + shift
 
-@functools.partial(jax.custom_jvp, nondiff_argnums=(0, 1))
-def _tempered(method: str, route: Route, chain: Chain, temperature: jax.Array) -> jax.Array:
-    divided, temperature, shift = at_temperature(chain, temperature)
-    return times(one_log_partition(divided, method, route), temperature) + shift
+    def entropy(chain: Chain, temperature: jax.Array) -> jax.Array:
+        return one_entropy(at_temperature(chain, temperature)[0], route)
 
-
-@functools.partial(_tempered.defjvp, symbolic_zeros=True)
-def _(method: str, route: Route, primals: tuple, tangents: tuple) -> tuple[jax.Array, jax.Array]:
-    """The slope by the temperature is the entropy. Autodiff would find it as a difference."""
-    (chain, temperature), (leaves, layout) = primals, jax.tree.flatten(primals[0])
-    moving = {
-        n: x
-        for n, x in enumerate(jax.tree.leaves(tangents[0]))
-        if type(x) is not SymbolicZero and jnp.issubdtype(x.dtype, jnp.inexact)
-    }
-
-    def moved(some: dict[int, jax.Array]) -> jax.Array:
-        chain = jax.tree.unflatten(layout, [some.get(*pair) for pair in enumerate(leaves)])
-        return _tempered.fun(method, route, chain, temperature)
-
-    value, slope = jax.jvp(moved, [{n: leaves[n] for n in moving}], [moving])
-    if type(tangents[1]) is not SymbolicZero:
-        slope += one_entropy(at_temperature(chain, temperature)[0], route) * tangents[1]
-    return value, slope
+    return with_entropy_as_slope(value, entropy, chain, positive(semiring.temperature, chain.unary))
 
 
 def _alpha(semiring: Semiring, trellis: Trellis) -> Stack:

@@ -1,11 +1,13 @@
 """Multiplying a chain's scores, and the temperature that is one use of it."""
 
 import functools
+from collections.abc import Callable
 from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.custom_derivatives import SymbolicZero
 from jaxtyping import Array, ArrayLike, Float
 
 from seqjax.chain.checks import check_chain
@@ -20,6 +22,8 @@ from seqjax.semirings import MaxPlus
 from seqjax.semirings.logspace import positive, times, where
 
 Model = TypeVar("Model", bound=Chain | Structure)
+Tempering = Callable[[Any, Array], Float[Array, ""]]
+"""A function of one sequence's scores and a temperature."""
 
 
 def scaled(chain: Model, factor: Float[ArrayLike, ""]) -> Model:
@@ -63,6 +67,33 @@ def at_temperature(chain: Chain, temperature: Any) -> tuple[Chain, Float[Array, 
         chain._replace(unary=chain.unary - shifts, transition=transition._plain()), 1 / temperature
     )
     return divided, temperature, shifts.sum()
+
+
+@functools.partial(jax.custom_jvp, nondiff_argnums=(0, 1))
+def with_entropy_as_slope(
+    value: Tempering, entropy: Tempering, scores: Any, temperature: Array
+) -> Array:
+    """Return a tempered sum. Autodiff would find its slope by the temperature as a difference."""
+    return value(scores, temperature)
+
+
+@functools.partial(with_entropy_as_slope.defjvp, symbolic_zeros=True)
+def _(value: Tempering, entropy: Tempering, primals: tuple, tangents: tuple) -> tuple[Array, Array]:
+    (scores, temperature), (leaves, layout) = primals, jax.tree.flatten(primals[0])
+    moving = {
+        n: x
+        for n, x in enumerate(jax.tree.leaves(tangents[0]))
+        if type(x) is not SymbolicZero and jnp.issubdtype(x.dtype, jnp.inexact)
+    }
+
+    def moved(some: dict[int, Array]) -> Array:
+        scores = jax.tree.unflatten(layout, [some.get(*pair) for pair in enumerate(leaves)])
+        return value(scores, temperature)
+
+    found, slope = jax.jvp(moved, [{n: leaves[n] for n in moving}], [moving])
+    if type(tangents[1]) is not SymbolicZero:
+        slope += entropy(scores, temperature) * tangents[1]
+    return found, slope
 
 
 def _scaled(scores: Any, factor: Any) -> Any:

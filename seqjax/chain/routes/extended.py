@@ -5,7 +5,6 @@ nothing underflows, and a step needs no logarithm. It rounds as the fast route d
 short chains.
 """
 
-import functools
 import math
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -72,10 +71,12 @@ def _is_in_range(scores: Trellis) -> Bool[Array, ""]:
     """Whether every score is a ban or is small, so that no path's exponent can overflow."""
     ways = (scores.length + 2) * (scores.num_labels + 1)
     limits = _LARGEST, min(_LARGEST, -_BANNED / 8 / ways), _LARGEST, _LARGEST
-    fits = (
-        (abs(x) <= most) | (x == -jnp.inf) for x, most in zip(scores.arrays, limits, strict=True)
-    )
-    return functools.reduce(jnp.logical_and, (each.all() for each in fits))
+    return jnp.stack(list(map(is_in_range, scores.arrays, limits))).all()
+
+
+def is_in_range(scores: Array, most: float = _LARGEST) -> Bool[Array, ""]:
+    """Whether every score is a ban, or is small enough to be lifted."""
+    return ((abs(scores) <= most) | (scores == -jnp.inf)).all()
 
 
 def log_partition(scores: Trellis) -> tuple[LogPartition, Bool[Array, ""]]:
@@ -91,11 +92,7 @@ def gradient(
     weights = scores.map(lifted)
     ahead, behind = (sweep(Extended(), weights, reverse=way) for way in (False, True))
     total, before, after = _closed(weights, ahead), ahead.arriving, behind.leaving
-    joint = Weight(before.mantissa * after.mantissa, before.exponent + after.exponent)
-    share = quotient(
-        where(scores.live, gradient_weights, 0), where(total.mantissa == 0, 1, total.mantissa)
-    )
-    marginals = beside(joint, total.exponent) * share[:, None]
+    marginals = share(before, after, total) * where(scores.live, gradient_weights, 0)[:, None]
 
     def pull_back(time: Array, message: Weight, shares: Array) -> list[Array]:
         transition: Any = scores.transition._at(time)
@@ -136,9 +133,22 @@ def _closed(weights: Trellis, ahead: Messages) -> Weight:
 
 
 def _as_logs(scores: Trellis, total: Weight) -> LogPartition:
-    whole, zeros = total.exponent.astype(total.mantissa.dtype), jnp.zeros_like(scores.unary[:, 0])
-    value = (log(total.mantissa) + whole * LN2[1]) + whole * LN2[0]
-    return LogPartition.of(zeros, zeros, where(scores.empty, 0, value))
+    zeros = jnp.zeros_like(scores.unary[:, 0])
+    return LogPartition.of(zeros, zeros, where(scores.empty, 0, logarithm(total)))
+
+
+def logarithm(weight: Weight) -> Array:
+    """Return a weight's score."""
+    whole = weight.exponent.astype(weight.mantissa.dtype)
+    return (log(weight.mantissa) + whole * LN2[1]) + whole * LN2[0]
+
+
+def share(a: Weight, b: Weight, total: Weight) -> Array:
+    """Return `a × b / total`, or 0 if the total is."""
+    inverse = quotient(jnp.ones_like(total.mantissa), where(total.mantissa == 0, 1, total.mantissa))
+    return (
+        beside(Weight(a.mantissa * b.mantissa, a.exponent + b.exponent), total.exponent) * inverse
+    )
 
 
 def beside(weight: Weight, exponent: Array) -> Array:

@@ -6,10 +6,11 @@ from typing import Any, NamedTuple, Self
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import lax
 from jaxtyping import Array, Bool, Int
 
 from seqjax.semirings.base import Semiring
-from seqjax.semirings.elements import Stack, concatenate, length, repeat, running, select, take
+from seqjax.semirings.elements import Stack, length, repeat, running, select, take
 
 
 class Groups(NamedTuple):
@@ -69,9 +70,14 @@ class Vectors(NamedTuple):
 
     def shifted(self, vector: Stack, by: int) -> Stack:
         """Move each entry one place later, for 1, or earlier, for -1."""
-        if by > 0:
-            return concatenate(self.zeros(1), take(vector, np.s_[:-1]))
-        return concatenate(take(vector, np.s_[1:]), self.zeros(1))
+
+        def moved(leaf: Array, zero: Array) -> Array:
+            if jnp.ndim(zero) == 0:  # padding fuses with its neighbours, where joining would not
+                spare = [(by, -by, 0)] + [(0, 0, 0)] * (leaf.ndim - 1)
+                return lax.pad(leaf, jnp.asarray(zero, leaf.dtype), spare)
+            return jnp.concatenate([zero[None], leaf[:-1]] if by > 0 else [leaf[1:], zero[None]])
+
+        return jax.tree.map(moved, vector, self.semiring.zero(self.dtype))
 
     def closure(self, inflow: Stack, weights: Stack, by: int = 1) -> Stack:
         """Solve `x[k] = inflow[k] ⊕ x[k - by] ⊗ weights[k]`, in S log S work for S entries."""

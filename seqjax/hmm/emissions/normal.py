@@ -56,8 +56,7 @@ def log_density(
 
     def group(rows: holes.Rows, members: Array, seen: Array) -> Array:
         each = means, *_marginal(covariances, seen)
-        found = lax.map(lambda x: density(rows, seen.sum(dtype=covariances.dtype), *x), each)
-        return found
+        return lax.map(lambda x: density(rows, seen.sum(dtype=covariances.dtype), *x), each)
 
     def with_holes() -> Array:
         rows = holes.in_order(absent)

@@ -23,14 +23,16 @@ from seqjax.runtime import sharding
 from seqjax.runtime.arrays import cast, is_known
 from seqjax.semirings.base import Semiring, lift
 from seqjax.semirings.elements import Stack, concatenate, float_dtype, length, repeat, take
-from seqjax.structures.automaton import SILENT, Automaton
+from seqjax.storage.pickles import pickled_as
+from seqjax.structures.automata.automaton import SILENT, Automaton
 from seqjax.structures.base import OverChain, between_ends
-from seqjax.structures.hidden import HiddenPath
-from seqjax.structures.stacks import edges_of, flat
+from seqjax.structures.reductions.hidden import HiddenPath
+from seqjax.structures.reductions.stacks import edges_of, flat
 
 _MAX_WORK = 2**26  # at one position
 
 
+@pickled_as("structures.Constrained")
 @dataclass(frozen=True, eq=False)
 class Constrained(OverChain):
     """A chain's paths that an automaton accepts, once for each way, with its arcs' scores added.

@@ -23,10 +23,12 @@ from seqjax.pytrees import exportable
 from seqjax.runtime.compiling.tiers import chain_work
 from seqjax.semirings.base import Semiring
 from seqjax.semirings.elements import Stack, concatenate, float_dtype, repeat, select, take
+from seqjax.storage.pickles import pickled_as
 from seqjax.structures.base import OverChain, lifter, with_rank
-from seqjax.structures.stacks import edges_of, flat, listed, tiled, times
+from seqjax.structures.reductions.stacks import edges_of, flat, listed, tiled, times
 
 
+@pickled_as("structures.SegmentPath")
 @exportable
 class SegmentPath(NamedTuple):
     """A label for each position, whether a segment starts there, and the unnormalised score."""
@@ -36,6 +38,7 @@ class SegmentPath(NamedTuple):
     score: Float[Array, "*batch"]
 
 
+@pickled_as("structures.SemiMarkov")
 @dataclass(frozen=True, eq=False)
 class SemiMarkov(OverChain):
     """A sequence cut into labelled segments of 1 to L live positions. A step costs L×K + K².

@@ -26,9 +26,9 @@ from seqjax.semirings.base import Semiring
 from seqjax.semirings.elements import Stack, concatenate, float_dtype, repeat, select, stacked, take
 from seqjax.semirings.logspace import logsumexp, nan_unless, peak, softmax
 from seqjax.storage.pickles import pickled_as
-from seqjax.structures.hidden import HiddenPath
 from seqjax.structures.queries import crf_loss
-from seqjax.structures.stacks import edges_of, flat, listed
+from seqjax.structures.reductions.hidden import HiddenPath
+from seqjax.structures.reductions.stacks import edges_of, flat, listed
 
 
 @pickled_as("structures.HiddenClass")

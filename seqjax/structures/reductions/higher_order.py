@@ -15,11 +15,13 @@ from seqjax.chain.checks import check_chain, check_field, unary_shape
 from seqjax.chain.trellis import Trellis, lift_chain
 from seqjax.semirings.base import Semiring
 from seqjax.semirings.elements import concatenate, float_dtype, repeat
+from seqjax.storage.pickles import pickled_as
 from seqjax.structures.base import OverChain, lifter, with_rank
 from seqjax.structures.queries import crf_loss
-from seqjax.structures.stacks import edges_of, flat, listed, tiled, times
+from seqjax.structures.reductions.stacks import edges_of, flat, listed, tiled, times
 
 
+@pickled_as("structures.HigherOrder")
 @dataclass(frozen=True, eq=False)
 class HigherOrder(OverChain):
     """A chain, plus tables that score every run of three or more neighbouring labels.

@@ -11,9 +11,11 @@ from seqjax.chain.batch import Batch
 from seqjax.chain.checks import check_chain, unary_shape
 from seqjax.pytrees import exportable
 from seqjax.semirings.base import Semiring
+from seqjax.storage.pickles import pickled_as
 from seqjax.structures.base import OverChain
 
 
+@pickled_as("structures.HiddenPath")
 @exportable
 class HiddenPath(NamedTuple):
     """The labels, the hidden state at each position, and the unnormalised score of the two."""
@@ -23,6 +25,7 @@ class HiddenPath(NamedTuple):
     score: Float[Array, "*batch"]
 
 
+@pickled_as("structures.HiddenStates")
 @dataclass(frozen=True, eq=False)
 class HiddenStates(OverChain):
     """A chain over K×S hidden states, in which state s belongs to label `s // S`.

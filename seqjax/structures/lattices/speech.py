@@ -9,15 +9,18 @@ from jaxtyping import Array, ArrayLike, Float, Int
 
 from seqjax.chain import Chain, log_partition, viterbi
 from seqjax.chain.batch import Batch, over_batch
+from seqjax.chain.queries.scoring import not_negative
 from seqjax.pytrees import exportable
 from seqjax.runtime.arrays import as_array, cast, is_known
 from seqjax.semirings.logspace import exp, log, log1p, or_zero, peak, where
-from seqjax.structures.ctc import CTC
+from seqjax.storage.pickles import pickled_as
+from seqjax.structures.lattices.ctc import CTC
 
 Logits = Float[ArrayLike, "*batch time labels"]
 Labels = Int[ArrayLike, "*batch L"]
 
 
+@pickled_as("structures.TimedLabels")
 @exportable
 class TimedLabels(NamedTuple):
     """Where the best alignment puts each label of a transcript.
@@ -133,7 +136,7 @@ def _normalised(own: CTC) -> CTC:
 
 def _loss(own: CTC) -> Array:
     log_z = log_partition(_normalised(own))
-    return where(log_z == -jnp.inf, jnp.inf, -log_z)
+    return where(log_z == -jnp.inf, jnp.inf, not_negative(-or_zero(log_z)))
 
 
 def _crf_loss(own: CTC, pairs: Array) -> Array:
@@ -151,7 +154,7 @@ def _crf_loss(own: CTC, pairs: Array) -> Array:
         unary, edges, edges[len(pairs) + own.blank], jnp.tile(pairs[:, own.blank], 2), own.mask
     )
     log_z = where(own.mask.any(), log_partition(every), pairs[own.blank, own.blank])
-    return where(total == -jnp.inf, jnp.inf, or_zero(log_z) - total)
+    return where(total == -jnp.inf, jnp.inf, not_negative(or_zero(log_z) - or_zero(total)))
 
 
 def _timed(own: CTC) -> TimedLabels:

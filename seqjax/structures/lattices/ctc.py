@@ -10,26 +10,35 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Array, Float, Int
 
 from seqjax.batching.padding import pad_to
 from seqjax.chain import Chain, Path
 from seqjax.chain.batch import Batch, Widths
 from seqjax.chain.checks import check_chain, unary_shape
-from seqjax.chain.structure import Structure
-from seqjax.chain.transitions.silent import Silent
-from seqjax.chain.transitions.vectors import Vectors
 from seqjax.checks import as_mask, broadcasts, check_range, require_fixed
 from seqjax.runtime.arrays import as_array, as_indices, is_known, is_symbolic
 from seqjax.semirings.base import Semiring
-from seqjax.semirings.elements import Stack, concatenate, float_dtype, select, take
-from seqjax.semirings.logspace import nan_unless
-from seqjax.structures.base import between_ends, lifter
-from seqjax.structures.hidden import HiddenPath
+from seqjax.semirings.elements import float_dtype, repeat, take
+from seqjax.storage.pickles import pickled_as
+from seqjax.structures.lattices.base import OnLattice
+from seqjax.structures.lattices.lattice import Cells, Lattice
+from seqjax.structures.lattices.moves import Move, Moves
+from seqjax.structures.reductions.hidden import HiddenPath
+
+LABEL, BLANK = range(2)
+_MOVES = (
+    Move(LABEL, LABEL),
+    Move(LABEL, LABEL, 1, guarded=True),  # a blank must come between a label and its repeat
+    Move(BLANK, LABEL, 1),
+    Move(LABEL, BLANK),
+    Move(BLANK, BLANK),
+)
 
 
+@pickled_as("structures.CTC")
 @dataclass(frozen=True, eq=False)
-class CTC(Structure):
+class CTC(OnLattice):
     """The labellings of frames that spell a transcript, with repeats merged and blanks dropped.
 
     A path's `states` hold each frame's place in the transcript, or -1 for a blank.
@@ -132,49 +141,27 @@ class CTC(Structure):
         )
         return jnp.pad(self.labels, (0, 1), constant_values=self.blank)[places], places, count
 
-    def reduce_to_chain(self, semiring: Semiring, lifted: bool) -> Chain:
-        v, (tokens, _, count) = Vectors(semiring, float_dtype(self.scores)), self._transcript()
-        order = jnp.tile(jnp.arange(len(tokens), dtype=jnp.int32), 2)
-        states = np.arange(len(order))
-        columns = jnp.concatenate([tokens, jnp.full_like(tokens, self.blank)])
-        scores = jax.tree.map(lambda x: jnp.take(x, columns, 1, mode="clip"), self.scores)
-        if not lifted:  # under jit we cannot raise, so a bad label gives NaN
-            size = self.scores.shape[1]
-            wrong = (
-                self.label_mask
-                & ((self.labels == self.blank) | (self.labels < 0) | (self.labels >= size))
-            ).any()
-            scores = lifter(semiring, lifted)(select(self.mask, nan_unless(~wrong, scores), 0))
-        used = jnp.broadcast_to((order <= count) & (states > 0), (self.mask.size, len(order)))
-        unary, mask = between_ends(v.only(used, scores), self.mask, v.marking(states == 0))
-        steps = CTCSteps(v.ones(1), tokens == jnp.roll(tokens, 1), tokens == jnp.roll(tokens, -1))
-        return Chain(unary, steps, end=v.marking(order == count), mask=mask)
+    def _lattice(self) -> Lattice:
+        (tokens, _, count), size = self._transcript(), jax.tree.leaves(self.scores)[0].shape[1]
+        wrong = (self.labels == self.blank) | (self.labels < 0) | (self.labels >= size)
+        kinds, slots = jnp.indices((2, len(tokens)), np.int32)
+        return Lattice(
+            self.scores,
+            (tokens, count),
+            Moves(np.zeros(1, float_dtype(self.scores)), tokens == jnp.roll(tokens, 1), _MOVES),
+            (kinds == LABEL) & (slots == 0),
+            slots == count,
+            self.mask,
+            ~(wrong & self.label_mask).any(),
+            _read,
+        )
 
     def check_labels(self, labels: Any) -> Batch:
         raise TypeError("a CTC already holds its labels; its loss is structures.ctc_loss")
 
 
-@dataclass(frozen=True, eq=False)
-class CTCSteps(Silent):
-    """A blank must come between a label and one that `repeats` it. It reads no edge."""
-
-    repeats: Bool[Array, " L+1"]
-    repeated: Bool[Array, " L+1"]  # whether the next one repeats it
-
-    @property
-    def blocks(self) -> tuple[int, ...]:
-        return (len(self.repeats),) * 2
-
-    def forward(self, v: Vectors, edges: Stack, message: Stack) -> Stack:
-        labels, blanks = self._parts(message)
-        either = v.plus(labels, blanks)
-        before = select(self.repeats, v.shifted(blanks, 1), v.shifted(either, 1))
-        return concatenate(v.plus(labels, before), either)
-
-    def backward(self, v: Vectors, edges: Stack, message: Stack) -> Stack:
-        labels, blanks = self._parts(message)
-        either = v.plus(blanks, v.shifted(labels, -1))
-        return concatenate(v.plus(labels, select(self.repeated, blanks, either)), either)
-
-    def _parts(self, message: Stack) -> tuple[Stack, Stack]:
-        return take(message, np.s_[: len(self.repeats)]), take(message, np.s_[len(self.repeats) :])
+def _read(scores: Any, transcript: Any, time: Array, slots: Array) -> tuple[Cells, Cells]:
+    (tokens, count), row = transcript, take(scores, time)
+    spoken = jax.tree.map(lambda x: jnp.take(x, tokens[slots], 0, mode="clip"), row)
+    silent = repeat(take(row, tokens[0]), len(slots))
+    return Cells(spoken, (slots > 0) & (slots <= count)), Cells(silent, slots <= count)

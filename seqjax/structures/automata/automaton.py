@@ -15,11 +15,13 @@ from seqjax import pytrees
 from seqjax.batching.padding import pad_to
 from seqjax.data import patterns
 from seqjax.runtime.arrays import as_array, is_known
+from seqjax.storage.pickles import pickled_as
 
 SILENT, UNUSED = -1, -2
 _MAX_ROUNDS = 64
 
 
+@pickled_as("structures.Automaton")
 @pytrees.register
 @dataclass(frozen=True, eq=False, init=False)
 class Automaton:

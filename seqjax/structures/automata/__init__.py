@@ -1,0 +1,1 @@
+"""Finite automata, and the chains that they constrain."""

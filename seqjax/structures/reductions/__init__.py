@@ -1,0 +1,1 @@
+"""Higher orders, segments and hidden states, each reduced to a chain over more states."""
