@@ -12,6 +12,7 @@ from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
+from jax import lax
 from jaxtyping import Array, Float
 
 from seqjax.batching.padding import in_blocks
@@ -41,7 +42,11 @@ def in_lanes(
             return mapped(alone or plain, size, has_rows, *arguments)
 
         def turned(x: Array, has: bool) -> Array:
-            return jnp.moveaxis(x, 0, -1) if has else x[..., None]
+            if not has:
+                return x[..., None]
+            # Without the barrier, XLA may turn an array anew at each step that reads from it.
+            flat = lax.optimization_barrier(jnp.moveaxis(x, 0, -1).ravel())
+            return flat.reshape(*x.shape[1:], size)
 
         def back(x: Array) -> Array:
             return jnp.moveaxis(jnp.broadcast_to(x, (*x.shape[:-1], size)), -1, 0)

@@ -6,7 +6,6 @@ from typing import Any, NamedTuple, Self
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import lax
 from jaxtyping import Array, Bool, Int
 
 from seqjax.semirings.base import Semiring
@@ -72,10 +71,9 @@ class Vectors(NamedTuple):
         """Move each entry one place later, for 1, or earlier, for -1."""
 
         def moved(leaf: Array, zero: Array) -> Array:
-            if jnp.ndim(zero) == 0:  # padding fuses with its neighbours, where joining would not
-                spare = [(by, -by, 0)] + [(0, 0, 0)] * (leaf.ndim - 1)
-                return lax.pad(leaf, jnp.asarray(zero, leaf.dtype), spare)
-            return jnp.concatenate([zero[None], leaf[:-1]] if by > 0 else [leaf[1:], zero[None]])
+            kept = leaf[:-1] if by > 0 else leaf[1:]
+            end = jnp.broadcast_to(zero, (1, *leaf.shape[1:])).astype(leaf.dtype)
+            return jnp.concatenate([end, kept] if by > 0 else [kept, end])
 
         return jax.tree.map(moved, vector, self.semiring.zero(self.dtype))
 

@@ -3,7 +3,7 @@
 import functools
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
+from typing import Any, ClassVar
 
 import jax
 import jax.numpy as jnp
@@ -18,7 +18,7 @@ from seqjax.chain.queries.information import one_entropy
 from seqjax.chain.queries.tempering import with_entropy_as_slope
 from seqjax.chain.routes import drift, extended
 from seqjax.chain.routes.choice import Chosen, Route, check_route, choose, or_nan, spoilt
-from seqjax.chain.routes.fallback import redo_rows
+from seqjax.chain.routes.fallback import if_needed, redo_rows
 from seqjax.chain.structure import Query, Structure
 from seqjax.runtime.arrays import is_symbolic
 from seqjax.runtime.compiling.programs import traced_once
@@ -34,6 +34,8 @@ _REDONE_TOGETHER = 8
 
 class OnLattice(Structure):
     """Its `marginals` are laid out like the lattice's tables."""
+
+    _sums_directly: ClassVar[bool] = True  # or log Z is quicker on its chain
 
     def _lattice(self) -> Lattice:
         """Return one sequence's lattice, whose tables are the checked fields."""
@@ -54,6 +56,10 @@ class OnLattice(Structure):
             labels, score = _best_path(lattice)
             marks = jax.nn.one_hot(labels, lattice.moves.num_labels, dtype=score.dtype)
             return self.from_marginals(nan_unless(~jnp.isnan(score), marks))
+        if query is chains.path_sum and kind is MaxPlus:
+            return _best_score(route, lattice)
+        if not self._sums_directly:
+            return None
         if query is chains.marginals and kind in (Log, Tempered):
             lattice = lattice if kind is Log else _cooled(lattice, semiring.temperature)
             return _gradient(_chosen(lattice, route), False, lattice)[1]
@@ -61,8 +67,6 @@ class OnLattice(Structure):
             return _log_partition(_chosen(lattice, route), lattice)
         if query is chains.path_sum and kind is Tempered:
             return _tempered(route, lattice, semiring.temperature)
-        if query is chains.path_sum and kind is MaxPlus:
-            return _best_score(route, lattice)
         return None
 
 
@@ -131,8 +135,15 @@ def _by_route(route: Chosen, sweep: Callable[..., Any], lattice: Lattice) -> Any
     quick, exact = (_for_one(functools.partial(sweep, x)) for x in (sweeps.EXTENDED, sweeps.PAIRS))
     if route == "exact":
         return exact(lattice)
-    scores = jax.vmap(lattice.scores)(lattice.times), lattice.moves.scores
-    trusted = jnp.stack(list(map(extended.is_in_range, jax.tree.leaves(scores)))).all()
+
+    def are_in_range(scores: Any) -> Array:
+        arrays = *jax.tree.leaves(scores), lattice.moves.scores
+        return jnp.stack(list(map(extended.is_in_range, arrays))).all()
+
+    def without_padding() -> Array:
+        return are_in_range(jax.vmap(lattice.scores)(lattice.times))
+
+    trusted = if_needed(~are_in_range(lattice.tables), without_padding, jnp.array(True))
     if route == "fast":
         return spoilt(trusted, quick(lattice), lattice)
     return redo_rows(~trusted, exact, (lattice,), quick(lattice), _REDONE_TOGETHER)

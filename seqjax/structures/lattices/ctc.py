@@ -4,22 +4,24 @@ Of the chain's states, the first L + 1 are the transcript's labels, after one th
 beginning. The other L + 1 are the blanks that follow each of those.
 """
 
+from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass, field, replace
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Bool, Float, Int
 
 from seqjax.batching.padding import pad_to
 from seqjax.chain import Chain, Path
 from seqjax.chain.batch import Batch, Widths
 from seqjax.chain.checks import check_chain, unary_shape
+from seqjax.chain.transitions.vectors import Vectors
 from seqjax.checks import as_mask, broadcasts, check_range, require_fixed
 from seqjax.runtime.arrays import as_array, as_indices, is_known, is_symbolic
 from seqjax.semirings.base import Semiring
-from seqjax.semirings.elements import float_dtype, repeat, take
+from seqjax.semirings.elements import Stack, float_dtype, repeat, select, take
 from seqjax.storage.pickles import pickled_as
 from seqjax.structures.lattices.base import OnLattice
 from seqjax.structures.lattices.lattice import Cells, Lattice
@@ -61,6 +63,8 @@ class CTC(OnLattice):
     mask: Any = None
     label_mask: Any = None
     blank: int = field(default=0, metadata={"static": True})
+
+    _sums_directly = False  # a gather at each step costs more than so narrow a chain does
 
     def from_path(self, path: Path) -> HiddenPath:
         tokens, places, _ = self._transcript()
@@ -148,7 +152,12 @@ class CTC(OnLattice):
         return Lattice(
             self.scores,
             (tokens, count),
-            Moves(np.zeros(1, float_dtype(self.scores)), tokens == jnp.roll(tokens, 1), _MOVES),
+            _Spelling(
+                np.zeros(1, float_dtype(self.scores)),
+                tokens == jnp.roll(tokens, 1),
+                _MOVES,
+                tokens == jnp.roll(tokens, -1),
+            ),
             (kinds == LABEL) & (slots == 0),
             slots == count,
             self.mask,
@@ -158,6 +167,22 @@ class CTC(OnLattice):
 
     def check_labels(self, labels: Any) -> Batch:
         raise TypeError("a CTC already holds its labels; its loss is structures.ctc_loss")
+
+
+@dataclass(frozen=True, eq=False)
+class _Spelling(Moves):
+    """The same moves, in two additions where they would take three."""
+
+    repeated: Bool[Array, " L+1"]  # whether the next slot is barred
+
+    def across(self, v: Vectors, edges: Stack, rows: Sequence[Stack]) -> tuple[Stack, ...]:
+        labels, blanks = rows
+        if self.backwards:
+            either = v.plus(blanks, v.shifted(labels, -1))
+            return v.plus(labels, select(self.repeated, blanks, either)), either
+        either = v.plus(labels, blanks)
+        before = select(self.barred, v.shifted(blanks, 1), v.shifted(either, 1))
+        return v.plus(labels, before), either
 
 
 def _read(scores: Any, transcript: Any, time: Array, slots: Array) -> tuple[Cells, Cells]:

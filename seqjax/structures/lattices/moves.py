@@ -56,9 +56,8 @@ class Moves(Silent):
         """Return the moves that enter a kind. A tie goes to the first."""
         return [move for move in self.moves if move.target == kind]
 
-    def taken(self, v: Vectors, edges: Stack, rows: Sequence[Stack], move: Move) -> Stack:
-        """Return what one move brings to each slot: of its target, or if turned round, its source."""
-        row = rows[move.target if self.backwards else move.source]
+    def moved(self, v: Vectors, edges: Stack, row: Stack, move: Move) -> Stack:
+        """Carry a row along one move; from its target, if the transition is turned round."""
         row = v.shifted(row, 1) if move.shift and not self.backwards else row
         row = v.only(~self.barred, row) if move.guarded else row
         row = v.shifted(row, -1) if move.shift and self.backwards else row
@@ -67,12 +66,15 @@ class Moves(Silent):
         return v.times(row, take(edges, np.s_[move.penalty : move.penalty + 1]))
 
     def across(self, v: Vectors, edges: Stack, rows: Sequence[Stack]) -> tuple[Stack, ...]:
-        """Take a step from a row for each kind."""
-        terms: list[list[Stack]] = [[] for _ in rows]
+        """Take a step from a row for each kind. Rows that move alike are added up first."""
+        groups: list[dict[Move, list[Stack]]] = [{} for _ in rows]
         for move in self.moves:
-            kind = move.source if self.backwards else move.target
-            terms[kind].append(self.taken(v, edges, rows, move))
-        return tuple(v.plus(*own) for own in terms)
+            leaves, enters = move[1::-1] if self.backwards else move[:2]
+            groups[enters].setdefault(Move(0, 0, *move[2:]), []).append(rows[leaves])
+        return tuple(
+            v.plus(*(self.moved(v, edges, v.plus(*each), move) for move, each in own.items()))
+            for own in groups
+        )
 
     def forward(self, v: Vectors, edges: Stack, message: Stack) -> Stack:
         starts = range(0, self.num_labels, self.width)

@@ -1,7 +1,8 @@
 """The recursion on a lattice as it stands: a row for each kind, and no unary written out.
 
 The chain of a lattice holds several numbers for each state at each position. These sweeps store
-only what their query needs. Each takes lattices in lanes, and lets nothing underflow or need a scale.
+only what their query needs. Each takes lattices in lanes, and holds weights so that they need no
+scale.
 """
 
 import functools
@@ -98,8 +99,8 @@ def gradient(numbers: Numbers, counts: bool, lattices: Lattice) -> tuple[Array, 
         before = take(concatenate(first, ahead.leaving), slice(-1))
         uses = jnp.zeros((len(moves.scores), count_lanes(lattices)), v.dtype)
         for move in (move for move in moves.moves if move.penalty is not None):
-            taken = functools.partial(moves.taken, v, numbers.lift(moves.scores), move=move)
-            flow = shares(jax.vmap(taken)(before), behind[move.target])
+            taken = functools.partial(moves.moved, v, numbers.lift(moves.scores), move=move)
+            flow = shares(jax.vmap(taken)(before[move.source]), behind[move.target])
             uses = uses.at[move.penalty].add(flow.sum(1).sum(0))
     return numbers.log(whole), tables, uses
 
@@ -207,7 +208,7 @@ class _ByRows(Transition):
         for kind, (best, bit) in enumerate(zip(found, _bits(moves), strict=False)):
             own = jnp.zeros_like(pointers)
             for number, move in reversed(list(enumerate(moves.into(kind)))):
-                term = moves.taken(v, moves.scores, rows, move)
+                term = moves.moved(v, moves.scores, rows[move.source], move)
                 own = where((term.high == best.high) & (term.low == best.low), number << bit, own)
             pointers |= own
         return *found, pointers
