@@ -13,7 +13,7 @@ from jaxtyping import Array
 from seqjax.batching import padding, shapes
 from seqjax.chain.types import Chain
 from seqjax.runtime import sharding
-from seqjax.runtime.arrays import cast, is_eager, is_on_host, loses_digits
+from seqjax.runtime.arrays import can_be_padded, cast, is_eager, loses_digits
 from seqjax.runtime.compiling import tiers, users
 from seqjax.runtime.compiling.arguments import ARRAYS, Argument
 from seqjax.runtime.compiling.programs import program
@@ -98,7 +98,7 @@ def over_batch(
     given = {each.sizes for each in widths if each}
     sizes = given.pop() if len(given) == 1 else ()  # two structures that differ are refused later
     own = *shape, length, *(size for size, _ in sizes)
-    pads = padded and all(own) and is_on_host(values, shared)
+    pads = padded and all(own) and can_be_padded(values, shared)
     larger = shapes.bucket_batch((*shape, length), batch.cost, sizes) if pads else own
     wide, work = larger[len(shape) + 1 :], math.prod(larger[: len(shape) + 1]) * batch.cost
     growth = max(sum(wide), 1) / max(sum(own[len(shape) + 1 :]), 1)

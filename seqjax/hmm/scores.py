@@ -59,10 +59,20 @@ def step_scores(model: HMM, steps: Steps) -> tuple[Array, Array | None]:
         labels = steps.labels[..., None]
         wrong = (labels >= 0) & (labels != jax.lax.broadcasted_iota(int, shape, len(shape) - 1))
         unary = jnp.where(labels >= model.num_states, np.nan, jnp.where(wrong, -jnp.inf, unary))
+    return unary, _transitions(model, steps)
+
+
+def unobserved(model: HMM, steps: Steps) -> Scores:
+    """Return `scores` for steps that are all missing, without tracing the emission."""
+    unary = jnp.zeros((*leading_shape(model, steps), model.num_states), model.log_initial.dtype)
+    return dynamics(model).scores(unary, _transitions(model, steps), steps.mask)
+
+
+def _transitions(model: HMM, steps: Steps) -> Array | None:
     inputs = steps.inputs
     if inputs is not None and steps.mask is not None:
         inputs = jnp.where(steps.mask[..., None], inputs, 0)
-    return unary, dynamics(model).transitions(inputs)
+    return dynamics(model).transitions(inputs)
 
 
 def live_rows(model: HMM, steps: Steps) -> Float[Array, "rows *step"]:

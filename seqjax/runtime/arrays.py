@@ -37,6 +37,11 @@ def is_on_host(*trees: Any) -> bool:
     return is_eager() and all(map(_is_on_host, jax.tree.leaves(trees)))
 
 
+def can_be_padded(*trees: Any) -> bool:
+    """Whether these may pass through the host. From an accelerator, that beats compiling again."""
+    return is_eager() and all(map(_is_free, jax.tree.leaves(trees)))
+
+
 def devices() -> list[Any]:
     """Return the devices that this process fits on: all its own, unless JAX was told of one."""
     chosen = jax.config.jax_default_device  # type: ignore[attr-defined]
@@ -49,7 +54,7 @@ def platform(*trees: Any) -> str:
     """Return where work on these arrays runs: on the device that holds one, or the default."""
     for leaf in jax.tree.leaves(trees):
         if isinstance(leaf, jax.Array) and is_known(leaf) and leaf.committed:
-            return next(iter(leaf.devices())).platform
+            return _platform_of(leaf)
     return devices()[0].platform
 
 
@@ -100,6 +105,15 @@ def is_key(array: Any) -> bool:
 
 
 def _is_on_host(leaf: Any) -> bool:
+    is_near = not isinstance(leaf, jax.Array) or is_key(leaf) or _platform_of(leaf) == "cpu"
+    return is_near and _is_free(leaf)
+
+
+def _platform_of(array: Array) -> str:
+    return next(iter(array.devices())).platform
+
+
+def _is_free(leaf: Any) -> bool:
     if not isinstance(leaf, jax.Array):
         return True
     if is_key(leaf):
@@ -107,4 +121,4 @@ def _is_on_host(leaf: Any) -> bool:
         default = str(jax.random.key_impl(leaf)) == "threefry2x32"
         stable = default and jax.config.jax_threefry_partitionable  # type: ignore[attr-defined]
         return stable and not leaf.committed
-    return not leaf.committed and next(iter(leaf.devices())).platform == "cpu"
+    return not leaf.committed

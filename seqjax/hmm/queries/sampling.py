@@ -21,7 +21,7 @@ from seqjax.hmm.emissions.base import Emission
 from seqjax.hmm.emissions.parts import given_columns, parts_of
 from seqjax.hmm.model import HMM, Names, check_model, named, step_work
 from seqjax.hmm.parameters.ranges import NAMED
-from seqjax.hmm.scores import Steps, scores
+from seqjax.hmm.scores import Steps, scores, unobserved
 from seqjax.hmm.unfolding import fold_states, unfolded
 from seqjax.pytrees import exportable, named_leaves
 from seqjax.runtime.arrays import is_known, is_on_host
@@ -161,7 +161,7 @@ def _sample(
     """Draw a step for each row of `given`. Those beyond the live steps are of no use."""
     walk, emit = jax.random.split(key)
     with missing.whole_steps(whole_steps):
-        path = chain.sample(walk, unfolded(scores(model, steps)))
+        path = chain.sample(walk, unfolded((scores if continues else unobserved)(model, steps)))
     path = lax.dynamic_slice(
         jnp.pad(path, (0, len(given)), constant_values=-1), [seen], [len(given)]
     )

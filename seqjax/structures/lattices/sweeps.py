@@ -176,7 +176,7 @@ def _bits(moves: Moves) -> list[int]:
 
 @dataclass(frozen=True)
 class _Rows(Commutative):
-    """A weight for each kind. A second factor has only the first few, and stands for `one` after."""
+    """A weight for each kind. A second factor may have only the first few."""
 
     base: Semiring
 
