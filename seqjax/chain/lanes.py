@@ -42,11 +42,7 @@ def in_lanes(
             return mapped(alone or plain, size, has_rows, *arguments)
 
         def turned(x: Array, has: bool) -> Array:
-            if not has:
-                return x[..., None]
-            # Without the barrier, XLA may turn an array anew at each step that reads from it.
-            flat = lax.optimization_barrier(jnp.moveaxis(x, 0, -1).ravel())
-            return flat.reshape(*x.shape[1:], size)
+            return moved(x, 0, -1) if has else x[..., None]
 
         def back(x: Array) -> Array:
             return jnp.moveaxis(jnp.broadcast_to(x, (*x.shape[:-1], size)), -1, 0)
@@ -54,6 +50,12 @@ def in_lanes(
         return jax.tree.map(back, abreast(*jax.tree.map(turned, arguments, tuple(has_rows))))
 
     return with_variants(plain, alone=alone, batched=batched)
+
+
+def moved(x: Array, source: int, target: int) -> Array:
+    """Move an axis once and for all. XLA might otherwise do so in each kernel that reads it."""
+    turned = jnp.moveaxis(x, source, target)
+    return lax.optimization_barrier(turned.ravel()).reshape(turned.shape)
 
 
 def each_lane(function: Function, *arguments: Any) -> Any:

@@ -13,7 +13,7 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Bool, Float
 
-from seqjax.chain.lanes import Abreast, Tables
+from seqjax.chain.lanes import Abreast, Tables, moved
 from seqjax.chain.recursion import Position, scan, sweep
 from seqjax.chain.routes import drift, fast
 from seqjax.chain.routes.extended import Extended, Weight, beside, exponent_of, split
@@ -92,7 +92,7 @@ class _Cut(NamedTuple):
         return _folded(values, *self.first.shape)
 
     def unfolded(self, values: Array) -> Array:
-        return jnp.moveaxis(values, -1, 0).reshape(-1, *values.shape[1:-1])[: self.whole.length]
+        return moved(values, -1, 0).reshape(-1, *values.shape[1:-1])[: self.whole.length]
 
     def log_partition(self, ahead: fast.Forward) -> LogPartition:
         steps = ahead.steps + where(self.joins, ahead.edges.shift, 0)
@@ -173,4 +173,4 @@ def _shape(length: int) -> tuple[int, int]:
 
 def _folded(values: Array, size: int, count: int) -> Array:
     spare = [(0, size * count - len(values))] + [(0, 0)] * (values.ndim - 1)
-    return jnp.moveaxis(jnp.pad(values, spare).reshape(count, size, *values.shape[1:]), 0, -1)
+    return moved(jnp.pad(values, spare).reshape(count, size, *values.shape[1:]), 0, -1)
