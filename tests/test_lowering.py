@@ -121,6 +121,15 @@ def test_hmms(name):
     assert_lowers(run, model_of(EMISSIONS[name]), np.zeros((6, *EMISSIONS[name].observation_shape)))
 
 
+@pytest.mark.slow
+def test_no_loop_of_an_hmms_fit_takes_every_step_in_turn():
+    model = hmm.HMM.from_probs([0.5, 0.5], [[0.9, 0.1], [0.1, 0.9]], hmm.Poisson([1.0, 5.0]))
+    counts = np.zeros(1_000_000, "f")
+    assert_lowers(hmm.em_step, model, counts)
+    trips = re.findall(r"length=(\d+)", str(jax.make_jaxpr(hmm.em_step)(model, counts)))
+    assert max(map(int, trips)) < 5000
+
+
 def test_the_log_linear_crf():
     def loss(model, features):
         return losses.crf(crf.to_chain(model, features), LABELS)

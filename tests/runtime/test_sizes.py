@@ -82,6 +82,7 @@ STRUCTURES = {
     "HigherOrder": lambda n: st.HigherOrder(one(n), [TABLE[:K, : K * K].reshape(K, K, K)]),
     "SemiMarkov": lambda n: st.SemiMarkov(one(n), TABLE[: n // 4, :K]),
     "Structure": lambda n: Doubled(TABLE[:n, :K]),
+    "Transducer": lambda n: st.Transducer(TABLE[:n, : n - 9], TABLE[:n, : n - 10]),
     "Warping": lambda n: st.Warping(TABLE[:n, : n - 9]),
 }
 CALLS = {
@@ -227,14 +228,14 @@ def test_a_semiring_that_counts_bans_meets_no_padding():
     assert sj.path_sum(cuts, Every()) == 8
 
 
-@pytest.mark.parametrize("name", ["local", "CTC", "Constrained", "SemiMarkov", "Warping"])
+@pytest.mark.parametrize("name", ["local", "CTC", "Constrained", "SemiMarkov", "Transducer"])
 @pytest.mark.slow
 def test_padding_changes_no_answer_and_no_draw(name):
     def answers(structure):
         draws = sj.sample(KEY, structure), sj.perturb_and_map(KEY, structure)
         return sj.viterbi(structure), sj.marginals(structure), draws
 
-    local = st.Alignment(np.zeros((3, 2), "f"), -2.0, -0.5, mode="local")
+    local = st.Alignment(np.zeros((2, 3), "f"), -2.0, -0.5, mode="local")
     structure = local if name == "local" else STRUCTURES[name](20)
     padded, plain = (jax.tree.leaves(run(structure)) for run in (answers, jax.jit(answers)))
     for found, wanted in zip(padded, plain, strict=True):

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import seqjax as sj
-from seqjax import crf
+from seqjax import crf, hmm
 from seqjax.runtime.compiling import options, tiers
 from seqjax.runtime.compiling.programs import Program
 from seqjax.runtime.compiling.tiers import BREAK_EVEN, Tier
@@ -32,10 +32,27 @@ def test_a_call_is_tuned_once_it_or_its_repeats_have_paid_for_that():
     assert (tier_of(program, work=1), tier_of(program, work=BREAK_EVEN)) == (Tier.CHEAP, Tier.TUNED)
 
 
-def test_a_fits_tier_does_not_depend_on_earlier_calls():
+def test_the_tier_of_a_fits_part_does_not_depend_on_earlier_calls():
     program = reporter(in_fit=True)
     assert {tier_of(program, work=BREAK_EVEN / 60) for _ in range(100)} == {Tier.CHEAP}
     assert tier_of(program, work=BREAK_EVEN / 40) is Tier.TUNED
+
+
+def test_the_ninth_fit_of_any_size_is_tuned():
+    earlier = tiers.Usage()
+    found = [tiers.for_fit(1, earlier=earlier) for _ in range(10)]
+    assert found == [Tier.CHEAP] * 8 + [Tier.TUNED] * 2
+
+
+@pytest.mark.slow
+def test_a_repeated_hmm_fit_changes_its_program_once_and_keeps_its_answer(compilations):
+    counts = np.random.default_rng(0).poisson(np.repeat([2, 9, 2], 50))
+    start = hmm.HMM.from_probs([0.5, 0.5], [[0.9, 0.1], [0.1, 0.9]], hmm.Poisson([1.0, 5.0]))
+    first = hmm.baum_welch(start, counts).log_likelihoods
+    compilations.clear()
+    for _ in range(12):
+        np.testing.assert_allclose(hmm.baum_welch(start, counts).log_likelihoods, first, 1e-12)
+    assert compilations == ["jit(_burst)"]
 
 
 def test_a_callers_jit_gets_the_tuned_program_even_for_constants():

@@ -20,6 +20,8 @@ from seqjax.semirings.base import Semiring
 from seqjax.semirings.compensated import CompensatedMaxPlus
 from seqjax.semirings.logspace import where
 
+_MOST_IN_LANES, _MOST_WITH_POINTERS = 8, 4  # labels
+
 
 class Best(NamedTuple):
     """The labels, and a weight that is `-inf` if no path is legal, or NaN if they are in doubt."""
@@ -54,9 +56,9 @@ def _plain(scores: Trellis, semiring: Semiring) -> tuple[Best, Array]:
 
 def _tuned(scores: Trellis) -> tuple[Best, Array]:
     plain = functools.partial(_plain, semiring=cpu.UnrolledMaxPlus())
-    if not layouts.has_one_table(scores) or scores.num_labels > 8:
+    if not layouts.has_one_table(scores) or scores.num_labels > _MOST_IN_LANES:
         return plain(scores)
-    alone = _by_pointers if scores.num_labels <= 4 else None
+    alone = _by_pointers if scores.num_labels <= _MOST_WITH_POINTERS else None
     return in_lanes(plain, _abreast, least=layouts.FEWEST_LANES, alone=alone)(scores)
 
 

@@ -1,4 +1,4 @@
-"""Forms of two semirings that give the same results, and are quicker on a CPU."""
+"""Forms of semirings that give the same results, and are quicker on a CPU."""
 
 import collections
 import functools
@@ -12,7 +12,9 @@ from seqjax.chain.routes.weights import Floored
 from seqjax.chain.trellis import Trellis
 from seqjax.runtime.arrays import is_symbolic
 from seqjax.semirings import MaxPlus
-from seqjax.semirings.logspace import or_zero, where
+from seqjax.semirings.base import Commutative
+from seqjax.semirings.elements import Element, Stack, select
+from seqjax.semirings.logspace import or_zero
 
 
 def is_long_and_narrow(scores: Trellis) -> bool:
@@ -56,24 +58,27 @@ class UnrolledMaxPlus(MaxPlus):
 
 
 @dataclass(frozen=True)
-class Pointing(UnrolledMaxPlus):
-    """`MaxPlus` for a few labels, whose elements also say which label they came from, in a byte."""
+class Pointing(Commutative):
+    """`MaxPlus` on a score and, in a byte, the label that it came from. Factors are plain."""
 
-    def one(self, dtype: DTypeLike) -> tuple[Array, Array]:  # type: ignore[override]
-        return jnp.zeros((), dtype), jnp.zeros((), jnp.uint8)
+    def zero(self, dtype: DTypeLike) -> Element:
+        return jnp.full((), -jnp.inf, dtype), jnp.uint8(0)
 
-    def mul(self, a: tuple[Array, Array], b: Array) -> tuple[Array, Array]:  # type: ignore[override]
+    def one(self, dtype: DTypeLike) -> Element:
+        return jnp.zeros((), dtype), jnp.uint8(0)
+
+    def add(self, a: Element, b: Element) -> Element:
+        return select(b[0] > a[0], b, a)
+
+    def mul(self, a: Element, b: Array) -> Element:
         return a[0] + b, a[1]
 
-    def vecmat(self, vector: tuple[Array, Array], matrix: Array) -> tuple[Array, Array]:  # type: ignore[override]
-        best, source = vector[0][0] + matrix[0], jnp.zeros_like(vector[1])
-        for label in range(1, len(matrix)):
-            rival = vector[0][label] + matrix[label]
-            best, source = self.add(rival, best), where(rival > best, label, source)
-        return best, source
+    def vecmat(self, vector: Stack, matrix: Array) -> Stack:
+        rows = ((vector[0][i] + row, jnp.full_like(vector[1], i)) for i, row in enumerate(matrix))
+        return functools.reduce(self.add, rows)
 
-    def scale(self, message: tuple[Array, Array]) -> tuple[Array, Array]:  # type: ignore[override]
-        return super().scale(message[0]), jnp.zeros((), jnp.uint8)
+    def scale(self, message: Stack) -> Element:
+        return or_zero(message[0].max()), jnp.uint8(0)
 
-    def divide(self, a: Array, scale: tuple[Array, Array]) -> Array:  # type: ignore[override]
+    def divide(self, a: Array, scale: Element) -> Array:
         return a - scale[0]

@@ -23,7 +23,7 @@ from seqjax.runtime import sharding
 from seqjax.runtime.arrays import is_symbolic
 from seqjax.semirings import MaxPlus
 from seqjax.semirings.elements import float_dtype
-from seqjax.semirings.logspace import where
+from seqjax.semirings.logspace import exp, positive_log, where
 
 Joint = Float[Array, "time labels"]
 """The marginals, times any factor at each position."""
@@ -98,12 +98,13 @@ def blocks_forget(
     """Whether rounding cannot add up across blocks, given the joint weights of their two ends.
 
     A block's rounding moves a marginal by their covariance. That is at most the product of their
-    deviations, and of the largest correlation across each block between them, which √χ² bounds.
+    deviations, and of the largest correlation across each block between them.
     """
     pairs /= pairs.sum((1, 2), keepdims=True).clip(1e-30)
     before, after = pairs.sum(2, keepdims=True), pairs.sum(1, keepdims=True)
-    apart = where(jnp.minimum(before, after) > 1e-12, before * after, jnp.inf)
-    correlations = jnp.sqrt(((pairs**2 / apart).sum((1, 2)) - 1).clip(0, 1))
+    apart = jnp.sqrt(before) * jnp.sqrt(after)
+    counts = jnp.minimum(before, after) > 1e-12
+    correlations = _largest_singular_values(where(counts, pairs / apart.clip(1e-12) - apart, 0))
     variances = jnp.maximum(*((x * (1 - x)).sum((1, 2)) for x in (before, after))) / 2
     deviations = jnp.sqrt(variances.clip(0))
     own = deviations * lives.astype(pairs.dtype) * 2.0**-24
@@ -111,7 +112,7 @@ def blocks_forget(
     def carry_on(felt: Array, block: Array) -> tuple[Array, Array]:
         return felt * block[0] + block[1], felt
 
-    steps = jnp.stack([correlations, own], 1)
+    steps = jnp.stack([correlations.clip(max=1), own], 1)
     felt = sharding.scan(carry_on, jnp.zeros(2, own.dtype), jnp.stack([steps, steps[::-1]], 2))[1]
     return (deviations * (felt[:, 0] + own + felt[::-1, 1]) < 5e-5).all()
 
@@ -179,13 +180,26 @@ def best_paths_merge(
     return (errors - lax.cummax(where(merged, errors, 0)) <= _TOLERANCE).all()
 
 
+def _largest_singular_values(matrices: Float[Array, "count rows columns"]) -> Array:
+    """Return upper bounds, from the traces of ever higher powers."""
+
+    def square(gram: Array, _: None) -> tuple[Array, Array]:
+        trace = jnp.trace(gram, axis1=1, axis2=2).clip(1e-20)
+        gram /= trace[:, None, None]
+        return jnp.matmul(gram, gram, precision="highest"), trace
+
+    gram = jnp.matmul(matrices, matrices.mT, precision="highest")
+    traces = sharding.scan(square, gram, None, length=10)[1]
+    return exp((positive_log(traces) * 0.5 ** np.arange(1, 11, dtype="f")[:, None]).sum(0))
+
+
 def _nudged(weights: Trellis) -> Trellis:
     """Round the weights coarsely, and bias each label's, as rounding that never varies would."""
     labels = np.arange(weights.num_labels)
     bias = 1 + 2.0**-_BITS * (labels * 0.618 % 1 + labels / len(labels)) / 2
     coarse = weights.map(lambda field: lax.reduce_precision(field, 8, _BITS))
-    bias = bias.astype(np.float32).reshape(1, -1, *[1] * len(weights.lanes))
-    return coarse._replace(unary=coarse.unary * bias)
+    shape = 1, -1, *[1] * len(weights.lanes)
+    return coarse._replace(unary=coarse.unary * bias.astype(np.float32).reshape(shape))
 
 
 def _normalised(joint: Joint) -> Joint:

@@ -48,7 +48,7 @@ class Gaussian(Emission):
         return cls(np.tile(means, (num_states, 1)), np.tile(np.diag(variances), (num_states, 1, 1)))
 
     def log_density(self, observations: Observations) -> PerState:
-        return normal.log_density(*self._residuals(observations.T))
+        return normal.log_density(self._normals(observations.T))
 
     def cdf(self, observations: Observations) -> Float[Array, "time states dims"]:
         deviations = normal.deviations(self.covariances)
@@ -56,7 +56,7 @@ class Gaussian(Emission):
 
     def statistics(self, observations: Observations, weights: PerState) -> Statistics:
         ones = jnp.ones_like(observations.T[:1])
-        found = normal.moments(*self._residuals(observations.T), ones, weights.T)
+        found = normal.moments(self._normals(observations.T), ones, weights.T)
         return found, spread.Scale.of(observations, weights)
 
     def maximize(self, statistics: Statistics, prior: Prior, frozen: Frozen) -> Self:
@@ -69,13 +69,11 @@ class Gaussian(Emission):
         shifts = (new.means - self.means)[..., None]
         return jax.vmap(normal.carried)(statistics[0], shifts), statistics[1]
 
-    def _residuals(self, values: Float[Array, "dims time"]) -> tuple[Any, ...]:
-        """Return the arguments with which the calls of `normal` begin."""
-
+    def _normals(self, values: Float[Array, "dims time"]) -> normal.Normals:
         def residuals(mean: Array, rows: Any) -> Array:
-            return values[:, rows] - mean[:, None]
+            return jnp.asarray(values)[:, rows] - mean[:, None]
 
-        return residuals, self.means, self.covariances, jnp.isnan(values)
+        return normal.Normals(residuals, self.means, self.covariances, jnp.isnan(values))
 
     def _shifts(self, found: normal.Moments, frozen: Frozen) -> Float[Array, "states dims 1"]:
         """Return how far each mean should move."""

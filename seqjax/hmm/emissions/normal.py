@@ -24,13 +24,26 @@ from seqjax.hmm.parameters.prior import Prior
 from seqjax.runtime import sharding
 from seqjax.semirings.logspace import where
 
-Residuals = Callable[[Any, Any], Float[Array, "dims time"]]
-"""Gives the residuals from one state's means at the steps that an index picks."""
-
 Covariance = Float[Array, "dims dims"]
 Covariances = Float[Array, "states dims dims"]
 
 dot = functools.partial(jnp.matmul, precision="highest")
+
+
+class Normals(NamedTuple):
+    """Each state's distribution, on some data.
+
+    Attributes:
+        residuals: From one state's means and an index of steps, to `[dims, steps]`.
+        means: A pytree with a first axis of states.
+        covariances: Theirs.
+        absent: The cells that are missing.
+    """
+
+    residuals: Callable[[Any, Any], Float[Array, "dims time"]]
+    means: Any
+    covariances: Covariances
+    absent: holes.Absent
 
 
 class Moments(NamedTuple):
@@ -45,16 +58,15 @@ class Moments(NamedTuple):
         return self.xx[..., 0, 0]
 
 
-def log_density(
-    residuals: Residuals, means: Any, covariances: Covariances, absent: holes.Absent
-) -> Float[Array, "time states"]:
+def log_density(normals: Normals) -> Float[Array, "time states"]:
     """Return each state's log density of its residuals, over the cells that are not `absent`."""
+    residuals, means, covariances, absent = normals
 
     def density(rows: Any, count: Any, mean: Any, factor: Array, whitener: Array) -> Array:
         constant = _log_determinant(factor) + count * np.log(2 * np.pi).item()
         return -(_squared_lengths(whitener, _present(residuals(mean, rows))) + constant) / 2
 
-    def group(rows: holes.Rows, members: Array, seen: Array) -> Array:
+    def group(rows: holes.Rows, real: Array, seen: Array) -> Array:
         each = means, *_marginal(covariances, seen)
         return lax.map(lambda x: density(rows, seen.sum(dtype=covariances.dtype), *x), each)
 
@@ -71,15 +83,12 @@ def log_density(
 
 
 def moments(
-    residuals: Residuals,
-    means: Any,
-    covariances: Covariances,
-    absent: holes.Absent,
+    normals: Normals,
     x: Float[Array, "terms time"],
     weights: Float[Array, "states time"],
 ) -> Moments:
     """Collect each state's moments, with each missing residual's distribution given the others."""
-    size = len(absent)
+    (residuals, means, covariances, absent), size = normals, len(normals.absent)
 
     def products(filled: Array, x: Array, weight: Array) -> Array:
         both = jnp.concatenate([filled, x])
@@ -91,7 +100,7 @@ def moments(
             return products(found, x, state[1])
         return products(_present(found), x, where(absent.any(0), 0, state[1]))
 
-    def group(rows: holes.Rows, members: Array, seen: Array) -> Array:
+    def group(rows: holes.Rows, real: Array, seen: Array) -> Array:
         def completed(state: tuple[Any, ...]) -> Array:
             mean, covariance, whitener, weight = state
             present = _present(residuals(mean, rows))
@@ -100,7 +109,7 @@ def moments(
             doubt = where(jnp.outer(~seen, ~seen), covariance - dot(shared.T, shared), 0)
             return products(filled, x[:, rows], weight) + jnp.pad(weight.sum() * doubt, (0, len(x)))
 
-        own = where(members, weights[:, rows], 0)
+        own = where(real, weights[:, rows], 0)
         return lax.map(completed, (means, covariances, _marginal(covariances, seen)[1], own))
 
     def with_holes() -> Array:

@@ -82,7 +82,7 @@ class Regression(Emission):
         )
 
     def log_density(self, observations: Observations) -> PerState:
-        return normal.log_density(*self._lines(*self._split(observations)))
+        return normal.log_density(self._normals(*self._split(observations)))
 
     def cdf(self, observations: Observations) -> Float[Array, "time states outputs"]:
         y, deviations = self._split(observations)[0].T, normal.deviations(self.covariances)
@@ -96,7 +96,7 @@ class Regression(Emission):
         y, x = self._split(observations)
         white = normal.dot(basis.whitener, x - basis.center[:, None])
         terms = jnp.concatenate([jnp.ones_like(y[:1]), white])
-        found = normal.moments(*self._lines(y, x), terms, weights.T)
+        found = normal.moments(self._normals(y, x), terms, weights.T)
         return found, spread.Scale.of(y.T, weights)
 
     def maximize(
@@ -179,13 +179,12 @@ class Regression(Emission):
         blur = jnp.finfo(sizes.dtype).eps * sizes / normal.deviations(self.covariances)
         return normal.rounding(self.covariances, 4 * sizes) + blur.max()
 
-    def _lines(self, y: Array, x: Array) -> tuple[Any, ...]:
-        """Return the arguments with which the calls of `normal` begin."""
-
+    def _normals(self, y: Array, x: Array) -> normal.Normals:
         def residuals(line: tuple[Array, Array], rows: Any) -> Array:
-            return self._residuals(*line, y[:, rows], x[:, rows])
+            return self._residuals(*line, *(jnp.asarray(each)[:, rows] for each in (y, x)))
 
-        return residuals, (self.weights, self.biases), self.covariances, jnp.isnan(y)
+        lines = self.weights, self.biases
+        return normal.Normals(residuals, lines, self.covariances, jnp.isnan(y))
 
     def _residuals(
         self, slopes: Array, biases: Array, y: Array, x: Array

@@ -67,10 +67,12 @@ class Stepper:
         places = feed.source.lengths.sum() if isinstance(feed.source, Dataset) else math.inf
         self._work = places * (1 if apart else restarts) * step_work(like)
         self._block = feed.on_one_device if each_own is None else next(iter(feed))
-        shapes = map(np.shape, jax.tree.leaves((like, self._block)))
-        earlier = tiers.usage(type(like.emission), restarts, jnp.result_type(float), *shapes)
+        kind: Any = type(like.emission), jnp.result_type(float)
+        leaves = jax.tree.leaves((like, self._block))
+        earlier = tiers.usage(kind, restarts, *map(np.shape, leaves))
         is_small = tiers.for_fit(self._work) is tiers.Tier.CHEAP
         self._runner = Runner.for_fit(self._work, optimistic=True, earlier=earlier, shape=places)
+        # A small fit that keeps its length is worth a program with no padding.
         is_repeated = is_small and not self._runner.is_cheap and earlier.only_shape == places
         if is_repeated and self._block is not None and each_own is None:
             self._block = self._block.trimmed()

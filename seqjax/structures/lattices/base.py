@@ -100,7 +100,7 @@ def _best_path(lattice: Lattice) -> Path:
     def cell(time: Array, label: Array) -> Array:
         kind, slot = jnp.divmod(label, moves.width)
         each = enumerate(lattice.scores(time, slot[None]))
-        return sum(where(kind == n, x[0], 0) for n, x in each)
+        return jnp.stack([where(kind == n, x[0], 0) for n, x in each]).sum()
 
     edges = moves._between(labels[:-1], labels[1:], moves.num_labels, MaxPlus())
     score = where(live, jax.vmap(cell)(lattice.times, labels[1:]) + edges, 0).sum()

@@ -143,7 +143,7 @@ def _sweep(
     def read(step: tuple[Array, Array]) -> Position:
         time, live = step
         rows = tuple(map(numbers.lift, each_lane(lambda lattice: lattice.scores(time), lattices)))
-        return Position(rows, None, live, time == last if reverse else np.False_)
+        return Position(rows, None, live, time == last if reverse else jnp.array(False))
 
     # Forward, the opening states are the message before the first position.
     like = jnp.zeros((1, moves.width, count_lanes(lattices)), float_dtype(lattices.tables))
