@@ -152,7 +152,7 @@ def ask(
 
     def batch(argument: Any) -> Any:
         if isinstance(argument, Structure):
-            return argument.to_batch()
+            return _of_one_size(own, argument.to_batch())
         return argument if isinstance(argument, Batch) else check_keys(argument, shape)
 
     is_drawn = any(not isinstance(x, Structure | Batch) for x in arguments)
@@ -168,6 +168,16 @@ def ask(
     return over_batch(
         _answer, own, *others, time_axis=time_axis, padded=padded, query=query, by=by, **options
     )
+
+
+def _of_one_size(own: Batch, other: Any) -> Batch:
+    sizes = [[size for size, _ in x.widths.sizes] for x in (own, other) if x and x.widths]
+    if len(sizes) == 2 and sizes[0] != sizes[1]:
+        raise ValueError(
+            f"p and q have different states: besides their length, their sizes are {sizes[0]} and "
+            f"{sizes[1]}; make them one size, with bans where one needs less"
+        )
+    return other
 
 
 def by_value(structure: Structure, query: Query, *others: Structure, **options: Any) -> Any:

@@ -55,3 +55,13 @@ def test_the_gradient_passes_through_every_group():
 
     after, before = (log_likelihood(values, MEAN + x * step) for x in (1e-4, -1e-4))
     assert_allclose(jax.jit(jax.grad(total))(MEAN) @ step, (after - before) / 2e-4, 1e-6)
+
+
+@pytest.mark.slow
+def test_a_gradients_memory_goes_by_the_steps():
+    def total(covariance, values):
+        return hmm.Gaussian(MEAN[None], covariance[None]).log_density(values).sum()
+
+    values = jax.ShapeDtypeStruct((100_000, 4), float)
+    compiled = jax.jit(jax.grad(total)).lower(COVARIANCE, values).compile()
+    assert compiled.memory_analysis().temp_size_in_bytes < 20 * 8 * values.size

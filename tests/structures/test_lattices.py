@@ -132,3 +132,17 @@ def test_no_ctc_loss_is_negative():
     logits[1:, 1] = RNG.normal(size=(199, 3))
     losses = np.asarray(st.ctc_loss(logits, None, [1, 2], None))
     assert 0 <= losses.min() <= losses.max() < 1e-6
+
+
+@pytest.mark.slow
+def test_a_lattice_may_have_no_position():
+    none = np.zeros((0, 5), "f")
+    assert sj.viterbi(st.CTC(none, np.zeros(0, int))).score == 0
+    assert sj.path_sum(st.CTC(none, [1]), sr.MaxPlus()) == -np.inf
+    assert sj.viterbi(st.Transducer(none[:, :1], none[:, :0])).score == 0
+    assert sj.marginals(st.Warping(none)).shape == (0, 5)
+
+
+def test_grids_of_two_sizes_have_no_divergence():
+    with pytest.raises(ValueError, match=r"their sizes are \[5\] and \[4\]"):
+        sj.kl_divergence(st.Warping(np.zeros((3, 5))), st.Warping(np.zeros((3, 4))))

@@ -219,7 +219,7 @@ def test_backward_sums_keep_the_order_of_a_product(structure, outcomes):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", ["automaton", "local"])
+@pytest.mark.parametrize("name", ["automaton", "global", "local"])
 def test_the_loss_of_given_labels(name):
     structure, outcomes = CASES[name]
     scores, probs, _, rows = posterior(outcomes)

@@ -10,6 +10,7 @@ from jax import lax
 from jaxtyping import Array, Bool, Int
 
 from seqjax.chain.routes.fallback import if_needed
+from seqjax.runtime.arrays import is_symbolic
 
 Absent = Bool[Array, "dims time"]
 Rows = Int[Array, " rows"]
@@ -22,7 +23,8 @@ _ROWS = 128  # in a bunch
 def in_order(absent: Absent) -> Int[Array, "bunches rows"]:
     """List the steps that have holes, with like ones together. Then comes T, which is no step."""
     (size, length), has_holes = absent.shape, absent.any(0)
-    spare = _ROWS - length % _ROWS
+    width = _ROWS if is_symbolic(length) else min(_ROWS, length)
+    spare = width - length % width
 
     def by_pattern() -> Array:
         # Two patterns may get the same key, which costs only time.
@@ -33,9 +35,9 @@ def in_order(absent: Absent) -> Int[Array, "bunches rows"]:
 
     # If they fit in one bunch, their order is not worth a sort.
     counts = has_holes.cumsum(dtype=np.int32)
-    few = jnp.searchsorted(counts, lax.iota(np.int32, _ROWS) + 1).astype(np.int32)
-    few = jnp.pad(few, (0, length + spare - _ROWS), constant_values=length)
-    return if_needed(counts[-1] > _ROWS, by_pattern, few).reshape(-1, _ROWS)
+    few = jnp.searchsorted(counts, lax.iota(np.int32, width) + 1).astype(np.int32)
+    few = jnp.pad(few, (0, length + spare - width), constant_values=length)
+    return if_needed(counts[-1] > width, by_pattern, few).reshape(-1, width)
 
 
 def of_bunch(
@@ -45,19 +47,22 @@ def of_bunch(
 
     `join` makes one result of those for each step. A bunch with no real step gives `zeros`.
     """
-    real, steps = rows < absent.shape[1], jnp.minimum(rows, absent.shape[1] - 1)
 
-    @jax.checkpoint
     def alone(row: tuple[Array, Array, Array]) -> Array:
         call = functools.partial(function, row[0][None], row[1][None], row[2])
         like = jax.eval_shape(call)
         return if_needed(row[1], call, jnp.zeros(like.shape, like.dtype))
 
-    @jax.checkpoint
-    def compute() -> Array:
+    def compute(real: Array, steps: Rows) -> Array:
         seen = ~absent[:, steps].T
         is_alike = ((seen == seen[:1]).all(1) | ~real).all()
         found = if_needed(is_alike, lambda: function(steps, real, seen[0]), zeros)
-        return if_needed(~is_alike, lambda: join(lax.map(alone, (steps, real, seen))), found)
+        each = functools.partial(lax.map, jax.checkpoint(alone), (steps, real, seen))
+        return if_needed(~is_alike, lambda: join(each()), found)
 
-    return if_needed(real[0], compute, zeros)
+    @jax.checkpoint  # or a gradient would keep, for every bunch, all the data that a branch reads
+    def if_real(rows: Rows) -> Array:
+        real, steps = rows < absent.shape[1], jnp.minimum(rows, absent.shape[1] - 1)
+        return if_needed(real[0], lambda: compute(real, steps), zeros)
+
+    return if_real(rows)

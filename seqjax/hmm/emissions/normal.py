@@ -67,8 +67,12 @@ def log_density(normals: Normals) -> Float[Array, "time states"]:
         return -(_squared_lengths(whitener, _present(residuals(mean, rows))) + constant) / 2
 
     def group(rows: holes.Rows, real: Array, seen: Array) -> Array:
-        each = means, *_marginal(covariances, seen)
-        return lax.map(lambda x: density(rows, seen.sum(dtype=covariances.dtype), *x), each)
+        @jax.checkpoint
+        def marginal(state: tuple[Any, Covariance]) -> Array:
+            count = seen.sum(dtype=covariances.dtype)
+            return density(rows, count, state[0], *_marginal(state[1], seen))
+
+        return lax.map(marginal, (means, covariances))
 
     def with_holes() -> Array:
         rows = holes.in_order(absent)
@@ -102,15 +106,15 @@ def moments(
 
     def group(rows: holes.Rows, real: Array, seen: Array) -> Array:
         def completed(state: tuple[Any, ...]) -> Array:
-            mean, covariance, whitener, weight = state
-            present = _present(residuals(mean, rows))
+            mean, covariance, weight = state
+            present, whitener = _present(residuals(mean, rows)), _marginal(covariance, seen)[1]
             shared = dot(whitener, where(seen[:, None], covariance, 0))
             filled = where(seen[:, None], present, dot(shared.T, dot(whitener, present)))
             doubt = where(jnp.outer(~seen, ~seen), covariance - dot(shared.T, shared), 0)
             return products(filled, x[:, rows], weight) + jnp.pad(weight.sum() * doubt, (0, len(x)))
 
         own = where(real, weights[:, rows], 0)
-        return lax.map(completed, (means, covariances, _marginal(covariances, seen)[1], own))
+        return lax.map(completed, (means, covariances, own))
 
     def with_holes() -> Array:
         def add(sums: Array, rows: holes.Rows) -> tuple[Array, None]:
@@ -221,10 +225,10 @@ def _may_have_holes(absent: holes.Absent) -> bool:
     return len(absent) > 1 and absent.shape[1] != 0 and not whole_steps.value
 
 
-def _marginal(covariances: Covariances, seen: Bool[Array, " dims"]) -> tuple[Array, Array]:
-    """Factor the covariances of the cells that are seen. The others get the identity."""
-    identity = jnp.eye(len(seen), dtype=covariances.dtype)
-    return factored(where(jnp.outer(seen, seen), covariances, identity))
+def _marginal(covariance: Covariance, seen: Bool[Array, " dims"]) -> tuple[Array, Array]:
+    """Factor the covariance of the cells that are seen. The others get the identity."""
+    identity = jnp.eye(len(seen), dtype=covariance.dtype)
+    return factored(where(jnp.outer(seen, seen), covariance, identity))
 
 
 def mixed(weights: Float[Array, " parts"], each: Float[Array, "2 parts columns"]) -> Array:

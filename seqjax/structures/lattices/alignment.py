@@ -150,7 +150,8 @@ class Alignment(Pairing):
         # Two matches on one anti-diagonal cross, so they get slot 0, where no match is legal.
         given = states == jnp.where(counts == 1, slots, 0)
         wrong = ((labels < -1) | (labels >= corner.columns)) & (items < corner.rows)
-        return jnp.where(counts > 0, given, states > side.slot(rows, columns)) & ~wrong.any()
+        agrees = jnp.where(counts > 0, given, states > side.slot(rows, columns))
+        return agrees.at[0].set(~wrong.any())  # a path opens as if it had just matched
 
 
 def _down(side: type[Corner]) -> int:

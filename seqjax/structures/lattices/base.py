@@ -48,6 +48,8 @@ class OnLattice(Structure):
         if options.get("method") not in ("auto", "sequential") or options.get("lifted"):
             return None
         lattice, route = self._lattice(), check_route(options["route"])
+        if lattice.live.shape[0] == 0:
+            return None
         semiring = options.get("semiring", Log())
         kind = type(semiring)
         if query is chains.viterbi:

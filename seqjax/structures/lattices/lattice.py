@@ -13,7 +13,7 @@ from seqjax import pytrees
 from seqjax.chain import Chain
 from seqjax.chain.transitions.vectors import Vectors
 from seqjax.semirings.base import Semiring
-from seqjax.semirings.elements import Stack, concatenate, float_dtype, select
+from seqjax.semirings.elements import Stack, concatenate, float_dtype, repeat, select
 from seqjax.semirings.logspace import nan_unless, where
 from seqjax.structures.base import between_ends, lifter
 from seqjax.structures.lattices.moves import Moves
@@ -89,7 +89,8 @@ class Lattice:
             scored = list(map(elements, self.cells(time)))
             return concatenate(*scored, v.ones(sum(self.moves.blocks[len(scored) :])))
 
-        rows = jax.vmap(row)(self.times)
+        is_empty = self.live.shape[0] == 0  # its tables then cannot be indexed, even by no position
+        rows = repeat(v.ones(self.opening.size), 0) if is_empty else jax.vmap(row)(self.times)
         first = v.marking(self.opening.ravel())
         if not lifted:  # under jit we cannot raise, so a bad length or label gives NaN
             spoilt = lift(nan_unless(self.valid, jnp.zeros(self.opening.size, v.dtype)))
