@@ -15,7 +15,7 @@ from experiments.benchmarks.timing import Call, compare, describe_machine, table
 from experiments.peers import hmmlearn_history
 from seqjax import hmm
 
-ITERATIONS, WARM_UP = 30, 10
+ITERATIONS, WARM_UP, ROUNDS = 30, 10, 7
 Rows = Iterator[list[object]]
 
 
@@ -140,7 +140,7 @@ if __name__ == "__main__":
     parts = {part.__name__: part for part in (loops, holes, batches, chains)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", choices=parts, nargs="+", default=parts, help="run some parts")
-    parser.add_argument("--rounds", type=int, default=7)
+    parser.add_argument("--rounds", type=int, default=ROUNDS)
     options = parser.parse_args()
     ROUNDS = options.rounds
     describe_machine("dynamax", "hmmlearn")

@@ -22,7 +22,7 @@ from seqjax.runtime import sharding
 from seqjax.runtime.arrays import is_symbolic
 from seqjax.runtime.compiling.variants import Function, mapped, with_variants
 
-_FEW = 8  # labels, whose loops are written out
+_FEW = 12  # labels, whose loops are written out
 
 
 def in_lanes(

@@ -230,7 +230,8 @@ def is_valid(scores: Trellis) -> Bool[Array, ""]:
     """Whether no score that counts is NaN or `+inf`."""
     nodes = [(x < jnp.inf).all() for x in (scores.unary, scores.start, scores.end)]
     edges = [(x < jnp.inf).all() for x in jax.tree.leaves(scores.transition) if x.dtype.kind == "f"]
-    return jnp.stack(nodes).all() & (jnp.array(edges, bool).all() | ~scores.entered.any())
+    has_edges = jnp.array(scores.length) > 1 if scores.mask is None else scores.entered.any()
+    return jnp.stack(nodes).all() & (jnp.array(edges, bool).all() | ~has_edges)
 
 
 @traced_once()

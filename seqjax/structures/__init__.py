@@ -1,4 +1,4 @@
-"""Higher orders, segments, hidden states, automata and alignments, each run as a chain."""
+"""Higher orders, segments, hidden states, automata and lattices, each run as a chain."""
 
 from seqjax.chain.batch import Batch
 from seqjax.chain.structure import Structure

@@ -22,7 +22,7 @@ def log_partition(
 ) -> Float[Array, "*batch"]:
     """Return log Z = log Σ exp score(path): 0 for an empty chain, `-inf` if no path is legal.
 
-    `method` is "sequential"; "parallel" over time, for accelerators; "auto", which picks one of the
+    `method` is "sequential"; "parallel", by blocks of time; "auto", which picks one of the
     two; or "recompute", whose gradient stores √T×K messages, and is for reverse mode only.
 
     `route="fast"` or `"exact"` compiles that route alone. The fast one gives NaN for a sequence

@@ -1,7 +1,8 @@
-"""The recursion in parallel over time, for accelerators. It does K times the work.
+"""Any semiring in parallel over time, for accelerators. It does K times the work.
 
 Time is cut into blocks. The one recursion finds what each block does to every label that might
-enter it, and an associative scan multiplies those matrices together.
+enter it, and an associative scan multiplies those matrices together. `blocks.py` has the
+fast route's form.
 """
 
 import functools

@@ -76,7 +76,10 @@ class DenseTransition(Stacked):
                 : self.scores.shape[0]
             ]
         if not is_symbolic(past.shape[0]) and past.shape[0] < 2 * 8192:
-            return lax.dot_general(past, future, (([0], [0]), ([], [])), "highest")
+            # The barrier keeps XLA from fusing the product with a batch's sum, which is slow.
+            return lax.optimization_barrier(
+                lax.dot_general(past, future, (([0], [0]), ([], [])), "highest")
+            )
         blocks = in_blocks(past, 8192), in_blocks(future, 8192)
         return jnp.einsum("bti,btj->bij", *blocks, precision="highest").sum(0)
 

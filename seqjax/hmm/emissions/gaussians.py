@@ -11,6 +11,7 @@ from jax.scipy import stats
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from seqjax import storage
+from seqjax.chain.routes.fallback import if_needed
 from seqjax.hmm.emissions import columns, normal, spread
 from seqjax.hmm.emissions.base import (
     Emission,
@@ -23,6 +24,7 @@ from seqjax.hmm.emissions.base import (
 from seqjax.hmm.emissions.composite import Restricted
 from seqjax.hmm.parameters.prior import Prior
 from seqjax.hmm.parameters.ranges import VARIANCE, parameter
+from seqjax.runtime.arrays import is_symbolic
 from seqjax.semirings.logspace import where
 
 Statistics = tuple[normal.Moments, spread.Scale]
@@ -151,6 +153,15 @@ class TiedGaussian(Restricted):
 DiagonalStatistics = tuple[Float[Array, "3 states dims"], spread.Scale]
 """The count, sum and sum of squares of the residuals from the current means."""
 
+_MANY_RESIDUALS = 2**18
+
+
+def _about(moments: Float[Array, "3 states dims"], shifts: Array) -> Float[Array, "3 states dims"]:
+    """Return the count, sum and sum of squares of some values, once each has lost a shift."""
+    count, first, second = moments
+    left = first - count * shifts
+    return jnp.stack([count, left, second - shifts * (first + left)])
+
 
 @storage.register("hmm.DiagonalGaussian")
 @dataclass(frozen=True, eq=False)
@@ -187,7 +198,15 @@ class DiagonalGaussian(Emission):
             residuals = where(jnp.isnan(values), 0, values - mean[:, None])
             return [jnp.dot(x, weight, precision="highest") for x in (residuals, residuals**2)]
 
-        return jnp.stack([scale.moments[0], *lax.map(moments, (self.means, weights.T))]), scale
+        def by_residuals() -> Array:
+            return jnp.stack([scale.moments[0], *lax.map(moments, (self.means, weights.T))])
+
+        count = len(self.means) * values.size
+        if weights.dtype != np.float64 or is_symbolic(count) or count < _MANY_RESIDUALS:
+            return by_residuals(), scale
+        # Float64 can spare four digits, so the moments about zero mostly serve, at no further cost.
+        quick = _about(scale.moments, self.means)
+        return if_needed(~(quick[2] >= 1e-4 * scale.moments[2]).all(), by_residuals, quick), scale
 
     def maximize(self, statistics: DiagonalStatistics, prior: Prior, frozen: Frozen) -> Self:
         (count, first, second), scale = statistics
@@ -200,9 +219,7 @@ class DiagonalGaussian(Emission):
         return type(self)(self.means + shifts, variances)
 
     def carried(self, statistics: DiagonalStatistics, new: Self) -> DiagonalStatistics:
-        ((count, first, second), scale), shifts = statistics, new.means - self.means
-        left = first - count * shifts
-        return jnp.stack([count, left, second - shifts * (first + left)]), scale
+        return _about(statistics[0], new.means - self.means), statistics[1]
 
     def sample(self, key: PRNGKeyArray, states: States) -> Observations:
         means, deviations = jnp.asarray(self.means)[states], jnp.sqrt(self.variances)[states]

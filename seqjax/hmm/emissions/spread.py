@@ -29,7 +29,8 @@ class Scale(NamedTuple):
         present = ~jnp.isnan(values)
         values, dot = where(present, values, 0), functools.partial(jnp.dot, precision="highest")
         logs, total = jnp.log(where(values == 0, 1, abs(values))), weights.sum(1)
-        moments = [dot(weights.T, x) for x in (present.astype(values.dtype), values, values**2)]
+        powers = jnp.hstack([present.astype(values.dtype), values, values**2])
+        moments = jnp.split(dot(weights.T, powers), 3, 1)
         sums = [dot(total, x) for x in ((values != 0).astype(values.dtype), logs)]
         return cls(jnp.stack(moments), jnp.stack(sums))
 

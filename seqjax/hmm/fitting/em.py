@@ -261,7 +261,8 @@ def refit(
 def _emitted(
     emission: Emission, observations: Observations, weights: PerState
 ) -> tuple[Any, Array]:
-    seen = ((weights > 0) & ~emission.missing(observations)[:, None]).any(0)
+    present = (~emission.missing(observations)).astype(weights.dtype)
+    seen = jnp.dot(present, weights, precision="highest") > 0
     return missing.statistics(emission, observations, weights), seen.astype(weights.dtype)
 
 

@@ -65,7 +65,7 @@ def fit(
     """Start from the data several times, run Baum-Welch from each start, and keep the best.
 
     Args:
-        key: The same key gives the same fit, up to rounding on a GPU.
+        key: The same key gives the same fit, up to rounding.
         sequences: As for `baum_welch`. A stream, or several processes, start from a sample.
         num_states: K.
         family: A class such as `hmm.Gaussian`, or its `.family(...)` with options.
