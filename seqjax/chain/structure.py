@@ -170,7 +170,7 @@ def ask(
     )
 
 
-def _of_one_size(own: Batch, other: Any) -> Batch:
+def _of_one_size(own: Any, other: Any) -> Batch:
     sizes = [[size for size, _ in x.widths.sizes] for x in (own, other) if x and x.widths]
     if len(sizes) == 2 and sizes[0] != sizes[1]:
         raise ValueError(
