@@ -24,20 +24,20 @@ def in_order(absent: Absent) -> Int[Array, "bunches rows"]:
     """List the steps that have holes, with like ones together. Then comes T, which is no step."""
     (size, length), has_holes = absent.shape, absent.any(0)
     width = _ROWS if is_symbolic(length) else min(_ROWS, length)
-    spare = width - length % width
+    count, times = length // width + 1, lax.iota(np.int32, length)
+    none = jnp.full(count * width, length, np.int32)
 
     def by_pattern() -> Array:
         # Two patterns may get the same key, which costs only time.
         weights = np.random.default_rng(0).integers(1, 2**30 // size, (size, 1), np.int32)
         keys = jnp.where(absent, -weights, 0).sum(0, np.int32)
-        keys, steps = lax.sort_key_val(keys, lax.iota(np.int32, length))
-        return jnp.pad(jnp.where(keys < 0, steps, length), (0, spare), constant_values=length)
+        keys, steps = lax.sort_key_val(keys, times)
+        return lax.dynamic_update_slice(none, jnp.where(keys < 0, steps, length), [0])
 
     # If they fit in one bunch, their order is not worth a sort.
-    counts = has_holes.cumsum(dtype=np.int32)
-    few = jnp.searchsorted(counts, lax.iota(np.int32, width) + 1).astype(np.int32)
-    few = jnp.pad(few, (0, length + spare - width), constant_values=length)
-    return if_needed(counts[-1] > width, by_pattern, few).reshape(-1, width)
+    places = has_holes.cumsum(dtype=np.int32)
+    in_time = none.at[jnp.where(has_holes, places - 1, count * width)].set(times, mode="drop")
+    return if_needed(places[-1] > width, by_pattern, in_time).reshape(count, width)
 
 
 def of_bunch(
