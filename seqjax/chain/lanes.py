@@ -73,11 +73,11 @@ def count_lanes(*trees: Any) -> int:
 
 
 class Abreast(Trellis):
-    """Trellises with a table that does not vary, each field of which has a last axis of lanes."""
+    """Trellises whose transition does not vary, and whose arrays have a last axis of lanes."""
 
     @classmethod
     def of(cls, scores: Trellis) -> Self:
-        """Read a trellis whose arrays have that axis."""
+        """Read a trellis with a table, whose arrays have that axis."""
         unary = jnp.broadcast_to(scores.unary, (*scores.unary.shape[:2], count_lanes(scores)))
         return cls(unary, Tables(scores.transition._plain()), *scores[2:])
 

@@ -27,8 +27,9 @@ def gradient(
     scores: Trellis, gradient_weights: GradientWeights, *, counts: bool, method: Method
 ) -> tuple[Gradient, fast.Trusted]:
     """Do as `fast.gradient`, likewise."""
-    each = (functools.partial(route.gradient, counts=counts) for route in (fast, blocks))
-    return _laid_out(next(each), next(each), method, scores, gradient_weights)
+    plain = functools.partial(fast.gradient, counts=counts)
+    in_blocks = functools.partial(blocks.gradient, counts=counts)
+    return _laid_out(plain, in_blocks, method, scores, gradient_weights)
 
 
 def has_one_table(scores: Trellis) -> bool:

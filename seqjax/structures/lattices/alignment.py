@@ -82,8 +82,7 @@ class Alignment(Pairing):
 
     def from_path(self, path: Path) -> AlignmentPath:
         side, rows, columns = self._layout
-        kind, slot = jnp.divmod(path.labels, side.slot(rows, columns) + 1)
-        i, j = side.cell(lax.broadcasted_iota(np.int32, slot.shape, slot.ndim - 1), slot)
+        kind, i, j = grids.visited(path.labels, side, rows, columns)
         used = jnp.where((kind == MATCH) | (kind == _down(side)), i - 1, -1)
         matches = grids.by_item(jnp.where(kind == MATCH, j - 1, -1), used, rows)
         return AlignmentPath(matches, grids.by_item(j, used, rows), path.score)

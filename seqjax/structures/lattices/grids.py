@@ -21,7 +21,7 @@ from seqjax.pytrees import exportable
 from seqjax.runtime.arrays import as_array, is_known, is_symbolic
 from seqjax.runtime.compiling.tiers import chain_work
 from seqjax.semirings.base import Semiring
-from seqjax.semirings.elements import Stack
+from seqjax.semirings.elements import Stack, each
 from seqjax.storage.pickles import pickled_as
 from seqjax.structures.base import with_rank
 from seqjax.structures.lattices.base import OnLattice
@@ -45,7 +45,7 @@ class Corner(NamedTuple):
         if not isinstance(pair, tuple | list) or len(pair) != 2:
             raise TypeError(f"lengths must be a pair: {names}")
         both = zip(pair, shape[-2:], strict=True)
-        return Corner.kind_of(lengths, shape)(*(_lengths(*each, shape[:-2]) for each in both))
+        return Corner.kind_of(lengths, shape)(*(_lengths(*own, shape[:-2]) for own in both))
 
     @staticmethod
     def kind_of(lengths: Any, shape: tuple[int, ...]) -> type["Corner"]:
@@ -100,11 +100,19 @@ def cells_of(table: Stack, row: Array, column: Array, rows: Any, columns: Any) -
 
 
 def by_cell(
-    values: Float[Array, "*batch diagonals slots"], kind: type[Corner], rows: int, columns: int
+    values: Float[Array, "*batch diagonals slots"], side: type[Corner], rows: int, columns: int
 ) -> Float[Array, "*batch rows columns"]:
     """Lay out the values of one kind of state as a table."""
     row, column = jnp.indices((rows, columns), np.int32)
-    return values[..., row + column, kind.slot(row, column)]
+    return values[..., row + column, side.slot(row, column)]
+
+
+def visited(
+    labels: Int[Array, "*batch time"], side: type[Corner], rows: int, columns: int
+) -> tuple[Array, Array, Array]:
+    """Return the kind, the row and the column of a path's states, from anti-diagonal 0 on."""
+    kind, slot = jnp.divmod(labels, side.slot(rows, columns) + 1)
+    return kind, *side.cell(jax.lax.broadcasted_iota(np.int32, slot.shape, slot.ndim - 1), slot)
 
 
 def by_item(values: Array, items: Int[Array, "*batch time"], count: int) -> Array:
@@ -114,9 +122,7 @@ def by_item(values: Array, items: Int[Array, "*batch time"], count: int) -> Arra
         places = jnp.where(items < 0, count, items)
         return jnp.full(count, -1, np.int32).at[places].max(values.astype(np.int32), mode="drop")
 
-    for _ in range(values.ndim - 1):
-        one = jax.vmap(one)
-    return one(values, items)
+    return each(one, values.ndim - 1)(values, items)
 
 
 def work_of(chains: Batch) -> int:
@@ -163,7 +169,7 @@ class Pairing(OnLattice):
             return replace(grid, scores=widened(grid.scores, ranks["scores"], width))
 
         widths = Widths(((shape[-1], LEAST_WIDTH),), wider, in_marginals=1)
-        trees = (replace(self, **each) for each in (values, ranks, timed))
+        trees = (replace(self, **fields) for fields in (values, ranks, timed))
         return Batch._make([*trees, work_of(chains), widths])
 
     @property

@@ -88,8 +88,7 @@ class Transducer(OnLattice):
 
     def from_path(self, path: Path) -> TransducerPath:
         side, frames, count = self._layout
-        kind, slot = jnp.divmod(path.labels[..., 1:], side.slot(frames, count) + 1)
-        frame, label = side.cell(lax.broadcasted_iota(np.int32, slot.shape, slot.ndim - 1), slot)
+        kind, frame, label = grids.visited(path.labels[..., 1:], side, frames, count)
         emitted = jnp.where(kind == EMIT, label, -1)
         return TransducerPath(grids.by_item(frame, emitted, count), path.score)
 

@@ -56,8 +56,7 @@ class Warping(Pairing):
 
     def from_path(self, path: Path) -> WarpingPath:
         side, rows, columns = self._layout
-        kind, slot = jnp.divmod(path.labels[..., 1:], side.slot(rows, columns) + 1)
-        i, j = side.cell(lax.broadcasted_iota(np.int32, slot.shape, slot.ndim - 1), slot)
+        kind, i, j = grids.visited(path.labels[..., 1:], side, rows, columns)
         visited = jnp.where(kind == CELL, i, -1)
         last, from_right = (grids.by_item(x, visited, rows) for x in (j, columns - j))
         return WarpingPath(jnp.where(last < 0, -1, columns - from_right), last, path.score)
