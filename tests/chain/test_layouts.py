@@ -9,9 +9,15 @@ from numpy.testing import assert_allclose
 
 import seqjax as sj
 from seqjax.chain.packing import weighted_partition
+from seqjax.chain.routes import blocks
 from tests import oracle
 
-LONG = 4099  # a prime, so the last block is padded
+LONG = 4099  # a prime, so the last group of blocks overlaps the one before
+
+
+@pytest.fixture(autouse=True)
+def several_groups(monkeypatch):
+    monkeypatch.setattr(blocks, "_GROUP", 2**12)
 
 
 @functools.partial(jax.jit, static_argnames="method")
