@@ -155,7 +155,7 @@ class _Group(NamedTuple):
 def _each_group(function: Callable[..., Any], scores: Trellis, *stacked: Any) -> tuple[Any, Any]:
     """Call a function on each group. Join its first results in order of time; stack its second."""
 
-    @jax.jit
+    @traced_once()
     def solve(number: Array, *own: Any) -> tuple[Any, Any]:
         return function(_Group.of(scores, number), *own)
 
