@@ -126,6 +126,8 @@ def from_hmm(model: "HMM") -> CRF:
     from seqjax.hmm.dynamics import dynamics
 
     dynamics(model).require_no_inputs("use hmm.to_chain for it")
+    if dynamics(model).is_timed:
+        raise ValueError("this model is in continuous time; use hmm.to_chain for it")
     dynamics(model).require_no_durations("a CRF has none, so use hmm.to_chain for it")
     if isinstance(model.emission, hmm.Categorical):
         state = jnp.asarray(model.emission.log_probs).T

@@ -21,6 +21,7 @@ from seqjax.hmm.emissions.gaussians import (
 from seqjax.hmm.emissions.independent import Independent
 from seqjax.hmm.emissions.mixture import GaussianMixture
 from seqjax.hmm.emissions.regression import Regression
+from seqjax.hmm.emissions.stays import Stays
 from seqjax.hmm.emissions.trials import Bernoulli, Binomial, Multinomial
 from seqjax.hmm.emissions.zero_inflated import ZeroInflated
 from seqjax.hmm.fitting.baum_welch import baum_welch
@@ -38,7 +39,7 @@ from seqjax.hmm.parameters.ranges import parameter
 from seqjax.hmm.queries.filtering import Belief, Forecast, filter, filter_step, forecast
 from seqjax.hmm.queries.inference import decode, log_likelihood, sample_states, smooth, to_chain
 from seqjax.hmm.queries.sampling import Sample, sample
-from seqjax.hmm.queries.states import dwell_times, sort_states, stationary
+from seqjax.hmm.queries.states import dwell_times, sort_states, stationary, transition_over
 from seqjax.storage.pickles import answer_to_old_names
 
 __all__ = [
@@ -70,6 +71,7 @@ __all__ = [
     "Sample",
     "Segment",
     "SphericalGaussian",
+    "Stays",
     "StudentT",
     "Summary",
     "TiedGaussian",
@@ -107,6 +109,7 @@ __all__ = [
     "summary",
     "sweep",
     "to_chain",
+    "transition_over",
     "unconstrain",
 ]
 

@@ -7,7 +7,6 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from seqjax.hmm.parameters.simplex import to_probs
 from seqjax.runtime.arrays import is_known
 from seqjax.semirings import logspace
 
@@ -25,13 +24,13 @@ def shares(transition: Any, initial: Any = None) -> Float[Any, " states"]:
     return power.mean(0) if initial is None else (initial[:, None] * power).sum(0)
 
 
-def log_start(log_transition: Any) -> Float[Any, " states"]:
+def log_start(transition: Any) -> Float[Any, " states"]:
     """Return the log of the stationary distribution."""
-    found = shares(to_probs(log_transition))
+    found = shares(transition)
     if not is_known(found):
         return logspace.log(found)
     with np.errstate(divide="ignore"):
-        return np.log(found).astype(log_transition.dtype)
+        return np.log(found)
 
 
 def is_stationary(initial: Any) -> bool:
@@ -51,7 +50,7 @@ def adjusted_pairs(
     """
 
     def of_starts(logits: Array) -> Array:
-        return (starts * logspace.or_zero(log_start(jax.nn.log_softmax(logits)))).sum()
+        return (starts * logspace.or_zero(log_start(jax.nn.softmax(logits)))).sum()
 
     def shares_of(rows: Array) -> Array:
         return rows / rows.sum(1, keepdims=True).clip(jnp.finfo(rows.dtype).tiny)

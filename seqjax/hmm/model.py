@@ -1,6 +1,7 @@
 """An HMM's parameters, and their checks."""
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Self
 
@@ -9,11 +10,11 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from seqjax import storage
-from seqjax.hmm import long_run
+from seqjax.hmm import long_run, precision
 from seqjax.hmm.dynamics import dynamics
 from seqjax.hmm.emissions.base import Emission
 from seqjax.hmm.emissions.categorical import Categorical
-from seqjax.hmm.parameters import simplex
+from seqjax.hmm.parameters import generators, simplex
 from seqjax.hmm.parameters.ranges import Range
 from seqjax.pytrees import exportable, named_leaves, register
 from seqjax.runtime.arrays import as_array, is_known
@@ -23,10 +24,11 @@ from seqjax.runtime.arrays import as_array, is_known
 @register
 @dataclass(frozen=True)
 class Names:
-    """The names by which a model reads a frame's `columns`, and those of a frame of `inputs`."""
+    """The names by which a model reads a frame's `columns`, and frames of covariates."""
 
     columns: tuple[str, ...] | None = field(default=None, metadata={"static": True})
     inputs: tuple[str, ...] | None = field(default=None, metadata={"static": True})
+    initial_inputs: tuple[str, ...] | None = field(default=None, metadata={"static": True})
 
 
 @storage.register("hmm.HMM")
@@ -43,6 +45,13 @@ class HMM(NamedTuple):
         log_durations: None, or `[K, L]` for explicit durations: `[k, d]` is log P(a stay in state k
             lasts d + 1 steps). The transition then says which stay comes next.
         names: Those of the columns and of the inputs, if it was fitted to frames.
+        initial_weights: None, or `[K, G]` if the first state depends on covariates v. Its
+            distribution is then `softmax(log_initial + initial_weights @ v)`.
+        stays: None, or `Stays`: explicit durations that follow a law, in place of the table.
+        log_intensities: None, or `[K, K]` in continuous time, where there is no `log_transition`.
+            The diagonal is `-inf`. With inputs, `input_weights @ uₜ` is added over the gap before
+            step t.
+        is_exact: None, or `[K]`, with 1 for each state whose time of entry is known exactly.
     """
 
     log_initial: Any
@@ -51,11 +60,15 @@ class HMM(NamedTuple):
     input_weights: Any = None
     log_durations: Any = None
     names: Any = None
+    initial_weights: Any = None
+    stays: Any = None
+    log_intensities: Any = None
+    is_exact: Any = None
 
     @property
     def _identity(self) -> tuple[Any, ...]:
         """A checkpoint knows a model by its numbers alone."""
-        return self[:5]
+        return *self[:5], *(x for x in self[6:] if x is not None)
 
     @classmethod
     def from_probs(
@@ -65,44 +78,91 @@ class HMM(NamedTuple):
         emission: Any,
         *,
         input_weights: Any = None,
+        initial_weights: Any = None,
         durations: Any = None,
     ) -> Self:
         """Build from probabilities. `emission` is a family, or `[K, V]` symbol probabilities.
 
         `initial` may be "stationary", for the distribution that the transition settles to.
+        `durations` are `[K, L]` probabilities, or `Stays`.
 
         >>> model = HMM.from_probs([1.0, 0.0], [[0.5, 0.5], [0.0, 1.0]], [[1.0], [1.0]])
         >>> model.num_states, model.log_initial.tolist()
         (2, [0.0, -inf])
         """
+        fields = {"log_transition": simplex.to_logs(transition, "transition")}
+        if isinstance(durations, Emission):
+            fields["stays"] = durations
+        elif durations is not None:
+            fields["log_durations"] = simplex.to_logs(durations, "durations")
+        return cls._checked(
+            initial, len(transition), emission, input_weights, initial_weights, fields
+        )
+
+    @classmethod
+    def from_intensities(
+        cls,
+        initial: Any,
+        intensities: Any,
+        emission: Any,
+        exact: Iterable[int] = (),
+        *,
+        input_weights: Any = None,
+        initial_weights: Any = None,
+    ) -> Self:
+        """Build a model in continuous time, on which every call takes `times=`.
+
+        Args:
+            initial: The distribution at a sequence's first time, as for `from_probs`.
+            intensities: The generator, `[K, K]`. Its rows sum to zero, and its zeros stay zeros.
+            emission: As for `from_probs`. The identity is a Markov model observed without error.
+            exact: The absorbing states whose time of entry is known exactly, as with deaths.
+            input_weights: `[K, K, F]`, the slopes of the log intensities on inputs.
+            initial_weights: `[K, G]`, those of the first state on its covariates.
+
+        >>> model = HMM.from_intensities([1, 0], [[-0.5, 0.5], [0, 0]], np.eye(2), exact=[1])
+        >>> model.transition.round(4).tolist()
+        [[0.6065, 0.3935], [0.0, 1.0]]
+        """
+        size = len(logs := generators.to_logs(intensities))
+        fields = {"log_intensities": logs, "is_exact": generators.flags(exact, size)}
+        return cls._checked(initial, size, emission, input_weights, initial_weights, fields)
+
+    @classmethod
+    def _checked(
+        cls, initial: Any, size: int, emission: Any, moving: Any, first: Any, fields: dict[str, Any]
+    ) -> Self:
         if not isinstance(emission, Emission) and not callable(emission):
             emission = Categorical.from_probs(emission)
         stationary = long_run.is_stationary(initial)
-        initial = np.full(len(transition), 1 / len(transition)) if stationary else initial
-        logs = simplex.to_logs(initial, "initial"), simplex.to_logs(transition, "transition")
-        model = cls(
-            *logs,
-            emission,
-            None if input_weights is None else as_array(input_weights),
-            None if durations is None else simplex.to_logs(durations, "durations"),
-        )
+        logs = simplex.to_logs(np.full(size, 1 / size) if stationary else initial, "initial")
+        slopes = {"input_weights": moving, "initial_weights": first}
+        fields |= {name: as_array(x) for name, x in slopes.items() if x is not None}
+        model = cls(logs, None, emission)._replace(**fields)
         check_model(model)
         return dynamics(model).from_stationary() if stationary else model
 
     @property
     def initial(self) -> Float[Array, " states"]:
-        """P(first state)."""
+        """P(first state), for covariates of zero if it has any."""
         return simplex.exp(self.log_initial)
 
     @property
     def transition(self) -> Float[Array, "source target"]:
-        """P(next state | state), for inputs of zero if there are any."""
-        return simplex.exp(self.log_transition)
+        """P(next state | state), for inputs of zero; in continuous time, one unit of time later."""
+        if self.log_intensities is None:
+            return simplex.exp(self.log_transition)
+        return precision.widest(lambda model: dynamics(model).over(1.0))(self)
+
+    @property
+    def intensities(self) -> Float[Array, "source target"] | None:
+        """The generator, for inputs of zero, if time is continuous."""
+        return None if self.log_intensities is None else generators.from_logs(self.log_intensities)
 
     @property
     def durations(self) -> Float[Array, "states lengths"] | None:
         """P(a stay lasts 1, 2, … L steps | state), if the durations are explicit."""
-        return None if self.log_durations is None else simplex.exp(self.log_durations)
+        return None if (logs := dynamics(self).log_durations) is None else simplex.exp(logs)
 
     @property
     def num_states(self) -> int:
@@ -112,8 +172,9 @@ class HMM(NamedTuple):
 
 def emission_work(model: HMM) -> int:
     """Return the work of scoring one step."""
-    size, num_inputs = model.num_states, dynamics(model).num_inputs or 0
-    return 4 * size * math.prod(model.emission.observation_shape) + size**2 * num_inputs
+    size, moving = model.num_states, dynamics(model)
+    covariates = size * (moving.num_inputs or 0) + (moving.num_initial_inputs or 0)
+    return size * (4 * math.prod(model.emission.observation_shape) + covariates)
 
 
 def step_work(model: HMM) -> int:
@@ -149,6 +210,7 @@ def check_model(model: HMM) -> None:
             )
         if is_known(values := getattr(model, name)):
             dynamics(model).ranges[name].check(np.asarray(values), name)
+    dynamics(model).check()
 
 
 def ranges_of(model: HMM) -> dict[str, Range]:

@@ -9,6 +9,7 @@ from jaxtyping import Array, Bool, Float
 
 from seqjax.batching import padding
 from seqjax.hmm.dynamics import dynamics
+from seqjax.hmm.dynamics.drivers import Drivers
 from seqjax.hmm.emissions import missing
 from seqjax.hmm.model import HMM
 from seqjax.hmm.unfolding import Scores
@@ -20,7 +21,7 @@ class Steps(NamedTuple):
 
     observations: Float[Any, "..."]  # [..., T], followed by the shape of a step
     mask: Bool[Any, "*batch time"] | None = None
-    inputs: Float[Any, "*batch time inputs"] | None = None
+    drivers: Drivers = Drivers()
     labels: Any = None  # the state, or -1 where it is not known
 
     def padded(self, shape: tuple[int, ...], larger: tuple[int, ...]) -> Self:
@@ -52,27 +53,30 @@ def whole_step_scores(model: HMM, steps: Steps) -> tuple[Array, Array | None]:
 
 @program(inline=True)
 def step_scores(model: HMM, steps: Steps) -> tuple[Array, Array | None]:
-    """Return each step's log densities, and the transition into it if inputs decide that."""
+    """Return each step's scores, and the transition into it if the steps' differ."""
+    return _driven(model, steps, emitted(model, steps))
+
+
+def emitted(model: HMM, steps: Steps) -> Float[Array, "*batch time states"]:
+    """Return each step's log densities, with a ban on the states that its label rules out."""
     shape = (*leading_shape(model, steps), model.num_states)
     unary = missing.log_density(model.emission, live_rows(model, steps)).reshape(shape)
-    if steps.labels is not None:
-        labels = steps.labels[..., None]
-        wrong = (labels >= 0) & (labels != jax.lax.broadcasted_iota(int, shape, len(shape) - 1))
-        unary = jnp.where(labels >= model.num_states, np.nan, jnp.where(wrong, -jnp.inf, unary))
-    return unary, _transitions(model, steps)
+    if steps.labels is None:
+        return unary
+    labels = steps.labels[..., None]
+    wrong = (labels >= 0) & (labels != jax.lax.broadcasted_iota(int, shape, len(shape) - 1))
+    return jnp.where(labels >= model.num_states, np.nan, jnp.where(wrong, -jnp.inf, unary))
 
 
 def unobserved(model: HMM, steps: Steps) -> Scores:
     """Return `scores` for steps that are all missing, without tracing the emission."""
     unary = jnp.zeros((*leading_shape(model, steps), model.num_states), model.log_initial.dtype)
-    return dynamics(model).scores(unary, _transitions(model, steps), steps.mask)
+    return dynamics(model).scores(*_driven(model, steps, unary), steps.mask)
 
 
-def _transitions(model: HMM, steps: Steps) -> Array | None:
-    inputs = steps.inputs
-    if inputs is not None and steps.mask is not None:
-        inputs = jnp.where(steps.mask[..., None], inputs, 0)
-    return dynamics(model).transitions(inputs)
+def _driven(model: HMM, steps: Steps, unary: Array) -> tuple[Array, Array | None]:
+    moving, drivers = dynamics(model), steps.drivers.where(steps.mask, jnp)
+    return moving.started(unary, drivers), moving.transitions(drivers)
 
 
 def live_rows(model: HMM, steps: Steps) -> Float[Array, "rows *step"]:

@@ -69,7 +69,8 @@ def _pieces(value: Any, functions: tuple[Any, ...]) -> Iterator[Any]:
             held = [_contents(cell) for cell in value.__closure__ or ()]
             parts = numbers, held, value.__defaults__, options
     elif dataclasses.is_dataclass(value) and not isinstance(value, type):
-        parts = (getattr(value, field.name) for field in dataclasses.fields(value))
+        fields = (getattr(value, field.name) for field in dataclasses.fields(value))
+        parts = getattr(value, "_identity", fields)
     elif hasattr(value, "__array__") and not isinstance(value, type):
         parts = [np.asarray(value)]
     elif isinstance(value, list | tuple) or (isinstance(value, Iterable) and not functions):

@@ -30,6 +30,8 @@ def densities(
     *,
     column: int | str = 0,
     inputs: Any = None,
+    initial_inputs: Any = None,
+    times: Any = None,
     bins: Any = 30,
     names: Sequence[Any] | None = None,
     ax: Axes | None = None,
@@ -38,7 +40,10 @@ def densities(
 
     `bins` is their number or their edges. With covariates, a density is averaged over its steps.
     """
-    dataset, outputs = read(model, sequences, inputs=inputs), output_columns(model.emission)
+    dataset, outputs = (
+        read(model, sequences, inputs=inputs, initial_inputs=initial_inputs, times=times),
+        output_columns(model.emission),
+    )
     dataset.require_data()
     known = dataset.source.columns
     number = style.column_number(column, known, outputs)

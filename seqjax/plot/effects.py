@@ -33,13 +33,13 @@ def transition_curves(
     """
     fit, model = model, model.model if isinstance(model, hmm.Fit) else model
     dataset = read(model, sequences, inputs=inputs)
-    if dataset.inputs is None:
+    if dataset.drivers.inputs is None:
         raise ValueError("this model's transitions depend on no inputs; use plot.transitions")
     known = dataset.source.inputs
-    number = style.column_number(column, known, range(dataset.inputs.shape[1]))
-    grid = np.tile(dataset.inputs.mean(0, float), (60, 1))
+    number = style.column_number(column, known, range(dataset.drivers.inputs.shape[1]))
+    grid = np.tile(dataset.drivers.inputs.mean(0, float), (60, 1))
     grid[:, number] = np.linspace(
-        dataset.inputs[:, number].min(), dataset.inputs[:, number].max(), len(grid)
+        dataset.drivers.inputs[:, number].min(), dataset.drivers.inputs[:, number].max(), len(grid)
     )
 
     def curves(model: hmm.HMM) -> jax.Array:

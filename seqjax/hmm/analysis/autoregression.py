@@ -8,6 +8,7 @@ from jaxtyping import Array, Float, PRNGKeyArray
 
 from seqjax import chain
 from seqjax.hmm.dynamics import dynamics
+from seqjax.hmm.dynamics.drivers import Drivers
 from seqjax.hmm.emissions.parts import output_columns
 from seqjax.hmm.emissions.regression import Regression
 from seqjax.hmm.model import HMM, named
@@ -21,7 +22,12 @@ _DRAWS, _AT_ONCE = 20_000, 100
 
 
 def ahead(
-    model: HMM, past: np.ndarray, shares: np.ndarray, given: Any, inputs: Any, levels: np.ndarray
+    model: HMM,
+    past: np.ndarray,
+    shares: np.ndarray,
+    given: Any,
+    drivers: Drivers,
+    levels: np.ndarray,
 ) -> list[np.ndarray]:
     """Return the means, the variances and each quantile of the steps after `past`."""
     moving, horizon = dynamics(model), len(shares)
@@ -29,7 +35,7 @@ def ahead(
     tables = []
     if len(levels) or not is_exact:
         unseen = np.full((horizon, *past.shape[1:]), np.nan)
-        steps = Steps(np.concatenate([past, unseen]), None, inputs)
+        steps = Steps(np.concatenate([past, unseen]), None, drivers)
         futures = _futures.at(tiers.Tier.CHEAP)  # tuning it takes more memory than the draws
         drawn = np.empty((horizon, len(outputs := output_columns(model.emission)), _DRAWS))
         for first in range(0, _DRAWS, _AT_ONCE):
@@ -38,10 +44,9 @@ def ahead(
         each = [[x.mean(1), x.var(1), *np.quantile(x, levels, 1)] for x in drawn]
         tables = list(np.swapaxes(each, 0, 1))
     if is_exact:
-        logs: Any = (
-            model.log_transition if inputs is None else moving.transitions(inputs[-horizon:])
-        )
-        moves = np.broadcast_to(np.exp(logs), (horizon, *model.log_transition.shape))
+        logs = moving.transitions(drivers.at(np.s_[-horizon:]))
+        logs = model.log_transition if logs is None else logs
+        moves = np.broadcast_to(np.exp(logs), (horizon, moving.size, moving.size))
         tables[:2] = _moments(jax.device_get(model.emission), past[-1], shares[0], moves, given)
     return tables
 
@@ -76,7 +81,8 @@ def _futures(
     model: HMM, steps: Steps, given: Array, first: int
 ) -> Float[Array, "draws horizon columns"]:
     whole, horizon = unfolded(scores(model, steps)), len(given)
-    edges = whole.transition if steps.inputs is None else whole.transition[-horizon:]
+    edges = dynamics(model).transitions(steps.drivers.at(np.s_[-horizon:]))
+    edges = whole.transition if edges is None else edges
     filtered = chain.forward(whole, Log())[-horizon - 1]
     future = chain.Chain(
         0 * whole.unary[-1:].repeat(horizon + 1, 0), edges, filtered - filtered.max()

@@ -21,7 +21,13 @@ _TAIL = 2.0**-53  # the least that float64 can tell from 1
 @eager("hmm.filter_step and the family's cdf")
 @in_float64
 def residuals(
-    model: HMM, sequences: Any, *, inputs: Any = None, key: PRNGKeyArray | None = None
+    model: HMM,
+    sequences: Any,
+    *,
+    inputs: Any = None,
+    initial_inputs: Any = None,
+    times: Any = None,
+    key: PRNGKeyArray | None = None,
 ) -> Any:
     """Return Φ⁻¹(P(a value no greater than this one | the steps before it)), for each column alone.
 
@@ -34,7 +40,7 @@ def residuals(
     >>> residuals(model, [3.0, -3.0]).round(4).tolist()
     [1.0, -2.0]
     """
-    dataset = read(model, sequences, inputs=inputs)
+    dataset = read(model, sequences, inputs=inputs, initial_inputs=initial_inputs, times=times)
     rows, outputs = dataset.observations.values, output_columns(model.emission)
     values = rows.reshape(len(rows), np.prod(rows.shape[1:], dtype=int))[:, outputs]
     just_below = values - np.maximum(1e-14 * abs(values), 1e-300)

@@ -49,6 +49,8 @@ def standard_errors(
     of: Callable[[Any], Any] | None = None,
     params: Any = None,
     inputs: Any = None,
+    initial_inputs: Any = None,
+    times: Any = None,
     labels: Any = None,
     weights: Any = None,
     prior: Prior | None = None,
@@ -60,7 +62,9 @@ def standard_errors(
 
     One that is on its boundary, or that the data do not identify, is NaN, and `.flags` says which.
     A frozen one is 0. With inputs, `.input_weights` and `.log_odds` are against staying, or where
-    that is banned, the first possible state. A `ParameterFit` gives those of its `params`.
+    that is banned, the first possible state, as are `.initial_weights` and `.initial_log_odds`. In
+    continuous time there are `.intensities`, and with inputs `.hazard_ratios`. A `ParameterFit`
+    gives those of its `params`.
 
     Args:
         model: A fit, which brings its options. Or a model at its maximum, or the `build` function
@@ -69,6 +73,8 @@ def standard_errors(
         of: A differentiable function of the model, or of `params`, whose errors to return instead.
         params: With a `build` function, the fitted parameters. The errors are laid out like them.
         inputs: As in the fit.
+        initial_inputs: As in the fit.
+        times: As in the fit.
         labels: As in the fit.
         weights: As in the fit. A sequence counts as so many independent copies.
         prior: As in the fit. The errors are then those of Laplace's approximation.
@@ -81,7 +87,13 @@ def standard_errors(
     >>> standard_errors(model, [3, 5, 4, 4]).emission.rates.round(4).tolist()
     [1.0]
     """
-    data = {"inputs": inputs, "labels": labels, "weights": weights}
+    data = {
+        "inputs": inputs,
+        "initial_inputs": initial_inputs,
+        "times": times,
+        "labels": labels,
+        "weights": weights,
+    }
     options: dict[str, Any] = {
         "prior": prior,
         "frozen": frozen,

@@ -12,8 +12,11 @@ from seqjax.hmm.dynamics import dynamics
 from seqjax.hmm.emissions.covariates import WithCovariates
 from seqjax.hmm.emissions.parts import parts_of
 from seqjax.hmm.model import HMM, ranges_of
+from seqjax.hmm.parameters.generators import GENERATOR
 from seqjax.hmm.parameters.ranges import Estimate, Range, Slopes
 from seqjax.storage.pickles import pickled_as
+
+_ODDS = {"log_transition": "log_odds", "log_initial": "initial_log_odds"}
 
 
 @pickled_as("hmm.Fields")
@@ -35,17 +38,12 @@ def described(model: HMM) -> Iterator[tuple[str, Estimate, Range, Any]]:
     own = [name for name in allowed if name in dynamics(model).ranges]
     for name in [*own, *(name for name in allowed if name not in own)]:
         values, each = leaves[name], allowed[name]
+        if isinstance(each, Slopes):
+            yield from _slopes(name, values, each, leaves[each.of], allowed[each.of])
+            continue
         idle: Any = ~each.distinct(np.ones(np.shape(values), bool))
-        if isinstance(each, Slopes) and each.on_shares:
-            shares, base = allowed[each.of], leaves[each.of]
-            reference = each.reference(~shares.pinned(base))[..., None]
-            idle = (jnp.arange(base.shape[-1]).reshape(*[1] * (base.ndim - 1), -1) == reference)[
-                ..., None
-            ]
-            if name in own:  # a transition is told by its log odds, which the slopes add to
-                odds = Estimate(base - jnp.take_along_axis(base, reference, -1))
-                yield "log_odds", odds, shares, idle[..., 0]
-            values = values - jnp.take_along_axis(values, reference[..., None], -2)
+        if each is GENERATOR:  # a move that is not allowed, or the diagonal of an absorbing state
+            idle = each.reported(name, values)["intensities"].values == 0
         for label, estimate in each.reported(name, values).items():
             yield label, estimate, each, idle
     for path, (part, _) in parts_of(model.emission).items():
@@ -53,6 +51,22 @@ def described(model: HMM) -> Iterator[tuple[str, Estimate, Range, Any]]:
             path, part = f"{path}.base", part.base
         for name, estimate in part._derived().items():
             yield f"{path}.{name}", estimate, Range(), False
+
+
+def _slopes(
+    name: str, values: Any, each: Slopes, base: Any, of: Range
+) -> Iterator[tuple[str, Estimate, Range, Any]]:
+    """Describe a regression. One on shares is told against a reference, by its log odds."""
+    idle = of.pinned(base)
+    if each.on_shares:
+        reference = each.reference(~idle)[..., None]
+        idle |= jnp.arange(base.shape[-1]).reshape(*[1] * (base.ndim - 1), -1) == reference
+        values = values - jnp.take_along_axis(values, reference[..., None], -2)
+        if label := _ODDS.get(each.of):
+            yield label, Estimate(base - jnp.take_along_axis(base, reference, -1)), of, idle
+    yield name, Estimate(values), each, idle[..., None]
+    if of is GENERATOR:
+        yield "hazard_ratios", Estimate(jnp.exp(values), 0), each, idle[..., None]
 
 
 def nested(named: Mapping[str, Any]) -> Any:

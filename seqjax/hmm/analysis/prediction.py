@@ -46,6 +46,8 @@ def predict(
     *,
     quantiles: Sequence[float] = (),
     inputs: Any = None,
+    initial_inputs: Any = None,
+    times: Any = None,
     given: Any = None,
 ) -> Any:
     """Return a `Prediction` of each step from those before it, or of `horizon` steps past the end.
@@ -57,6 +59,8 @@ def predict(
         quantiles: Levels such as `(0.05, 0.95)`. They are exact, except that an autoregression's
             come from 20,000 draws beyond its first step.
         inputs: The inputs to the transitions, which must cover the horizon too.
+        initial_inputs: The covariates of each sequence's first state.
+        times: In continuous time, those of every step, the horizon's included.
         given: Any covariates or numbers of trials over the horizon, as for `sample`. A frame
             is read by name.
 
@@ -73,7 +77,14 @@ def predict(
         )
     if horizon is not None:
         require_counts(1, horizon=horizon)
-        dataset = read(model, sequences, inputs=inputs, further=horizon)
+        dataset = read(
+            model,
+            sequences,
+            inputs=inputs,
+            initial_inputs=initial_inputs,
+            times=times,
+            further=horizon,
+        )
         givens = [given] * len(dataset.lengths)
         if not dataset.single and given is not None:
             givens = by_subject(given, dataset.source.panel)
@@ -85,7 +96,7 @@ def predict(
     elif given is not None:
         raise ValueError("given is for a horizon; along a series, the covariates are its columns")
     else:
-        dataset = read(model, sequences, inputs=inputs)
+        dataset = read(model, sequences, inputs=inputs, initial_inputs=initial_inputs, times=times)
         shares, rows = predictive.states(model, dataset), dataset.observations.values
         tables = _described(model, shares, rows, levels)
         shaped = functools.partial(dataset.by_row, on_index=True)
@@ -131,8 +142,8 @@ def _ahead(
             rows = np.asarray(emission.simulate(jax.random.key(0), zeros, own, previous), float)
         found = _described(model, shares[stop - horizon : stop], rows, levels)
         if remembers and horizon > 1:
-            inputs = None if dataset.inputs is None else dataset.inputs[whole]
-            later = autoregression.ahead(model, past, found[0], own, inputs, levels)
+            drivers = dataset.drivers.at(whole)
+            later = autoregression.ahead(model, past, found[0], own, drivers, levels)
             found[1:] = (np.vstack([x[:1], y[1:]]) for x, y in zip(found[1:], later, strict=True))
         tables.append(found)
     return tables

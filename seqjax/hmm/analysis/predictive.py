@@ -15,6 +15,8 @@ from seqjax.chain.checks import check_chain
 from seqjax.chain.recursion import sweep
 from seqjax.chain.trellis import to_trellis
 from seqjax.hmm.data.checking import Dataset
+from seqjax.hmm.data.companions import firsts
+from seqjax.hmm.dynamics import dynamics
 from seqjax.hmm.emissions import normal
 from seqjax.hmm.emissions.base import Emission
 from seqjax.hmm.emissions.parts import columns_of, output_columns
@@ -35,7 +37,11 @@ _WIDEST, _HALVINGS = 1e30, 110  # of the search for a quantile, over the arcsinh
 
 def states(model: HMM, dataset: Dataset) -> Shares:
     """Return P(state at t | observations before t) for all rows; NaN after an impossible one."""
-    shares = by_position(_predicted, model, dataset)
+    # Whether a step is an exact entry is not known before it.
+    unaware = dataset._replace(drivers=dataset.drivers._replace(entries=None))
+    shares, first = by_position(_predicted, model, unaware), firsts(dataset.lengths)
+    # A joined chain keeps its starts among the unary scores.
+    shares[first] = np.exp(dynamics(model).log_initial(dataset.drivers.at(first)))
     return np.where(shares.any(1, keepdims=True), shares, np.nan)
 
 
@@ -84,9 +90,6 @@ def _predicted(lanes: Chain, size: int, gaps: bool) -> tuple[Array, Array]:
         over_batch(lane, check_chain(packing.join(lanes)), time_axis=0), axis=2
     )
     probs = fold_probs(before[..., :-1], size)  # the gap's label has a share too
-    if lanes.start is not None:  # a joined chain keeps its starts among the unary scores
-        first = ~jnp.pad(lanes.mask, ((0, 0), (1, 0)))[:, :-1, None]
-        probs = jnp.where(first, fold_probs(jnp.exp(lanes.start), size)[None, None], probs)
     total = probs.sum(-1, keepdims=True)
     return probs / jnp.where(total > 0, total, 1), after[:, -1].sum(-1) > 0
 

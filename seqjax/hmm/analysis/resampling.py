@@ -3,7 +3,6 @@
 from typing import Any, Literal
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray
 
@@ -20,8 +19,10 @@ from seqjax.hmm.fitting.frozen import Freeze
 from seqjax.hmm.fitting.parametric import ParameterFit
 from seqjax.hmm.fitting.results import Fit
 from seqjax.hmm.fitting.specification import problem
+from seqjax.hmm.fitting.stepping import Stepper
 from seqjax.hmm.model import HMM, named, step_work, with_dtype
 from seqjax.hmm.parameters.prior import Prior
+from seqjax.hmm.scores import Steps, unobserved
 from seqjax.hmm.unfolding import fold_states, unfolded
 from seqjax.optimize.loop import Loop, require_one_process
 from seqjax.pytrees import stack
@@ -40,6 +41,8 @@ def bootstrap(
     num_samples: int = 200,
     *,
     inputs: Any = None,
+    initial_inputs: Any = None,
+    times: Any = None,
     prior: Prior | None = None,
     frozen: Freeze = (),
     shared: Freeze = (),
@@ -49,7 +52,7 @@ def bootstrap(
 ) -> HMM:
     """Fit the model again to data drawn from it, and return the fits stacked along a first axis.
 
-    The draws keep the sequences' lengths, gaps, inputs and covariates. Each fit starts from the
+    The draws keep the sequences' lengths, gaps, times and covariates. Each fit starts from the
     model, so the states keep their order. A fit brings its options, and a sequence of weight
     w is drawn w times. A bare model takes them as `baum_welch` does.
 
@@ -69,21 +72,23 @@ def bootstrap(
         "shared": shared,
         "initial": initial,
     }
-    asked = problem(model, sequences, inputs=inputs, **options)
+    asked = problem(
+        model, sequences, inputs=inputs, initial_inputs=initial_inputs, times=times, **options
+    )
     dataset, restrictions = _repeated(asked.source), asked.restrictions
     dataset.require_data()
     names, model = asked.model.names, restrictions.start(named(asked.model, None))
     model.emission._require_drawable()
     feed, loop = to_feed(model, dataset), Loop(max_iter, tol, progress=False, maximize=True)
-    fixed = feed, asked.prior, restrictions.whitened(model, feed), loop
+    fixed = feed, asked.prior, restrictions.whitened(model, feed)
     size = dataset.lengths.sum() * dynamics(model).num_chain_states
     rounds = -(-num_samples // int(np.clip(_SCORES // size, 1, _AT_ONCE)))
     count, results = -(-num_samples // rounds), []
     for own in padding.split_key(check_key(key), (rounds,)):
         drawn = dataset.observations._replace(values=_drawn(own, model, dataset, count))
         laid = pack_batch(model, dataset._replace(observations=drawn)).steps.observations
-        each = algorithm([model] * count, *fixed, each_own=np.moveaxis(laid, -1, 0))
-        results += loop.run(each)[0]
+        stepper = Stepper(model, count, *fixed, each_own=np.moveaxis(laid, -1, 0))
+        results += loop.run(algorithm([model] * count, stepper, loop))[0]
     if tol and (short := sum(x.stop_reason != "converged" for x in results[:num_samples])):
         raise ValueError(
             f"{short} of the {num_samples} fits did not converge, so their spread would be too "
@@ -94,18 +99,18 @@ def bootstrap(
 
 def _repeated(dataset: Dataset) -> Dataset:
     """Return each sequence as often as its weight says."""
-    if dataset.labels is not None or (dataset.weights % 1).any():
+    is_exact = dataset.drivers.entries is not None
+    if dataset.labels is not None or is_exact or (dataset.weights % 1).any():
         raise ValueError(
-            "the bootstrap cannot draw labels, or a fraction of a sequence; use standard_errors"
+            "the bootstrap cannot draw labels, exact times of entry, or a fraction of a sequence; "
+            "use standard_errors"
         )
     if (dataset.weights == 1).all():
         return dataset
     owners = np.repeat(np.arange(len(dataset.lengths)), dataset.weights.astype(int))
     each = Ragged(np.arange(dataset.lengths.sum()), dataset.lengths).split()
     rows = np.concatenate([np.zeros(0, int), *(each[n] for n in owners)])
-    observations = Ragged(dataset.observations.values[rows], dataset.lengths[owners])
-    inputs = None if dataset.inputs is None else dataset.inputs[rows]
-    return Dataset(observations, False, np.ones(len(owners)), inputs)
+    return dataset.of_rows(rows, dataset.lengths[owners], np.ones(len(owners)))
 
 
 def _drawn(
@@ -120,19 +125,19 @@ def _drawn(
         live = np.arange(width)[None] < lengths[group, None]
         rows = firsts[group, None] + np.arange(width)[None] * live
         keys = padding.split_key(jax.random.fold_in(key, width), (len(group), count))
-        inputs = None if dataset.inputs is None else dataset.inputs[rows]
-        arguments = keys, with_dtype(model, values.dtype), values[rows], inputs
+        steps = Steps(values[rows], None, dataset.drivers.at(rows).where(live, np))
+        arguments = keys, with_dtype(model, values.dtype), steps
         found = _draw(*arguments, work=rows.size * count * step_work(model))
         drawn[rows[live]] = np.moveaxis(np.asarray(found), 1, -1)[live]
     return np.where(np.isnan(values)[..., None], np.nan, drawn)
 
 
 @program(in_fit=True)
-def _draw(keys: PRNGKeyArray, model: HMM, like: Array, inputs: Array | None) -> Array:
-    def one(key: PRNGKeyArray, rows: Array, inputs: Array | None) -> Array:
-        (walk, emit), moving = jax.random.split(key), dynamics(model)
-        unseen = jnp.zeros((len(rows), model.num_states), rows.dtype)
-        path = chain.sample(walk, unfolded(moving.scores(unseen, moving.transitions(inputs), None)))
-        return model.emission._redrawn(emit, fold_states(path, model.num_states), rows)
+def _draw(keys: PRNGKeyArray, model: HMM, like: Steps) -> Array:
+    def one(key: PRNGKeyArray, steps: Steps) -> Array:
+        walk, emit = jax.random.split(key)
+        path = chain.sample(walk, unfolded(unobserved(model, steps)))
+        states = fold_states(path, model.num_states)
+        return model.emission._redrawn(emit, states, steps.observations)
 
-    return jax.vmap(jax.vmap(one, (0, None, None)))(keys, like, inputs)
+    return jax.vmap(jax.vmap(one, (0, None)))(keys, like)

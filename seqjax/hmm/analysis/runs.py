@@ -31,7 +31,15 @@ class Segment(NamedTuple):
 
 @eager("hmm.to_chain")
 @precision.call()
-def segments(model: HMM, sequences: Any, path: Any = None, *, inputs: Any = None) -> Any:
+def segments(
+    model: HMM,
+    sequences: Any,
+    path: Any = None,
+    *,
+    inputs: Any = None,
+    initial_inputs: Any = None,
+    times: Any = None,
+) -> Any:
     """Return a list of `Segment` for each sequence's path, which is by default Viterbi's.
 
     For pandas data it is a `DataFrame`, which adds the index at the `first` and the `last` step.
@@ -40,7 +48,7 @@ def segments(model: HMM, sequences: Any, path: Any = None, *, inputs: Any = None
     >>> [(*found[:3], round(found.probability, 4)) for found in segments(model, [0, 0, 1])]
     [(0, 2, 0, 0.75), (2, 3, 1, 0.75)]
     """
-    dataset = read(model, sequences, inputs=inputs)
+    dataset = read(model, sequences, inputs=inputs, initial_inputs=initial_inputs, times=times)
     size = model.num_states
     if path is None:
         path = by_position(inference.best_states, model, dataset)

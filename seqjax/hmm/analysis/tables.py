@@ -13,14 +13,15 @@ from seqjax import pytrees
 from seqjax.hmm.analysis import errors
 from seqjax.hmm.analysis.estimates import described
 from seqjax.hmm.analysis.information import NoMaximumError
+from seqjax.hmm.data.checking import Dataset
 from seqjax.hmm.data.reading import Source
 from seqjax.hmm.emissions.covariates import WithCovariates
 from seqjax.hmm.emissions.parts import columns_of
 from seqjax.hmm.fitting.parametric import ParameterFit
-from seqjax.hmm.fitting.results import Fit
-from seqjax.hmm.fitting.selection import Criteria, scored
-from seqjax.hmm.model import HMM
-from seqjax.hmm.parameters.ranges import Estimate, Range
+from seqjax.hmm.fitting.results import Fit, reached_best
+from seqjax.hmm.fitting.selection import Counted, Criteria, sample_size, scored
+from seqjax.hmm.model import HMM, ranges_of
+from seqjax.hmm.parameters.ranges import Estimate, Range, Slopes
 from seqjax.hmm.precision import in_float64
 from seqjax.runtime.eager import eager
 from seqjax.storage.pickles import pickled_as
@@ -45,13 +46,16 @@ class Summary:
         rows: For each number, its `parameter`, `estimate`, `error`, `low`, `high` and `note`.
         criteria: The log-likelihood, the count of free parameters, AIC and BIC.
         level: That of the intervals.
-        remarks: How the fit ended, and why there are no errors if there are none.
+        remarks: How the fit ended, what the slopes are against, and why there are no errors if
+            there are none.
+        counted: What BIC counts.
     """
 
     rows: tuple[_Row, ...]
     criteria: Criteria
     level: float
     remarks: tuple[str, ...]
+    counted: str = "steps"
 
     def to_frame(self) -> Any:
         """Return the rows as a pandas `DataFrame`."""
@@ -79,7 +83,7 @@ class Summary:
     def _caption(self) -> list[str]:
         likelihood, count, aic, bic = self.criteria
         scores = f"Log-likelihood {likelihood:.3f}; free parameters {count}; "
-        return [f"{scores}AIC {aic:.2f}; BIC {bic:.2f}", *self.remarks]
+        return [f"{scores}AIC {aic:.2f}; BIC {bic:.2f}, counting {self.counted}", *self.remarks]
 
     @property
     def _cells(self) -> list[list[str]]:
@@ -91,15 +95,20 @@ class Summary:
 @eager("hmm.unconstrain and jax.hessian")
 @in_float64
 def summary(
-    fit: Fit | ParameterFit | HMM, sequences: Any, *, level: float = 0.95, **options: Any
+    fit: Fit | ParameterFit | HMM,
+    sequences: Any,
+    *,
+    level: float = 0.95,
+    count: Counted = "steps",
+    **options: Any,
 ) -> Summary:
     """Tabulate a fit. A bare model takes the options of `standard_errors`.
 
-    To report states in another order, pass `hmm.sort_states(fit)`.
+    To report states in another order, pass `hmm.sort_states(fit)`. `count` is as for `criteria`.
 
     >>> from seqjax import hmm
     >>> summary(HMM.from_probs([1.0], [[1.0]], hmm.Poisson([4.0])), [3, 5, 4, 4])
-    Log-likelihood -6.755; free parameters 1; AIC 15.51; BIC 14.90
+    Log-likelihood -6.755; free parameters 1; AIC 15.51; BIC 14.90, counting 4 steps
     <BLANKLINE>
     Parameter         Estimate  Error   2.5%  97.5%  Note
     initial[0]               1                       boundary
@@ -109,11 +118,8 @@ def summary(
     if "params" in options:
         raise TypeError("pass the result of hmm.fit_parameters itself")
     asked, build, params = errors.posed(fit, sequences, None, options)
-    model, remarks, reach = asked.model, [], errors.deviate(level)
-    if not isinstance(fit, HMM):
-        remarks.append(
-            f"Stopped after {len(fit.log_likelihoods) - 1} iterations: {fit.stop_reason}"
-        )
+    model, reach, size = asked.model, errors.deviate(level), sample_size(asked, count)
+    remarks = [] if isinstance(fit, HMM) else list(_ending(fit, asked.source))
     if build:
         own = pytrees.named_leaves(params if isinstance(params, dict) else {"params": params})
         layout = [(n, Estimate(x), Range(axes=()), np.False_) for n, x in own.items()]
@@ -128,19 +134,54 @@ def summary(
             n: errors.Measured(x, np.nan * x.values, np.full(x.values.shape, ""))
             for n, x, *_ in layout
         }
-    if asked.source.inputs is not None and not build:
-        del fields["transition"]  # it is for inputs of 0, which may lie far from all the data
-    for part, _ in () if build else columns_of(model.emission).values():
-        if isinstance(part, WithCovariates) and part.center is not None:
-            remarks.append(
-                f"The base of {', '.join(part.weights)} is at the covariates {part.center}"
-            )
+    if not build:
+        fields = {name: x for name, x in fields.items() if name not in _unshown(asked.source)}
+        remarks += _references(model, asked.source.source)
     rows: list[_Row] = []
     for name, _, allowed, idle in (each for each in layout if each[0] in fields):
         naming = _naming(name, allowed, fields[name].estimate.values, model, asked.source.source)
         rows += _rows(fields[name], reach, idle, *naming)
-    scores = scored(asked, fit.builder.num_parameters if build else None)  # type: ignore[union-attr]
-    return Summary(tuple(rows), scores, level, tuple(remarks))
+    scores = scored(asked, size, fit.builder.num_parameters if build else None)  # type: ignore[union-attr]
+    return Summary(tuple(rows), scores, level, tuple(remarks), f"{size:.10g} {count}")
+
+
+def _ending(fit: Fit | ParameterFit, dataset: Dataset) -> Iterator[str]:
+    yield f"Stopped after {len(fit.log_likelihoods) - 1} iterations: {fit.stop_reason}"
+    if isinstance(fit, Fit) and len(scores := fit.restart_scores) > 1:
+        reached = reached_best(scores, dataset.weights[dataset.weights > 0].mean()).sum()
+        yield f"{reached} of {len(scores)} starts reached this score"
+
+
+def _unshown(dataset: Dataset) -> set[str]:
+    """Probabilities at covariates of 0 may lie far from all the data. One step has no moves."""
+    drivers, moves = dataset.drivers, {"transition", "log_odds", "input_weights", "intensities"}
+    unshown = {"transition": drivers.inputs, "initial": drivers.initial_inputs}
+    return {name for name, x in unshown.items() if x is not None} | (
+        moves if dataset.lengths.max() < 2 else set()
+    )
+
+
+def _references(model: HMM, source: Source) -> Iterator[str]:
+    """Say what each regression's numbers are measured from."""
+    leaves, allowed = pytrees.named_leaves(model), ranges_of(model)
+    for name, each in allowed.items():
+        if not isinstance(each, Slopes):
+            continue
+        if each.of == "log_intensities":
+            yield "The intensities are at inputs of 0; input_weights are log hazard ratios"
+        elif each.on_shares:
+            possible = ~allowed[each.of].pinned(np.asarray(leaves[each.of]))
+            label, axes = _naming(name, each, leaves[name], model, source)
+            numbers = np.ravel(each.reference(possible)).tolist()
+            outcomes = axes[-2] if len(axes) > 1 and axes[-2] else None
+            against = [repr(outcomes[n]) if outcomes else f"state {n}" for n in numbers]
+            if each.of == "log_transition":
+                against = ["staying" if n == row else against[row] for row, n in enumerate(numbers)]
+            by_row = "; ".join(f"{x} in state {row}" for row, x in enumerate(against))
+            yield f"{label} are log odds against {by_row if len(set(against)) > 1 else against[0]}"
+    for part, _ in columns_of(model.emission).values():
+        if isinstance(part, WithCovariates) and part.center is not None:
+            yield f"The base of {', '.join(part.weights)} is at the covariates {part.center}"
 
 
 def _rows(
@@ -164,8 +205,9 @@ def _naming(
     name: str, allowed: Range, values: Any, model: HMM, source: Source
 ) -> tuple[str, list[Any]]:
     """Return a field's name in the table, and the names along its last axes, where it has any."""
-    label, columns = name.removeprefix("emission."), source.columns
-    along: dict[str, Any] = {"covariates": source.inputs}
+    label, columns = name.removeprefix("emission.").replace("stays.base.", "stays."), source.columns
+    is_first = name == "initial_weights"
+    along: dict[str, Any] = {"covariates": source.initial if is_first else source.inputs}
     for path, (part, numbers) in columns_of(model.emission).items():
         root = path.removesuffix(".base")
         if not name.startswith(f"{root}."):

@@ -1,5 +1,6 @@
 """Encoded sequences, packed into lanes: as one block, or as a stream of them."""
 
+import itertools
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
 
@@ -10,7 +11,7 @@ from jaxtyping import Float
 
 from seqjax.batching import shapes
 from seqjax.batching.feed import Feed
-from seqjax.batching.lanes import Lanes, pack
+from seqjax.batching.lanes import Lanes, bounds_of, pack
 from seqjax.batching.streams import Stream
 from seqjax.chain import Chain, packing
 from seqjax.chain.transitions.pattern import Pattern
@@ -90,8 +91,8 @@ def pack_batch(
 
 def lay_out(dataset: Dataset, lanes: Lanes) -> Steps:
     """Arrange the rows in lanes, with the gaps between sequences masked."""
-    inputs, labels = (None if x is None else lanes.lay(x) for x in (dataset.inputs, dataset.labels))
-    return Steps(lanes.lay(dataset.observations.values), lanes.mask, inputs, labels)
+    drivers, labels = jax.tree.map(lanes.lay, (dataset.drivers, dataset.labels))
+    return Steps(lanes.lay(dataset.observations.values), lanes.mask, drivers, labels)
 
 
 def to_feed(model: HMM, source: Dataset | Stream, restarts: int = 1) -> Feed[PackedBatch]:
@@ -106,6 +107,30 @@ def to_feed(model: HMM, source: Dataset | Stream, restarts: int = 1) -> Feed[Pac
         length_of=len,
         places=shapes.round_down(places),
     )
+
+
+def merged_feed(model: HMM, source: Dataset | Stream, restarts: int) -> Feed[PackedBatch]:
+    """Do the same, but run equal sequences once. A panel of symbols often has few patterns."""
+    if isinstance(source, Stream) or (distinct := _distinct(source)) is None:
+        return to_feed(model, source, restarts)
+    live = source.weights[source.weights * source.lengths > 0]
+    counts = {"sequences": len(live), "weight": float(live.sum()), "observed": source.has_data}
+    return Feed([pack_batch(model, distinct, restarts=restarts)], source, lambda _: counts)
+
+
+def _distinct(dataset: Dataset) -> Dataset | None:
+    """Return each pattern once, with the weight of all its copies; None if that saves little."""
+    if len(dataset.lengths) < NUM_LANES:
+        return None
+    fields = jax.tree.leaves((dataset.observations.values, dataset.drivers, dataset.labels))
+    bounds, first = bounds_of(dataset.lengths), dict[bytes, int]()
+    owners = [
+        first.setdefault(b"".join(field[start:stop].tobytes() for field in fields), number)
+        for number, (start, stop) in enumerate(itertools.pairwise(bounds))
+    ]
+    weights = np.bincount(owners, dataset.weights, len(owners))
+    saves_much = dataset.lengths[weights > 0].sum() < 0.7 * bounds[-1]
+    return dataset._replace(weights=weights) if saves_much else None
 
 
 def mean_weight(feed: Feed[PackedBatch]) -> float:

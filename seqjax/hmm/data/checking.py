@@ -1,7 +1,6 @@
 """Sequences that have been read, checked with their labels, inputs and weights."""
 
 import functools
-import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -10,13 +9,25 @@ from jaxtyping import Float
 
 from seqjax.batching.streams import Group
 from seqjax.data.ragged import Ragged
-from seqjax.hmm.data import frames, reading
-from seqjax.hmm.data.reading import Expected, Source
+from seqjax.hmm.data import companions, frames, reading
+from seqjax.hmm.data.companions import Covariates
+from seqjax.hmm.data.reading import Expected, Source, refuse
 from seqjax.hmm.data.values import as_values, is_pandas
+from seqjax.hmm.dynamics import dynamics
+from seqjax.hmm.dynamics.drivers import Drivers
 from seqjax.hmm.emissions.base import as_numbers
 from seqjax.hmm.model import HMM, Names
 
 NOTHING_TO_FIT = "there is nothing to fit: no sequence has an observation and a weight above 0"
+
+_UNUSED = {
+    "inputs": "the model has no input_weights; pass them to hmm.fit, or add them with "
+    "model._replace(input_weights=np.zeros((K, K, F))). A Regression's inputs are columns of the "
+    "observations",
+    "initial_inputs": "the model has no initial_weights; pass them to hmm.fit, or add them with "
+    "model._replace(initial_weights=np.zeros((K, G)))",
+    "times": "the model moves in steps; pass them to hmm.fit, or use HMM.from_intensities",
+}
 
 
 class Dataset(NamedTuple):
@@ -25,14 +36,15 @@ class Dataset(NamedTuple):
     observations: Ragged
     single: bool  # the user passed one sequence rather than a list
     weights: Float[np.ndarray, " sequences"]
-    inputs: np.ndarray | None = None
+    drivers: Drivers = Drivers()
     labels: np.ndarray | None = None
     source: Source = Source()
 
     @property
     def _identity(self) -> tuple[Any, ...]:
         """A checkpoint knows the data by their numbers alone."""
-        return self[:5]
+        inputs, *others = self.drivers
+        return *self[:3], inputs, self.labels, *(x for x in others if x is not None)
 
     @property
     def lengths(self) -> np.ndarray:
@@ -45,14 +57,25 @@ class Dataset(NamedTuple):
     @property
     def names(self) -> Names | None:
         """What a model that is fitted to these data should keep."""
-        names = self.source.names, self.source.input_names
-        return Names(*names) if any(names) else None
+        return self._names_beside(Names())
 
     def names_for(self, model: HMM) -> Names | None:
         """Return a model's own names, with those of these data where it has none."""
-        own = model.names or Names()
-        names = own.columns or self.source.names, own.inputs or self.source.input_names
+        return self._names_beside(model.names or Names())
+
+    def _names_beside(self, own: Names) -> Names | None:
+        names = (
+            own.columns or self.source.names,
+            own.inputs or self.source.input_names,
+            own.initial_inputs or self.source.initial_names,
+        )
         return Names(*names) if any(names) else None
+
+    def of_rows(self, rows: np.ndarray, lengths: np.ndarray, weights: np.ndarray) -> "Dataset":
+        """Return other sequences, which are made of some of these rows."""
+        observations = Ragged(self.observations.values[rows], lengths)
+        labels = None if self.labels is None else self.labels[rows]
+        return Dataset(observations, False, weights, self.drivers.at(rows), labels)
 
     @property
     def has_data(self) -> bool:
@@ -100,46 +123,34 @@ def check(
     source: Source,
     num_states: int,
     *,
-    inputs: Any = None,
     labels: Any = None,
     weights: Any = None,
-    expected: Expected = Expected(),  # noqa: B008
+    expected: Covariates = Covariates(),  # noqa: B008
     further: int = 0,
+    **driving: Any,
 ) -> Dataset:
-    """Check what goes with some sequences. The inputs are as `expected`, and reach `further`."""
-    read = functools.partial(reading.companion, like=observations, single=single, source=source)
+    """Check what goes with some sequences. What is `driving` them must reach `further` steps."""
     if source.subjects is not None and is_pandas(weights):
         weights = frames.aligned(weights, source.subjects, "weights")
     weights = read_weights(weights, len(observations.lengths))
-    if inputs is not None:
-        joined, own = read(inputs, expected=expected, what="inputs", further=further)
-        source = source._replace(inputs=own.columns, input_names=own.names)
-        inputs = joined.values.reshape(len(joined.values), math.prod(joined.values.shape[1:]))
+    drivers, source = companions.read(observations, single, source, expected, further, **driving)
     if labels is not None:
-        labels = _checked_labels(read(labels, expected=Expected(()), what="labels")[0], num_states)
-    return Dataset(observations, single, weights, inputs, labels, source)
+        joined = reading.companion(labels, observations, single, source, Expected(()), "labels")[0]
+        labels = _checked_labels(joined, num_states)
+    return Dataset(observations, single, weights, drivers, labels, source)
 
 
 def check_group(
     group: Group,
     num_states: int,
     expected: Expected,
-    inputs: Expected = Expected(),  # noqa: B008
+    covariates: Covariates = Covariates(),  # noqa: B008
 ) -> Dataset:
     """Check some items of a stream, each of which is one sequence."""
     extras: dict[str, Any] = dict(group.columns)
     with group.located():
         joined, source = reading.several(extras.pop("sequences"), expected)
-        return check(joined, False, source, num_states, expected=inputs, **extras)
-
-
-def refuse(joined: Ragged, bad: np.ndarray, expected: str) -> None:
-    """Raise for the first marked value."""
-    if bad.any():
-        row, *column = map(int, np.unravel_index(bad.argmax(), bad.shape))
-        value = np.asarray(joined.values[row, *column]).item()
-        within = f", column {column[0]}," if column and bad.shape[1] > 1 else ""
-        raise ValueError(f"{value!r} at {joined.locate(row)}{within} is not {expected}")
+        return check(joined, False, source, num_states, expected=covariates, **extras)
 
 
 def _checked_labels(joined: Ragged, num_states: int) -> np.ndarray:
@@ -151,16 +162,25 @@ def _checked_labels(joined: Ragged, num_states: int) -> np.ndarray:
     return known.astype(np.int32)
 
 
-def require_inputs(num_inputs: int | None, inputs: Any) -> None:
-    """Refuse inputs that the model would ignore, or their absence when it needs them."""
-    if inputs is None and num_inputs is not None:
-        raise ValueError("this model's transitions depend on inputs; pass inputs=...")
-    if inputs is not None and num_inputs is None:
-        raise ValueError(
-            "got inputs, but the model has no input_weights; pass them to hmm.fit, or add them "
-            "with model._replace(input_weights=np.zeros((K, K, F))). A Regression's inputs are "
-            "columns of the observations"
-        )
+def require_drivers(
+    model: HMM, *, inputs: Any = None, initial_inputs: Any = None, times: Any = None, **_: Any
+) -> None:
+    """Refuse data that the model would ignore, or their absence when it needs them."""
+    moving = dynamics(model)
+    needs = {
+        "inputs": (inputs, moving.num_inputs is not None, "'s transitions depend on inputs"),
+        "initial_inputs": (
+            initial_inputs,
+            moving.num_initial_inputs is not None,
+            "'s first state depends on covariates",
+        ),
+        "times": (times, moving.is_timed, " is in continuous time"),
+    }
+    for name, (given, is_needed, reason) in needs.items():
+        if is_needed and given is None:
+            raise ValueError(f"this model{reason}; pass {name}=...")
+        if given is not None and not is_needed:
+            raise ValueError(f"got {name}, but {_UNUSED[name]}")
 
 
 def read_weights(weights: Any, count: int) -> np.ndarray:

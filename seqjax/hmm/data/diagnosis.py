@@ -5,7 +5,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from seqjax.batching import padding
-from seqjax.hmm.data.checking import Dataset, refuse
+from seqjax.hmm.data.checking import Dataset
+from seqjax.hmm.data.reading import refuse
 from seqjax.hmm.emissions import missing
 from seqjax.hmm.emissions.base import Emission
 from seqjax.runtime.compiling.programs import Program

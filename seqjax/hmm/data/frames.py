@@ -54,6 +54,11 @@ def is_grouped(data: Any) -> bool:
     )
 
 
+def is_index(data: Any) -> bool:
+    """Whether this is a pandas `Index`."""
+    return (pandas := sys.modules.get("pandas")) is not None and isinstance(data, pandas.Index)
+
+
 def as_panel(data: Any, *, in_order: bool = True) -> tuple[Any, Panel] | None:
     """Return the table and the panel of a group-by, or of data indexed by (id, time)."""
     if is_grouped(data):
@@ -179,6 +184,11 @@ def by_names(table: Any, names: Names, what: str, *, exactly: bool = False) -> A
     return table if tuple(own) == names else table[[table.columns[own.index(n)] for n in names]]
 
 
+def has_rows(table: Any, index: Any) -> bool:
+    """Whether a table has a row for each label of an index."""
+    return table.index.nlevels == index.nlevels and bool(index.isin(table.index).all())
+
+
 def aligned(table: Any, index: Any, what: str, further: int = 0) -> Any:
     """Return a table's rows at an index, and then so many `further` rows."""
     if len(table) == len(index) + further and table.index[: len(index)].equals(index):
@@ -209,6 +219,6 @@ def labelled(values: np.ndarray, index: Any, columns: Sequence[Any] | None = Non
     return pandas.DataFrame(values, index, names)
 
 
-def frame_of(columns: dict[str, Any]) -> Any:
-    """Return a frame with these columns."""
-    return sys.modules["pandas"].DataFrame(columns)
+def frame_of(contents: dict[str, Any] | list[Any]) -> Any:
+    """Return a frame with these columns, or with these rows."""
+    return sys.modules["pandas"].DataFrame(contents)

@@ -65,6 +65,8 @@ class Source(NamedTuple):
         inputs: What the columns of the inputs were called.
         input_names: The same as text, if they were a frame's.
         subjects: A pandas index with an entry for each sequence, if they came with one.
+        initial: What the covariates of the first state were called.
+        initial_names: The same as text, if they were a frame's.
     """
 
     indexes: Sequence[Any] = ()
@@ -74,6 +76,8 @@ class Source(NamedTuple):
     inputs: list[Any] | None = None
     input_names: Names = None
     subjects: Any = None
+    initial: list[Any] | None = None
+    initial_names: Names = None
 
     def index_of(self, number: int) -> Any:
         """Return one sequence's index, or None."""
@@ -177,6 +181,31 @@ def by_subject(data: Any, like: Panel | None) -> list[Any]:
     each = [table.iloc[rows] for rows in np.split(own.order, own.stops[:-1])]
     places = range(len(each)) if like is None else own.subjects.get_indexer(like.subjects)
     return [each[place] for place in places if place >= 0]
+
+
+def one_step(row: Any, names: Names, what: str) -> Any:
+    """Return one step's values. A frame's row, or a dict, is read by name."""
+    row = row._asdict() if names and hasattr(row, "_asdict") else row  # from `itertuples`
+    if names and (isinstance(row, Mapping) or (is_pandas(row) and row.ndim == 1)):
+        own = {str(name): value for name, value in row.items()}
+        for name in (name for name in names if name not in own):
+            raise ValueError(
+                f"{what} has {list(own)}, but lacks {name!r}; pass an array to go by position"
+            )
+        row = [own[name] for name in names]
+    row = frames.by_names(row, names, what)
+    return (
+        as_values(row)[None] if np.iterable(row) and not isinstance(row, str) else as_values([row])
+    )
+
+
+def refuse(joined: Ragged, bad: np.ndarray, expected: str) -> None:
+    """Raise for the first marked value."""
+    if bad.any():
+        row, *column = map(int, np.unravel_index(bad.argmax(), bad.shape))
+        value = np.asarray(joined.values[row, *column]).item()
+        within = f", column {column[0]}," if column and bad.shape[1] > 1 else ""
+        raise ValueError(f"{value!r} at {joined.locate(row)}{within} is not {expected}")
 
 
 def _items(data: Any, expected: Expected) -> tuple[Sequence[Any], bool]:

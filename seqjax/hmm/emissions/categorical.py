@@ -85,13 +85,17 @@ class Categorical(Emission, support="count"):
         alphabet: Sequence[str] | int | None = None,
         unknown: Sequence[str] = (),
         ignore_case: bool | None = None,
+        probs: Any = None,
     ) -> Self:
         """`alphabet` holds the symbols' names, or is their number; by default, those seen.
 
         If some of those differ only in case, `ignore_case` must say whether they are one symbol.
+        `probs`, `[K, V]`, is a start whose zeros stay zeros; or it says True for what may be seen.
         """
         if alphabet is None:
             alphabet = _alphabet(observations, tuple(unknown), ignore_case)
+            is_numbered = isinstance(alphabet, int) and np.ndim(probs) == 2
+            alphabet = np.shape(probs)[1] if is_numbered else alphabet
         size, names = (
             (int(alphabet), ())
             if isinstance(alphabet, int | np.integer)
@@ -100,6 +104,10 @@ class Categorical(Emission, support="count"):
         if not 0 < size <= 2**24:
             raise ValueError(f"the alphabet has {size} symbols; it may have from 1 to {2**24}")
         logs = np.full((num_states, size), -np.log(size))
+        if probs is not None:
+            if np.shape(probs) != logs.shape:
+                raise ValueError(f"probs has shape {np.shape(probs)}; expected {logs.shape}")
+            logs = simplex.to_logs(simplex.evenly(probs), "probs")
         return cls(
             logs, alphabet=tuple(names), unknown=tuple(unknown), ignore_case=bool(ignore_case)
         )

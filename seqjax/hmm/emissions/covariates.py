@@ -26,12 +26,8 @@ from seqjax.hmm.emissions.base import (
     within_columns,
 )
 from seqjax.hmm.emissions.composite import Wrapper
-from seqjax.hmm.parameters.ranges import (
-    Range,
-    Simplex,
-    Slopes,
-    parameter,
-)
+from seqjax.hmm.parameters.prior import Prior
+from seqjax.hmm.parameters.ranges import Range, Simplex, Slopes, parameter
 from seqjax.runtime.arrays import as_array
 from seqjax.semirings.elements import float_dtype
 
@@ -173,6 +169,13 @@ class WithCovariates(Wrapper):
                 on_shares=isinstance(linked[name], Simplex),
             )
         return found
+
+    def log_prior(self, prior: Prior) -> Array | float:
+        own, linked, total = self._own_ranges(), self.base._ranges(), super().log_prior(prior)
+        for name, slopes in self.weights.items():
+            possible = ~linked[name].pinned(getattr(self.base, name))
+            total += own[f"weights.{name}"].log_prior(slopes, possible, prior)  # type: ignore[attr-defined]
+        return total
 
     def _centred(self, center: np.ndarray) -> Self:
         """Return the same family, with its base at other values of the covariates."""

@@ -132,16 +132,26 @@ def moments(
 
 
 def correction(
-    found: Moments, covariance: Covariance, frozen: Bool[Array, "dims terms"] | None
+    found: Moments,
+    covariance: Covariance,
+    frozen: Bool[Array, "dims terms"] | None,
+    ridge: tuple[Float[Array, "terms terms"], Float[Array, "dims terms"]] | None = None,
 ) -> Float[Array, "dims terms"]:
-    """Return the change in one state's coefficients that best explains its residuals."""
-    if frozen is None:
+    """Return the change in one state's coefficients that best explains its residuals.
+
+    `ridge` is the curvature and the slope of a prior on them.
+    """
+    if frozen is None and ridge is None:
         change = _solve(found.xx, found.rx.T).T
     else:  # the dimensions are then coupled, through the precision
-        precision, free = jnp.linalg.inv(covariance), ~frozen.ravel()
-        system = jnp.where(jnp.outer(free, free), jnp.kron(precision, found.xx), 0)
-        pull = jnp.where(free, dot(precision, found.rx).ravel(), 0)
-        change = _solve(system, pull[:, None]).reshape(frozen.shape)
+        precision = jnp.linalg.inv(covariance)
+        system, pull = jnp.kron(precision, found.xx), dot(precision, found.rx)
+        if ridge is not None:
+            system += jnp.kron(jnp.eye(len(pull), dtype=pull.dtype), ridge[0])
+            pull += ridge[1]
+        free = np.ones(pull.size, bool) if frozen is None else ~frozen.ravel()
+        system, pull = jnp.where(jnp.outer(free, free), system, 0), jnp.where(free, pull.ravel(), 0)
+        change = _solve(system, pull[:, None]).reshape(found.rx.shape)
     return jnp.where(found.weight > spread.negligible(found.weight), change, 0)
 
 

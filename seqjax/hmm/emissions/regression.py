@@ -26,6 +26,8 @@ from seqjax.hmm.parameters.basis import Basis
 from seqjax.hmm.parameters.prior import Prior
 from seqjax.hmm.parameters.ranges import Slopes, parameter
 
+_SLOPES = Slopes(axes=("outputs", "covariates"), of="biases")
+
 
 @storage.register("hmm.Regression")
 @dataclass(frozen=True, eq=False)
@@ -47,9 +49,7 @@ class Regression(Emission):
     (2,)
     """
 
-    weights: Float[Any, "states outputs inputs"] = parameter(
-        Slopes(axes=("outputs", "covariates"), of="biases")
-    )
+    weights: Float[Any, "states outputs inputs"] = parameter(_SLOPES)
     biases: Float[Any, "states outputs"] = parameter("real")
     covariances: Float[Any, "states outputs outputs"] = parameter("covariance")
     lags: int = field(default=0, kw_only=True, metadata={"static": True})
@@ -113,7 +113,8 @@ class Regression(Emission):
             biases = frozen.get("biases", jnp.zeros(self.biases.shape, bool))
             slopes = frozen.get("weights", jnp.zeros(self.weights.shape, bool))
             held = jnp.concatenate([biases[..., None], slopes], axis=-1)
-        changes = jax.vmap(normal.correction)(found, self.covariances, held)
+        ridge = None if prior.coefficients is None else self._ridge(prior, basis)
+        changes = jax.vmap(normal.correction)(found, self.covariances, held, ridge)
         slopes = basis.slopes(changes[..., 1:])
         return replace(
             self,
@@ -171,7 +172,14 @@ class Regression(Emission):
         super().check()
 
     def log_prior(self, prior: Prior) -> Array:
-        return normal.log_prior(self.covariances, prior)
+        slopes = _SLOPES.log_prior(self.weights, np.ones(self.biases.shape, bool), prior)
+        return normal.log_prior(self.covariances, prior) + slopes
+
+    def _ridge(self, prior: Prior, basis: Basis) -> tuple[Array, Array]:
+        """Return the prior's curvature and slope along each state's correction."""
+        scaled = jnp.pad(basis.whitener, ((1, 0), (0, 0))) / prior.coefficients
+        curvatures = jnp.stack([normal.dot(scaled, scaled.T)] * self.num_states)
+        return curvatures, -normal.dot(self.weights / prior.coefficients, scaled.T[None])
 
     def rounding(self) -> Array:
         sizes = abs(self.biases) + normal.dot(abs(self.weights), abs(self._center))

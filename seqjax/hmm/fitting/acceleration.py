@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from seqjax import pytrees
+from seqjax.hmm.dynamics import dynamics
 from seqjax.hmm.fitting.restrictions import Restrictions
 from seqjax.hmm.fitting.stepping import Evaluated
 from seqjax.hmm.model import HMM, ranges_of
@@ -39,7 +40,12 @@ class Progress(NamedTuple):
     highest: float = -math.inf
     idle: int = 0  # iterations since that was reached
     calm: int = 0  # iterations in a row that left less than the tolerance to go
-    verdict: str = ""  # "converged", "stalled", "failed" or "dropped", once the run has ended
+    verdict: str = ""  # once it has ended: "converged", "stalled", "failed", "dropped", "follows n"
+
+    @property
+    def is_dropped(self) -> bool:
+        """Whether it was stopped for being far behind another run, or for following one."""
+        return self.verdict.startswith(("dropped", "follows"))
 
 
 def distance(change: np.ndarray, weight: float) -> float:
@@ -108,6 +114,7 @@ def _leap(path: Sequence[HMM], stride: float, restrictions: Restrictions) -> tup
             model = pytrees.map_named(functools.partial(_extrapolated, allowed, stride), *path)
             try:
                 model.emission.check()
+                dynamics(model).check()
             except ValueError:
                 stride = (1 + stride) / 2
             else:

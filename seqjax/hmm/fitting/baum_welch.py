@@ -11,20 +11,18 @@ import jax.numpy as jnp
 import numpy as np
 
 from seqjax import pytrees
-from seqjax.batching.feed import Feed
 from seqjax.batching.streams import Stream
 from seqjax.hmm import precision
-from seqjax.hmm.data.batching import PackedBatch, mean_weight, to_feed
+from seqjax.hmm.data.batching import mean_weight, to_feed
 from seqjax.hmm.data.encoding import first_of
 from seqjax.hmm.fitting import acceleration
 from seqjax.hmm.fitting.acceleration import Progress
 from seqjax.hmm.fitting.calls import fitting, with_names
 from seqjax.hmm.fitting.frozen import Freeze, restore
-from seqjax.hmm.fitting.restrictions import Restrictions
 from seqjax.hmm.fitting.results import Fit, History, explained
 from seqjax.hmm.fitting.specification import problem
 from seqjax.hmm.fitting.stepping import Evaluated, Stepper
-from seqjax.hmm.model import HMM, named, step_work, with_dtype
+from seqjax.hmm.model import HMM, named, with_dtype
 from seqjax.hmm.parameters.prior import Prior
 from seqjax.optimize.algorithms import Algorithm, Iterate
 from seqjax.optimize.checkpoints import CheckpointLike
@@ -32,7 +30,6 @@ from seqjax.optimize.loop import Callback, Loop, shared_fit
 from seqjax.pytrees import stack, unstack
 from seqjax.runtime.eager import eager
 
-_APART = 2**21  # the work of one E-step from which restarts run one at a time, so that some can end
 _HORIZON = 50  # a run is dropped if so many gains like its latest would still leave it behind
 _TRAINED_HORIZON = 3
 _BLURRED = 1e-4  # the rounding of one step's log density at which a float32 fit is done again
@@ -47,6 +44,8 @@ def baum_welch(
     sequences: Any,
     *,
     inputs: Any = None,
+    initial_inputs: Any = None,
+    times: Any = None,
     labels: Any = None,
     weights: Any = None,
     prior: Prior | None = None,
@@ -64,9 +63,10 @@ def baum_welch(
     Args:
         model: Where to start; or a fit, to continue it with its own options.
         sequences: One sequence, or a list of them with any lengths. For more than fits in memory,
-            a function that returns an iterator over them; `inputs`, `labels` and `weights` may then
-            be too.
+            a function that returns an iterator over them; whatever goes with each may then be too.
         inputs: `[T, F]` for each sequence, if the model has `input_weights`.
+        initial_inputs: A row of G covariates for each sequence, if it has `initial_weights`.
+        times: `[T]` for each sequence, if it is in continuous time.
         labels: The state at each step, or -1 where it is not known, arranged like `sequences`.
         weights: How many times each sequence counts.
         prior: By default none, which gives maximum likelihood.
@@ -88,7 +88,14 @@ def baum_welch(
     >>> fit.model.emission.rates.round(2).tolist(), fit.stop_reason
     ([2.0, 30.0], 'converged')
     """
-    extras = {"inputs": inputs, "labels": labels, "weights": weights, "prior": prior}
+    extras = {
+        "inputs": inputs,
+        "initial_inputs": initial_inputs,
+        "times": times,
+        "labels": labels,
+        "weights": weights,
+        "prior": prior,
+    }
     asked = problem(
         model, sequences, frozen=frozen, shared=shared, initial=initial, streams=True, **extras
     )
@@ -100,37 +107,37 @@ def baum_welch(
     )
     feed = to_feed(start, source)
     restrictions = restrictions.whitened(start, feed)
-    found = run_restarts([restrictions.centred(start)], feed, asked.prior, restrictions, loop)
+    stepper = Stepper(start, 1, feed, asked.prior, restrictions, may_end=bool(tol))
+    found, _ = run_restarts([restrictions.centred(start)], stepper, loop)
     return explained(found, source, asked.specification(), start.names)
 
 
 def run_restarts(
     starts: Sequence[HMM],
-    feed: Feed[PackedBatch],
-    prior: Prior,
-    restrictions: Restrictions,
+    stepper: Stepper,
     loop: Loop,
     made_from: Any = None,
     *,
     finalists: int | None = None,
-) -> Fit:
-    """Run EM from each start, and return the best fit.
+) -> tuple[Fit, list[HMM]]:
+    """Run EM from each start. Return the best fit, and the models not dropped, best first.
 
     If the starts have been trained on part of the data, only the first few `finalists` go on.
     The last bits of computed starts can vary, so a checkpoint records what they were `made_from`.
     """
     starts = [named(start, None) for start in starts]  # programs are shared among names
-    options = {"starting model": made_from or starts, "prior": prior, **restrictions.options}
+    options = {"starting model": made_from or starts, "prior": stepper.prior}
     checkpointer = loop.checkpointer(
-        feed.source, method="baum_welch", has_starts=not made_from, **options
+        stepper.feed.source,
+        method="baum_welch",
+        has_starts=not made_from,
+        **options | stepper.restrictions.options,
     )
-    if feed.is_whole:
-        mean_weight(feed)  # refuses empty data without a wait for the compiler
-    results, state = loop.run(
-        algorithm(starts, feed, prior, restrictions, loop, finalists), checkpointer
-    )
-    dropped = [progress.verdict == "dropped" for progress in state.progress]
-    found = state.history.best(results, mean_weight(feed), dropped)
+    if stepper.feed.is_whole:
+        mean_weight(stepper.feed)  # refuses empty data without a wait for the compiler
+    results, state = loop.run(algorithm(starts, stepper, loop, finalists), checkpointer)
+    dropped = [progress.is_dropped for progress in state.progress]
+    found = state.history.best(results, stepper.mean_weight, dropped, _leaders(state.progress))
     if precision.may_widen() and not found.model.emission._is_symbolic:
         now = next(
             x[0] for x, own in zip(state.ahead, results, strict=True) if own.params is found.model
@@ -138,7 +145,18 @@ def run_restarts(
         has_failed = found.stop_reason in ("stalled", "decreased", "non_finite")
         if has_failed or now.report.rounding > _BLURRED * now.report.visits.sum():
             raise precision.TooNarrowError
-    return found
+    order = np.argsort(-found.restart_scores, stable=True)
+    return found, [results[n].params for n in order if not dropped[n]]
+
+
+def _leaders(progress: list[Progress]) -> list[int]:
+    """Return the run that each ended up following, or its own number."""
+
+    def leader(number: int) -> int:
+        verb, _, other = progress[number].verdict.partition(" ")
+        return leader(int(other)) if verb == "follows" else number
+
+    return list(map(leader, range(len(progress))))
 
 
 @pytrees.register
@@ -157,21 +175,10 @@ class _State:
 
 
 def algorithm(
-    starts: Sequence[HMM],
-    feed: Feed[PackedBatch],
-    prior: Prior,
-    restrictions: Restrictions,
-    loop: Loop,
-    finalists: int | None = None,
-    each_own: np.ndarray | None = None,
+    starts: Sequence[HMM], stepper: Stepper, loop: Loop, finalists: int | None = None
 ) -> Algorithm:
-    """Return EM from several starts at once. They are rivals, unless they have `each_own` data."""
-    tol, rivals = loop.tol, each_own is None
-    is_whole = feed.is_whole and rivals
-    apart = bool(tol and is_whole and feed.source.lengths.sum() * step_work(starts[0]) >= _APART)
-    stepper = Stepper(
-        starts[0], len(starts), feed, prior, restrictions, apart=apart, each_own=each_own
-    )
+    """Return EM from several starts at once."""
+    tol, apart, restrictions = loop.tol, stepper.apart, stepper.restrictions
     plain = min(1 if finalists else acceleration.PLAIN, loop.max_iter) if tol else loop.max_iter
 
     def init() -> _State:
@@ -188,20 +195,21 @@ def algorithm(
         done = len(state.earlier.likelihoods)
         ahead, iterates = state.ahead or look_ahead(unstack(state.models), done), []
         for (now, *_), progress, start in zip(ahead, state.progress, starts, strict=True):
+            has_stopped = progress.verdict == "stalled" or progress.is_dropped
             iterates.append(
                 Iterate(
                     restore(now.model, start, restrictions.frozen) if done else start,
                     now.value,
                     rounding=float(now.report.rounding),
                     small=progress.verdict == "converged",
-                    stop_reason="stalled" if progress.verdict in ("stalled", "dropped") else None,
+                    stop_reason="stalled" if has_stopped else None,
                 )
             )
         return dataclasses.replace(state, ahead=ahead), iterates
 
     def step(state: _State) -> tuple[_State, list[Iterate]]:
         history, progress, ahead = state.history, list(state.progress), list(state.ahead)
-        done, now, weight = len(history.likelihoods), [x[0] for x in ahead], mean_weight(feed)
+        done, now, weight = len(history.likelihoods), [x[0] for x in ahead], stepper.mean_weight
         live = [n for n, x in enumerate(now) if not progress[n].verdict and math.isfinite(x.value)]
         origins: list[HMM | None] = [None] * len(now)
         for n in live:
@@ -222,7 +230,7 @@ def algorithm(
                     progress[n], now[n], cycles[n], restrictions, tol, weight
                 )
         now = [steps[0] for steps in ahead]
-        if tol and rivals and done >= plain + (1 if finalists else 2 if apart else 4):
+        if tol and stepper.are_rivals and done >= plain + (1 if finalists else 2 if apart else 4):
             progress = _without_losers(
                 progress, now, weight, _TRAINED_HORIZON if finalists else _HORIZON, early=apart
             )
@@ -239,14 +247,16 @@ def _without_losers(
     *,
     early: bool,
 ) -> list[Progress]:
-    """Drop runs that cannot catch up, or follow another. It is `early` if the best runs on."""
-    order = [n for n in np.argsort([-x.value for x in now]) if progress[n].verdict != "dropped"]
+    """Drop runs that cannot catch up, or follow another. With `early`, before the best ends."""
+    order = [n for n in np.argsort([-x.value for x in now]) if not progress[n].is_dropped]
     order = [n for n in order if progress[n].verdict != "failed" and math.isfinite(now[n].value)]
     for place, n in enumerate(order):
         if not place or progress[n].verdict or not (early or progress[order[0]].verdict):
             continue
-        gaps = (now[n].report.terms - now[other].report.terms for other in order[:place])
-        is_twin = any(acceleration.distance(gap, weight) < _TWINS for gap in gaps)
-        if is_twin or now[n].value + horizon * progress[n].gain < now[order[0]].value:
+        ahead = [other for other in order[:place] if not progress[other].is_dropped]
+        gaps = {other: now[n].report.terms - now[other].report.terms for other in ahead}
+        if twins := [x for x, gap in gaps.items() if acceleration.distance(gap, weight) < _TWINS]:
+            progress[n] = progress[n]._replace(verdict=f"follows {twins[0]}")
+        elif now[n].value + horizon * progress[n].gain < now[order[0]].value:
             progress[n] = progress[n]._replace(verdict="dropped")
     return progress

@@ -22,7 +22,14 @@ def fitting(function: Function) -> Function:
         checkpoint = given.get("checkpoint")
         if hasattr(given.get("model"), "builder"):
             raise TypeError("this drops build's constraints; use fit_parameters, or fit.model")
-        for name in given.keys() & {"sequences", "inputs", "labels", "weights"}:
+        for name in given.keys() & {
+            "sequences",
+            "inputs",
+            "initial_inputs",
+            "times",
+            "labels",
+            "weights",
+        }:
             given[name] = list(given[name]) if isinstance(given[name], Iterator) else given[name]
         try:
             with precision.call(saved_precision(checkpoint)):

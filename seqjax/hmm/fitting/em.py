@@ -11,12 +11,12 @@ from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
 from seqjax.batching import padding, shapes
 from seqjax.chain.packing import weighted_partition
-from seqjax.checks import check_range
 from seqjax.hmm import precision
 from seqjax.hmm.data.batching import Layout, PackedBatch
 from seqjax.hmm.data.checking import read_weights
-from seqjax.hmm.data.encoding import check_steps
+from seqjax.hmm.data.padded import check_steps
 from seqjax.hmm.dynamics import dynamics
+from seqjax.hmm.dynamics.base import Expansions
 from seqjax.hmm.emissions import missing
 from seqjax.hmm.emissions.base import Emission, Observations, PerState
 from seqjax.hmm.emissions.parts import unconstrained
@@ -28,7 +28,7 @@ from seqjax.hmm.scores import Steps, leading_shape, live_rows
 from seqjax.hmm.unfolding import Scores, score_tables, split_scores
 from seqjax.optimize import newton
 from seqjax.pytrees import exportable
-from seqjax.runtime.arrays import as_array, as_indices, cast, is_known, is_on_host, is_symbolic
+from seqjax.runtime.arrays import as_array, cast, is_known, is_on_host, is_symbolic
 from seqjax.runtime.compiling.programs import program
 from seqjax.storage.pickles import pickled_as
 
@@ -55,7 +55,7 @@ class Counts(NamedTuple):
     seen: Float[Array, " states"]  # 0 for a state that no observation has any weight on
     weight: Float[Array, ""]
     magnitude: Float[Array, ""]  # the sum of the sizes of the log-likelihood's terms
-    expansion: newton.Quadratic | None = None  # of the transitions, if they depend on inputs
+    expansions: Expansions  # of the parts of the dynamics that counting cannot fit
 
 
 class Report(NamedTuple):
@@ -74,6 +74,7 @@ def em_step(
     observations: Any,
     mask: Bool[ArrayLike, "*batch time"] | None = None,
     *,
+    times: Float[ArrayLike, "*batch time"] | None = None,
     labels: Int[ArrayLike, "*batch time"] | None = None,
     weights: Float[ArrayLike, "*batch"] | None = None,
     prior: Prior | None = None,
@@ -89,26 +90,14 @@ def em_step(
     [3.0]
     """
     require_no_inputs(model)
-    model, steps = check_steps(model, observations, mask, None)
-    dtype, size = model.log_initial.dtype, model.num_states
-    shape = leading_shape(model, steps)
+    model, steps = check_steps(model, observations, mask, times=times, labels=labels)
+    dtype, shape = model.log_initial.dtype, leading_shape(model, steps)
     ones: Any = jnp.ones if is_symbolic(*shape) else np.ones
     weights = cast(ones(shape[:-1]) if weights is None else as_array(weights), dtype)
     if weights.shape != shape[:-1]:
         raise ValueError(f"weights has shape {weights.shape}; expected {shape[:-1]}")
     if is_known(weights):
         read_weights(np.ravel(weights), weights.size)
-    if labels is not None:
-        labels = as_array(labels)
-        if labels.shape != shape or labels.dtype.kind not in "iu":
-            raise ValueError(
-                f"labels has shape {labels.shape} and type {labels.dtype}; "
-                f"expected integers of shape {shape}"
-            )
-        labels = np.asarray(labels) if is_on_host(labels) else labels
-        check_range(labels * (labels != -1), size, steps.mask, "label")
-        # One that is too low becomes `size`, which gives NaN under `jit`.
-        steps = steps._replace(labels=as_indices(labels, size) + (labels < -1) * np.int32(size + 1))
     layout, cost = Layout(), step_work(model)
     if is_on_host(steps, weights) and all(shape):
         rows = steps.observations.reshape(-1, *model.emission.observation_shape)
@@ -177,12 +166,11 @@ def _counted(
     emission, rows = restrictions.applied(model.emission), live_rows(model, data.steps)
     with missing.whole_steps(data.layout.whole_steps):
         emitted = _emitted(emission, rows, chain.unary.reshape(-1, size))
-    expansion = dynamics(model).expand(
-        chain.transition, data.steps.inputs, restrictions.frozen, restrictions.input_basis
-    )
+    drivers = data.steps.drivers.where(data.steps.mask, jnp)
+    expansions = dynamics(model).expand(expected, drivers, restrictions.frozen, restrictions.bases)
     pairs = chain.transition.reshape(-1, size, size).sum(0)
     sizes = data.gradient_weights.sum(), abs(terms).sum()
-    return Counts(chain.start, pairs, stays, *emitted, *sizes, expansion)
+    return Counts(chain.start, pairs, stays, *emitted, *sizes, expansions)
 
 
 def is_inexact(counts: Counts, restrictions: Restrictions) -> bool:
@@ -200,7 +188,8 @@ def maximize(
         new = dynamics(model).ascend_stationary(counts.starts, pairs, prior, frozen, length)
     else:
         new = dynamics(model).maximize(counts.starts, pairs, counts.stays, prior, frozen)
-    new = dynamics(new).ascend(counts.expansion, prior, frozen, restrictions.input_basis)
+    starts = counts.starts if restrictions.stationary else None
+    new = dynamics(new).ascend(counts.expansions, starts, prior, frozen, restrictions.bases)
     return restrictions.followed(restore(new._replace(emission=emission), model, frozen))
 
 
@@ -294,4 +283,4 @@ def log_prior(model: HMM, prior: Prior) -> Float[Array, ""]:
 def require_no_inputs(model: HMM) -> None:
     """Refuse a model with inputs, in a call that takes none."""
     require_model(model)
-    dynamics(model).require_no_inputs("use hmm.baum_welch or hmm.fit_by_gradient, with inputs=...")
+    dynamics(model).require_no_inputs("use hmm.baum_welch or hmm.fit_by_gradient, and pass them")

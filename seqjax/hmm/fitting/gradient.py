@@ -61,6 +61,8 @@ def fit_by_gradient(
     optimizer: optax.GradientTransformation,
     *,
     inputs: Any = None,
+    initial_inputs: Any = None,
+    times: Any = None,
     labels: Any = None,
     weights: Any = None,
     prior: Prior | None = None,
@@ -86,7 +88,14 @@ def fit_by_gradient(
     [3.0]
     """
     require_one_process("fit_by_gradient", "use baum_welch, or one process")
-    extras = {"inputs": inputs, "labels": labels, "weights": weights, "prior": prior}
+    extras = {
+        "inputs": inputs,
+        "initial_inputs": initial_inputs,
+        "times": times,
+        "labels": labels,
+        "weights": weights,
+        "prior": prior,
+    }
     asked = problem(model, sequences, frozen=frozen, shared=shared, initial=initial, **extras)
     (model, dataset, _, restrictions, _), prior = asked, asked.prior
     dataset.require_data()
@@ -100,7 +109,7 @@ def fit_by_gradient(
         **restrictions.options,
     }
     model, feed, masks = restrictions.start(model), to_feed(model, dataset), restrictions.frozen
-    whitened = restrictions.whitened(model, feed)
+    whitened = restrictions.whitened(model, feed, firsts=True)  # as in stored checkpoints
     if whitened.bases and not lacks_option(checkpoint, "whitened"):  # format 1 holds plain offsets
         restrictions, options = whitened, options | {"whitened": True}
         model = whitened.centred(model)

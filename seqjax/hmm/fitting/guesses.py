@@ -1,77 +1,184 @@
-"""First guesses at the state of every step, different for each restart. NumPy and SciPy only."""
+"""Guesses at the state of every step, of several kinds, from which fits start.
 
+Starts that agree prove little if they all began alike, so the kinds take turns.
+"""
+
+import functools
+import itertools
 import warnings
 from typing import NamedTuple
 
 import numpy as np
 import scipy  # its packages load on first use, and these three take half a second
-from jaxtyping import Bool, Float, Int
+from jaxtyping import Float, Int
 
+from seqjax import pytrees
 from seqjax.hmm.data.checking import Dataset
+from seqjax.hmm.data.companions import firsts
 from seqjax.hmm.dynamics import dynamics
 from seqjax.hmm.emissions.categorical import Categorical
 from seqjax.hmm.model import HMM
-from seqjax.hmm.parameters import simplex
+from seqjax.hmm.parameters.ranges import Slopes
+
+States = Int[np.ndarray, " rows"]
 
 _SAMPLE = 5000  # rows to cluster; the others join the nearest centre
+FIRM, SOFT = (
+    0.001,
+    0.3,
+)  # the first suits states that lie far apart, and the second overlapping ones
 
 
-class Guesses(NamedTuple):
-    """A state for each row, and the share of its weight that goes to the other states."""
+class Guess(NamedTuple):
+    """What a start is fitted to.
 
-    states: Int[np.ndarray, "restarts rows"]
-    smoothing: Float[np.ndarray, " restarts"]
-    lasting: Bool[np.ndarray, " restarts"]  # whether running means were clustered
+    Attributes:
+        states: One for each row, or -1 for a row that belongs to none.
+        smoothing: The share of each row's weight that goes to all states alike.
+        pairs: Counts of transitions, none of which is zero.
+        stays: The mean length of a stay in each state.
+    """
 
-
-def guess(rng: np.random.Generator, model: HMM, dataset: Dataset, restarts: int) -> Guesses:
-    """Cluster the observations; or their running means or spreads, which finds states that last."""
-    size, lengths = model.num_states, dataset.lengths
-    points = standardised(model.emission.embedding(dataset.observations.values))
-    candidates = np.flatnonzero(dataset.row_weights)
-    ordered = (
-        size > 1 and (np.asarray(model.log_transition)[np.tril_indices(size, -1)] == -np.inf).all()
-    )
-    is_continuous = not model.emission._is_discrete
-    widest = max(lengths.max() / (4 * size), 4)
-    each, lasting = [], np.resize([False, True], restarts)
-    if restarts == 1 and isinstance(model.emission, Categorical) and lengths.max() >= 1000:
-        lasting[0] = True  # clusters of single symbols would only restate the alphabet
-    for restart in range(restarts):
-        if ordered:
-            states = _in_order(rng, lengths, size, evenly=restart < 2)
-        else:
-            window = (
-                round(np.exp(rng.uniform(np.log(3), np.log(widest)))) if lasting[restart] else 1
-            )
-            columns = abs(points) if restart % 4 == 3 and is_continuous else points
-            running = scipy.ndimage.uniform_filter1d(columns, window, axis=0)
-            states = _clustered(rng, running, candidates, size)
-        each.append(states if dataset.labels is None else _agreeing(states, dataset.labels, size))
-    # Firm guesses suit states that lie far apart, and soft ones suit states that overlap.
-    return Guesses(np.array(each, np.int32), np.resize([0.001, 0.001, 0.3, 0.3], restarts), lasting)
+    states: States
+    smoothing: float
+    pairs: Float[np.ndarray, "source target"]
+    stays: Float[np.ndarray, " states"]
 
 
-def first_transitions(guesses: Guesses, dataset: Dataset, model: HMM) -> list[np.ndarray]:
-    """Return each restart's log transition, from the pairs along its guess."""
-    tables, size = [], model.num_states
-    for states, smoothing, lasting in zip(*guesses, strict=True):
-        pairs = path_counts(states, dataset, size)[1]
-        # No pair starts at zero. The rows are smoothed too, unless the states are meant to last.
-        pairs += dataset.weights.mean() + (
-            0 if lasting else smoothing * pairs.sum(1, keepdims=True)
+class Guesser:
+    """Makes one guess after another for a model, whose zeros and labels it keeps to."""
+
+    def __init__(self, rng: np.random.Generator, model: HMM, dataset: Dataset) -> None:
+        self.rng, self.model, self.dataset, self.size = rng, model, dataset, model.num_states
+        self.points = standardised(model.emission.embedding(dataset.observations.values))
+        self.candidates = np.flatnonzero(dataset.row_weights)
+        self._allowed = dynamics(model).allowed
+
+        clusters, means, spreads = self._clusters, self._means, self._spreads
+        in_order, random, stretches = self._in_order, self._random, self._stretches
+        soft_clusters, soft_means = (functools.partial(x, SOFT) for x in (clusters, means))
+        kinds = [clusters, means, random, spreads, soft_clusters, stretches, random, soft_means]
+        if self.size > 1 and not np.tril(self._allowed, -1).any():
+            even, soft = functools.partial(in_order, evenly=True), functools.partial(in_order, SOFT)
+            kinds = [even, clusters, soft, means, random, stretches, in_order, random]
+        elif any(isinstance(x, Slopes) for x in model.emission._ranges().values()):
+            kinds = [clusters, means, stretches, spreads, stretches, stretches, random, soft_means]
+        self._kinds = itertools.cycle(kinds)
+
+    def fresh(self, count: int) -> list[Guess]:
+        """Return the next few guesses."""
+        is_long = (
+            isinstance(self.model.emission, Categorical) and self.dataset.lengths.max() >= 1000
         )
-        pairs = dynamics(model).first_pairs(pairs)
-        tables.append(simplex.to_logs(pairs / pairs.sum(1, keepdims=True), "transition"))
-    return tables
+        if count == 1 and is_long and self._allowed.all():
+            return [self._means()]  # clusters of single symbols would only restate the alphabet
+        return [kind() for kind in itertools.islice(self._kinds, count)]  # type: ignore[operator]
+
+    def of(self, states: States, smoothing: float, *, lasting: bool = True) -> Guess:
+        """Number some states to suit the model, and count their pairs."""
+        states = self._numbered(states)
+        pairs = path_counts(states, self.dataset, self.size)[1]
+        stays = (pairs.sum(1) + 1) / (pairs.sum(1) - pairs.diagonal() + 1)
+        spread = 0 if lasting else smoothing * pairs.sum(1, keepdims=True)
+        return Guess(states, smoothing, pairs + self.dataset.weights.mean() + spread, stays)
+
+    def running(self, columns: np.ndarray) -> np.ndarray:
+        """Return running means, over a window of random width."""
+        widest = max(self.dataset.lengths.max() / (4 * self.size), 4)
+        window = round(np.exp(self.rng.uniform(np.log(3), np.log(widest))))
+        return scipy.ndimage.uniform_filter1d(columns, window, axis=0)
+
+    # The kinds.
+
+    def _clusters(self, smoothing: float = FIRM) -> Guess:
+        states = clustered(self.rng, self.points, self.candidates, self.size)
+        return self.of(states, smoothing, lasting=False)
+
+    def _means(self, smoothing: float = FIRM, columns: np.ndarray | None = None) -> Guess:
+        """Clusters of running means are states that last."""
+        running = self.running(self.points if columns is None else columns)
+        return self.of(clustered(self.rng, running, self.candidates, self.size), smoothing)
+
+    def _spreads(self) -> Guess:
+        return self._means(SOFT, None if self.model.emission._is_discrete else abs(self.points))
+
+    def _in_order(self, smoothing: float = FIRM, *, evenly: bool = False) -> Guess:
+        """Cut every sequence into stretches, for a model that goes from left to right."""
+        lengths, size = self.dataset.lengths, self.size
+        shares = np.full(size, 1 / size) if evenly else self.rng.dirichlet(np.full(size, 4.0))
+        places = np.arange(lengths.sum()) - np.repeat(np.cumsum(lengths) - lengths, lengths)
+        ends = np.cumsum(shares)[:-1]
+        return self.of(np.searchsorted(ends, places / lengths.repeat(lengths), "right"), smoothing)
+
+    def _random(self) -> Guess:
+        """Random emissions: each state favours values at random, and each step draws its state."""
+        bounded = np.tanh(self.points)  # a rare value would otherwise decide for itself
+        tastes = self.rng.standard_normal((bounded.shape[1], self.size), np.float32)
+        scores = standardised(bounded @ tastes) * self.rng.uniform(1, 3)
+        scores += self.rng.gumbel(size=scores.shape)
+        return self._with_long_stays(self.of(scores.argmax(1), FIRM))
+
+    def _stretches(self) -> Guess:
+        """The pooled fit, with noise: each state also gets a few short stretches of the data."""
+        size, rows = self.size, self.candidates
+        numbers = sum(np.size(x) for x in pytrees.named_leaves(self.model.emission).values())
+        wanted = min(10 * numbers // size + 20, -(-len(rows) // (2 * size)))
+        length = int(np.clip(wanted // self.rng.integers(1, 4), 1, self.dataset.lengths.max()))
+        states = np.full(len(self.points), -1)
+        for number in range(size * -(-wanted // length)):
+            states[rows[self.rng.integers(len(rows) - length + 1) :][:length]] = number % size
+        return self._with_long_stays(self.of(states, 0.3 * size * wanted / len(rows)))
+
+    def _with_long_stays(self, guess: Guess) -> Guess:
+        stays = np.full(self.size, np.exp(self.rng.uniform(np.log(3), np.log(30))))
+        leaving = self.rng.dirichlet(np.full(self.size, 2.0), self.size) * self._allowed + 1e-9
+        pairs = leaving / leaving.sum(1, keepdims=True) + np.diag(stays - 1)
+        return guess._replace(pairs=pairs, stays=stays)
+
+    # Which cluster is which state.
+
+    def _numbered(self, states: States) -> States:
+        labels, size = self.dataset.labels, self.size
+        if labels is not None and len(np.unique(labels[labels >= 0])) > 1:
+            both = (labels >= 0) & (states >= 0)
+            overlap = np.bincount(states[both] * size + labels[both], minlength=size * size)
+            order = scipy.optimize.linear_sum_assignment(overlap.reshape(size, -1), True)[1]
+        else:
+            order = self._order(states)
+        states = np.append(order, -1)[states]
+        return states if labels is None else np.where(labels >= 0, labels, states)
+
+    def _order(self, states: States) -> Int[np.ndarray, " states"]:
+        """Put as many of a path's pairs as possible on allowed transitions, and on its labels.
+
+        One more state stands before each sequence, and before each step that has a label.
+        """
+        size, labels = self.size, self.dataset.labels
+        counts, allowed = np.zeros((2, size + 1, size + 1))
+        counts[size, :size], counts[:size, :size] = path_counts(states, self.dataset, size)
+        allowed[size, :size] = np.asarray(self.model.log_initial) > -np.inf
+        allowed[:size, :size] = self._allowed | np.eye(size, dtype=bool)
+        if labels is not None and (known := labels >= 0).any():
+            counts[:size, size] = np.bincount(states[known] + 1, minlength=size + 1)[1:]
+            allowed[labels.max(), size] = 1
+        elif allowed[:, :size].all():
+            return np.arange(size)
+
+        def found(**options: object) -> np.ndarray:
+            options |= {"maximize": True, "partial_match": [[size, size]], "rng": self.rng}
+            method = "2opt" if size <= 12 else "faq"
+            return scipy.optimize.quadratic_assignment(counts, allowed, method, options).col_ind
+
+        orders = [np.arange(size + 1), *(found() for _ in range(4 if size <= 12 else 1))]
+        return max(orders, key=lambda order: (counts * allowed[np.ix_(order, order)]).sum())[:size]
 
 
-def path_counts(states: np.ndarray, dataset: Dataset, size: int) -> tuple[np.ndarray, np.ndarray]:
-    """Count the first states and the pairs along a path through every sequence."""
-    first, weights = np.zeros(len(states), bool), dataset.row_weights
-    first[(np.cumsum(dataset.lengths) - dataset.lengths)[dataset.lengths > 0]] = True
-    pairs = np.bincount(states[:-1] * size + states[1:], (weights * ~first)[1:], size * size)
-    return np.bincount(states, weights * first, size), pairs.reshape(size, size).astype(float)
+def path_counts(states: States, dataset: Dataset, size: int) -> tuple[np.ndarray, np.ndarray]:
+    """Count the first states and the pairs along a path through every sequence, but for any -1."""
+    first, weights, own = firsts(dataset.lengths), dataset.row_weights, states + 1
+    pairs = np.bincount(own[:-1] * (size + 1) + own[1:], (weights * ~first)[1:], (size + 1) ** 2)
+    starts = np.bincount(own, weights * first, size + 1)
+    return starts[1:], pairs.reshape(size + 1, -1)[1:, 1:].astype(float)
 
 
 def standardised(points: np.ndarray) -> Float[np.ndarray, "rows columns"]:
@@ -83,9 +190,10 @@ def standardised(points: np.ndarray) -> Float[np.ndarray, "rows columns"]:
     return (centred / np.where(spread > 0, spread, 1)).astype(np.float32)
 
 
-def _clustered(
+def clustered(
     rng: np.random.Generator, points: np.ndarray, candidates: np.ndarray, size: int
-) -> Int[np.ndarray, " rows"]:
+) -> States:
+    """Run k-means on some of the candidates, and return every point's cluster."""
     # A little noise lets there be more clusters than distinct points.
     chosen = rng.choice(
         candidates, max(min(len(candidates), _SAMPLE), size), len(candidates) < size
@@ -96,20 +204,3 @@ def _clustered(
             sample, size, minit="++" if size <= 64 else "points", rng=rng
         )[0]
     return scipy.cluster.vq.vq(points, centres, check_finite=False)[0]
-
-
-def _in_order(
-    rng: np.random.Generator, lengths: np.ndarray, size: int, *, evenly: bool
-) -> Int[np.ndarray, " rows"]:
-    """Cut every sequence into stretches, for a model that goes from left to right."""
-    shares = np.full(size, 1 / size) if evenly else rng.dirichlet(np.full(size, 4.0))
-    positions = np.arange(lengths.sum()) - np.repeat(np.cumsum(lengths) - lengths, lengths)
-    return np.searchsorted(np.cumsum(shares)[:-1], positions / np.repeat(lengths, lengths), "right")
-
-
-def _agreeing(states: np.ndarray, labels: np.ndarray, size: int) -> Int[np.ndarray, " rows"]:
-    """Renumber the clusters to match the known labels, and use the labels where known."""
-    known = labels >= 0
-    overlap = np.bincount(states[known] * size + labels[known], minlength=size * size)
-    names = scipy.optimize.linear_sum_assignment(overlap.reshape(size, size), maximize=True)[1]
-    return np.where(known, labels, names[states])

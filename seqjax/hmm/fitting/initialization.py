@@ -1,99 +1,117 @@
 """Starting models, made from the data."""
 
 import math
-from collections.abc import Iterable
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
+from seqjax import pytrees
+from seqjax.batching import pooling
+from seqjax.batching.feed import Feed
 from seqjax.batching.lanes import pack
-from seqjax.hmm import precision
-from seqjax.hmm.data import reading
-from seqjax.hmm.data.batching import Layout
-from seqjax.hmm.data.checking import Dataset, check
+from seqjax.hmm.data.batching import Layout, PackedBatch
+from seqjax.hmm.data.checking import Dataset
 from seqjax.hmm.data.diagnosis import require_scores
-from seqjax.hmm.data.reading import Expected
+from seqjax.hmm.dynamics import dynamics
 from seqjax.hmm.emissions import missing
-from seqjax.hmm.emissions.base import Emission, Family, Observations, PerState, blank
+from seqjax.hmm.emissions.base import Emission, Observations, PerState
 from seqjax.hmm.fitting import em
 from seqjax.hmm.fitting.frozen import of_emission, restore
-from seqjax.hmm.fitting.guesses import first_transitions, guess
+from seqjax.hmm.fitting.guesses import Guess, Guesser
+from seqjax.hmm.fitting.placeholders import Given
 from seqjax.hmm.fitting.restrictions import Restrictions
+from seqjax.hmm.fitting.revisions import Reviser
+from seqjax.hmm.fitting.stepping import Stepper
 from seqjax.hmm.model import HMM, emission_work, with_dtype
+from seqjax.hmm.parameters import simplex
 from seqjax.hmm.parameters.prior import Prior
 from seqjax.pytrees import unstack
 from seqjax.runtime.compiling import tiers
 from seqjax.runtime.compiling.programs import program
 
 
-def check_for_family(sequences: Any, num_states: int, family: Family, **extras: Any) -> Dataset:
-    """Check sequences for which there is no model yet."""
-    return check(*reading.sequences(sequences, Expected.by_family(family)), num_states, **extras)
+class Starter:
+    """Makes starting models: it guesses at the states, and fits each model to a guess.
+
+    Args:
+        key: It decides every guess.
+        model: A placeholder.
+        dataset: The data to guess from.
+        stepper: That of the fit, for its prior and its restrictions.
+        given: What the placeholder was made from.
+    """
+
+    def __init__(
+        self, key: PRNGKeyArray, model: HMM, dataset: Dataset, stepper: Stepper, given: Given
+    ) -> None:
+        size = model.num_states
+        if given.max_duration and given.moves is None and size > 1:  # a stay ends with a change
+            table = simplex.evenly(~np.eye(size, dtype=bool))
+            model = model._replace(log_transition=simplex.to_logs(table, "transition"))
+        self.model, self._dataset, self._stepper = model, dataset, stepper
+        self._rng = np.random.default_rng(np.asarray(jax.random.key_data(key)))
+        self._guesser = Guesser(self._rng, model, dataset)
+        is_held = bool(stepper.restrictions.frozen.keys() & {"log_transition", "log_intensities"})
+        self._num_as_given = math.inf if is_held else 2 * given.has_values
+        self._gaps = _typical_gaps(stepper.feed) if dynamics(model).is_timed else np.ones(1)
+
+    def first(self, count: int) -> list[HMM]:
+        """Return the first round's starts. Values that were given are among them."""
+        starts = self._fitted(self._guesser.fresh(count), self._num_as_given)
+        emission = self.model.emission
+        if _differs_by_state(emission):
+            starts[-1] = starts[-1]._replace(emission=emission)
+        return starts
+
+    def later(self, best: HMM, fresh: int, revised: int) -> list[HMM]:
+        """Return some fresh starts, and then some revisions of a model."""
+        guesses = self._guesser.fresh(fresh)
+        is_driven = bool(dynamics(best).links)
+        if is_driven and not jax.tree.leaves(self._dataset.drivers):  # a stream's sample has none
+            guesses += self._guesser.fresh(revised)
+        else:
+            reviser = Reviser(self._guesser, best)
+            guesses += [reviser.revised() for _ in range(revised)]
+        # One more keeps the shape of the first round, and so its program.
+        kept = self._num_as_given if self._num_as_given == math.inf else 0
+        return self._fitted([*guesses, guesses[0]], kept)[:-1]
+
+    def _fitted(self, guesses: list[Guess], num_as_given: float) -> list[HMM]:
+        model, restrictions, dtype = self.model, self._stepper.restrictions, jnp.result_type(float)
+        seeds = self._rng.integers(2**31, size=len(guesses), dtype=np.int32)
+        rows, tier = Rows.of(model, self._dataset, np.int32([guess.states for guess in guesses]))
+        smoothings = np.array([guess.smoothing for guess in guesses], dtype)
+        arguments = rows, self._stepper.prior, restrictions, seeds, smoothings
+        found = jax.device_get(
+            first_emissions.at(tier)(with_dtype(model, dtype).emission, *arguments)
+        )
+        if not all(np.isfinite(leaf).any() for leaf in jax.tree.leaves(found)):
+            require_scores(model.emission, self._dataset, possible=True)
+        starts = []
+        for number, (guess, emission) in enumerate(zip(guesses, unstack(found), strict=True)):
+            start = dynamics(model).guessed(
+                guess.pairs, guess.stays, self._gaps[number % len(self._gaps)]
+            )
+            start = start._replace(stays=restore(start, model, restrictions.frozen).stays)
+            if number < num_as_given:
+                start = model._replace(stays=start.stays)
+            starts.append(restrictions.followed(start._replace(emission=emission)))
+        return starts
 
 
-def count_inputs(inputs: Iterable[Any]) -> int:
-    """Return how many inputs each step has, from the first sequence that has a step."""
-    shapes = (np.shape(each) for each in inputs)
-    return math.prod(next((shape[1:] for shape in shapes if shape[:1] != (0,)), ()))
+def _differs_by_state(emission: Emission) -> bool:
+    leaves, allowed = pytrees.named_leaves(emission), emission._ranges()
+    return any((x != x[:1]).any() for name, x in leaves.items() if allowed[name].state_axes)
 
 
-def placeholder(
-    checked: Dataset,
-    size: int,
-    family: Family,
-    initial: Any = None,
-    transition: Any = None,
-    max_duration: int | None = None,
-    num_inputs: int | None = None,
-) -> HMM:
-    """Return a model of the shape that the data need, with uniform dynamics unless given."""
-    if not checked.observations.values.size:
-        raise ValueError("there is nothing to fit: no sequence has an observation")
-    with precision.while_undecided():
-        emission = blank(family, size, checked.observations.values)
-    return HMM.from_probs(
-        np.full(size, 1 / size) if initial is None else initial,
-        np.full((size, size), 1 / size) if transition is None else transition,
-        emission,
-        input_weights=None if num_inputs is None else np.zeros((size, size, num_inputs)),
-        durations=max_duration and np.full((size, max_duration), 1 / max_duration),
-    )
-
-
-def starting_models(
-    key: PRNGKeyArray,
-    model: HMM,
-    dataset: Dataset,
-    count: int,
-    prior: Prior,
-    restrictions: Restrictions,
-    *,
-    keep_transition: bool,
-) -> list[HMM]:
-    """Fit the emission, and perhaps the transition, to each of some guesses at the states."""
-    rng = np.random.default_rng(np.asarray(jax.random.key_data(key)))
-    guesses, dtype = guess(rng, model, dataset, count), jnp.result_type(float)
-    seeds = rng.integers(2**31, size=count, dtype=np.int32)
-    rows, tier = Rows.of(model, dataset, guesses.states)
-    emissions = first_emissions.at(tier)(
-        with_dtype(model, dtype).emission,
-        rows,
-        prior,
-        restrictions,
-        seeds,
-        guesses.smoothing.astype(dtype),
-    )
-    emissions = jax.device_get(emissions)
-    if not all(np.isfinite(leaf).any() for leaf in jax.tree.leaves(emissions)):
-        require_scores(model.emission, dataset, possible=True)
-    starts = [model._replace(emission=emission) for emission in unstack(emissions)]
-    if not keep_transition:
-        logs = first_transitions(guesses, dataset, model)
-        starts = [start._replace(log_transition=x) for start, x in zip(starts, logs, strict=True)]
-    return list(map(restrictions.followed, starts))
+def _typical_gaps(feed: Feed[PackedBatch]) -> np.ndarray:
+    """Return the median and the quartiles of the gaps, for starts of several speeds."""
+    gaps = (block.steps.drivers.gaps[block.steps.mask] for block in feed)  # type: ignore[index]
+    own = [np.quantile(x[x > 0], [0.5, 0.25, 0.75]).tolist() for x in gaps if x.any()]
+    return np.median([x for each in pooling.each(own) for x in each] or [[1.0]], 0)
 
 
 class Rows(NamedTuple):

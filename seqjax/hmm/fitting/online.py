@@ -14,8 +14,9 @@ from seqjax.batching.streams import Group, Stream
 from seqjax.checks import require_counts
 from seqjax.hmm import precision
 from seqjax.hmm.data.batching import PackedBatch, pack_batch
-from seqjax.hmm.data.checking import NOTHING_TO_FIT, check_group
+from seqjax.hmm.data.checking import NOTHING_TO_FIT, check_group, require_drivers
 from seqjax.hmm.data.encoding import expectations, read_group, settle
+from seqjax.hmm.emissions import numeric
 from seqjax.hmm.fitting import em
 from seqjax.hmm.fitting.calls import saved_precision, with_names
 from seqjax.hmm.fitting.frozen import Freeze, restore
@@ -32,8 +33,6 @@ from seqjax.runtime.compiling import tiers
 from seqjax.runtime.compiling.programs import Runner, program
 from seqjax.runtime.eager import eager
 
-_NO_GROUP = Group(0, {"sequences": []}, None)
-
 
 @eager("hmm.em_step")
 @shared_fit()
@@ -42,6 +41,7 @@ def online_em(
     model: HMM,
     sequences: Iterable[Any],
     *,
+    times: Iterable[Any] | None = None,
     labels: Iterable[Any] | None = None,
     weights: Iterable[float] | None = None,
     batch_steps: int = 4096,
@@ -61,6 +61,7 @@ def online_em(
     Args:
         model: Where to start.
         sequences: Any iterable of sequences, such as a generator; it may be endless.
+        times: An iterable with the times of each, for a model in continuous time.
         labels: An iterable with the states of each, as for `baum_welch`.
         weights: An iterable with the weight of each.
         batch_steps: About how many steps make a batch in each process; a sequence is never split.
@@ -83,7 +84,8 @@ def online_em(
         raise ValueError(f"decay is {decay!r}; pass a number above 0.5 and up to 1")
     check_model(model)
     em.require_no_inputs(model)
-    stream = Stream(sequences, labels=labels, weights=weights)
+    require_drivers(model, times=times)
+    stream = Stream(sequences, times=times, labels=labels, weights=weights)
     own = stream.groups(len, places=int(batch_steps))
     first = check_group(opening := next(own), model.num_states, *expectations(model))
     precision.fix(saved_precision(checkpoint))
@@ -98,11 +100,14 @@ def online_em(
     loop = Loop(UNLIMITED, 0, with_names(callback, names), progress, checkpoint, maximize=True)
     settings = {"batch_steps": batch_steps, "decay": decay, "prior": prior, "frozen": masks}
     checkpointer = loop.checkpointer(None, method="online_em", start=model, **settings)
-    groups = _shared_groups(itertools.chain([opening], own), checkpoint is not None)
+    no_group = Group(
+        0, {name: [] for name in stream.sources if name in ("sequences", "times")}, None
+    )
+    groups = _shared_groups(itertools.chain([opening], own), no_group, checkpoint is not None)
     tier = tiers.for_fit(batch_steps * step_work(model), iterations=1000)
 
     def init() -> _State:
-        start, nothing = with_dtype(model, dtype), pack_batch(model, read_group(model, _NO_GROUP))
+        start, nothing = with_dtype(model, dtype), pack_batch(model, read_group(model, no_group))
         like = jax.eval_shape(em.collect, start, nothing, restrictions)[1]
         return _State(start, jax.tree.map(lambda leaf: np.zeros(leaf.shape, leaf.dtype), like))
 
@@ -152,7 +157,9 @@ class _State(NamedTuple):
     digest: str = ""  # a hash of those
 
 
-def _shared_groups(own: Iterator[Group], hashing: bool) -> Iterator[tuple[int, Group, str]]:
+def _shared_groups(
+    own: Iterator[Group], no_group: Group, hashing: bool
+) -> Iterator[tuple[int, Group, str]]:
     """Yield a count, a group and a hash of all so far, for as long as any process has a group."""
     digest = ""
     for count, group in enumerate(itertools.chain(own, itertools.repeat(None)), 1):
@@ -160,7 +167,7 @@ def _shared_groups(own: Iterator[Group], hashing: bool) -> Iterator[tuple[int, G
         if not any(found):
             return
         digest = describe([digest, found])
-        yield count, group or _NO_GROUP, digest
+        yield count, group or no_group, digest
 
 
 def _collect(shared: tuple[HMM, Restrictions], data: PackedBatch) -> tuple[Array, em.Counts]:
@@ -180,4 +187,6 @@ def _learn(
     counts = jax.tree.map(lambda old, new: kept * old + new, counts, found)
     new = em.maximize(model, counts, prior, restrictions)
     before, after = map(restrictions.applied, (model.emission, new.emission))
-    return new, counts._replace(emission=before.carried(counts.emission, after))
+    expansions = {name: numeric.carried(found) for name, found in counts.expansions.items()}
+    emission = before.carried(counts.emission, after)
+    return new, counts._replace(emission=emission, expansions=expansions)

@@ -76,6 +76,8 @@ def fit_parameters(
     sequences: Any,
     *,
     inputs: Any = None,
+    initial_inputs: Any = None,
+    times: Any = None,
     labels: Any = None,
     weights: Any = None,
     max_iter: int = 500,
@@ -104,7 +106,15 @@ def fit_parameters(
         raise TypeError(f"build is a {type(build).__name__}; pass a function from params to an HMM")
     with precision.while_undecided():
         model = _first_model(build, params)
-    dataset = read(model, sequences, inputs=inputs, labels=labels, weights=weights)
+    dataset = read(
+        model,
+        sequences,
+        inputs=inputs,
+        initial_inputs=initial_inputs,
+        times=times,
+        labels=labels,
+        weights=weights,
+    )
     start, unravel = ravel_pytree(as_parameters(params))
 
     def to_params(flat: Any) -> Any:

@@ -2,12 +2,13 @@
 
 import numpy as np
 
-from seqjax.data.ragged import Ragged
 from seqjax.hmm.data.checking import Dataset
+from seqjax.hmm.dynamics import dynamics
 from seqjax.hmm.fitting.guesses import standardised
+from seqjax.hmm.fitting.results import Fit
 from seqjax.hmm.model import HMM
 
-STEPS = 2**17
+STEPS, ITERATIONS, TOL = 2**17, 16, 0.1
 _WINDOW = 2048
 
 
@@ -20,7 +21,8 @@ def sample(model: HMM, dataset: Dataset) -> Dataset | None:
     lengths = dataset.lengths * (dataset.weights > 0)
     if lengths.sum() < 4 * STEPS:
         return None
-    anywhere = np.isfinite(model.log_initial).all() and np.isfinite(model.log_transition).all()
+    anywhere = np.isfinite(model.log_initial).all() and dynamics(model).allowed.all()
+    anywhere &= dataset.drivers.first is None
     width = _WINDOW if anywhere else int(lengths.max())
     counts = -(-lengths // width)
     owners = np.repeat(np.arange(len(lengths)), counts)
@@ -37,6 +39,10 @@ def sample(model: HMM, dataset: Dataset) -> Dataset | None:
     spaced = np.linspace(0, len(sizes) - 1, wanted - len(unusual)).astype(int)
     chosen = np.union1d(unusual, spaced)
     rows = np.concatenate([np.arange(firsts[n], firsts[n] + sizes[n]) for n in chosen])
-    inputs, labels = (None if x is None else x[rows] for x in (dataset.inputs, dataset.labels))
-    observations = Ragged(dataset.observations.values[rows], sizes[chosen])
-    return Dataset(observations, False, dataset.weights[owners[chosen]], inputs, labels)
+    return dataset.of_rows(rows, sizes[chosen], dataset.weights[owners[chosen]])
+
+
+def scores(trial: Fit, final: Fit) -> np.ndarray:
+    """Return each start's score on all the data: the best's, less what it lacked on the part."""
+    lags = trial.objectives[-1] - trial.restart_scores
+    return final.objectives[-1] - np.where(lags < 10 * TOL, 0, lags)

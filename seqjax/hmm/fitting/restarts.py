@@ -1,40 +1,39 @@
 """`hmm.fit`: Baum-Welch from several starts that are made from the data."""
 
+from collections.abc import Iterable
 from typing import Any
 
-import numpy as np
 from jaxtyping import PRNGKeyArray
 
 from seqjax import pytrees
 from seqjax.batching.streams import Stream
 from seqjax.checks import check_key, require_counts
 from seqjax.hmm.data import init_sample
-from seqjax.hmm.data.batching import to_feed
+from seqjax.hmm.data.batching import merged_feed, to_feed
 from seqjax.hmm.data.checking import Dataset, check_group
 from seqjax.hmm.data.encoding import encode, settle
 from seqjax.hmm.data.reading import Expected
+from seqjax.hmm.dynamics import dynamics
 from seqjax.hmm.emissions.base import Family
 from seqjax.hmm.fitting import pilot
-from seqjax.hmm.fitting.baum_welch import algorithm, run_restarts
+from seqjax.hmm.fitting.baum_welch import run_restarts
 from seqjax.hmm.fitting.calls import fitting, with_names
 from seqjax.hmm.fitting.frozen import Freeze
-from seqjax.hmm.fitting.initialization import (
-    check_for_family,
-    count_inputs,
-    placeholder,
-    starting_models,
-)
+from seqjax.hmm.fitting.initialization import Starter
+from seqjax.hmm.fitting.placeholders import Given, check_for_family, placeholder
 from seqjax.hmm.fitting.restrictions import Restrictions, prior_for
 from seqjax.hmm.fitting.results import Fit, explained
+from seqjax.hmm.fitting.search import ROUND, searched
 from seqjax.hmm.fitting.specification import Specification
+from seqjax.hmm.fitting.stepping import Stepper
 from seqjax.hmm.model import HMM, named, ranges_of
 from seqjax.hmm.parameters.prior import Prior
 from seqjax.optimize.checkpoints import CheckpointLike
 from seqjax.optimize.loop import Callback, Loop, shared_fit
 from seqjax.runtime.eager import eager
 
-_PILOT_ITERATIONS, _PILOT_TOL, _FINALISTS = 16, 0.1, 4
-_MIXED = 1e-6
+_FINALISTS = 4
+_ITERATIONS, _MIXED = 100, 1e-6
 
 
 @eager("hmm.em_step")
@@ -46,17 +45,22 @@ def fit(
     num_states: int,
     family: Family,
     *,
-    restarts: int = 8,
+    restarts: int | None = None,
     max_duration: int | None = None,
+    durations: Family = None,
     initial: Any = None,
     transition: Any = None,
+    intensities: Any = None,
+    exact: Iterable[int] = (),
     inputs: Any = None,
+    initial_inputs: Any = None,
+    times: Any = None,
     labels: Any = None,
     weights: Any = None,
     prior: Prior | None = None,
     frozen: Freeze = (),
     shared: Freeze = (),
-    max_iter: int = 100,
+    max_iter: int = _ITERATIONS,
     tol: float = 1e-6,
     callback: Callback | None = None,
     progress: bool | None = None,
@@ -69,17 +73,23 @@ def fit(
         sequences: As for `baum_welch`. A stream, or several processes, start from a sample.
         num_states: K.
         family: A class such as `hmm.Gaussian`, or its `.family(...)` with options.
-        restarts: How many starts to try.
+        restarts: How many starts to try. By default there are eight, and if they disagree, up to
+            64 in all.
         max_duration: If given, each state learns its own distribution of stays up to this long.
-        initial: Probabilities to start every restart from. Their zeros stay zeros. Or
-            "stationary", which ties them to the transition.
-        transition: Probabilities to start from; if they go from left to right, the states start in
-            order of time.
+        durations: `hmm.Poisson` or `hmm.NegativeBinomial`, if those stays are to follow a law.
+        initial: Probabilities to start from, whose zeros stay zeros; or True for each state that
+            is allowed. Or "stationary", which ties them to the transition.
+        transition: Probabilities for two of the starts, whose zeros stay zeros in all; or True for
+            each move that is allowed.
+        intensities: The same in continuous time: a generator, or True for each move.
+        exact: As for `HMM.from_intensities`.
         inputs: `[T, F]` for each sequence, on which the transitions are to depend.
+        initial_inputs: A row for each sequence, on which its first state is to depend.
+        times: `[T]` for each sequence, for a model in continuous time.
         labels: As for `baum_welch`.
         weights: As for `baum_welch`.
         prior: As for `baum_welch`.
-        frozen: "initial", or a "transition" or a field of the family that was given a value.
+        frozen: "initial"; or "transition", "intensities" or a field that was given a value.
         shared: As for `baum_welch`.
         max_iter: As for `baum_welch`.
         tol: As for `baum_welch`.
@@ -95,34 +105,32 @@ def fit(
     """
     if check_key(key).shape:
         raise TypeError(f"key has shape {key.shape}; pass one key, and set `restarts`")
-    require_counts(1, num_states=num_states, restarts=restarts)
+    require_counts(
+        1, num_states=num_states, restarts=(count := ROUND if restarts is None else restarts)
+    )
     if max_duration is not None:
         require_counts(1, max_duration=max_duration)
 
     # Check. A stream is checked as it is read, and the starts are made from a sample of it.
     source: Dataset | Stream
+    known = {"labels": labels, "weights": weights}
+    extras = known | {"inputs": inputs, "initial_inputs": initial_inputs, "times": times}
     if callable(sequences):
-        source = Stream(sequences, inputs=inputs, labels=labels, weights=weights)
+        source = Stream(sequences, **extras)
         first = check_group(source.first(), num_states, Expected())
-        sample = init_sample.of_stream(
-            Stream(sequences, labels=labels, weights=weights), num_states, first.source.names
-        )
-        num_inputs = (
-            None if inputs is None else count_inputs(inputs() if callable(inputs) else inputs)
-        )
+        sample = init_sample.of_stream(Stream(sequences, **known), num_states, first.source.names)
     else:
-        extras = {"inputs": inputs, "labels": labels, "weights": weights}
         first = source = check_for_family(sequences, num_states, family, **extras)
         sample = init_sample.of_dataset(source, num_states)
-        num_inputs = None if source.inputs is None else source.inputs.shape[1]
-    model = placeholder(sample, num_states, family, initial, transition, max_duration, num_inputs)
+    given = Given(initial, transition, intensities, exact, max_duration, durations)
+    model = placeholder(sample, num_states, family, given, first.drivers)
     settle(model, first, shared=True, guessed=True)
     names = first.names
     loop = Loop(max_iter, tol, with_names(callback, names), progress, checkpoint, maximize=True)
     restrictions = Restrictions.of(
         model, frozen, shared, initial if isinstance(initial, str) else None
     )
-    _require_given(restrictions, family, transition)
+    _require_given(restrictions, family, given)
     given_prior, prior = prior, prior_for(model, prior)
 
     # Encode.
@@ -132,44 +140,50 @@ def fit(
         source = encoded if source is sample else encode(model, source)
 
     # Batch.
-    feed = to_feed(named(model, names), source, restarts)
+    feed = merged_feed(named(model, names), source, count)
     restrictions = restrictions.whitened(model, feed)
 
-    # Fit. On long data, the starts are made and first run on a part.
-    part = pilot.sample(model, encoded) if tol and source is encoded else None
-    count = max(restarts, 4) if part else restarts
-    starts = starting_models(
-        key,
-        model,
-        part or encoded,
-        count,
-        prior,
-        restrictions,
-        keep_transition=transition is not None,
-    )
-    finalists = None
-    if part:
-        short = Loop(min(max_iter, _PILOT_ITERATIONS), _PILOT_TOL, progress=progress, maximize=True)
-        results, state = short.run(
-            algorithm(starts, to_feed(model, part, count), prior, restrictions, short)
+    def improved(found: Fit, starter: Starter, stepper: Stepper, loop: Loop) -> Fit:
+        is_cut_short = found.stop_reason == "callback" or (
+            found.stop_reason == "max_iter" and max_iter < _ITERATIONS
         )
-        scores = np.nan_to_num([result.values[-1] for result in results], nan=-np.inf)
-        dropped = np.array([each.verdict == "dropped" for each in state.progress])
-        order = np.lexsort((-scores, dropped))[:restarts]
-        starts = [_reopened(results[n].params, model, restrictions) for n in order]
-        finalists = min(int(np.count_nonzero(~dropped[order])), _FINALISTS)
-    made_from = model, key, restarts
-    found = run_restarts(starts, feed, prior, restrictions, loop, made_from, finalists=finalists)
+        is_final = restarts is not None or not tol or is_cut_short
+        return found if is_final else searched(found, starter, stepper, loop)
+
+    # Fit. On long data, the starts are made and first run on a part.
+    made_from = model, key, count
+    if part := pilot.sample(model, encoded) if tol and source is encoded else None:
+        short = Loop(min(max_iter, pilot.ITERATIONS), pilot.TOL, progress=progress, maximize=True)
+        tried = max(count, _FINALISTS)
+        stepper = Stepper(
+            model, tried, to_feed(model, part, tried), prior, restrictions, may_end=True
+        )
+        starter = Starter(key, model, part, stepper, given)
+        found, ranked = run_restarts(starter.first(tried), stepper, short)
+        best = improved(found, starter, stepper, short)
+        ranked = ranked if best.model is found.model else [best.model, *ranked]
+        starts = [_reopened(trained, starter.model, restrictions) for trained in ranked]
+        starts, finalists = (starts * count)[:count], min(len(starts), _FINALISTS, count)
+        stepper = Stepper(model, count, feed, prior, restrictions, may_end=True)
+        found, _ = run_restarts(starts, stepper, loop, made_from, finalists=finalists)
+        found = found._replace(restart_scores=pilot.scores(best, found)[:restarts])
+    else:
+        stepper = Stepper(model, count, feed, prior, restrictions, may_end=bool(tol))
+        starter = Starter(key, model, encoded, stepper, given)
+        found, _ = run_restarts(starter.first(count), stepper, loop, made_from)
+        found = improved(found, starter, stepper, loop)
     return explained(
         found, source, Specification.of(model, source, given_prior, restrictions), names
     )
 
 
-def _require_given(restrictions: Restrictions, family: Family, transition: Any) -> None:
-    given = {"log_initial", "input_weights", *_options(family)}
-    given |= set() if transition is None else {"log_transition"}
+def _require_given(restrictions: Restrictions, family: Family, given: Given) -> None:
+    known = {"log_initial", "input_weights", "initial_weights", "is_exact"}
+    known |= _options([family, given.durations])
+    known |= {"log_transition", "log_intensities"} if given.has_values else set()
+    known |= {"log_probs"} if "probs" in known else set()
     for name in restrictions.frozen:
-        if name.rpartition(".")[2] not in given:
+        if name.rpartition(".")[2] not in known:
             raise ValueError(
                 f"cannot freeze {name.removeprefix('log_')}, which fit would only guess; give its "
                 "value, as transition=..., to the family, or in a starting model for hmm.baum_welch"
@@ -186,9 +200,10 @@ def _options(family: Any) -> set[str]:
 
 def _reopened(trained: HMM, blank: HMM, restrictions: Restrictions) -> HMM:
     """Mix in a little of the placeholder, since what one part of the data lacks may yet occur."""
+    linked = {link.slopes.of for link in dynamics(blank).links}
 
     def mixed(name: str, new: Any, old: Any) -> Any:
-        if name in restrictions.frozen or (name == "log_transition" and restrictions.input_basis):
+        if name in restrictions.frozen or name in linked:
             return new
         return ranges_of(blank)[name].reopened(new, old, _MIXED)
 

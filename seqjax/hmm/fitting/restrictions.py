@@ -25,8 +25,6 @@ from seqjax.hmm.parameters.ranges import Slopes
 from seqjax.runtime.arrays import is_known
 from seqjax.runtime.compiling.users import is_library
 
-_INPUTS = "input_weights"
-
 
 @pytrees.register
 @dataclass(frozen=True)
@@ -36,7 +34,8 @@ class Restrictions:
     Attributes:
         frozen: The entries that do not change.
         shared: The entries that are equal in all states.
-        bases: A basis for each part that has covariates, and for the transition's inputs.
+        bases: A basis for each part that has covariates, and for each field of slopes
+            in the dynamics.
         by_newton: The parts whose own M-step, if they have one, cannot keep to the restrictions.
         stationary: Whether the initial distribution is the stationary one.
     """
@@ -71,18 +70,34 @@ class Restrictions:
         ]
         return cls(held, tied, {}, tuple(by_newton), stationary)
 
-    def whitened(self, model: HMM, blocks: Iterable[PackedBatch], *, whole: bool = False) -> Self:
-        """Add the bases that suit these data. They are read only if the model has any inputs.
+    def whitened(
+        self,
+        model: HMM,
+        blocks: Iterable[PackedBatch],
+        *,
+        whole: bool = False,
+        firsts: bool = False,
+    ) -> Self:
+        """Add the bases that suit these data. They are read only if the model has any covariates.
 
-        With `whole`, a basis keeps the directions in which the inputs do not vary.
+        With `whole`, a basis keeps the directions in which those do not vary. With `firsts`, the
+        inputs at a sequence's first step count too, though no transition reads them.
         """
         each = {n: x for n, (x, _) in parts.parts_of(model.emission).items() if _has_covariates(x)}
-        names = [*each, *[_INPUTS] * bool(dynamics(model).num_inputs)]
+        names = [
+            *each,
+            *(x.name for x in dynamics(model).links if getattr(model, x.name) is not None),
+        ]
         triangles: dict[str, list[Any]] = {name: [] for name in names}
-        for (observations, mask, inputs, _), *_ in blocks if names else ():
+        for (observations, mask, drivers, _), *_ in blocks if names else ():
             own = parts.parts_of(model.emission, observations[mask])
-            for name in names:
-                x = inputs[mask] if name == _INPUTS else each[name]._covariates(own[name][1])  # type: ignore[index]
+            rows = {name: part._covariates(own[name][1]) for name, part in each.items()}
+            if drivers.inputs is not None:
+                moves = mask & np.roll(mask, 1, -1)  # every lane ends with a gap
+                rows["input_weights"] = drivers.inputs[mask if firsts or not moves.any() else moves]
+            if drivers.initial_inputs is not None:
+                rows["initial_weights"] = drivers.initial_inputs[mask & drivers.first]
+            for name, x in rows.items():
                 triangles[name] = [basis.joined([*triangles[name], basis.triangle_of(x)])]
         bases, masks = {}, [*self.frozen.items(), *self.shared.items()]
         slopes = {n: x for n, x in ranges_of(model).items() if isinstance(x, Slopes)}
@@ -113,11 +128,6 @@ class Restrictions:
             "shared": self.shared or None,
             "stationary": self.stationary or None,
         }
-
-    @property
-    def input_basis(self) -> basis.Basis | None:
-        """The basis of the inputs to the transitions."""
-        return self.bases.get(_INPUTS)
 
     def free(self, model: HMM, name: str) -> Bool[np.ndarray, "..."]:
         """Mark the entries of a field that a fit moves. Of those that are equal, one is marked."""
@@ -194,7 +204,7 @@ class Restrictions:
     def moved(self, model: HMM, step: HMM) -> HMM:
         """Return a valid model for any real `step`, which is laid out like it."""
         emission = self.applied(model.emission).moved(step.emission, of_emission(self.frozen))
-        new = dynamics(model).moved(step, self.frozen, self.input_basis)
+        new = dynamics(model).moved(step, self.frozen, self.bases)
         new = new._replace(emission=parts.unconstrained(emission))
         return self.followed(restore(new, model, self.frozen))
 
@@ -211,6 +221,15 @@ def prior_for(model: HMM, prior: Prior | None, dtype: Any = None) -> Prior:
         "covariance": np.any(checked.covariance_weight),
         "emission": np.any(checked.emission != 1) and not is_smoothing,
     }
+    if checked.coefficients is not None and not any(
+        isinstance(allowed, Slopes) for allowed in ranges_of(model).values()
+    ):
+        raise ValueError("the model has no slopes, so the Prior's coefficients would be ignored")
+    is_smoothed = np.array_equal(checked.transition, checked.initial)
+    if dynamics(model).is_timed and (
+        np.any(checked.sticky) or (np.any(checked.transition != 1) and not is_smoothed)
+    ):
+        raise ValueError("intensities take no prior; leave out the Prior's transition and sticky")
     for name in (name for name in given if given[name] and name not in model.emission._priors):
         family = type(next(iter(parts.parts_of(model.emission).values()))[0]).__name__
         raise ValueError(

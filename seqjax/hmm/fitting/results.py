@@ -4,7 +4,7 @@ import warnings
 from typing import Any, NamedTuple
 
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Bool, Float
 
 from seqjax.hmm.data.checking import Dataset
 from seqjax.hmm.data.diagnosis import require_scores
@@ -27,7 +27,7 @@ class Fit(NamedTuple):
         objectives: What was maximised: `log_likelihoods` plus the log prior.
         unused_states: Those that the data almost surely never visit, so that nothing was learnt
             about them.
-        restart_scores: The last objective from each start.
+        restart_scores: The last objective from each start. One that joined another has its score.
         specification: Its options, which any call that takes the fit reads from here.
     """
 
@@ -52,17 +52,35 @@ class History(NamedTuple):
         pairs = zip(self, rows, strict=True)
         return History(*(np.concatenate([old, row]) if len(old) else row for old, row in pairs))
 
-    def best(self, results: list[Result], mean_weight: float, dropped: Any = False) -> Fit:
-        """Describe the run that ended highest, of those that were not `dropped` along the way."""
+    def best(
+        self,
+        results: list[Result],
+        mean_weight: float,
+        dropped: Any = False,
+        leaders: Any = slice(None),
+    ) -> Fit:
+        """Describe the run that ended highest, of those that were not `dropped` along the way.
+
+        `leaders` gives the run that each came to follow, or else its own number.
+        """
         scores = np.array([result.values[-1] for result in results])
         best = int(np.argmax(np.where(np.isnan(scores) | dropped, -np.inf, scores)))
-        # A run that was dropped for following the best can lead it by a rounding error.
+        scores = scores[leaders]
+        # A run that was dropped can lead the best by a rounding error.
         level = np.isclose(scores, scores[best], rtol=1e-6, atol=1e-3)
         scores[level] = np.minimum(scores[level], scores[best])
         model, objectives, stop_reason = results[best]
         unused = np.flatnonzero(self.visits[len(objectives) - 1, best] < 0.01 * mean_weight)
         likelihoods = self.likelihoods[: len(objectives), best].copy()
         return Fit(model, likelihoods, stop_reason, objectives, tuple(unused.tolist()), scores)
+
+
+def reached_best(
+    scores: np.ndarray, mean_weight: float, tol: float = 0
+) -> Bool[np.ndarray, " runs"]:
+    """Mark the scores that equal the best, as far as the tolerance and rounding can tell."""
+    best = np.nanmax(scores, initial=-np.inf)
+    return scores >= best - max(0.01, 10 * tol) * mean_weight - 2e-7 * abs(best)
 
 
 def explained(fit: Fit, source: Any, specification: Specification, names: Any) -> Fit:

@@ -1,7 +1,7 @@
 """Choosing the number of states."""
 
 from collections.abc import Iterable
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, get_args
 
 import numpy as np
 from jaxtyping import PRNGKeyArray
@@ -23,6 +23,8 @@ from seqjax.hmm.queries.inference import likelihoods
 from seqjax.optimize.loop import require_one_process
 from seqjax.runtime.eager import eager
 from seqjax.storage.pickles import pickled_as
+
+Counted = Literal["steps", "subjects"]
 
 
 @pickled_as("hmm.Criteria")
@@ -53,15 +55,19 @@ def criteria(
     sequences: Any,
     *,
     inputs: Any = None,
+    initial_inputs: Any = None,
+    times: Any = None,
     labels: Any = None,
     weights: Any = None,
     frozen: Freeze = (),
     shared: Freeze = (),
     initial: Literal["stationary"] | None = None,
     num_parameters: int | None = None,
+    count: Counted = "steps",
 ) -> Criteria:
-    """Return AIC = 2p - 2 log L and BIC = p log n - 2 log L, for n steps that are not missing.
+    """Return AIC = 2p - 2 log L and BIC = p log n - 2 log L.
 
+    n is the `count` of "steps" that are not missing, or of "subjects": the sequences that have any.
     p counts the parameters that a fit left free: not those that it froze, shared or was given as
     zeros, nor a symbol that never occurs, nor a covariate that repeats others. A bare model takes
     the options of a fit, and its zeros count, since a fit may have found them.
@@ -69,23 +75,37 @@ def criteria(
     >>> round(criteria(HMM.from_probs([1.0], [[1.0]], [[0.5, 0.5]]), [0, 1]).aic, 4)  # 2 + 4 log 2
     4.7726
     """
-    data = {"inputs": inputs, "labels": labels, "weights": weights}
+    data = {
+        "inputs": inputs,
+        "initial_inputs": initial_inputs,
+        "times": times,
+        "labels": labels,
+        "weights": weights,
+    }
     asked = problem(model, sequences, frozen=frozen, shared=shared, initial=initial, **data)
     if num_parameters is None and isinstance(model, ParameterFit) and model.builder:
         num_parameters = model.builder.num_parameters
-    return scored(asked, num_parameters)
+    return scored(asked, sample_size(asked, count), num_parameters)
 
 
-def scored(asked: Problem, num_parameters: int | None = None) -> Criteria:
-    """Return the criteria of a problem that has been read."""
+def sample_size(asked: Problem, count: Counted) -> float:
+    """Return the n of BIC, in which each sequence counts as often as its weight says."""
+    if count not in get_args(Counted):
+        raise ValueError(f"count is {count!r}; pass 'steps' or 'subjects'")
+    (values, lengths), weights = asked.source.observations, asked.source.weights
+    asked.source.require_data()
+    owners = np.arange(len(lengths)).repeat(lengths)[~missing.steps(asked.model.emission, values)]
+    return float(weights[owners if count == "steps" else np.unique(owners)].sum())
+
+
+def scored(asked: Problem, size: float, num_parameters: int | None = None) -> Criteria:
+    """Return the criteria of a problem that has been read, given its `sample_size`."""
     model, dataset = asked.model, asked.source
-    dataset.require_data()
     if num_parameters is None:
         num_parameters = _count(asked)
     counted = dataset.weights > 0
     total = float(dataset.weights[counted] @ likelihoods(model, dataset)[counted])
-    steps = dataset.row_weights @ ~missing.steps(model.emission, dataset.observations.values)
-    aic, bic = (float(cost * num_parameters - 2 * total) for cost in (2, np.log(steps)))
+    aic, bic = (float(cost * num_parameters - 2 * total) for cost in (2, np.log(size)))
     return Criteria(total, num_parameters, aic, bic)
 
 
@@ -97,6 +117,8 @@ def _count(asked: Problem) -> int:
         if asked.given_prior is not None and model.emission._outcome_names:  # it fills the zeros
             absent = ~np.isin(np.arange(absent.size), asked.source.observations.values)[None]
         zeros[f"emission.{name}"] = zeros.get(f"emission.{name}", False) | absent
+    if asked.source.lengths.max() < 2:  # a latent class model, in which nothing moves
+        zeros |= dict.fromkeys(["log_transition", "log_intensities"], np.True_)
     if any(isinstance(x, Slopes) for x in ranges_of(model).values()):
         restrictions = restrictions.whitened(model, [pack_batch(model, asked.source)])
     return restrictions.num_parameters(model, zeros)
@@ -111,12 +133,16 @@ def sweep(
     *,
     held_out: Any = None,
     held_out_inputs: Any = None,
+    held_out_initial_inputs: Any = None,
+    held_out_times: Any = None,
+    count: Counted = "steps",
     **options: Any,
 ) -> list[Candidate]:
     """Call `fit`, with any of its options, for each number of states, and score the results.
 
-    With `inputs`, the `held_out` sequences need `held_out_inputs`. They may start in any state that
-    the fit allowed: its initial distribution is smoothed by one more sequence.
+    With `inputs`, the `held_out` sequences need `held_out_inputs`, and likewise for the others.
+    They may start in any state that the fit allowed: its initial distribution is smoothed by one more
+    sequence. `count` is as for `criteria`.
 
     >>> from seqjax import hmm
     >>> import jax
@@ -129,24 +155,23 @@ def sweep(
     require_one_process("sweep", "call hmm.fit for each size, or use one process")
     if callable(sequences):
         raise TypeError("sweep cannot take a stream; pass a list, or call hmm.fit for each size")
-    sequences, held_out, held_out_inputs = map(_reusable, (sequences, held_out, held_out_inputs))
+    sequences, held_out = map(_reusable, (sequences, held_out))
     options = {name: _reusable(value) for name, value in options.items()}
-    if held_out is not None and (held_out_inputs is None) != (options.get("inputs") is None):
-        raise ValueError(
-            "pass held_out_inputs for the held_out sequences, exactly when there are inputs"
-        )
-    candidates = []
+    given = held_out_inputs, held_out_initial_inputs, held_out_times
+    later = dict(zip(("inputs", "initial_inputs", "times"), map(_reusable, given), strict=True))
+    own = {name: options.get(name) for name in later}
+    for name in later if held_out is not None else ():
+        if (later[name] is None) != (own[name] is None):
+            raise ValueError(
+                f"pass held_out_{name} for the held_out sequences, exactly when there are {name}"
+            )
+    candidates, score = [], None
     for size in num_states:
         found = fit(key, sequences, size, family, **options)
-        _, _, aic, bic = criteria(found, sequences, inputs=options.get("inputs"))
+        _, _, aic, bic = criteria(found, sequences, count=count, **own)
         try:
-            score = (
-                None
-                if held_out is None
-                else criteria(
-                    _open(found, sequences, options), held_out, inputs=held_out_inputs
-                ).log_likelihood
-            )
+            if held_out is not None:
+                score = criteria(_open(found, sequences, own), held_out, **later).log_likelihood
         except ValueError as error:
             raise ValueError(f"in held_out, {error}") from None
         candidates.append(Candidate(int(size), found, aic, bic, score))
@@ -154,13 +179,13 @@ def sweep(
 
 
 @precision.call()
-def _open(found: Fit, sequences: Any, options: dict[str, Any]) -> HMM:
+def _open(found: Fit, sequences: Any, driving: dict[str, Any]) -> HMM:
     """Return the model with a start that does not rest on how a few sequences happened to begin."""
     model, own = found.model, found.specification
     assert own is not None
-    if own.stationary or "log_initial" in own.frozen:
+    if own.stationary or "log_initial" in own.frozen or driving["initial_inputs"] is not None:
         return model
-    count = problem(found, sequences, inputs=options.get("inputs")).source.weights.sum()
+    count = problem(found, sequences, **driving).source.weights.sum()
     allowed = ~own.zeros.get("log_initial", np.zeros(model.num_states, bool))
     probs = (count * np.float64(model.initial) + allowed / allowed.sum()) / (count + 1)
     return model._replace(log_initial=simplex.to_logs(probs, "initial"))

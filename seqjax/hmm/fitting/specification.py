@@ -137,7 +137,6 @@ def problem(
     fit: Any,
     sequences: Any,
     *,
-    inputs: Any = None,
     labels: Any = None,
     weights: Any = None,
     prior: Prior | None = None,
@@ -145,13 +144,14 @@ def problem(
     shared: Freeze = (),
     initial: Any = None,
     streams: bool = False,
+    **driving: Any,
 ) -> Problem:
     """Read a fit's data. A fit brings its own options, and refuses any that contradicts them."""
     is_fit = not isinstance(fit, HMM) and hasattr(fit, "specification")
     model, own = (fit.model, fit.specification) if is_fit else (fit, None)
     check_model(model)
     given = Restrictions.of(model, frozen, shared, initial)
-    extras = {"inputs": inputs, "labels": labels, "weights": weights}
+    extras = {"labels": labels, "weights": weights, **driving}
     source = read(model, sequences, streams=streams, **extras)
     if own is None:
         return Problem(model, source, prior, given, None)

@@ -15,7 +15,7 @@ from seqjax.hmm.data.batching import PackedBatch, mean_weight
 from seqjax.hmm.data.checking import Dataset
 from seqjax.hmm.fitting import em
 from seqjax.hmm.fitting.restrictions import Restrictions
-from seqjax.hmm.model import HMM, step_work
+from seqjax.hmm.model import HMM, named, step_work
 from seqjax.hmm.parameters.prior import Prior
 from seqjax.optimize import newton
 from seqjax.pytrees import stack, unstack
@@ -25,6 +25,7 @@ from seqjax.runtime.compiling.programs import Runner, program, size_of
 # Several steps share one call, which on a CPU would otherwise spend a third of its time mapping
 # its scratch memory afresh. The size, in steps × states × restarts, keeps a call to about a second.
 _BURST, _BURST_SIZE = 8, 2**24
+_APART = 2**21  # the work of one E-step from which restarts run one at a time
 _SMALL = 2**15  # below this size, a call costs as much as its steps, so it takes more of them
 _SUMS = 127  # a prime, which no period in the data is likely to share
 
@@ -48,8 +49,9 @@ class Evaluated(NamedTuple):
 
 
 class Stepper:
-    """Runs EM for some number of restarts. With `apart`, each has a call of its own.
+    """Runs EM for some number of restarts.
 
+    If they `may_end` at different times, large ones run `apart`, each in a call of its own.
     `each_own` holds observations for each restart, in place of those of the feed's one block.
     """
 
@@ -61,11 +63,15 @@ class Stepper:
         prior: Prior,
         restrictions: Restrictions,
         *,
-        apart: bool = False,
+        may_end: bool = False,
         each_own: np.ndarray | None = None,
     ) -> None:
+        like = named(like, None)
         places = feed.source.lengths.sum() if isinstance(feed.source, Dataset) else math.inf
-        self._work = places * (1 if apart else restarts) * step_work(like)
+        self.feed, self.prior, self.restrictions = feed, prior, restrictions
+        self.are_rivals, self.work_of_one = each_own is None, places * step_work(like)
+        self.apart = may_end and self.are_rivals and feed.is_whole and self.work_of_one >= _APART
+        self._work = self.work_of_one * (1 if self.apart else restarts)
         self._block = feed.on_one_device if each_own is None else next(iter(feed))
         kind: Any = type(like.emission), jnp.result_type(float)
         leaves = jax.tree.leaves((like, self._block))
@@ -77,9 +83,19 @@ class Stepper:
         if is_repeated and self._block is not None and each_own is None:
             self._block = self._block.trimmed()
         self._in_blocks = Runner.for_fit(self._work, optimistic=True, quick=True)
-        self._feed, self._fixed, self._apart = feed, (prior, restrictions), apart
+        self._fixed = prior, restrictions
         self._each_own = jax.device_put(each_own)
         self._checked: tuple[Any, ...] | None = None  # a stream's pass that was made to test a step
+
+    @property
+    def mean_weight(self) -> float:
+        """That of the sequences. Data with none are refused."""
+        return mean_weight(self.feed)
+
+    def expect(self, *, iterations: int) -> None:
+        """Choose the tier again, for so many more iterations."""
+        if self._runner.is_cheap:
+            self._runner = Runner.for_fit(self._work, optimistic=True, iterations=iterations)
 
     def advance(
         self, models: Sequence[HMM | None], most: int, least: int = 1
@@ -87,7 +103,7 @@ class Stepper:
         """Evaluate from `least` to `most` successive models, from each that is not None."""
         live = [n for n, model in enumerate(models) if model is not None]
         found: list[list[Evaluated]] = [[] for _ in models]
-        for group in [[n] for n in live] if self._apart else [range(len(models))]:
+        for group in [[n] for n in live] if self.apart else [range(len(models))]:
             now: list[Any] = [jax.tree.map(np.asarray, models[n] or models[live[0]]) for n in group]
             while (taken := len(found[group[0]])) < least:
                 for place, steps in enumerate(self._steps(stack(now), most - taken)):
@@ -132,10 +148,8 @@ class Stepper:
     def _collect(self, models: HMM) -> tuple[Any, em.Counts]:
         leaves = jax.tree.leaves(models)
         if not self._checked or not all(map(np.array_equal, leaves, self._checked[0])):
-            found = self._feed.total(
-                _collect_each, (models, self._fixed[1]), runner=self._in_blocks
-            )
-            mean_weight(self._feed)  # a stream has now been counted, and may be empty
+            found = self.feed.total(_collect_each, (models, self._fixed[1]), runner=self._in_blocks)
+            mean_weight(self.feed)  # a stream has now been counted, and may be empty
             self._checked = leaves, found
         return self._checked[1]
 

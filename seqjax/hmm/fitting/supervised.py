@@ -16,13 +16,9 @@ from seqjax.hmm.emissions import missing
 from seqjax.hmm.emissions.base import Emission, Family
 from seqjax.hmm.fitting import em
 from seqjax.hmm.fitting.guesses import path_counts
-from seqjax.hmm.fitting.initialization import (
-    Rows,
-    check_for_family,
-    first_emissions,
-    placeholder,
-    state_weights,
-)
+from seqjax.hmm.fitting.initialization import Rows, first_emissions, state_weights
+from seqjax.hmm.fitting.placeholders import check_for_family, placeholder
+from seqjax.hmm.fitting.restarts import fit
 from seqjax.hmm.fitting.restrictions import Restrictions, prior_for
 from seqjax.hmm.model import HMM, with_dtype
 from seqjax.hmm.parameters.prior import Prior
@@ -41,12 +37,14 @@ def fit_supervised(
     num_states: int,
     family: Family,
     *,
+    times: Any = None,
     weights: Any = None,
     prior: Prior | None = None,
 ) -> HMM:
     """Count the transitions and emissions of known states. `Prior.smoothing` avoids zeros.
 
-    A state that is never left gets uniform transitions. The arguments are as for `fit`.
+    A state that is never left gets uniform transitions. With `times` there is nothing to count,
+    so the intensities are fitted. The arguments are as for `fit`.
 
     >>> from seqjax import hmm
     >>> model = fit_supervised(["aab", "b"], [[0, 0, 1], [1]], 2, hmm.Categorical)
@@ -67,6 +65,9 @@ def fit_supervised(
             f"the label at {dataset.observations.locate(row)} is not known; for partly known "
             "labels use hmm.fit(..., labels=labels)"
         )
+    if times is not None:
+        given = {"times": times, "labels": labels, "weights": weights, "prior": prior}
+        return fit(jax.random.key(0), sequences, num_states, family, restarts=1, **given).model
     dtype = jnp.result_type(float)
     model, prior = with_dtype(model, dtype), prior_for(model, prior)
     restrictions = Restrictions.of(model).whitened(model, to_feed(model, dataset))

@@ -42,6 +42,10 @@ class Basis(NamedTuple):
             (centred * triangle[0, 1:]).astype(dtype), whitener.astype(dtype), lost.astype(dtype)
         )
 
+    def whitened(self, inputs: Float[Array, "rows inputs"]) -> Float[Array, "rows inputs"]:
+        """Return inputs in this basis."""
+        return jnp.dot(inputs - self.center[None], self.whitener.T, precision="highest")
+
     def slopes(self, step: Float[Array, "... inputs"]) -> Float[Array, "... inputs"]:
         """Return the slopes on the inputs that equal these on the whitened ones."""
         return jnp.dot(step, self.whitener, precision="highest")

@@ -29,6 +29,8 @@ class Prior:
             or `[D, D]`.
         covariance_weight: As how many observations `covariance` counts, for each state: by
             default 1 if it is given, and otherwise 0.
+        coefficients: The standard deviation of a Gaussian prior about 0 on every slope, in its
+            covariate's units. For shares, it is that of the difference between any two slopes.
     """
 
     initial: Any = 1.0
@@ -38,12 +40,18 @@ class Prior:
     emission: Any = 1.0
     covariance: Any = None
     covariance_weight: Any = None
+    coefficients: Any = None
 
     def __post_init__(self) -> None:
         if self.covariance_weight is None:
             object.__setattr__(self, "covariance_weight", float(self.covariance is not None))
         if self.covariance is None:
             object.__setattr__(self, "covariance", 1.0)
+
+    @property
+    def _identity(self) -> list[Any]:
+        """A checkpoint knows a prior by the parts that it has."""
+        return [x for x in (getattr(self, field.name) for field in fields(self)) if x is not None]
 
     @classmethod
     def smoothing(cls, count: float) -> Self:
@@ -78,7 +86,8 @@ def check_prior(prior: Prior | None, dtype: Any) -> Prior:
     prior = Prior() if prior is None else prior
     if not isinstance(prior, Prior):
         raise TypeError(f"prior is {prior!r}; pass an hmm.Prior, such as Prior.smoothing(0.1)")
-    values = {field.name: as_array(getattr(prior, field.name)) for field in fields(prior)}
+    given = {field.name: getattr(prior, field.name) for field in fields(prior)}
+    values = {name: as_array(value) for name, value in given.items() if value is not None}
     for name, value in values.items():
         if is_known(value):
             _check(name, np.asarray(value))
@@ -88,6 +97,8 @@ def check_prior(prior: Prior | None, dtype: Any) -> Prior:
 def _check(name: str, value: np.ndarray) -> None:
     if not np.isfinite(value).all():
         raise ValueError(f"prior.{name} is not finite")
+    if name == "coefficients" and (value.ndim or value <= 0):
+        raise ValueError(f"prior.coefficients is {value}; pass one standard deviation, above 0")
     if name in ("initial", "transition", "durations", "emission"):
         if (value < 1).any():
             raise ValueError(

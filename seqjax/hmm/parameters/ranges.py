@@ -10,6 +10,7 @@ import numpy as np
 from jaxtyping import Array, Bool
 
 from seqjax.hmm.parameters import covariances, simplex
+from seqjax.hmm.parameters.prior import Prior
 from seqjax.semirings import logspace
 
 REACH = 2.0
@@ -130,7 +131,7 @@ class Range:
 
     def pinned(self, values: np.ndarray) -> Mask:
         """Mark the entries on a bound, which no fit moves."""
-        return self.closed & ((values == self.low) | (values == self.high))
+        return ((values == self.low) | (values == self.high)) & self.closed
 
     def distinct(self, free: Mask) -> Mask:
         """Of free entries that are equal, mark only one."""
@@ -290,11 +291,20 @@ class Slopes(Range):
 
     def count(self, free: Mask, possible: Mask | None = None) -> int:
         """On shares, a row has one fewer than its `possible` outcomes, at most."""
-        if not self.on_shares:
-            return super().count(free)
         possible = np.ones(free.shape[:-1], bool) if possible is None else possible
-        most = possible.sum(-1, keepdims=True) - 1
+        if not self.on_shares:
+            return super().count(free & possible[..., None])
+        most = (possible.sum(-1, keepdims=True) - 1).clip(0)
         return int(np.minimum((free & possible[..., None]).sum(-2), most).sum())
+
+    def log_prior(self, values: Array, possible: Any, prior: Prior) -> Any:
+        """Return the Gaussian log density of the `possible` outcomes' slopes, less its constant."""
+        if prior.coefficients is None:
+            return 0.0
+        live = jnp.broadcast_to(possible[..., None], values.shape)
+        if self.on_shares:  # about their mean, so that no outcome is special
+            values = 2**0.5 * (values - values.mean(-2, keepdims=True, where=live))
+        return -((jnp.where(live, values, 0) / prior.coefficients) ** 2).sum() / 2
 
     def reference(self, possible: Any) -> Any:
         """Return the outcome that each row's slopes are told against: staying, or the first."""

@@ -25,6 +25,13 @@ def to_logs(probs: Any, name: str) -> Any:
         return np.log(probs / probs.sum(-1, keepdims=True))
 
 
+def evenly(given: Any) -> Any:
+    """Share each row equally among its entries that are True. Numbers stay as they are."""
+    if isinstance(given, str) or (allowed := np.asarray(given)).dtype != bool:
+        return given
+    return allowed / allowed.sum(-1, keepdims=True).clip(1)
+
+
 def to_probs(logs: Any) -> Any:
     """Return probabilities: in NumPy's float64 if the values are known, and otherwise traced."""
     return np.exp(np.asarray(logs, np.float64)) if is_known(logs) else jnp.exp(logs)

@@ -10,17 +10,21 @@ from seqjax import chain as chains
 from seqjax import storage
 from seqjax.chain import Chain, packing
 from seqjax.checks import require_counts
+from seqjax.data.ragged import Ragged
 from seqjax.hmm import precision
-from seqjax.hmm.data.encoding import check_steps, one_step, read
+from seqjax.hmm.data import companions
+from seqjax.hmm.data.encoding import read
+from seqjax.hmm.data.padded import check_steps
+from seqjax.hmm.data.reading import one_step
 from seqjax.hmm.dynamics import dynamics
 from seqjax.hmm.emissions.parts import moment_names
 from seqjax.hmm.model import HMM, Names, named, require_model
 from seqjax.hmm.parameters import simplex
 from seqjax.hmm.queries.running import by_position
-from seqjax.hmm.scores import Steps, scores
-from seqjax.hmm.unfolding import fold_probs, unfolded
+from seqjax.hmm.scores import Steps, emitted
+from seqjax.hmm.unfolding import fold_probs
 from seqjax.pytrees import exportable
-from seqjax.runtime.arrays import is_on_host
+from seqjax.runtime.arrays import is_known, is_on_host
 from seqjax.runtime.compiling.programs import program
 from seqjax.runtime.eager import eager
 from seqjax.semirings import logspace
@@ -39,20 +43,22 @@ class Belief(NamedTuple):
         log_evidence: log p(the latest observation | those before it).
         started: Whether there has been an observation.
         remainders: What rounding took from `log_probs`, which would add up over a long stream.
+        time: That of the latest observation, in continuous time.
     """
 
     log_probs: Float[Array, " states"]
     log_evidence: Float[Array, ""]
     started: Bool[Array, ""]
     remainders: Any = None
+    time: Any = None
 
     @classmethod
     def start(cls, model: HMM) -> Self:
         """Return the belief before any observation."""
         log_probs = jnp.asarray(model.log_initial, float_dtype(model))
-        return cls(
-            log_probs, jnp.zeros((), log_probs.dtype), jnp.array(False), jnp.zeros_like(log_probs)
-        )
+        zero = jnp.zeros((), log_probs.dtype)
+        time = zero if dynamics(model).is_timed else None
+        return cls(log_probs, zero, jnp.array(False), jnp.zeros_like(log_probs), time)
 
     @property
     def probs(self) -> Float[Array, " states"]:
@@ -77,20 +83,32 @@ class Forecast(NamedTuple):
 
 @eager("hmm.filter_step or hmm.to_chain")
 @precision.call()
-def filter(model: HMM, sequences: Any, *, inputs: Any = None) -> Any:
+def filter(
+    model: HMM, sequences: Any, *, inputs: Any = None, initial_inputs: Any = None, times: Any = None
+) -> Any:
     """Return P(state at t | observations up to t), `[T, K]`; zeros from an impossible one on.
 
     >>> model = HMM.from_probs([0.5, 0.5], np.eye(2), [[1.0, 0.0], [0.25, 0.75]])
     >>> filter(model, [0, 1]).astype(float).round(4).tolist()
     [[0.8, 0.2], [0.0, 1.0]]
     """
-    dataset = read(model, sequences, inputs=inputs)
+    dataset = read(model, sequences, inputs=inputs, initial_inputs=initial_inputs, times=times)
     return dataset.by_row(by_position(_filtered, model, dataset))
 
 
 @precision.call()
-def filter_step(model: HMM, belief: Belief, observation: Any, *, inputs: Any = None) -> Belief:
+def filter_step(
+    model: HMM,
+    belief: Belief,
+    observation: Any,
+    *,
+    inputs: Any = None,
+    initial_inputs: Any = None,
+    times: Any = None,
+) -> Belief:
     """Take in one more observation. It works under `jit`, `vmap` and `lax.scan`.
+
+    `inputs` and `times` are this step's. `initial_inputs` count only at the first.
 
     >>> model = HMM.from_probs([0.5, 0.5], np.eye(2), [[1.0, 0.0], [0.25, 0.75]])
     >>> round(float(filter_step(model, Belief.start(model), 0).probs[0]), 4)
@@ -110,14 +128,37 @@ def filter_step(model: HMM, belief: Belief, observation: Any, *, inputs: Any = N
     row = row.reshape(1, *model.emission.observation_shape)
     inputs = None if inputs is None else one_step(inputs, names.inputs, "inputs").reshape(1, -1)
     precision.settle(is_on_host(belief) and belief.log_probs.dtype == np.float64)
-    model, steps = check_steps(model, row, None, inputs)
-    return precision.for_the_caller(_advance(belief, named(model, None), steps))
+    times = None if times is None else one_step(times, None, "times").reshape(1)
+    given = {"inputs": inputs, "initial_inputs": initial_inputs, "times": times}
+    model, steps = check_steps(model, row, **given)
+    if times is not None:
+        steps = steps._replace(drivers=steps.drivers._replace(gaps=_gap(belief, times)))
+    found = precision.for_the_caller(
+        _advance(belief._replace(time=None), named(model, None), steps)
+    )
+    return found if times is None else found._replace(time=times[0] * 1.0)
+
+
+def _gap(belief: Belief, times: Any) -> Any:
+    if not is_known(belief, times):
+        gap = jnp.where(belief.started, times - belief.time, 0.0)
+        return logspace.nan_unless(gap >= 0, gap)
+    both = np.append(belief.time if belief.started else times, times)
+    return companions.gaps(Ragged(both, np.array([2])))[1:]
 
 
 @eager("hmm.filter_step or hmm.to_chain")
 @precision.call()
-def forecast(model: HMM, sequences: Any, horizon: int, *, inputs: Any = None) -> Any:
-    """Return a `Forecast` of the `horizon` steps after a sequence. `inputs` must cover those too.
+def forecast(
+    model: HMM,
+    sequences: Any,
+    horizon: int,
+    *,
+    inputs: Any = None,
+    initial_inputs: Any = None,
+    times: Any = None,
+) -> Any:
+    """Return a `Forecast` of the `horizon` steps after a sequence. Inputs and times cover them.
 
     >>> from seqjax import hmm
     >>> model = HMM.from_probs([1.0, 0.0], [[0.0, 1.0], [1.0, 0.0]], hmm.Poisson([1.0, 5.0]))
@@ -125,7 +166,9 @@ def forecast(model: HMM, sequences: Any, horizon: int, *, inputs: Any = None) ->
     [5.0, 1.0]
     """
     require_counts(1, horizon=horizon)
-    whole = read(model, sequences, inputs=inputs, further=horizon)
+    whole = read(
+        model, sequences, inputs=inputs, initial_inputs=initial_inputs, times=times, further=horizon
+    )
     filtered, means = by_position(_filtered, model, whole), model.emission.mean()
     states = [filtered[stop - horizon : stop].copy() for stop in np.cumsum(whole.lengths)]
     values = [None if means is None else np.tensordot(each, means, 1) for each in states]
@@ -144,16 +187,17 @@ def _filtered(lanes: Chain, size: int, gaps: bool) -> tuple[Array, Array]:
 
 @program()
 def _advance(belief: Belief, model: HMM, steps: Steps) -> Belief:
-    density = unfolded(scores(model, steps)).unary[0]
-    edges: Any = (
-        model.log_transition
-        if steps.inputs is None
-        else dynamics(model).transitions(steps.inputs[0])
-    )
+    moving, drivers, density = dynamics(model), steps.drivers.at(0), emitted(model, steps)[0]
+    if drivers.entries is not None:  # a state that is already certain was entered earlier
+        is_new = ((belief.log_probs > -jnp.inf) & ~drivers.entries).any()
+        drivers = drivers._replace(entries=drivers.entries & is_new)
+    edges: Any = moving.transitions(drivers)
+    edges = model.log_transition if edges is None else edges
     semiring, top = CompensatedLog(), logspace.peak(density)
     remainders = 0 if belief.remainders is None else belief.remainders
     before = Pair(*((x + jnp.zeros_like(density)) for x in (belief.log_probs, remainders)))
-    predicted = select(belief.started, semiring.vecmat(before, edges), before)
+    first = before if drivers.first is None else before._replace(high=moving.log_initial(drivers))
+    predicted = select(belief.started, semiring.vecmat(before, edges), first)
     joint = semiring.mul(predicted, density - top)
     evidence = logspace.logsumexp(joint.high)
     after = semiring.mul(joint, -logspace.or_zero(evidence))

@@ -14,7 +14,8 @@ from seqjax.chain import Chain, packing, sample
 from seqjax.checks import check_key
 from seqjax.hmm import precision
 from seqjax.hmm.data.checking import Dataset
-from seqjax.hmm.data.encoding import check_steps, read
+from seqjax.hmm.data.encoding import read
+from seqjax.hmm.data.padded import check_steps
 from seqjax.hmm.dynamics import dynamics
 from seqjax.hmm.emissions import missing
 from seqjax.hmm.model import HMM, emission_work, named, step_work
@@ -29,7 +30,7 @@ from seqjax.runtime.eager import eager
 @eager("hmm.to_chain")
 @precision.call()
 def log_likelihood(
-    model: HMM, sequences: Any, *, inputs: Any = None
+    model: HMM, sequences: Any, *, inputs: Any = None, initial_inputs: Any = None, times: Any = None
 ) -> float | Float[np.ndarray, " sequences"]:
     """Return log p(observations), for one sequence or for each. Their `.sum()` is the total.
 
@@ -37,20 +38,22 @@ def log_likelihood(
     >>> np.exp(log_likelihood(model, [[0, 1], [2], []])).round(4).tolist()
     [0.25, 0.0, 1.0]
     """
-    dataset = read(model, sequences, inputs=inputs)
+    dataset = read(model, sequences, inputs=inputs, initial_inputs=initial_inputs, times=times)
     return dataset.by_sequence(likelihoods(model, dataset))
 
 
 @eager("hmm.to_chain")
 @precision.call()
-def smooth(model: HMM, sequences: Any, *, inputs: Any = None) -> Any:
+def smooth(
+    model: HMM, sequences: Any, *, inputs: Any = None, initial_inputs: Any = None, times: Any = None
+) -> Any:
     """Return P(state at t | the whole sequence), `[T, K]`; zeros if the sequence is impossible.
 
     >>> model = HMM.from_probs([0.5, 0.5], np.eye(2), [[1.0, 0.0], [0.5, 0.5]])
     >>> smooth(model, [0, 1]).round(4).tolist()
     [[0.0, 1.0], [0.0, 1.0]]
     """
-    dataset = read(model, sequences, inputs=inputs)
+    dataset = read(model, sequences, inputs=inputs, initial_inputs=initial_inputs, times=times)
     return dataset.by_row(by_position(posteriors, model, dataset))
 
 
@@ -62,6 +65,8 @@ def decode(
     *,
     method: Literal["viterbi", "posterior"] = "viterbi",
     inputs: Any = None,
+    initial_inputs: Any = None,
+    times: Any = None,
 ) -> Any:
     """Return a state for each step, `[T]`; all -1 if the sequence is impossible.
 
@@ -75,7 +80,7 @@ def decode(
     queries = {"viterbi": best_states, "posterior": _likeliest_states}
     if method not in queries:
         raise ValueError(f"method is {method!r}; pass 'viterbi' or 'posterior'")
-    dataset = read(model, sequences, inputs=inputs)
+    dataset = read(model, sequences, inputs=inputs, initial_inputs=initial_inputs, times=times)
     return dataset.by_row(by_position(queries[method], model, dataset))
 
 
@@ -88,6 +93,8 @@ def sample_states(
     *,
     num_samples: int | None = None,
     inputs: Any = None,
+    initial_inputs: Any = None,
+    times: Any = None,
 ) -> Any:
     """Draw a path from P(states | the whole sequence): `[T]`, or `[num_samples, T]`.
 
@@ -97,7 +104,7 @@ def sample_states(
     >>> sample_states(jax.random.key(0), model, [0, 1], num_samples=2).tolist()
     [[1, 1], [1, 1]]
     """
-    dataset = read(model, sequences, inputs=inputs)
+    dataset = read(model, sequences, inputs=inputs, initial_inputs=initial_inputs, times=times)
     count = 1 if num_samples is None else num_samples
     keys = split_key(check_key(key), (count,))
     if count and is_on_host(keys):
@@ -147,6 +154,8 @@ def to_chain(
     mask: Bool[ArrayLike, "*batch time"] | None = None,
     *,
     inputs: Float[ArrayLike, "*batch time inputs"] | None = None,
+    initial_inputs: Float[ArrayLike, "*batch covariates"] | None = None,
+    times: Float[ArrayLike, "*batch time"] | None = None,
 ) -> Chain:
     """Return the chain whose log Z is the log-likelihood of observations, `[..., T, *step]`.
 
@@ -159,7 +168,8 @@ def to_chain(
     0.09237
     """
     with precision.call():
-        found = _chain(*check_steps(model, observations, mask, inputs))
+        given = {"inputs": inputs, "initial_inputs": initial_inputs, "times": times}
+        found = _chain(*check_steps(model, observations, mask, **given))
     return found if not isinstance(found.unary, np.ndarray) else jax.device_put(found)
 
 

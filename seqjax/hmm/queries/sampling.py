@@ -13,9 +13,8 @@ from seqjax.batching import padding, shapes
 from seqjax.checks import check_key, require_counts
 from seqjax.hmm import precision
 from seqjax.hmm.data import frames
-from seqjax.hmm.data.encoding import check_steps
+from seqjax.hmm.data.padded import check_steps
 from seqjax.hmm.data.values import as_values, is_pandas
-from seqjax.hmm.dynamics import dynamics
 from seqjax.hmm.emissions import missing
 from seqjax.hmm.emissions.base import Emission
 from seqjax.hmm.emissions.parts import given_columns, parts_of
@@ -47,6 +46,8 @@ def sample(
     after: Any = None,
     given: Any = None,
     inputs: Any = None,
+    initial_inputs: Any = None,
+    times: Any = None,
 ) -> Sample:
     """Draw one sequence. For many, `vmap` over keys.
 
@@ -60,6 +61,8 @@ def sample(
         given: `[length, F]`, the covariates of the emission other than its lags, after the number
             of trials if that varies.
         inputs: The inputs to the transitions, for the steps of `after` and then the new ones.
+        initial_inputs: The covariates of the first state, `[G]`.
+        times: The time of each of those steps. An exact state shows at the first one after entry.
 
     >>> flip = HMM.from_probs([1.0, 0.0], [[0.0, 1.0], [1.0, 0.0]], np.eye(2))
     >>> sample(jax.random.key(0), flip, 3).observations.tolist()
@@ -70,23 +73,27 @@ def sample(
     model.emission._require_drawable()
     step = model.emission.observation_shape
     # Draws in float64 are others than under `jit`, so only large or sharp values get them.
-    is_large = precision.model_needs_float64([model, None if inputs is None else as_values(inputs)])
+    covariates = [as_values(x) for x in (inputs, initial_inputs) if x is not None]
+    is_large = precision.model_needs_float64([model, covariates])
     precision.fix(is_on_host(key, model) and (is_large or _is_sharp(model.emission)))
     precision.settle(False)
-    fixed, past = check_steps(
-        dynamics(model).at_zero_inputs(),
-        np.zeros((0, *step)) if after is None else after,
-        None,
-        None,
-    )
+    table = np.full((model.num_states,) * 2, -np.log(model.num_states), np.float32)
+    still = HMM(model.log_initial, table, model.emission, names=model.names)  # reads no drivers
+    fixed, past = check_steps(still, np.zeros((0, *step)) if after is None else after)
     require_past(model.emission, past.observations)
-    if is_pandas(after) and is_pandas(inputs):
-        inputs = frames.aligned(inputs, after.index, "inputs", length)
+    driving = {
+        what: frames.aligned(x, after.index, what, length)
+        if is_pandas(after) and is_pandas(x)
+        else x
+        for what, x in {"inputs": inputs, "times": times}.items()
+    }
     if past.observations.ndim != 1 + len(step):
         raise ValueError(f"after has shape {past.observations.shape}; pass one sequence")
     unseen = np.full((length, *step), np.nan, fixed.log_initial.dtype)
     join: Any = np.concatenate if isinstance(past.observations, np.ndarray) else jnp.concatenate
-    model, steps = check_steps(model, join([past.observations, unseen]), None, inputs)
+    model, steps = check_steps(
+        model, join([past.observations, unseen]), initial_inputs=initial_inputs, **driving
+    )
     given = check_given(model, given, length)
     model = named(model, None)
     key, seen, cost = check_key(key), len(past.observations), step_work(model)

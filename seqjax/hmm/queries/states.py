@@ -9,8 +9,8 @@ import numpy as np
 from jaxtyping import Float
 
 from seqjax.hmm import long_run, precision
-from seqjax.hmm.data.encoding import one_step
-from seqjax.hmm.dynamics import dynamics
+from seqjax.hmm.data.reading import one_step
+from seqjax.hmm.dynamics import Dynamics, dynamics
 from seqjax.hmm.fitting.results import Fit
 from seqjax.hmm.model import HMM, Names, check_model
 from seqjax.hmm.parameters.simplex import to_probs
@@ -19,31 +19,55 @@ from seqjax.runtime.arrays import as_array, is_known, is_on_host
 Sortable = TypeVar("Sortable", HMM, Fit)
 
 
-def stationary(model: HMM, *, inputs: Any = None) -> Float[np.ndarray, " states"]:
+def stationary(
+    model: HMM, *, inputs: Any = None, initial_inputs: Any = None
+) -> Float[np.ndarray, " states"]:
     """Return the share of time spent in each state in the long run.
 
     If several distributions are stationary, this is the one that the initial distribution leads to.
-    A model with inputs needs `inputs`, `[F]`: the value at which they stay.
+    A model with `inputs` or `initial_inputs` needs one value of them.
 
     >>> stationary(HMM.from_probs([1, 0], [[0.7, 0.3], [0.1, 0.9]], [[1], [1]])).round(4).tolist()
     [0.25, 0.75]
     """
-    found = long_run.shares(_transition(model, inputs), to_probs(model.log_initial))
-    shares = found * dynamics(model).mean_stays
+    moving = _at(model, inputs, initial_inputs, reads_start=True)
+    shares = long_run.shares(moving.moves, to_probs(moving.model.log_initial)) * moving.mean_stays
     return shares / shares.sum()
 
 
-def dwell_times(model: HMM, *, inputs: Any = None) -> Float[np.ndarray, " states"]:
-    """Return the expected length of a stay in each state, in steps; inf if it is never left.
+def dwell_times(
+    model: HMM, *, inputs: Any = None, initial_inputs: Any = None
+) -> Float[np.ndarray, " states"]:
+    """Return the expected length of a stay in each state; inf if it is never left.
 
-    `inputs` is as for `stationary`.
+    It is in steps, or in the unit of the times. `inputs` is as for `stationary`.
 
     >>> dwell_times(HMM.from_probs([1, 0], [[0.75, 0.25], [0, 1]], [[1], [1]])).round(4).tolist()
     [4.0, inf]
     """
-    leaving = _transition(model, inputs).sum(1, where=~np.eye(model.num_states, dtype=bool))
+    moving = _at(model, inputs, initial_inputs)
+    leaving = moving.moves.sum(1, where=~np.eye(model.num_states, dtype=bool))
     with np.errstate(divide="ignore"):
-        return dynamics(model).mean_stays / leaving
+        return moving.mean_stays / leaving
+
+
+@precision.widest
+def transition_over(
+    model: HMM, interval: Any, *, inputs: Any = None, initial_inputs: Any = None
+) -> Float[np.ndarray, "*interval source target"]:
+    """Return P(state, an interval later | state now), for one interval or an array of them.
+
+    An interval is a number of steps, or in continuous time any span. `inputs` is as for
+    `stationary`.
+
+    >>> model = HMM.from_intensities([1, 0], [[-0.5, 0.5], [0, 0]], np.eye(2))
+    >>> transition_over(model, 2).round(4).tolist()
+    [[0.3679, 0.6321], [0.0, 1.0]]
+    """
+    spans = one_step(interval, None, "interval")[0]
+    if is_known(spans) and not np.all((spans >= 0) & (spans < np.inf)):
+        raise ValueError(f"interval is {interval!r}; pass a finite one, 0 or more")
+    return _at(model, inputs, initial_inputs).over(spans)
 
 
 def sort_states(model: Sortable, *, key: Callable[[HMM], Any] | Any = None) -> Sortable:
@@ -100,9 +124,15 @@ def _order(model: HMM, key: Any) -> Any:
 
 
 @precision.call()
-def _transition(model: HMM, inputs: Any) -> Float[np.ndarray, "source target"]:
+def _at(model: HMM, inputs: Any, initial_inputs: Any, *, reads_start: bool = False) -> Dynamics:
+    """Return the dynamics while the covariates keep one value."""
     check_model(model)
+    names = model.names or Names()
     if inputs is not None:
-        inputs = one_step(inputs, (model.names or Names()).inputs, "inputs")
-    precision.settle(is_on_host(model, inputs))
-    return to_probs(dynamics(model).at_inputs(inputs).log_transition)
+        inputs = one_step(inputs, names.inputs, "inputs")
+    if initial_inputs is not None:
+        initial_inputs = one_step(initial_inputs, names.initial_inputs, "initial_inputs")
+    precision.settle(is_on_host(model, inputs, initial_inputs))
+    if reads_start or initial_inputs is not None:
+        model = dynamics(model).at_initial_inputs(initial_inputs)
+    return dynamics(precision.for_the_caller(dynamics(model).at_inputs(inputs)))

@@ -1,0 +1,128 @@
+"""Reading what drives the dynamics: inputs, the covariates of the first state, and times."""
+
+import functools
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+from jaxtyping import Bool, Float
+
+from seqjax.data.ragged import Ragged
+from seqjax.hmm.data import frames, reading
+from seqjax.hmm.data.frames import Names
+from seqjax.hmm.data.reading import Expected, Source, refuse
+from seqjax.hmm.data.values import as_values, is_pandas
+from seqjax.hmm.dynamics.drivers import Drivers
+
+
+class Covariates(NamedTuple):
+    """What a model expects of its `inputs` and its `initial_inputs`."""
+
+    inputs: Expected = Expected()
+    initial: Expected = Expected()
+
+
+def read(
+    like: Ragged,
+    single: bool,
+    source: Source,
+    expected: Covariates,
+    further: int,
+    *,
+    inputs: Any = None,
+    initial_inputs: Any = None,
+    times: Any = None,
+) -> tuple[Drivers, Source]:
+    """Return a row for each step of some sequences, and for so many `further` steps."""
+    each = functools.partial(reading.companion, like=like, single=single, further=further)
+    drivers, lengths = Drivers(), like.lengths + further
+    if inputs is not None:
+        joined, own = each(inputs, source=source, expected=expected.inputs, what="inputs")
+        source = source._replace(inputs=own.columns, input_names=own.names)
+        width = math.prod(joined.values.shape[1:])
+        drivers = drivers._replace(inputs=joined.values.reshape(len(joined.values), width))
+    if initial_inputs is not None:
+        table = _by_sequence(initial_inputs, single, source, expected.initial.names)
+        source = source._replace(
+            initial=frames.column_names(table), initial_names=frames.names_of(table)
+        )
+        rows = _rows(table, len(lengths), expected.initial.step).repeat(lengths, 0)
+        drivers = drivers._replace(initial_inputs=rows, first=firsts(lengths))
+    if times is not None:
+        drivers = drivers._replace(gaps=gaps(read_times(times, like, single, source, further)))
+    return drivers, source
+
+
+def read_times(times: Any, like: Ragged, single: bool, source: Source, further: int = 0) -> Ragged:
+    """Return the times of some sequences as they were given, but for dates, which are seconds."""
+    times = as_values(times) if frames.is_index(times) else times
+    return reading.companion(times, like, single, source, Expected(()), "times", further)[0]
+
+
+def firsts(lengths: np.ndarray) -> Bool[np.ndarray, " rows"]:
+    """Mark the first row of each sequence."""
+    marks = np.zeros(lengths.sum(), bool)
+    marks[(np.cumsum(lengths) - lengths)[lengths > 0]] = True
+    return marks
+
+
+def gaps(times: Ragged) -> Float[np.ndarray, " rows"]:
+    """Return the time since the step before; 0 at the first. Whole numbers lose no digit."""
+    values = times.values
+    values = values.astype(np.int64) if values.dtype.kind in "iu" else _numbers(values, "times")
+    refuse(times, ~np.isfinite(values), "a time: each step needs one, even if it is missing")
+    found = np.where(firsts(times.lengths), 0.0, np.diff(values, prepend=values[:1]))
+    if (back := np.flatnonzero(found < 0)).size:
+        raise ValueError(
+            f"the times go back from {values[back[0] - 1]} to {values[back[0]]} at "
+            f"{times.locate(back[0])}; sort each sequence by time"
+        )
+    return found
+
+
+def _by_sequence(data: Any, single: bool, source: Source, names: Names) -> Any:
+    """Return the rows in the order of the sequences. A panel's long table gives its first rows."""
+    what, panel = "initial_inputs", source.panel
+    data = frames.ungrouped(data) if frames.is_grouped(data) else data
+    if single and not (is_pandas(data) and data.ndim == 2):
+        return reading.one_step(data, names, what).reshape(1, -1)
+    if isinstance(data, list) and data and all(is_pandas(row) and row.ndim == 1 for row in data):
+        data = frames.frame_of(data)
+    elif is_pandas(data) and source.subjects is not None:
+        ids = list(source.subjects.names)
+        is_by_id = None not in ids and list(data.index.names) == ids and data.index.is_unique
+        rows = panel and panel.order[panel.stops - panel.lengths]
+        if panel and not is_by_id and data.index.equals(panel.index):
+            data = data.iloc[rows]
+        elif panel and not is_by_id and frames.has_rows(data, panel.index[rows]):
+            data = frames.aligned(data, panel.index[rows], what)
+        else:
+            data = frames.aligned(data, source.subjects, what)
+    return frames.by_names(data, names, f"the {what}")
+
+
+def _rows(table: Any, count: int, step: Any) -> Float[np.ndarray, "sequences covariates"]:
+    values = _numbers(as_values(table), "initial_inputs")
+    rows = values[:, None] if values.ndim == 1 else values
+    rows = rows if rows.size or count else rows.reshape(0, *step or (0,))
+    if rows.ndim != 2 or len(rows) != count or (step and rows.shape[1:] != step):
+        raise ValueError(
+            f"initial_inputs has shape {values.shape}; pass one row for each of the {count} "
+            f"sequences{f', with {step[0]} columns' if step else ''}"
+        )
+    if (wrong := np.argwhere(~np.isfinite(rows))).size:
+        raise ValueError(
+            f"the initial_inputs of sequence {wrong[0, 0]} hold {rows[*wrong[0]]}; they must be "
+            "finite, and cannot be missing"
+        )
+    return rows
+
+
+def _numbers(values: np.ndarray, what: str) -> np.ndarray:
+    try:
+        return np.asarray(values, np.float64)
+    except (TypeError, ValueError) as error:
+        raise ValueError(
+            f"{what} must be numbers or dates ({error}); convert text with pandas.to_datetime, "
+            "and categories with pandas.get_dummies"
+        ) from None
