@@ -75,7 +75,9 @@ def rare(rng: np.random.Generator) -> Problem:
     def peer(seed: int) -> Any:
         return GaussianHMM(4, "diag", n_iter=500, tol=1e-3, random_state=seed)
 
-    return Problem(truth, [rng.normal(means[states], scales[states])], hmm.DiagonalGaussian, {}, peer)
+    return Problem(
+        truth, [rng.normal(means[states], scales[states])], hmm.DiagonalGaussian, {}, peer
+    )
 
 
 def channels(rng: np.random.Generator) -> Problem:
@@ -108,7 +110,9 @@ def choices(rng: np.random.Generator) -> Problem:
     y = rng.logistic(size=(8, 250)) < (slopes[states] * x).sum(-1) + biases[states]
     emission = hmm.WithCovariates(hmm.Bernoulli(odds / (1 + odds)), {"probs": slopes})
     truth = hmm.HMM.from_probs(np.ones(3) / 3, transition, emission)
-    return Problem(truth, list(np.dstack([y, x])), hmm.WithCovariates.family(base=hmm.Bernoulli), {})
+    return Problem(
+        truth, list(np.dstack([y, x])), hmm.WithCovariates.family(base=hmm.Bernoulli), {}
+    )
 
 
 KINDS = {kind.__name__: kind for kind in (branching, rare, channels, regression, choices)}

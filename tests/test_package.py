@@ -73,10 +73,10 @@ def test_only_the_batching_layer_and_the_loop_know_of_processes():
 
 
 def test_only_the_dynamics_tell_the_kinds_of_hmm_apart():
-    assert users_of(r"(input_weights|log_durations) is (not )?None") == {
-        "hmm/dynamics.py",
-        "hmm/model.py",
-    }
+    users = users_of(
+        r"(input_weights|initial_weights|log_durations|log_intensities) is (not )?None"
+    )
+    assert {name for name in users if not name.startswith("hmm/dynamics/")} == {"hmm/model.py"}
 
 
 def test_the_neural_tagger_uses_only_the_tagger_and_its_model():

@@ -7,6 +7,7 @@ if not find_spec("matplotlib"):
 
 from seqjax.plot.checks import autocorrelation, densities, qq
 from seqjax.plot.effects import transition_curves
+from seqjax.plot.panels import prevalence, subjects
 from seqjax.plot.sequences import signal, track, trellis
 from seqjax.plot.states import state_diagram, transitions
 from seqjax.plot.tagging import confidences, features
@@ -17,9 +18,11 @@ __all__ = [
     "confidences",
     "densities",
     "features",
+    "prevalence",
     "qq",
     "signal",
     "state_diagram",
+    "subjects",
     "track",
     "training_curves",
     "transition_curves",

@@ -12,6 +12,7 @@ from seqjax.hmm import HMM
 from seqjax.hmm.analysis import predictive
 from seqjax.hmm.data import frames
 from seqjax.hmm.data.encoding import read
+from seqjax.hmm.data.reading import by_subject
 from seqjax.hmm.emissions import missing
 from seqjax.hmm.emissions.base import overrides
 from seqjax.hmm.emissions.parts import columns_of, output_columns
@@ -121,7 +122,8 @@ def autocorrelation(residuals: Any, *, max_lag: int = 30, ax: Axes | None = None
 def _each_column(ax: Axes, residuals: Any, draw: Any) -> None:
     """Call `draw(one column of each sequence, colour)`, and name any several columns."""
     several = isinstance(residuals, list | tuple) and any(map(np.ndim, residuals))
-    given = residuals if several else [residuals]
+    is_panel = frames.as_panel(residuals, in_order=False) is not None
+    given = by_subject(residuals, None) if several or is_panel else [residuals]
     tables = [np.asarray(x, float) for x in given]
     tables = [x[:, None] if x.ndim == 1 else x for x in tables]
     if any(x.ndim != 2 for x in tables) or np.isnan(np.concatenate(tables)).all(0).any():

@@ -21,18 +21,21 @@ def transition_curves(
     sequences: Any,
     *,
     inputs: Any,
+    initial_inputs: Any = None,
+    times: Any = None,
     column: int | str = 0,
     level: float = 0.95,
     names: Sequence[Any] | None = None,
     ax: Axes | None = None,
     **options: Any,
 ) -> Axes:
-    """Draw each probability of switching against one input, with a pointwise confidence band.
+    """Draw each probability of switching, or each intensity, against one input, with its band.
 
     The other inputs stay at their means. A bare model takes the options of `hmm.standard_errors`.
     """
     fit, model = model, model.model if isinstance(model, hmm.Fit) else model
-    dataset = read(model, sequences, inputs=inputs)
+    given = {"inputs": inputs, "initial_inputs": initial_inputs, "times": times}
+    dataset, is_timed = read(model, sequences, **given), dynamics(model).is_timed
     if dataset.drivers.inputs is None:
         raise ValueError("this model's transitions depend on no inputs; use plot.transitions")
     known = dataset.source.inputs
@@ -43,10 +46,11 @@ def transition_curves(
     )
 
     def curves(model: hmm.HMM) -> jax.Array:
-        return jnp.exp(dynamics(model).transitions(grid))  # type: ignore[arg-type]
+        return jnp.exp(dynamics(model).links[-1].at(jnp.asarray(grid)))
 
+    what, within = ("Intensity", "positive") if is_timed else ("Probability", "probability")
     low, high = hmm.confidence_intervals(
-        fit, sequences, inputs=inputs, level=level, of=curves, within="probability", **options
+        fit, sequences, level=level, of=curves, within=within, **given, **options
     )
     ax, probs, labels = (
         style.axes(ax, 6.5, 3.5),
@@ -60,6 +64,6 @@ def transition_curves(
         )
         lines += ax.plot(grid[:, number], probs[:, i, j], color=color)
     style.legend(ax, lines, [f"{labels[i]} → {labels[j]}" for i, j in moves])
-    ax.set(ylabel=f"Probability, with a {100 * level:g}% band", ylim=(0, None))
+    ax.set(ylabel=f"{what}, with a {100 * level:g}% band", ylim=(0, None))
     ax.set_xlabel(str(known[number]) if known else f"Input {number}", **style.LITERAL)
     return ax

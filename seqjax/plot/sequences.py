@@ -8,14 +8,13 @@ import numpy as np
 from jaxtyping import ArrayLike, Float, Int
 from matplotlib import dates
 from matplotlib.axes import Axes
-from matplotlib.cm import ScalarMappable
 from matplotlib.collections import LineCollection
-from matplotlib.colors import ListedColormap, Normalize
-from matplotlib.patches import Patch
 from matplotlib.ticker import MaxNLocator
 
 from seqjax.chain import Chain, marginals, viterbi
-from seqjax.hmm.data import frames
+from seqjax.data.ragged import Ragged
+from seqjax.hmm.data import companions, frames
+from seqjax.hmm.data.values import as_values, is_pandas
 from seqjax.plot import style
 
 _BINS, _TINT = 1000, 0.5
@@ -59,14 +58,19 @@ def signal(
     values: Float[ArrayLike, "time *columns"] | str,
     states: Int[ArrayLike, " time"] | Float[ArrayLike, "time states"],
     *,
+    times: Any = None,
     names: Sequence[Any] | None = None,
     ax: Axes | None = None,
 ) -> Axes:
     """Draw a signal shaded by its states, `[T]`, or by their probabilities, `[T, K]`.
 
     A string is read as a genome, and drawn as its share of G and C. Columns share one scale; if
-    their units differ, give each its own axes. pandas data are drawn against their index.
+    their units differ, give each its own axes. pandas data are drawn against their index, or
+    any against `times`. A panel's subjects are drawn one after another.
     """
+    values, states, subjects = _end_to_end(values, states)
+    if subjects and times is not None:
+        raise ValueError("times are for one sequence; for a panel in time, use plot.subjects")
     genome, states = isinstance(values, str), np.asarray(states)
     numbers = _gc(values) if isinstance(values, str) else np.ma.array(values, float).filled(np.nan)
     if states.dtype.kind not in "biuf" or (states.ndim == 1 and (states % 1).any()):
@@ -90,7 +94,11 @@ def signal(
     )
     tints = 1 - _TINT * (1 - style.colors(size)[:, :3])
     shares = _means(states) if states.ndim == 2 else _shares(states, size)
-    times, known = _times(ax, values, length), frames.column_names(values)
+    times, known = _times(ax, values, times, length), frames.column_names(values)
+    if subjects:
+        shown = list(subjects.items())[:: -(-len(subjects) // 12)]
+        ax.set_xticks(*zip(*shown, strict=True), **style.LITERAL)
+        ax.set_xlabel("Subject")
     for column, dashes in zip(numbers.reshape(length, -1).T, itertools.cycle(["-", "--", ":"])):
         _draw(ax, times, column, dashes, genome)
     margin = np.median(np.diff(times[:_BINS])) / 2 if length > 1 else 0.5
@@ -102,7 +110,7 @@ def signal(
     ax.imshow(shading, extent=box, aspect="auto", interpolation="nearest")
     label = ", ".join(map(str, known)) if known else "Share of G and C" if genome else "Value"
     ax.set_ylabel(label, **style.LITERAL)
-    _key(ax, tints, style.named(names, size))
+    style.key(ax, tints, style.named(names, size))
     return ax
 
 
@@ -114,6 +122,7 @@ def track(
     ax: Axes | None = None,
 ) -> Axes:
     """Draw a route on a map, with the move from each position coloured by its state."""
+    positions, states, _ = _end_to_end(positions, states)
     points, path = np.asarray(positions, float), np.asarray(states)
     if (
         points.shape[1:] != (2,)
@@ -139,13 +148,44 @@ def track(
         (ax.xaxis, ax.yaxis), frames.column_names(positions) or "xy", strict=True
     ):
         axis.set_label_text(str(name), **style.LITERAL)
-    _key(ax, style.colors(size)[:, :3], style.named(names, size))
+    style.key(ax, style.colors(size)[:, :3], style.named(names, size))
     return ax
 
 
-def _times(ax: Axes, values: Any, length: int) -> Float[np.ndarray, " time"]:
+def _end_to_end(values: Any, states: Any) -> tuple[Any, Any, dict[int, str]]:
+    """Join a panel's subjects with an empty row between, and say where each begins."""
+    if not (found := frames.as_panel(values)):
+        return values, states, {}
+    table, panel = found
+    states = frames.ungrouped(states) if frames.is_grouped(states) else states
+    states = frames.aligned(states, table.index, "states") if is_pandas(states) else states
+    if len(states := np.asarray(states)) != len(table):
+        raise ValueError(f"got {len(states)} states; pass one for each of {len(table)} rows")
+    if len(panel.lengths) == 1 and table.index.nlevels > 1:
+        return table.set_axis(table.index.get_level_values(-1)), states, {}
+    breaks, starts = panel.stops[:-1], panel.stops - panel.lengths + np.arange(len(panel.stops))
+    numbers = np.insert(as_values(table).astype(float)[panel.order], breaks, np.nan, 0)
+    states = np.insert(states[panel.order], breaks, -1 if states.ndim == 1 else 0, 0)
+    joined = frames.labelled(numbers, None, frames.column_names(table))
+    return joined, states, dict(zip(starts.tolist(), map(str, panel.subjects), strict=True))
+
+
+def _times(ax: Axes, values: Any, times: Any, length: int) -> Float[np.ndarray, " time"]:
     """Label the axis of time, and return each step's place on it."""
     index = values.index if hasattr(values, "iloc") else None
+    if times is not None:
+        times = (
+            frames.aligned(times, index, "times")
+            if is_pandas(values) and is_pandas(times)
+            else times
+        )
+        if len(times) != length:
+            raise ValueError(f"got {len(times)} times; pass one for each of {length} steps")
+        companions.gaps(Ragged(as_values(times), np.array([length])))  # refuses what is no time
+        ax.set_xlabel(str(getattr(times, "name", None) or "Time"), **style.LITERAL)
+        return (
+            _dates(ax, times) if np.asarray(times).dtype.kind in "MO" else np.asarray(times, float)
+        )
     ax.set_xlabel(str(getattr(index, "name", None) or "Position"), **style.LITERAL)
     if index is None:
         return np.arange(length, dtype=float)
@@ -153,12 +193,16 @@ def _times(ax: Axes, values: Any, length: int) -> Float[np.ndarray, " time"]:
     if index.dtype.kind in "iufM" and index.is_monotonic_increasing and index.is_unique:
         if index.dtype.kind != "M":
             return np.asarray(index, float)
-        ax.xaxis.set_major_locator(locator := dates.AutoDateLocator())
-        ax.xaxis.set_major_formatter(dates.ConciseDateFormatter(locator))
         ax.set_xlabel(str(index.name or "Time"), **style.LITERAL)
-        return dates.date2num(index.tz_localize(None).to_numpy())
+        return _dates(ax, index.tz_localize(None))
     style.label_ticks(ax.xaxis, list(map(str, index)), 5)
     return np.arange(length, dtype=float)
+
+
+def _dates(ax: Axes, times: Any) -> Float[np.ndarray, " time"]:
+    ax.xaxis.set_major_locator(locator := dates.AutoDateLocator())
+    ax.xaxis.set_major_formatter(dates.ConciseDateFormatter(locator))
+    return dates.date2num(np.asarray(times))
 
 
 def _draw(
@@ -189,14 +233,6 @@ def _draw(
         markevery=np.convolve(present > 0, [1, 3, 1])[1:-1] == 3,  # a line skips a lone reading
         markersize=3,
     )
-
-
-def _key(ax: Axes, tints: np.ndarray, names: list[str]) -> None:
-    if len(names) <= len(style.PALETTE):
-        style.legend(ax, [Patch(color=tint) for tint in tints], names, title="State")
-    else:
-        scale = ScalarMappable(Normalize(-0.5, len(names) - 0.5), ListedColormap(tints))
-        style.label_ticks(ax.figure.colorbar(scale, ax=ax, label="State").ax.yaxis, names, 10)
 
 
 def _gc(genome: str) -> Float[np.ndarray, " time"]:

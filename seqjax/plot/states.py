@@ -10,25 +10,28 @@ from matplotlib.axes import Axes
 from matplotlib.colors import CenteredNorm, Normalize
 from matplotlib.patches import Circle, FancyArrowPatch
 
+from seqjax.hmm import HMM, Fit, ParameterFit
+from seqjax.hmm.dynamics import dynamics
 from seqjax.plot import style
 
 Table = Float[ArrayLike, "source target"]
 
 
 def transitions(
-    table: Table, *, names: Sequence[Any] | None = None, ax: Axes | None = None
+    table: Table | HMM, *, names: Sequence[Any] | None = None, ax: Axes | None = None
 ) -> Axes:
-    """Draw a heat map of probabilities, or of scores if the rows are not distributions."""
+    """Draw a heat map of a model's transition or intensities, or of any table of scores."""
     values, ax = _square(table), style.axes(ax, 5.5, 4.5)
-    size, probabilities = len(values), _are_probabilities(values)
-    shades = colormaps["Blues" if probabilities else "PuOr"].with_extremes(bad="black")
-    scale = Normalize(0, 1) if probabilities else CenteredNorm()
+    size, probabilities, rates = len(values), _are_probabilities(values), _is_generator(values)
+    shades = colormaps["Blues" if probabilities or rates else "PuOr"].with_extremes(bad="black")
+    scale = Normalize(0, values.max() if rates else 1) if probabilities or rates else CenteredNorm()
     image = ax.imshow(values, shades, scale, interpolation="nearest")
     note = "; black is banned" * bool(np.isneginf(values).any())
-    ax.figure.colorbar(image, ax=ax, label="Probability" if probabilities else f"Score{note}")
+    what = "Probability" if probabilities else "Intensity" if rates else f"Score{note}"
+    ax.figure.colorbar(image, ax=ax, label=what)
     for (i, j), value in np.ndenumerate(values if size <= 8 else []):
         dark = np.mean(shades(scale(value))[:3]) < 0.5
-        text = _probability(value) if probabilities else f"{value:.2f}"
+        text = _probability(value) if probabilities else f"{value:{'.2g' if rates else '.2f'}}"
         look: dict[str, Any] = {
             "color": "white" if dark else "black",
             "size": min(10, 280 / size / len(text)),
@@ -42,7 +45,7 @@ def transitions(
 
 
 def state_diagram(
-    table: Table,
+    table: Table | HMM,
     *,
     names: Sequence[Any] | None = None,
     min_prob: float = 0.05,
@@ -51,10 +54,14 @@ def state_diagram(
     """Draw the states in a ring, with an arrow for each probability of `min_prob` or more.
 
     A state with no such way out, or no such way in, has a dashed arrow for its likeliest one.
+    In continuous time every move has an arrow.
     """
-    probs, size = _square(table), len(np.asarray(table))
-    if not _are_probabilities(probs):
-        raise ValueError("the table's rows must be probabilities, such as model.transition")
+    values = probs = _square(table)
+    size, rates = len(values), _is_generator(values)
+    if rates:
+        probs, min_prob = values.clip(0) / values.max(), 0
+    elif not _are_probabilities(values):
+        raise ValueError("the table's rows must be probabilities or intensities; or pass the model")
     ax = style.axes(ax, *[4.5 if size <= 12 else 7.0] * 2)
     angles = np.pi - 2 * np.pi * np.arange(size) / size
     places, radius = np.column_stack([np.cos(angles), np.sin(angles)]), min(0.3, 2.2 / size)
@@ -97,15 +104,15 @@ def state_diagram(
         }
         clear: dict[str, Any] = {} if i == j else {"patchA": nodes[i], "patchB": nodes[j]}
         ax.add_patch(FancyArrowPatch(ends[0], ends[1], **look, **clear))
-        if size <= 3:
-            x, y = middle
-            ax.text(
-                x, y, _probability(probs[i, j]), ha="center", va="center", backgroundcolor="white"
-            )
+        if size <= 3 or (rates and likely.sum() <= 10):
+            text = f"{values[i, j]:.2g}" if rates else _probability(probs[i, j])
+            ax.text(middle[0], middle[1], text, ha="center", va="center", backgroundcolor="white")
     reach = 1 + 2.8 * radius
     ax.set(xlim=(-reach, reach), ylim=(-reach, reach) if size > 2 else (-0.6, 0.6), aspect="equal")
     note = ";\ndashed, a state's likeliest rarer way in or out" * bool(rare.any())
-    ax.set_title(f"Transitions with probability {min_prob:g} or more{note}")
+    ax.set_title(
+        "Intensities" if rates else f"Transitions with probability {min_prob:g} or more{note}"
+    )
     ax.set_axis_off()
     return ax
 
@@ -131,8 +138,11 @@ def _rare_moves(probs: np.ndarray, likely: np.ndarray) -> np.ndarray:
     return rare
 
 
-def _square(table: Table) -> np.ndarray:
-    if hasattr(table, "transition"):
+def _square(table: Any) -> np.ndarray:
+    table = table.model if isinstance(table, Fit | ParameterFit) else table
+    if isinstance(table, HMM):
+        table = table.intensities if dynamics(table).is_timed else table.transition
+    elif hasattr(table, "transition"):
         raise TypeError(f"got a {type(table).__name__}; pass its table, model.transition")
     values = np.asarray(table, float)
     if values.ndim != 2 or len(values) != values.shape[1] or not values.size:
@@ -142,3 +152,9 @@ def _square(table: Table) -> np.ndarray:
 
 def _are_probabilities(values: np.ndarray) -> bool:
     return bool((values >= 0).all()) and np.allclose(values.sum(1), 1, atol=2e-3)
+
+
+def _is_generator(values: np.ndarray) -> bool:
+    rates = np.where(np.eye(len(values), dtype=bool), 0, values)
+    are_rates = rates.min() >= 0 and rates.any()
+    return bool(are_rates and np.allclose(-values.diagonal(), rates.sum(1), rtol=0.01, atol=0))

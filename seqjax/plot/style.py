@@ -8,7 +8,9 @@ from jaxtyping import Float
 from matplotlib import colormaps, pyplot
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis
-from matplotlib.colors import to_rgba_array
+from matplotlib.cm import ScalarMappable
+from matplotlib.colors import ListedColormap, Normalize, to_rgba_array
+from matplotlib.patches import Patch
 
 BLUE, ORANGE, RED = "#0072B2", "#E69F00", "#D55E00"
 PALETTE = BLUE, ORANGE, "#009E73", "#CC79A7", "#56B4E9", RED, "#F0E442"  # Okabe and Ito's
@@ -58,3 +60,12 @@ def legend(ax: Axes, handles: Sequence[Any], names: Sequence[str], **options: An
     )
     for text in found.get_texts():
         text.set(**LITERAL)
+
+
+def key(ax: Axes, tints: np.ndarray, names: list[str]) -> None:
+    """Name the states' colours: in a legend, or along a bar if they are many."""
+    if len(names) <= len(PALETTE):
+        legend(ax, [Patch(color=tint) for tint in tints], names, title="State")
+    else:
+        scale = ScalarMappable(Normalize(-0.5, len(names) - 0.5), ListedColormap(tints))
+        label_ticks(ax.figure.colorbar(scale, ax=ax, label="State").ax.yaxis, names, 10)

@@ -90,15 +90,15 @@ class _Window(NamedTuple):
     """The positions of some successive blocks."""
 
     start: Int[Array, ""]
-    count: int
+    blocks: int
     size: int
 
     def of(self, values: Array) -> Array:
         """Return their values, with the blocks as lanes."""
-        length = self.count * self.size
+        length = self.blocks * self.size
         spare = [(0, max(length - len(values), 0))] + [(0, 0)] * (values.ndim - 1)
         own = lax.dynamic_slice_in_dim(jnp.pad(values, spare), self.start, length)
-        return _turned(own.reshape(self.count, self.size, *values.shape[1:]), 0, -1)
+        return _turned(own.reshape(self.blocks, self.size, *values.shape[1:]), 0, -1)
 
     def put(self, whole: Array, lanes: Array) -> Array:
         """Write such lanes into the whole chain's array."""

@@ -145,10 +145,10 @@ def _gaps(times: Any, mask: Any, shape: Shape) -> Any:
     if times.shape not in (shape, shape[-1:]):
         raise ValueError(f"times has shape {times.shape}; expected {shape}")
     if is_known(times, mask) and not is_symbolic(*shape):
-        live, found = np.ones(shape, bool) if mask is None else np.asarray(mask), np.zeros(shape)
-        own = Ragged(np.broadcast_to(times, shape)[live], np.ravel(live.sum(-1)))
-        found[live] = companions.gaps(own)
-        return found
+        kept, gaps = np.ones(shape, bool) if mask is None else np.asarray(mask), np.zeros(shape)
+        own = Ragged(np.broadcast_to(times, shape)[kept], np.ravel(kept.sum(-1)))
+        gaps[kept] = companions.gaps(own)
+        return gaps
     if is_known(times):  # their origin would cost digits
         times = np.asarray(times) - np.nanmin(times)
     live, axis = jnp.ones(shape, bool) if mask is None else mask, len(shape) - 1

@@ -48,7 +48,7 @@ class Link:
         """The logs at covariates of 0 cancel against the slopes' terms, however large both are."""
         return 4 * jnp.finfo(self._base.dtype).eps * abs(or_zero(self._base)).max()
 
-    def log_prior(self, prior: Prior) -> Array | float:
+    def log_prior(self, prior: Prior) -> Any:
         """Return the prior's log density at the slopes."""
         return self.slopes.log_prior(self._weights, self._base > -np.inf, prior)
 

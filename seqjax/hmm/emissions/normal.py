@@ -149,7 +149,7 @@ def correction(
         if ridge is not None:
             system += jnp.kron(jnp.eye(len(pull), dtype=pull.dtype), ridge[0])
             pull += ridge[1]
-        free = np.ones(pull.size, bool) if frozen is None else ~frozen.ravel()
+        free: Any = np.ones(pull.size, bool) if frozen is None else ~frozen.ravel()
         system, pull = jnp.where(jnp.outer(free, free), system, 0), jnp.where(free, pull.ravel(), 0)
         change = _solve(system, pull[:, None]).reshape(found.rx.shape)
     return jnp.where(found.weight > spread.negligible(found.weight), change, 0)

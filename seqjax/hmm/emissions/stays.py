@@ -65,5 +65,5 @@ class Stays(Wrapper):
     def _lasting(self, means: Float[np.ndarray, " states"]) -> Self:
         """Return a start for a fit, whose stays have about these means."""
         counts = (means - 1).clip(0.5, max(0.7 * self.longest, 0.5))
-        base: Any = self.base
-        return replace(self, base=replace(base, **{pytrees.fields(type(base), False)[0]: counts}))
+        changed: Any = {next(iter(pytrees.named_leaves(self.base))): counts}
+        return replace(self, base=replace(self.base, **changed))  # type: ignore[type-var]

@@ -6,6 +6,7 @@ Starts that agree prove little if they all began alike, so the kinds take turns.
 import functools
 import itertools
 import warnings
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -23,10 +24,8 @@ from seqjax.hmm.parameters.ranges import Slopes
 States = Int[np.ndarray, " rows"]
 
 _SAMPLE = 5000  # rows to cluster; the others join the nearest centre
-FIRM, SOFT = (
-    0.001,
-    0.3,
-)  # the first suits states that lie far apart, and the second overlapping ones
+# Firm guesses suit states that lie far apart, and soft ones suit states that overlap.
+FIRM, SOFT, _FAINT = 0.001, 0.3, 0.7
 
 
 class Guess(NamedTuple):
@@ -56,14 +55,16 @@ class Guesser:
 
         clusters, means, spreads = self._clusters, self._means, self._spreads
         in_order, random, stretches = self._in_order, self._random, self._stretches
-        soft_clusters, soft_means = (functools.partial(x, SOFT) for x in (clusters, means))
-        kinds = [clusters, means, random, spreads, soft_clusters, stretches, random, soft_means]
+        soft_clusters, soft_order = (functools.partial(x, SOFT) for x in (clusters, in_order))
+        faint = functools.partial(random, _FAINT)
+        kinds: list[Callable[[], Guess]] = [clusters, means, spreads, stretches]
         if self.size > 1 and not np.tril(self._allowed, -1).any():
-            even, soft = functools.partial(in_order, evenly=True), functools.partial(in_order, SOFT)
-            kinds = [even, clusters, soft, means, random, stretches, in_order, random]
-        elif any(isinstance(x, Slopes) for x in model.emission._ranges().values()):
-            kinds = [clusters, means, stretches, spreads, stretches, stretches, random, soft_means]
-        self._kinds = itertools.cycle(kinds)
+            kinds = [functools.partial(in_order, evenly=True), clusters, soft_order, means]
+        has_slopes = any(isinstance(x, Slopes) for x in model.emission._ranges().values())
+        others: list[Any] = [faint, stretches if has_slopes else soft_clusters, random]
+        # After the first eight, three in every four are of the kinds that vary the most.
+        later = itertools.cycle([each for kind in kinds for each in (*others, kind)])
+        self._kinds = itertools.chain(kinds, others, [faint], later)
 
     def fresh(self, count: int) -> list[Guess]:
         """Return the next few guesses."""
@@ -72,7 +73,7 @@ class Guesser:
         )
         if count == 1 and is_long and self._allowed.all():
             return [self._means()]  # clusters of single symbols would only restate the alphabet
-        return [kind() for kind in itertools.islice(self._kinds, count)]  # type: ignore[operator]
+        return [kind() for kind in itertools.islice(self._kinds, count)]
 
     def of(self, states: States, smoothing: float, *, lasting: bool = True) -> Guess:
         """Number some states to suit the model, and count their pairs."""
@@ -110,13 +111,13 @@ class Guesser:
         ends = np.cumsum(shares)[:-1]
         return self.of(np.searchsorted(ends, places / lengths.repeat(lengths), "right"), smoothing)
 
-    def _random(self) -> Guess:
+    def _random(self, smoothing: float = FIRM) -> Guess:
         """Random emissions: each state favours values at random, and each step draws its state."""
         bounded = np.tanh(self.points)  # a rare value would otherwise decide for itself
         tastes = self.rng.standard_normal((bounded.shape[1], self.size), np.float32)
         scores = standardised(bounded @ tastes) * self.rng.uniform(1, 3)
         scores += self.rng.gumbel(size=scores.shape)
-        return self._with_long_stays(self.of(scores.argmax(1), FIRM))
+        return self._with_long_stays(self.of(scores.argmax(1), smoothing))
 
     def _stretches(self) -> Guess:
         """The pooled fit, with noise: each state also gets a few short stretches of the data."""

@@ -54,6 +54,7 @@ class Starter:
         self.model, self._dataset, self._stepper = model, dataset, stepper
         self._rng = np.random.default_rng(np.asarray(jax.random.key_data(key)))
         self._guesser = Guesser(self._rng, model, dataset)
+        self._reviser: Reviser | None = None
         is_held = bool(stepper.restrictions.frozen.keys() & {"log_transition", "log_intensities"})
         self._num_as_given = math.inf if is_held else 2 * given.has_values
         self._gaps = _typical_gaps(stepper.feed) if dynamics(model).is_timed else np.ones(1)
@@ -73,8 +74,9 @@ class Starter:
         if is_driven and not jax.tree.leaves(self._dataset.drivers):  # a stream's sample has none
             guesses += self._guesser.fresh(revised)
         else:
-            reviser = Reviser(self._guesser, best)
-            guesses += [reviser.revised() for _ in range(revised)]
+            if self._reviser is None or self._reviser.model is not best:
+                self._reviser = Reviser(self._guesser, best)
+            guesses += [self._reviser.revised() for _ in range(revised)]
         # One more keeps the shape of the first round, and so its program.
         kept = self._num_as_given if self._num_as_given == math.inf else 0
         return self._fitted([*guesses, guesses[0]], kept)[:-1]
@@ -82,7 +84,7 @@ class Starter:
     def _fitted(self, guesses: list[Guess], num_as_given: float) -> list[HMM]:
         model, restrictions, dtype = self.model, self._stepper.restrictions, jnp.result_type(float)
         seeds = self._rng.integers(2**31, size=len(guesses), dtype=np.int32)
-        rows, tier = Rows.of(model, self._dataset, np.int32([guess.states for guess in guesses]))
+        rows, tier = Rows.of(model, self._dataset, np.array([x.states for x in guesses], np.int32))
         smoothings = np.array([guess.smoothing for guess in guesses], dtype)
         arguments = rows, self._stepper.prior, restrictions, seeds, smoothings
         found = jax.device_get(

@@ -89,6 +89,7 @@ class Restrictions:
             *(x.name for x in dynamics(model).links if getattr(model, x.name) is not None),
         ]
         triangles: dict[str, list[Any]] = {name: [] for name in names}
+        mask: Any
         for (observations, mask, drivers, _), *_ in blocks if names else ():
             own = parts.parts_of(model.emission, observations[mask])
             rows = {name: part._covariates(own[name][1]) for name, part in each.items()}

@@ -23,7 +23,7 @@ class Reviser:
 
     def __init__(self, guesser: Guesser, model: HMM) -> None:
         found = by_position(_explained, model, guesser.dataset)
-        self._guesser, self._rng = guesser, guesser.rng
+        self.model, self._guesser, self._rng = model, guesser, guesser.rng
         self._states, self._terms = found[:, 0].astype(int), np.nan_to_num(found[:, 1])
         self._pairs = _alike(guesser, self._states)
 

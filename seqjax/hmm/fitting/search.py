@@ -17,7 +17,8 @@ from seqjax.optimize.loop import Loop, Step
 ROUND = 8
 """The runs in a round. In each but the first, one is the best so far."""
 
-_AGREED_AT_ONCE, _AGREED, _PATIENCE = 6, 4, 4  # starts, starts, and rounds with no gain
+_AGREED = 6  # starts in the first round; later, four in ten of the fresh ones are enough
+_PATIENCE = 5  # rounds with no gain
 _FRESH = 4  # of a later round's starts; the others are revisions
 _WORK = 2**26  # for one step of one start in every round
 _SPIKE = 1e5  # the ratio of spreads that shows a state to have shrunk onto a few values
@@ -34,7 +35,7 @@ def searched(best: Fit, starter: Starter, stepper: Stepper, loop: Loop) -> Fit:
 
     scale = stepper.mean_weight, loop.tol
     scores = fresh = best.restart_scores
-    if best.model.num_states == 1 or count(scores) >= _AGREED_AT_ONCE:
+    if best.model.num_states == 1 or count(scores) >= _AGREED:
         return best
     rounds, idle, done = int(np.clip(_WORK / stepper.work_of_one, 2, 8)), 0, len(best.objectives)
     stepper.expect(iterations=50 * _PATIENCE)
@@ -53,7 +54,7 @@ def searched(best: Fit, starter: Starter, stepper: Stepper, loop: Loop) -> Fit:
         scores, fresh = np.append(scores, new), np.append(fresh, new[:_FRESH])
         if found.stop_reason == "callback":
             return best._replace(restart_scores=scores, stop_reason="callback")
-        if idle >= (1 if count(fresh) >= _AGREED else _PATIENCE):
+        if idle >= (1 if count(fresh) >= 0.4 * len(fresh) else _PATIENCE):
             break
     return best._replace(restart_scores=scores)
 

@@ -110,7 +110,7 @@ def scored(asked: Problem, size: float, num_parameters: int | None = None) -> Cr
 
 
 def _count(asked: Problem) -> int:
-    model, restrictions, zeros = asked.model, asked.restrictions, dict(asked.zeros or {})
+    model, restrictions, zeros = asked.model, asked.restrictions, dict[str, Any](asked.zeros or {})
     leaves, allowed = pytrees.named_leaves(model.emission), model.emission._ranges()
     for name in (n for n, x in allowed.items() if isinstance(x, Simplex)):
         absent = allowed[name].pinned(np.asarray(leaves[name])).all(0, keepdims=True)
@@ -141,8 +141,8 @@ def sweep(
     """Call `fit`, with any of its options, for each number of states, and score the results.
 
     With `inputs`, the `held_out` sequences need `held_out_inputs`, and likewise for the others.
-    They may start in any state that the fit allowed: its initial distribution is smoothed by one more
-    sequence. `count` is as for `criteria`.
+    They may start in any state that the fit allowed: its initial distribution is smoothed by one
+    more sequence. `count` is as for `criteria`.
 
     >>> from seqjax import hmm
     >>> import jax
@@ -159,7 +159,7 @@ def sweep(
     options = {name: _reusable(value) for name, value in options.items()}
     given = held_out_inputs, held_out_initial_inputs, held_out_times
     later = dict(zip(("inputs", "initial_inputs", "times"), map(_reusable, given), strict=True))
-    own = {name: options.get(name) for name in later}
+    own: dict[str, Any] = {name: options.get(name) for name in later}
     for name in later if held_out is not None else ():
         if (later[name] is None) != (own[name] is None):
             raise ValueError(

@@ -6,7 +6,7 @@ from typing import Any, Literal
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, ArrayLike, Bool, Float, PRNGKeyArray
+from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray
 
 from seqjax.batching import padding, shapes
 from seqjax.batching.padding import split_key
@@ -105,14 +105,20 @@ def sample_states(
     [[1, 1], [1, 1]]
     """
     dataset = read(model, sequences, inputs=inputs, initial_inputs=initial_inputs, times=times)
-    count = 1 if num_samples is None else num_samples
+    draws = drawn_states(key, model, dataset, 1 if num_samples is None else num_samples)
+    found = dataset.by_row(draws[:, 0] if num_samples is None else draws)
+    return found if dataset.source.panel else jax.tree.map(np.transpose, found)
+
+
+def drawn_states(
+    key: PRNGKeyArray, model: HMM, dataset: Dataset, count: int
+) -> Int[np.ndarray, "rows count"]:
+    """Return so many paths from the posterior."""
     keys = split_key(check_key(key), (count,))
     if count and is_on_host(keys):
         cost = max(int(dataset.lengths.sum()), 1) * step_work(model)
         keys = padding.pad_to(keys, 0, shapes.bucket(count, cost))
-    draws = by_position(_drawn_states, model, dataset, keys)
-    found = dataset.by_row(draws[:, 0] if num_samples is None else draws[:, :count])
-    return found if dataset.source.panel else jax.tree.map(np.transpose, found)
+    return by_position(_drawn_states, model, dataset, keys)[:, :count]
 
 
 def likelihoods(model: HMM, dataset: Dataset) -> Float[np.ndarray, " sequences"]:

@@ -54,7 +54,7 @@ def dwell_times(
 @precision.widest
 def transition_over(
     model: HMM, interval: Any, *, inputs: Any = None, initial_inputs: Any = None
-) -> Float[np.ndarray, "*interval source target"]:
+) -> Float[Any, "*interval source target"]:
     """Return P(state, an interval later | state now), for one interval or an array of them.
 
     An interval is a number of steps, or in continuous time any span. `inputs` is as for
