@@ -48,7 +48,7 @@ def main() -> None:
 
     states = hmm.decode(fit.model, readings, times=frame.years).groupby(frame.PTNUM)
     with figure("cav", 2, 2) as ((rows, shares), (diagram, table)):
-        plot.subjects(states, times=frame.years, names=NAMES, ax=rows)
+        plot.subjects(states, times=frame.years, names=NAMES, absorbing=[3], ax=rows)
         plot.prevalence(fit, readings, times=frame.years, names=NAMES, ax=shares)
         plot.state_diagram(fit.model, names=NAMES, ax=diagram)
         plot.transitions(fit.model, names=NAMES, ax=table)

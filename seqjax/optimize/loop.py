@@ -160,8 +160,12 @@ class Loop:
     def _callback_stops(self, step: Step) -> bool:
         with users.between_calls():
             answer = self.callback and self.callback(step)
-        stop = isinstance(answer, bool | np.bool_) and bool(answer)  # `file.write` returns a number
-        return any(processes.gather(stop))
+        return any(processes.gather(is_stop(answer)))
+
+
+def is_stop(answer: object) -> bool:
+    """Whether a callback asked to stop. Only True does, since `file.write` returns a number."""
+    return isinstance(answer, bool | np.bool_) and bool(answer)
 
 
 def _listed(iterates: Iterate | list[Iterate]) -> list[Iterate]:

@@ -31,6 +31,7 @@ def subjects(
     *,
     times: Any = None,
     names: Sequence[Any] | None = None,
+    absorbing: Sequence[int] = (),
     sort: bool = True,
     ax: Axes | None = None,
 ) -> Axes:
@@ -40,6 +41,7 @@ def subjects(
         states: What `hmm.decode` returns for a list or a panel, or any observed symbols.
         times: The time of each; by default the index's last level, or else the position.
         names: One for each state.
+        absorbing: States, such as death, in which a row goes on to the right edge.
         sort: Whether to put like rows together.
         ax: Where to draw.
     """
@@ -61,7 +63,8 @@ def subjects(
     grid = np.linspace(low, high, 2 * _PIXELS + 1)[1::2]
     shown = kept[np.linspace(0, len(kept) - 1, min(len(kept), 8 * _PIXELS)).astype(int)]
     rows = _latest(places, grid, shown)
-    ends = places.values[np.cumsum(joined.lengths)[shown] - 1, None] + last
+    lasts = np.cumsum(joined.lengths)[shown, None] - 1
+    ends = np.where(np.isin(codes[lasts], absorbing), np.inf, places.values[lasts] + last)
     image = np.where((rows >= 0) & (grid[None] < ends), np.nan_to_num(codes, nan=size)[rows], size)
     order = np.lexsort(image.T[::-1]) if sort else np.arange(len(image))
 

@@ -106,7 +106,8 @@ def state_diagram(
         ax.add_patch(FancyArrowPatch(ends[0], ends[1], **look, **clear))
         if size <= 3 or (rates and likely.sum() <= 10):
             text = f"{values[i, j]:.2g}" if rates else _probability(probs[i, j])
-            ax.text(middle[0], middle[1], text, ha="center", va="center", backgroundcolor="white")
+            box = {"color": "white", "pad": 0.5}
+            ax.text(middle[0], middle[1], text, ha="center", va="center", size=8, bbox=box)
     reach = 1 + 2.8 * radius
     ax.set(xlim=(-reach, reach), ylim=(-reach, reach) if size > 2 else (-0.6, 0.6), aspect="equal")
     note = ";\ndashed, a state's likeliest rarer way in or out" * bool(rare.any())

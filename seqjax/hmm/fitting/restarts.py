@@ -23,7 +23,7 @@ from seqjax.hmm.fitting.initialization import Starter
 from seqjax.hmm.fitting.placeholders import Given, check_for_family, placeholder
 from seqjax.hmm.fitting.restrictions import Restrictions, prior_for
 from seqjax.hmm.fitting.results import Fit, explained
-from seqjax.hmm.fitting.search import ROUND, searched
+from seqjax.hmm.fitting.search import ROUND, Watched, searched
 from seqjax.hmm.fitting.specification import Specification
 from seqjax.hmm.fitting.stepping import Stepper
 from seqjax.hmm.model import HMM, named, ranges_of
@@ -126,7 +126,9 @@ def fit(
     model = placeholder(sample, num_states, family, given, first.drivers)
     settle(model, first, shared=True, guessed=True)
     names = first.names
-    loop = Loop(max_iter, tol, with_names(callback, names), progress, checkpoint, maximize=True)
+    loop = Loop(
+        max_iter, tol, Watched(with_names(callback, names)), progress, checkpoint, maximize=True
+    )
     restrictions = Restrictions.of(
         model, frozen, shared, initial if isinstance(initial, str) else None
     )
@@ -153,7 +155,9 @@ def fit(
     # Fit. On long data, the starts are made and first run on a part.
     made_from = model, key, count
     if part := pilot.sample(model, encoded) if tol and source is encoded else None:
-        short = Loop(min(max_iter, pilot.ITERATIONS), pilot.TOL, progress=progress, maximize=True)
+        short = Loop(
+            min(max_iter, pilot.ITERATIONS), pilot.TOL, Watched(None), progress, maximize=True
+        )
         tried = max(count, _FINALISTS)
         stepper = Stepper(
             model, tried, to_feed(model, part, tried), prior, restrictions, may_end=True

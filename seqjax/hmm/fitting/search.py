@@ -1,18 +1,17 @@
 """Further rounds of starts, for a fit whose first ones did not agree."""
 
 import dataclasses
-from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
 from seqjax import pytrees
+from seqjax.batching import pooling
 from seqjax.hmm.fitting.baum_welch import run_restarts
 from seqjax.hmm.fitting.initialization import Starter
 from seqjax.hmm.fitting.results import Fit, reached_best
 from seqjax.hmm.fitting.stepping import Stepper
 from seqjax.hmm.model import HMM, ranges_of
-from seqjax.optimize.loop import Loop, Step
+from seqjax.optimize.loop import Callback, Loop, Step, is_stop
 
 ROUND = 8
 """The runs in a round. In each but the first, one is the best so far."""
@@ -24,6 +23,24 @@ _WORK = 2**26  # for one step of one start in every round
 _SPIKE = 1e5  # the ratio of spreads that shows a state to have shrunk onto a few values
 
 
+class Watched:
+    """A user's callback, whose iterations run on from round to round."""
+
+    def __init__(self, callback: Callback | None) -> None:
+        self._callback, self._before, self._latest, self._says_stop = callback, 0, -1, False
+
+    def __call__(self, step: Step) -> bool:
+        self._latest = self._before + step.iteration
+        answer = self._callback and self._callback(step._replace(iteration=self._latest))
+        self._says_stop = is_stop(answer)
+        return self._says_stop
+
+    def ends_the_search(self) -> bool:
+        """Note that a round is over, and say whether any process's callback asked to stop."""
+        self._before = self._latest + 1
+        return any(pooling.each(self._says_stop))
+
+
 def searched(best: Fit, starter: Starter, stepper: Stepper, loop: Loop) -> Fit:
     """Go on until enough starts have reached the best score, or several rounds have not raised it.
 
@@ -33,34 +50,30 @@ def searched(best: Fit, starter: Starter, stepper: Stepper, loop: Loop) -> Fit:
     def count(scores: np.ndarray) -> int:
         return int(reached_best(np.append(best.objectives[-1], scores), *scale)[1:].sum())
 
-    scale = stepper.mean_weight, loop.tol
+    scale, watched = (stepper.mean_weight, loop.tol), loop.callback
     scores = fresh = best.restart_scores
+    assert isinstance(watched, Watched)
     if best.model.num_states == 1 or count(scores) >= _AGREED:
         return best
-    rounds, idle, done = int(np.clip(_WORK / stepper.work_of_one, 2, 8)), 0, len(best.objectives)
+    if watched.ends_the_search():
+        return best._replace(stop_reason="callback")
     stepper.expect(iterations=50 * _PATIENCE)
-    for _ in range(rounds):
+    idle, loop = 0, dataclasses.replace(loop, checkpoint=None)
+    for _ in range(int(np.clip(_WORK / stepper.work_of_one, 2, 8))):
         starts = [best.model, *starter.later(best.model, _FRESH, ROUND - _FRESH - 1)]
-        callback = loop.callback and _continued(loop.callback, done)
-        found, _ = run_restarts(
-            starts, stepper, dataclasses.replace(loop, callback=callback, checkpoint=None)
-        )
-        new, done, idle = found.restart_scores[1:], done + len(found.objectives), idle + 1
+        found, _ = run_restarts(starts, stepper, loop)
+        new, idle = found.restart_scores[1:], idle + 1
         if _is_spike(found.model, best.model):
             new = np.where(new > best.objectives[-1], -np.inf, new)
         elif not reached_best(np.array([best.objectives[-1], found.objectives[-1]]), *scale)[0]:
             best, idle = found, idle * (found.restart_scores.argmax() == 0)
         new = np.minimum(new, best.objectives[-1])
         scores, fresh = np.append(scores, new), np.append(fresh, new[:_FRESH])
-        if found.stop_reason == "callback":
+        if watched.ends_the_search():
             return best._replace(restart_scores=scores, stop_reason="callback")
         if idle >= (1 if count(fresh) >= 0.4 * len(fresh) else _PATIENCE):
             break
     return best._replace(restart_scores=scores)
-
-
-def _continued(callback: Callable[[Step], Any], done: int) -> Callable[[Step], Any]:
-    return lambda step: callback(step._replace(iteration=done + step.iteration))
 
 
 def _is_spike(new: HMM, old: HMM) -> bool:
