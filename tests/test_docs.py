@@ -1,4 +1,7 @@
-"""The manual's Python blocks run, each page in one namespace and an empty folder."""
+"""The manual's Python blocks run, each page in one namespace and an empty folder.
+
+The recipes have tests of their own.
+"""
 
 import json
 import re
@@ -36,7 +39,7 @@ def case(page):
     return pytest.param(page, id=page.name, marks=marks)
 
 
-@pytest.mark.parametrize("page", [case(page) for page in PAGES if any(blocks(page))])
+@pytest.mark.parametrize("page", [case(x) for x in PAGES if any(blocks(x)) and x.stem != "recipes"])
 def test_code_blocks_run(page, tmp_path, monkeypatch, request):
     if any("fetch(" in block for block in blocks(page)):
         request.getfixturevalue("data_dir")

@@ -37,11 +37,11 @@ def from_regex(pattern: str, names: Sequence[str]) -> Arcs:
     from automata.fa.dfa import DFA
     from automata.fa.nfa import NFA
 
-    parts = _parsed(pattern, _symbols(names))
+    parts = _parsed(pattern, symbols := _symbols(names))
     # Labels that the pattern never tells apart share one character.
     sets, alike = {part for part in parts if isinstance(part, frozenset)}, dict[Any, str]()
     stands_for: dict[str, list[int]] = {}
-    for number, symbol in enumerate(_symbols(names).values()):
+    for number, symbol in enumerate(map(symbols.__getitem__, names)):
         first = alike.setdefault(tuple(symbol in each for each in sets), symbol)
         stands_for.setdefault(first, []).append(number)
     text = (
@@ -66,14 +66,16 @@ def from_sequences(sequences: Iterable[Sequence[str]], names: Sequence[str]) -> 
         words.add("".join(_symbol(name, symbols) for name in sequence))
     if not words:
         raise ValueError("there is no sequence to allow; pass at least one")
-    stands_for = {symbol: [number] for number, symbol in enumerate(symbols.values())}
+    stands_for: dict[str, list[int]] = {}
+    for number, name in enumerate(names):
+        stands_for.setdefault(symbols[name], []).append(number)
     return _arcs(DFA.from_finite_language(set(stands_for), words), stands_for)
 
 
 def _symbols(names: Sequence[str]) -> dict[str, str]:
     symbols = {name: chr(_FIRST_SYMBOL + number) for number, name in enumerate(names)}
-    if not symbols or len(symbols) < len(names):
-        raise ValueError(f"labels is {names!r:.200}; pass each label's name, once")
+    if not symbols:
+        raise ValueError(f"labels is {names!r:.200}; pass each label's name")
     return symbols
 
 
