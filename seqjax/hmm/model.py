@@ -200,6 +200,11 @@ def check_model(model: HMM) -> None:
     for path, leaf in jax.tree.leaves_with_path(model):
         if is_known(leaf) and np.isnan(np.asarray(leaf)).any():
             raise ValueError(f"model{jax.tree_util.keystr(path)} holds NaN; pass numbers")
+    if np.ndim(model.log_initial) > 1:
+        raise ValueError(
+            f"initial has shape {np.shape(model.log_initial)}; expected (K,). For a stack of "
+            "models, as from hmm.bootstrap, map the call with jax.vmap"
+        )
     model.emission.check()
     size = model.emission.num_states
     for name, shape in dynamics(model).shapes(size).items():

@@ -15,7 +15,7 @@ from seqjax.hmm import precision
 from seqjax.hmm.data import companions, frames, reading
 from seqjax.hmm.data.checking import Dataset
 from seqjax.hmm.data.reading import Expected, Source
-from seqjax.hmm.data.values import is_pandas
+from seqjax.hmm.data.values import is_dated, is_pandas
 from seqjax.hmm.dynamics.drivers import Drivers
 from seqjax.hmm.fitting.specification import problem
 from seqjax.hmm.queries.inference import drawn_states, posteriors
@@ -31,21 +31,23 @@ def subjects(
     *,
     times: Any = None,
     names: Sequence[Any] | None = None,
-    absorbing: Sequence[int] = (),
+    absorbing: Sequence[int | str] = (),
     sort: bool = True,
     ax: Axes | None = None,
 ) -> Axes:
     """Draw each subject as a row, coloured by its latest state.
 
     Args:
-        states: What `hmm.decode` returns for a list or a panel, or any observed symbols.
+        states: A list or a panel of states, as from `hmm.decode`, or of any observed symbols.
         times: The time of each; by default the index's last level, or else the position.
         names: One for each state.
-        absorbing: States, such as death, in which a row goes on to the right edge.
+        absorbing: The numbers or names of states, such as death, in which a row goes on.
         sort: Whether to put like rows together.
         ax: Where to draw.
     """
     joined, single, source = reading.sequences(states, Expected((), (0,)))
+    if single and is_pandas(states):
+        raise ValueError("the states' index names no subjects; pass states.groupby(frame.id)")
     if not joined.lengths.any():
         raise ValueError("there is no state to draw")
     values = joined.values
@@ -53,7 +55,10 @@ def subjects(
     symbols = hmm.Categorical.blank(1, values, ignore_case=False)
     codes = symbols.encode(values, lambda bad, expected: reading.refuse(joined, bad, expected))
     size = max(symbols.num_symbols, 0 if names is None else len(names))
-    places, label = _times(joined, single, source, times)
+    labels = style.named(symbols.alphabet or None if names is None else names, size)
+    final = [style.column_number(x, labels, range(size), "absorbing") for x in absorbing]
+    places, unit, label = _times(joined, single, source, times)
+    places = places._replace(values=places.values / unit)
 
     kept = np.flatnonzero(joined.lengths)
     steps = companions.gaps(places)
@@ -64,7 +69,7 @@ def subjects(
     shown = kept[np.linspace(0, len(kept) - 1, min(len(kept), 8 * _PIXELS)).astype(int)]
     rows = _latest(places, grid, shown)
     lasts = np.cumsum(joined.lengths)[shown, None] - 1
-    ends = np.where(np.isin(codes[lasts], absorbing), np.inf, places.values[lasts] + last)
+    ends = np.where(np.isin(codes[lasts], final), np.inf, places.values[lasts] + last)
     image = np.where((rows >= 0) & (grid[None] < ends), np.nan_to_num(codes, nan=size)[rows], size)
     order = np.lexsort(image.T[::-1]) if sort else np.arange(len(image))
 
@@ -78,7 +83,7 @@ def subjects(
     if len(kept) <= 25:
         ids = np.arange(len(joined.lengths)) if source.subjects is None else source.subjects
         style.label_ticks(ax.yaxis, [str(ids[n]) for n in shown[order]])
-    style.key(ax, colors, style.named(symbols.alphabet or None if names is None else names, size))
+    style.key(ax, colors, labels)
     return ax
 
 
@@ -104,14 +109,14 @@ def prevalence(
     fitted, dataset, *_ = problem(model, sequences, weights=weights, **given)
     dataset.require_data()
     (_, lengths), kept = dataset.observations, np.flatnonzero(dataset.lengths * dataset.weights)
-    places, label = _times(dataset.observations, dataset.single, dataset.source, times)
+    places, unit, label = _times(dataset.observations, dataset.single, dataset.source, times)
     starts = places.values[companions.firsts(lengths)]
     since = places._replace(values=places.values - starts.repeat(lengths[lengths > 0]))
     if times is None:  # the model counts steps, whatever the index says
         positions = np.concatenate([np.arange(n) for n in lengths])
-        is_kept = np.array_equal(since.values, positions)
+        is_kept = np.array_equal(since.values / unit, positions)
         since, label = since._replace(values=positions), label if is_kept else "Position"
-        starts = starts * is_kept
+        starts, unit = starts / unit * is_kept, 1
     spans = since.values[np.cumsum(lengths)[kept] - 1]
     end = np.sort(spans)[-min(10, -(-len(spans) // 10))]  # after it, too few are left
     grid = np.arange(end + 1) if times is None else np.linspace(0, end, _POINTS)
@@ -124,7 +129,7 @@ def prevalence(
     expected = _expected(fitted, dataset, since, grid, kept)
 
     ax, is_common = style.axes(ax, 7, 3.8), not np.ptp(starts)
-    x, lines = grid + starts[0] * is_common, []
+    x, lines = (grid + starts[0] * is_common) / unit, []
     for seen, wanted, color in zip(observed.T, expected.T, style.colors(len(observed.T))):  # noqa: B905
         lines += ax.plot(x, seen, color=color)
         ax.plot(x, wanted, "--", color=color)
@@ -135,23 +140,20 @@ def prevalence(
     return ax
 
 
-def _times(like: Ragged, single: bool, source: Source, times: Any) -> tuple[Ragged, str]:
-    """Return each row's place on the axis of time, and the axis's label. Dates become days."""
+def _times(like: Ragged, single: bool, source: Source, times: Any) -> tuple[Ragged, float, str]:
+    """Return each row's time, the unit to draw it in, and the axis's label."""
     if times is None and source.panel and source.panel.index.nlevels > 1:
         level = source.panel.index.get_level_values(-1)
         times = level if level.dtype.kind in "iufmM" else None
     if times is None:
-        return like._replace(
-            values=np.concatenate([np.arange(n) for n in like.lengths])
-        ), "Position"
+        positions = np.concatenate([np.arange(n) for n in like.lengths])
+        return like._replace(values=positions), 1, "Position"
     joined = companions.read_times(times, like, single, source)
     companions.gaps(joined)  # refuses what is no time
-    own = frames.ungrouped(times) if frames.is_grouped(times) else times
-    own = own if hasattr(own, "dtype") or is_pandas(own) else own[0]
-    values = np.float64(joined.values)
-    if getattr(getattr(own, "dtype", None), "kind", "f") in "mM":
-        return joined._replace(values=(values - values.min()) / 86_400), "Days"
-    return joined._replace(values=values), str(getattr(own, "name", None) or "Time")
+    own, values = frames.ungrouped(times) if frames.is_grouped(times) else times, joined.values
+    if is_dated(own):
+        return joined._replace(values=np.float64(values - values.min())), 86_400, "Days"
+    return joined._replace(values=np.float64(values)), 1, str(getattr(own, "name", None) or "Time")
 
 
 def _latest(

@@ -36,12 +36,14 @@ def named(names: Sequence[Any] | None, count: int, what: str = "names") -> list[
     return [str(name) for name in (range(count) if names is None else names)]
 
 
-def column_number(column: int | str, names: list[Any] | None, allowed: Sequence[int]) -> int:
+def column_number(
+    column: int | str, names: list[Any] | None, allowed: Sequence[int], what: str = "column"
+) -> int:
     """Return the place of a column that is given by its name, or else by its number."""
     number = names.index(column) if names and column in names else column
     if number not in allowed:
         raise ValueError(
-            f"column is {column!r}; choose from {[names[n] if names else n for n in allowed]}"
+            f"{what} is {column!r}; choose from {[names[n] if names else n for n in allowed]}"
         )
     return int(number)
 

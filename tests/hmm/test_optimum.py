@@ -45,6 +45,7 @@ def test_a_change_of_origin_and_units_changes_nothing_else(name):
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("optimised")
 def test_slow_em_is_followed_to_its_end():
     values = simulate(hmm.Poisson([5.0, 6.5]), 2000)[1]
     start = hmm.HMM.from_probs([1, 0], [[0.6, 0.4], [0.4, 0.6]], hmm.Poisson([5.0, 6.0]))

@@ -28,7 +28,14 @@ def alone(row):
 
 @pytest.mark.parametrize(
     "given",
-    [ROWS, PEOPLE, LONG, LONG[::-1], LONG.drop_duplicates("id"), LONG.groupby("id")],
+    [
+        LONG[["age", "sex"]].to_numpy(),
+        PEOPLE,
+        LONG,
+        LONG[::-1],
+        LONG.drop_duplicates("id"),
+        LONG.groupby("id"),
+    ],
     ids=["array", "by id", "long", "long and turned", "first rows", "grouped"],
 )
 def test_each_subject_gets_its_own_first_state(given):
@@ -37,6 +44,8 @@ def test_each_subject_gets_its_own_first_state(given):
 
 
 def test_every_query_reads_the_first_states_covariates():
+    with pytest.raises(ValueError, match="one row for each of the 3 sequences, with 2 columns"):
+        hmm.smooth(MODEL, COUNTS, initial_inputs=ROWS[:2])
     own, row, counts = alone(ROWS[2]), PEOPLE.loc[2], COUNTS[2]
     for query in hmm.smooth, hmm.residuals:
         assert_allclose(query(MODEL, COUNTS, initial_inputs=ROWS)[2], query(own, counts))
@@ -57,8 +66,8 @@ def test_every_query_reads_the_first_states_covariates():
     ("given", "message"),
     [
         (None, "first state depends on covariates; pass initial_inputs"),
-        (ROWS[:2], "one row for each of the 3 sequences, with 2 columns"),
-        (ROWS * [[1], [np.nan], [1]], "sequence 1 hold nan"),
+        (ROWS, "another order in the table than in the groups"),
+        (PEOPLE.assign(age=[0, 0, np.nan]), "sequence 1 hold nan"),
         (PEOPLE.drop(1), "no row for 1"),
         (PEOPLE.assign(sex="f"), "get_dummies"),
     ],

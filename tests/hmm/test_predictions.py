@@ -52,7 +52,9 @@ def test_a_forecast_follows_the_powers_of_the_transition():
     "name", [pytest.param(n, marks=[pytest.mark.slow] * (n != "independent")) for n in EVERY]
 )
 @pytest.mark.slow
-def test_under_the_true_model_residuals_are_normal_and_predictions_are_calibrated(name):
+def test_under_the_true_model_residuals_are_normal_and_predictions_are_calibrated(name, request):
+    if name in ("negative binomial", "beta", "t", "multinomial", "binomial"):
+        request.getfixturevalue("optimised")  # their quantiles take longer to run than to compile
     model, values = model_of(EVERY[name]), simulate(EVERY[name], 12_000)[1]
     residuals = hmm.residuals(model, values, key=KEY).reshape(12_000, -1)
     values = values[:3000]

@@ -61,3 +61,11 @@ def test_a_state_that_has_shrunk_onto_one_value_is_no_better_fit():
     )
     assert search._is_spike(shrunk, sound)
     assert not search._is_spike(sound, sound)
+
+
+def test_data_that_the_zeros_rule_out_are_named():
+    family = hmm.Categorical.family(probs=np.eye(4))
+    with pytest.raises(ValueError, match="reaches position 12 of sequence 45"):
+        hmm.fit(jax.random.key(0), [*BRANCHES, [*BRANCHES[0], 0]], 4, family, transition=ONWARD)
+    with pytest.raises(ValueError, match="each column of probs is for"):
+        hmm.fit(jax.random.key(0), np.array(["well", "ill", "worse", "dead"]), 4, family)

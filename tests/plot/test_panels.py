@@ -62,3 +62,19 @@ def test_continuous_time():
     )
     with pytest.raises(ValueError, match="go back"):
         plot.signal([1, 2, 3], [0, 0, 1], times=[0, 6, 5])
+
+
+def test_dates_are_drawn_in_days_and_counted_in_seconds():
+    dates = pd.Timestamp("2020-01-01") + pd.to_timedelta(FRAME.time, "D")
+    model = DYING._replace(log_intensities=DYING.log_intensities - np.log(86_400))
+    for times in dates, dates.dt.date:
+        expected = plot.prevalence(model, FRAME.groupby("id").state, times=times).lines[1]
+        assert expected.get_xdata()[-1] == 3
+        assert_allclose(expected.get_ydata(), np.exp(-expected.get_xdata() / 2))
+
+
+def test_rows_need_subjects_and_real_states():
+    with pytest.raises(ValueError, match="names no subjects"):
+        plot.subjects(FRAME.state)
+    with pytest.raises(ValueError, match="absorbing is 'dead'"):
+        plot.subjects(FRAME.groupby("id").state, absorbing=["dead"])

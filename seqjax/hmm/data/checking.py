@@ -132,6 +132,8 @@ def check(
     """Check what goes with some sequences. What is `driving` them must reach `further` steps."""
     if source.subjects is not None and is_pandas(weights):
         weights = frames.aligned(weights, source.subjects, "weights")
+    elif source.panel and weights is not None:
+        source.panel.require_one_order("weights")
     weights = read_weights(weights, len(observations.lengths))
     drivers, source = companions.read(observations, single, source, expected, further, **driving)
     if labels is not None:

@@ -98,6 +98,11 @@ def _by_sequence(data: Any, single: bool, source: Source, names: Names) -> Any:
             data = frames.aligned(data, panel.index[rows], what)
         else:
             data = frames.aligned(data, source.subjects, what)
+    elif panel:
+        rows = panel.order[panel.stops - panel.lengths]
+        if len(data := as_values(data)) == len(panel.order) > len(rows):
+            return data[rows]
+        panel.require_one_order(what)
     return frames.by_names(data, names, f"the {what}")
 
 

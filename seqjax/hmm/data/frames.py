@@ -40,6 +40,14 @@ class Panel(NamedTuple):
         rows[self.order] = joined
         return labelled(rows, self.index, columns)
 
+    def require_one_order(self, what: str) -> None:
+        """Refuse values for the subjects that have no index, if the subjects have two orders."""
+        if (np.diff(self.order[self.stops - self.lengths]) < 0).any():
+            raise ValueError(
+                f"{what} have no index, and the subjects come in another order in the table than "
+                "in the groups; pass pandas data that are indexed by the subject, or sort the table"
+            )
+
     def stacked(self, tables: Sequence[Any]) -> Any:
         """Join a pandas result for each subject, under the subjects."""
         keys = {"keys": self.subjects, "names": list(self.subjects.names)}

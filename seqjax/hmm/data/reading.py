@@ -155,6 +155,11 @@ def companion(
         values = with_step_shape(as_values(table), expected.step, 0, what)
         found = Source((), None, frames.column_names(table), frames.names_of(table))
         return Ragged(values[panel.order], panel.lengths), found
+    if panel and is_table and count > 1 and is_pandas(data) and data.index.nlevels == 1:
+        raise ValueError(
+            f"{what} must cover the steps to come as well; add a row for each to the table, and "
+            f"pass {what}.groupby(table.id)"
+        )
     items = [data] if single else by_subject(data, panel) if not isinstance(data, list) else data
     if not single and not all(np.iterable(item) for item in items):
         raise ValueError(

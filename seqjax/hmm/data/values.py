@@ -41,6 +41,16 @@ def as_values(sequence: Any) -> Any:
     return _plain(values)
 
 
+def is_dated(values: Any) -> bool:
+    """Whether some values, in any nesting, are dates or spans of time, which count in seconds."""
+    values = values.to_numpy() if hasattr(values, "to_numpy") else values
+    if isinstance(values, np.ndarray | np.generic) and values.dtype != object:
+        return values.dtype.kind in "mM"
+    if isinstance(values, list | tuple | np.ndarray):
+        return any(map(is_dated, values[:8]))
+    return isinstance(values, datetime.date | datetime.timedelta)
+
+
 def side_by_side(columns: list[np.ndarray], length: int) -> np.ndarray:
     """Return a table of columns, each of which keeps its kind."""
     kinds = [column.dtype for column in columns]

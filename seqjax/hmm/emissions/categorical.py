@@ -94,6 +94,11 @@ class Categorical(Emission, support="count"):
         """
         if alphabet is None:
             alphabet = _alphabet(observations, tuple(unknown), ignore_case)
+            has_order = any(isinstance(x, Level) for x in observations.ravel()[:100].tolist())
+            if probs is not None and not (isinstance(alphabet, int) or has_order):
+                raise ValueError(
+                    f"say which of {alphabet} each column of probs is for, as alphabet=..."
+                )
             is_numbered = isinstance(alphabet, int) and np.ndim(probs) == 2
             alphabet = np.shape(probs)[1] if is_numbered else alphabet
         size, names = (

@@ -7,7 +7,7 @@ import functools
 import itertools
 import warnings
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import scipy  # its packages load on first use, and these three take half a second

@@ -13,6 +13,7 @@ from seqjax.batching import pooling, sums
 from seqjax.batching.streams import Group, Stream
 from seqjax.checks import require_counts
 from seqjax.hmm import precision
+from seqjax.hmm.data import frames
 from seqjax.hmm.data.batching import PackedBatch, pack_batch
 from seqjax.hmm.data.checking import NOTHING_TO_FIT, check_group, require_drivers
 from seqjax.hmm.data.encoding import expectations, read_group, settle
@@ -84,6 +85,8 @@ def online_em(
         raise ValueError(f"decay is {decay!r}; pass a number above 0.5 and up to 1")
     check_model(model)
     em.require_no_inputs(model)
+    if frames.as_panel(sequences):
+        raise TypeError("online_em takes one sequence at a time; fit a panel with hmm.baum_welch")
     require_drivers(model, times=times)
     stream = Stream(sequences, times=times, labels=labels, weights=weights)
     own = stream.groups(len, places=int(batch_steps))

@@ -84,6 +84,11 @@ def placeholder(
 def _durations(size: int, longest: int | None, family: Family) -> Any:
     if family is None:
         return longest and np.full((size, longest), 1 / longest)
+    if not callable(family):
+        raise TypeError(
+            f"durations is a {type(family).__name__}; pass the class hmm.Poisson or "
+            "hmm.NegativeBinomial, with max_duration. To start from values, use hmm.baum_welch"
+        )
     if longest is None:
         raise ValueError("durations need max_duration, the most steps that a stay may last")
     return Stays(blank(family, size, np.arange(longest / 2)), longest)

@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from typing import Any
 
+import numpy as np
 from jaxtyping import PRNGKeyArray
 
 from seqjax import pytrees
@@ -28,6 +29,8 @@ from seqjax.hmm.fitting.specification import Specification
 from seqjax.hmm.fitting.stepping import Stepper
 from seqjax.hmm.model import HMM, named, ranges_of
 from seqjax.hmm.parameters.prior import Prior
+from seqjax.hmm.queries.filtering import filtered
+from seqjax.hmm.queries.running import by_position
 from seqjax.optimize.checkpoints import CheckpointLike
 from seqjax.optimize.loop import Callback, Loop, shared_fit
 from seqjax.runtime.eager import eager
@@ -176,9 +179,21 @@ def fit(
         starter = Starter(key, model, encoded, stepper, given)
         found, _ = run_restarts(starter.first(count), stepper, loop, made_from)
         found = improved(found, starter, stepper, loop)
-    return explained(
-        found, source, Specification.of(model, source, given_prior, restrictions), names
-    )
+    specification = Specification.of(model, source, given_prior, restrictions)
+    found = explained(found, source, specification, names)
+    if found.log_likelihoods[0] == -np.inf and isinstance(source, Dataset):
+        _require_possible(found.model, source)
+    return found
+
+
+def _require_possible(start: HMM, dataset: Dataset) -> None:
+    """A start bans only what was given as zero, so if it rules the data out, every fit would."""
+    is_ruled_out = ~by_position(filtered, start, dataset).any(1) & (dataset.row_weights > 0)
+    if is_ruled_out.any():
+        raise ValueError(
+            f"no allowed path reaches {dataset.observations.locate(is_ruled_out.argmax())}; "
+            "check the zeros of initial, of the moves and of probs against the data and the labels"
+        )
 
 
 def _require_given(restrictions: Restrictions, family: Family, given: Given) -> None:

@@ -94,6 +94,8 @@ def sample_size(asked: Problem, count: Counted) -> float:
         raise ValueError(f"count is {count!r}; pass 'steps' or 'subjects'")
     (values, lengths), weights = asked.source.observations, asked.source.weights
     asked.source.require_data()
+    if count == "subjects" and asked.source.single:
+        raise ValueError("with one subject BIC would have no penalty; count steps, or pass a panel")
     owners = np.arange(len(lengths)).repeat(lengths)[~missing.steps(asked.model.emission, values)]
     return float(weights[owners if count == "steps" else np.unique(owners)].sum())
 

@@ -93,7 +93,7 @@ def filter(
     [[0.8, 0.2], [0.0, 1.0]]
     """
     dataset = read(model, sequences, inputs=inputs, initial_inputs=initial_inputs, times=times)
-    return dataset.by_row(by_position(_filtered, model, dataset))
+    return dataset.by_row(by_position(filtered, model, dataset))
 
 
 @precision.call()
@@ -169,8 +169,8 @@ def forecast(
     whole = read(
         model, sequences, inputs=inputs, initial_inputs=initial_inputs, times=times, further=horizon
     )
-    filtered, means = by_position(_filtered, model, whole), model.emission.mean()
-    states = [filtered[stop - horizon : stop].copy() for stop in np.cumsum(whole.lengths)]
+    probs, means = by_position(filtered, model, whole), model.emission.mean()
+    states = [probs[stop - horizon : stop].copy() for stop in np.cumsum(whole.lengths)]
     values = [None if means is None else np.tensordot(each, means, 1) for each in states]
     if whole.source.panel:
         names = moment_names(model.emission, whole.source.columns)
@@ -180,7 +180,8 @@ def forecast(
     return found[0] if whole.single else found
 
 
-def _filtered(lanes: Chain, size: int, gaps: bool) -> tuple[Array, Array]:
+def filtered(lanes: Chain, size: int, gaps: bool) -> tuple[Array, Array]:
+    """The query for each state's probability, given the steps so far."""
     probs = chains.filter(packing.join(lanes))
     return fold_probs(probs[..., :-1], size), probs[:, -1].sum(-1) > 0
 

@@ -10,6 +10,7 @@ from jaxtyping import Float
 
 from seqjax.hmm import long_run, precision
 from seqjax.hmm.data.reading import one_step
+from seqjax.hmm.data.values import is_dated
 from seqjax.hmm.dynamics import Dynamics, dynamics
 from seqjax.hmm.fitting.results import Fit
 from seqjax.hmm.model import HMM, Names, check_model
@@ -67,7 +68,12 @@ def transition_over(
     spans = one_step(interval, None, "interval")[0]
     if is_known(spans) and not np.all((spans >= 0) & (spans < np.inf)):
         raise ValueError(f"interval is {interval!r}; pass a finite one, 0 or more")
-    return _at(model, inputs, initial_inputs).over(spans)
+    moving = _at(model, inputs, initial_inputs)
+    if is_dated(interval) and not moving.is_timed:
+        raise ValueError(
+            f"interval is {interval!r}, but this model moves in steps; pass their number"
+        )
+    return moving.over(spans)
 
 
 def sort_states(model: Sortable, *, key: Callable[[HMM], Any] | Any = None) -> Sortable:
