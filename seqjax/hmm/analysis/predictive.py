@@ -33,6 +33,7 @@ Shares = Float[Any, "rows states"]
 Columns = Float[np.ndarray, "rows outputs"]
 
 _WIDEST, _HALVINGS = 1e30, 110  # of the search for a quantile, over the arcsinh of the values
+_CDF_WORK = 64  # beside a density's, since many are series or continued fractions
 
 
 def states(model: HMM, dataset: Dataset) -> Shares:
@@ -62,7 +63,8 @@ def quantile(model: HMM, shares: Shares, rows: Rows, level: float) -> Columns:
         isinstance(x, Multinomial) and not x.trials for x, _ in columns_of(model.emission).values()
     ):
         raise ValueError("a Multinomial has quantiles only if it has a fixed number of trials")
-    found = _by_row(_QUANTILE, model, (shares, rows, np.full(len(rows), level)), _HALVINGS)
+    steps = shares, rows, np.full(len(rows), level)
+    found = _by_row(_QUANTILE, model, steps, _HALVINGS * _CDF_WORK)
     return np.where(abs(found - found.round()) < 1e-11 * abs(found) + 1e-30, found.round(), found)
 
 

@@ -108,6 +108,8 @@ def baum_welch(
     feed = to_feed(start, source)
     restrictions = restrictions.whitened(start, feed)
     stepper = Stepper(start, 1, feed, asked.prior, restrictions, may_end=bool(tol))
+    if not tol and max_iter > 100:  # every one of them will be taken
+        stepper.expect(iterations=max_iter)
     found, _ = run_restarts([restrictions.centred(start)], stepper, loop)
     return explained(found, source, asked.specification(), start.names)
 
