@@ -3,6 +3,7 @@
 import argparse
 import functools
 from collections.abc import Iterator
+from importlib.util import find_spec
 
 import numpy as np
 
@@ -10,7 +11,7 @@ from experiments.benchmarks.contestants import QUERIES, Problem, require_agreeme
 from experiments.benchmarks.timing import compare, describe_machine, table
 
 SHAPES = (32, 128, 17), (48, 128, 32), (64, 128, 64), (32, 192, 128), (16, 256, 256)
-LIBRARIES = "seqjax", "Dynamax", "hmmlearn", "pytorch-crf"
+LIBRARIES = ("seqjax", "Dynamax", "hmmlearn", "pytorch-crf")[: 4 if find_spec("torchcrf") else 3]
 
 
 def peers() -> None:
@@ -19,7 +20,7 @@ def peers() -> None:
         results = {}
         for shape in SHAPES:
             problem = Problem.random(*shape)
-            calls = {name: make(problem) for name, make in zip(LIBRARIES, makers, strict=True)}
+            calls = {name: make(problem) for name, make in zip(LIBRARIES, makers, strict=False)}
             calls["own vmap"] = makers[0](problem, own_vmap=True)
             results[shape] = compare(calls, functools.partial(require_agreement, problem))
         times, costs = [], []
@@ -106,6 +107,6 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", choices=parts, help="run one part")
     only = parser.parse_args().only
-    describe_machine("dynamax", "hmmlearn", "pytorch-crf", "torch")
+    describe_machine(*map(str.lower, LIBRARIES[1:]))
     for name in [only] if only else parts:
         parts[name]()

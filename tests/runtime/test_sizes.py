@@ -175,7 +175,7 @@ EXEMPT = {
     "take no data": {
         *("cache_compilations", "crf.from_hmm", "losses.declare", "scale.join"),
         *("hmm.dwell_times", "hmm.filter_step", "hmm.parameter", "hmm.sort_states"),
-        *("hmm.stationary", "hmm.unconstrain"),
+        *("hmm.stationary", "hmm.transition_over", "hmm.unconstrain"),
     },
     "run the user's function on shapes that only it knows": {"optimize.descend", "optimize.lbfgs"},
 }

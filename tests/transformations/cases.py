@@ -108,6 +108,14 @@ def em_step(d, w, name):
     return hmm.em_step(model_of(EMISSIONS[name]), observations(d, name), d.mask)
 
 
+def in_continuous_time(d, w):
+    rates, read = [[-0.5, 0.5], [0, 0]], np.eye(2)
+    model = hmm.HMM.from_intensities([0.5, 0.5], rates, read, [1], initial_weights=w[:2, :1])
+    seen, times = (d.unary[..., 0] > 1).cumsum(-1).clip(max=1), abs(d.unary[..., 1]).cumsum(-1)
+    ages = d.unary[..., 0, :1] * 0 + 1
+    return sj.log_partition(hmm.to_chain(model, seen, d.mask, times=times, initial_inputs=ages))
+
+
 def em_step_each(d, w, name):
     return jax.vmap(functools.partial(em_step, name=name), (0, None))(d, w)
 
@@ -180,6 +188,7 @@ QUERIES = {
     "losses.memm": with_gradient(labelled(losses.memm)),
     "losses.locally_normalized": lambda d, w: losses.locally_normalized(chain(d, w)).unary,
     "losses.structured_hinge": labelled(losses.structured_hinge),
+    "continuous time": in_continuous_time,
     "em_step": functools.partial(em_step_each, name="gaussian"),
     "segments": of_chain(sj.viterbi, segments),
 }
