@@ -38,6 +38,7 @@ accelerator:
 
 bench: $(VENV)/.bench
 	$(BIN)/python -m experiments.benchmarks.kernel
+	$(BIN)/python -m experiments.benchmarks.accuracy
 	$(BIN)/python -m experiments.benchmarks.few_states
 	$(BIN)/python -m experiments.benchmarks.compiling
 	$(BIN)/python -m experiments.benchmarks.transitions

@@ -76,7 +76,8 @@ def chunker() -> Rows:
     train, test = (corpora.columns(f"conll2000/{name}.txt") for name in ("train", "test"))
     trainer = crf.LBFGS(l2=1 / 4)
     trained = tagger.Tagger.train(*train, template=corpora.WINDOW, min_count=3, trainer=trainer)
-    scores = crf.to_chain(trained.model, trained._question(test.sentences, None, None).features[0])
+    weights, features = trained._model.inputs(trained._model.encode(test.sentences))
+    scores = crf.to_chain(weights, features.values)
     unary = np.asarray(scores.unary)[: 64 * 128].reshape(64, 128, -1)
     problem = contestants.Problem.normalised(unary, np.asarray(scores.transition))
     for query, (ours, dynamax, hmmlearn, _) in contestants.QUERIES.items():
