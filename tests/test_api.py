@@ -21,6 +21,8 @@ INTERFACES = hmm.Emission, semirings.Semiring, structures.Structure, seqjax.Tran
 
 def parameters(name, function):
     for place, parameter in enumerate(inspect.signature(function).parameters.values()):
+        if parameter.name.startswith("_"):
+            continue
         kind = "keyword" if parameter.kind is parameter.KEYWORD_ONLY else f"position {place}"
         default = parameter.default
         shown = default.__name__ if inspect.isroutine(default) else repr(default)

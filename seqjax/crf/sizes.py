@@ -20,10 +20,15 @@ from seqjax.runtime.compiling.programs import Runner, program
 
 
 class Sizes(NamedTuple):
-    """For each row of weights: a relative step, and two guesses at the root of its curvature.
+    """What the sizes of the features imply for each row of weights.
 
-    A large feature can hide a gain, behind its mean or behind another that nearly cancels it. So
-    `least` takes no feature as larger than 1, and `usual` serves only if rounding ends a fit.
+    Attributes:
+        steps: The relative length of its steps.
+        least: A low guess at the square root of the loss's curvature along it, in which no feature
+            counts as larger than 1. Convergence is tested with this, because a large feature can
+            hide a gain behind its mean, or behind another feature that nearly cancels it.
+        usual: The same guess from the feature's true size. It serves only when rounding has ended
+            the fit, to tell "converged" from "stalled".
     """
 
     steps: CRF
@@ -37,9 +42,9 @@ class Sizes(NamedTuple):
         sums = problem._feed.total(_sums, problem.weights, runner=once)[1]
         return cls(*_from_sums(*sums, l2))
 
-    def promise(self, gradient: CRF, has_ended: bool = False) -> float:
+    def remaining_gain(self, gradient: CRF, has_ended: bool = False) -> float:
         """Return the most that moving one weight could gain."""
-        return float(_promise(gradient, self.usual if has_ended else self.least))
+        return float(_remaining_gain(gradient, self.usual if has_ended else self.least))
 
 
 def with_gradient_test(algorithm: Algorithm, problem: Problem, l2: float) -> Algorithm:
@@ -51,17 +56,17 @@ def with_gradient_test(algorithm: Algorithm, problem: Problem, l2: float) -> Alg
         if found is None:
             return state, None
 
-        def promise() -> float:
-            return sizes().promise(problem.value_and_gradient(found.params, l2=l2)[1])
+        def remaining_gain() -> float:
+            return sizes().remaining_gain(problem.value_and_gradient(found.params, l2=l2)[1])
 
-        return state, dataclasses.replace(found, promise=promise)
+        return state, dataclasses.replace(found, remaining_gain=remaining_gain)
 
     evaluate, step = (functools.partial(tested, x) for x in (algorithm.evaluate, algorithm.step))
     return Algorithm(init=algorithm.init, evaluate=evaluate, step=step)
 
 
 def _sums(weights: CRF, batch: PackedBatch) -> tuple[Array, tuple[CRF, CRF]]:
-    """Return no terms; and each feature's count, and the sum of its values' fourth roots."""
+    """Return a loss of 0, and each feature's count and the sum of its values' fourth roots."""
     counts = roots = _summed(weights, batch, lambda x: (x != 0).astype(x.dtype))
     if any(leaf.dtype.kind == "f" for leaf in jax.tree.leaves(batch.features)):
         roots = _summed(weights, batch, lambda x: jnp.sqrt(jnp.sqrt(abs(x))))
@@ -90,7 +95,7 @@ def _summed(weights: CRF, batch: PackedBatch, function: Callable[[Array], Array]
 
 @program(in_fit=True)
 def _from_sums(counts: CRF, roots: CRF, l2: float) -> tuple[CRF, ...]:
-    # Neither an outlier nor values near zero move this mean far.
+    # A size is the mean fourth root, to the fourth power: outliers and tiny values hardly move it.
     sizes = jax.tree.map(lambda n, root: jnp.where(n > 0, root / n, 1) ** 4, counts, roots)
 
     def root_of(count: Array, size: Any) -> Array:
@@ -106,7 +111,7 @@ def _from_sums(counts: CRF, roots: CRF, l2: float) -> tuple[CRF, ...]:
 
 
 @program(in_fit=True)
-def _promise(gradient: CRF, roots: CRF) -> Array:
+def _remaining_gain(gradient: CRF, roots: CRF) -> Array:
     def most(slope: Array, root: Array) -> Array:
         return jnp.where(root > 0, (slope / root) ** 2 / 2, 0).max(initial=0)
 

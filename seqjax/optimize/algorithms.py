@@ -33,7 +33,8 @@ class Iterate:
             at a larger step the wrong way.
         small: Whether the step to here was small enough for convergence. By default, its relative
             change in `value` decides.
-        promise: Gives the gain that the gradient still promises, which must be small too.
+        remaining_gain: A function that estimates, from the gradient, how much the objective could
+            still improve. That must be small too. It is called only once the steps are small.
         stop_reason: Set when there is no further step. The fit then ends at the iterate before.
     """
 
@@ -42,12 +43,13 @@ class Iterate:
     _: KW_ONLY
     rounding: float = math.inf
     small: bool | None = None
-    promise: Callable[[], float] = float
+    remaining_gain: Callable[[], float] = lambda: 0.0
     stop_reason: StopReason | None = None
 
-    def is_level(self, tol: float) -> bool:
-        """Whether the gradient promises a relative gain of no more than `tol`."""
-        return self.promise() <= tol * max(abs(self.value), 1)
+
+def has_small_gradient(iterate: Iterate, tol: float) -> bool:
+    """Whether the gain that remains is at most `tol`, relative to the objective."""
+    return iterate.remaining_gain() <= tol * max(abs(iterate.value), 1)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -64,7 +64,7 @@ def _pieces(value: Any, functions: tuple[Any, ...]) -> Iterator[Any]:
             functions = (*functions, value)
             numbers = [x for x in value.__code__.co_consts if isinstance(x, int | float)]
             options = value.__kwdefaults__
-            if value.__module__ == "seqjax.losses":  # an edit of these must not end old checkpoints
+            if value.__module__ == "seqjax.losses":  # by name, so that checkpoints outlive edits
                 numbers, options = NUMBERS_IN.get(name, []), OPTIONS_OF.get(name)
             held = [_contents(cell) for cell in value.__closure__ or ()]
             parts = numbers, held, value.__defaults__, options

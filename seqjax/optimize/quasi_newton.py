@@ -11,7 +11,7 @@ import optax
 from jaxtyping import Array, ArrayLike, Float
 
 from seqjax.checks import require_numbers
-from seqjax.optimize.algorithms import Algorithm, Iterate, StopReason
+from seqjax.optimize.algorithms import Algorithm, Iterate, StopReason, has_small_gradient
 from seqjax.optimize.checkpoints import CheckpointLike
 from seqjax.optimize.loop import Callback, Loop, Result, as_floats, require_one_process, total
 from seqjax.runtime.compiling.programs import Program, program
@@ -89,13 +89,13 @@ def algorithm(
     scale: Tree = None,
     history: int = _MEMORY,
     epsilon: float = 0.0,
-    promise: Callable[[Tree, bool], float] | None = None,
+    remaining_gain: Callable[[Tree, bool], float] | None = None,
 ) -> Algorithm:
     """Return L-BFGS from `params`, with a memory of `history` steps.
 
     `scale` is a guess at the weights' relative step sizes. A gradient no longer than `epsilon`
-    times the weights, or than `epsilon`, ends the fit. `promise` gives the gain that is left, from
-    the gradient and whether no further step can be found.
+    times the weights, or than `epsilon`, ends the fit. `remaining_gain` estimates how much the
+    objective could still fall, given the gradient and whether the line search has given up.
     """
     require_numbers(l1=l1)
     params, penalty = as_floats(params), l1 or None
@@ -109,9 +109,9 @@ def algorithm(
     def iterate(point: _Point, has_ended: bool = False) -> Iterate:
         def left() -> float:
             slope = _steepest(point.params, point.gradient, l1) if l1 else point.gradient
-            return promise(slope, has_ended) if promise else 0.0
+            return remaining_gain(slope, has_ended) if remaining_gain else 0.0
 
-        return Iterate(point.params, point.value, promise=left)
+        return Iterate(point.params, point.value, remaining_gain=left)
 
     def init() -> _State:
         return _State(_Point(params, math.inf, params), _empty_memory(history, params), params)
@@ -127,7 +127,7 @@ def algorithm(
             memory, here.params, here.gradient, last_gradient, scale, penalty
         )
         is_short = epsilon and _length(steepest) <= epsilon * max(float(_length(here.params)), 1)
-        if is_short and iterate(here).is_level(epsilon):
+        if is_short and has_small_gradient(iterate(here), epsilon):
             state = state._replace(memory=memory)
             return state, Iterate(here.params, here.value, stop_reason="converged")
         slope, rounding = float(slope), 16 * precision * abs(here.value)
@@ -144,7 +144,7 @@ def algorithm(
             state = state._replace(memory=memory, memory_is_empty=False)
             reason = "converged" if flat else "stalled"
         found = iterate(state.here, has_ended=reason is not None)
-        if reason and not found.is_level(math.sqrt(precision)):
+        if reason and not has_small_gradient(found, math.sqrt(precision)):
             reason = "stalled"
         return state, dataclasses.replace(found, stop_reason=reason)
 
@@ -171,17 +171,21 @@ def _search(
         step = min(step, 4 * max(float(_length(here.params)), 1) / float(_length(direction)))
     for _ in range(_TRIALS):
         there = visit(_move(here.params, direction, step, l1))
-        promised, arriving = map(float, _slopes(here.params, there, steepest, l1))
-        if not promised < 0:  # the step is too small to change the parameters
+        remaining_gaind, arriving = map(float, _slopes(here.params, there, steepest, l1))
+        if not remaining_gaind < 0:  # the step is too small to change the parameters
             break
         rise = there.value - here.value
-        if rise <= 1e-4 * promised or (rise <= rounding and arriving <= -0.8 * promised):
+        if rise <= 1e-4 * remaining_gaind or (
+            rise <= rounding and arriving <= -0.8 * remaining_gaind
+        ):
             best = there
-            if l1 or arriving >= 0.9 * promised:
+            if l1 or arriving >= 0.9 * remaining_gaind:
                 break
             low, step = step, min(4 * step, (step + high) / 2)
         else:
-            parabola = -promised / (2 * (rise - promised)) if rise > promised else 0.0
+            parabola = (
+                -remaining_gaind / (2 * (rise - remaining_gaind)) if rise > remaining_gaind else 0.0
+            )
             high, step = step, low + (step - low) * min(max(parabola, 0.1), 0.5)
     return best
 

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from seqjax.optimize.algorithms import Iterate, StopReason
+from seqjax.optimize.algorithms import Iterate, StopReason, has_small_gradient
 from seqjax.scale import processes
 
 
@@ -36,7 +36,7 @@ class Run:
     reason: StopReason | None = None
     small_steps: int = 0  # in a row
     small_steps_before: int = 0
-    moved: bool = False  # to the latest iterate
+    moved: bool = False  # whether it took the latest iterate
 
     @property
     def cost(self) -> float:
@@ -65,7 +65,7 @@ class Run:
                 change = max(recent) - min(recent) if len(recent) > self.period else math.inf
             small = change <= self.tol * abs(last) if iterate.small is None else iterate.small
             self.small_steps = self.small_steps + 1 if small and self.tol > 0 else 0
-            if self.small_steps >= self.patience and iterate.is_level(self.tol):
+            if self.small_steps >= self.patience and has_small_gradient(iterate, self.tol):
                 self.reason = "converged"
         self.params, self.moved = iterate.params, True
         self.values.append(value)

@@ -39,7 +39,7 @@ class LBFGS(Trainer):
             problem.weights,
             l1=self.l1,
             scale=sizes.steps,
-            promise=sizes.promise,
+            remaining_gain=sizes.remaining_gain,
             **self._search,
         )
 
