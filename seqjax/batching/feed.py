@@ -1,4 +1,7 @@
-"""Training data as blocks of lanes: one that stays on the devices, or a stream of them."""
+"""A fit's data, as one block that stays on the devices or as a stream of blocks.
+
+A *lane* is a row that holds sequences end to end, and a *block* is the lanes of one call.
+"""
 
 import collections
 import contextlib
@@ -22,7 +25,7 @@ from seqjax.storage.spool import Spool
 Block = TypeVar("Block")
 Count = Callable[[Block], Mapping[str, float]]
 
-_LEAST_FOR_A_THREAD = 8192  # places
+_LEAST_FOR_A_THREAD = 8192  # the fewest positions that are worth a thread of their own
 
 
 class Feed(Generic[Block]):
@@ -36,7 +39,10 @@ class Feed(Generic[Block]):
     def __init__(
         self, blocks: Iterable[Block], source: Any, count: Count[Block], threads: int = 1
     ) -> None:
-        """Take blocks that are a list, or are read again for each pass, and what to `count`."""
+        """Take a list of blocks, or an iterable that reads them again for each pass.
+
+        `count` returns the named totals of one block, which `counts` adds up.
+        """
         self._blocks, self.source, self._count, self.threads = blocks, source, count, threads
         self._block_counts: list[Mapping[str, float]] | None = None
         self._compiled: set[sums.Part] = set()
@@ -52,7 +58,10 @@ class Feed(Generic[Block]):
         places: int,
         folder: StrPath | None = None,
     ) -> Self:
-        """Pack groups of about `places` for each device. With a folder, do so once, to a file."""
+        """Pack a stream into blocks of about `places` positions for each device.
+
+        With a `folder`, the blocks are packed once and kept in a file there.
+        """
         blocks: Any = _Passes(lambda: map(pack, groups(stream, length_of, places)))
         if folder is not None:
             packed, blocks = blocks, Spool(folder)

@@ -17,7 +17,7 @@ Tree = Any
 
 
 def pad(array: Any, extra: Mapping[int, int], fill: float = 0) -> Any:
-    """Add so many zeros, or copies of `fill`, to the end of each axis."""
+    """Add `extra[axis]` zeros, or copies of `fill`, to the end of each axis."""
     if not any(extra.values()):
         return array
     if is_key(array):
@@ -47,7 +47,7 @@ def in_blocks(rows: jax.Array, size: int, *, repeating: bool = False) -> jax.Arr
     The last block is filled with zeros, or by `repeating` the last row.
     """
     length = rows.shape[0]
-    if is_symbolic(length):  # it may turn out short, so the blocks are small
+    if is_symbolic(length):  # the real length may be short, so small blocks limit the padding
         size = max(size // 32, 1)
         count = length // size + 1
     else:

@@ -1,6 +1,8 @@
 """The shape policy: to which sizes data are padded, so that new data seldom compile.
 
-A `cost` is the work that one more unit of the size would add, as `compiling.tiers` counts it.
+A `cost` is the work that one more unit of the size would add, as `compiling.tiers` counts it. A
+sequence's `room` is the positions that it takes in a lane, with the gap after it. A *tile* is a
+block of lanes in a standard shape; with `alone`, each lane holds one sequence.
 """
 
 import math
@@ -8,11 +10,11 @@ import math
 Shape = tuple[int, int]
 """A number of lanes, and their width."""
 
-SHORTEST = 32  # of the padded lengths
-_COARSE_WORK = 2**20  # up to here, a job may be padded to four times its size
-_PADDING_WORK = 2**22  # beyond, padding adds at most this, or a thirty-second
-_COARSER = 64  # how many times more than these a lone structure may be padded
-_LONE_LANE = 512  # sequences that fit in this many places share one lane
+SHORTEST = 32  # the least length that a sequence is padded to
+_COARSE_WORK = 2**20  # up to this much work, a job may be padded to four times its size
+_PADDING_WORK = 2**22  # for larger jobs, padding adds at most this work, or 1/32 of the size
+_COARSER = 64  # a lone structure gets this many times both allowances, as it has more shapes
+_LONE_LANE = 512  # sequences that together fit in this many positions share one lane
 _TILE_HEIGHT, _TILE_WIDTH = 16, 256
 _NARROWEST_BLOCK = 512
 
@@ -33,7 +35,7 @@ def bucket(size: int, cost: float, least: int = 1) -> int:
 def bucket_batch(
     shape: tuple[int, ...], cost: float, widths: tuple[tuple[int, int], ...] = ()
 ) -> tuple[int, ...]:
-    """Round up each axis of `(*batch, length)`, and then each width, given with its least.
+    """Round up each axis of `(*batch, length)`, and then each `(width, least)` of `widths`.
 
     `cost` is the work at one position, which grows with the sum of the widths. Widths multiply the
     number of shapes, so a job that has any, and few sequences, is padded more coarsely.
@@ -54,7 +56,7 @@ def bucket_batch(
 
 
 def tile_width(room: int, *, alone: bool) -> int:
-    """Return the standard width of lane for a sequence that takes so much room."""
+    """Return the standard lane width for a sequence that takes `room` positions."""
     return power_of_four(room, SHORTEST if alone else _TILE_WIDTH)
 
 
@@ -71,7 +73,7 @@ def tile_shape(width: int, rooms: list[int], *, alone: bool) -> Shape:
 
 
 def block_shape(room: int, places: int, num_devices: int) -> Shape:
-    """Return a stream's block: lanes four times as wide as the longest sequence, where they fit."""
+    """Return a streamed block's shape, with lanes 4 times the longest `room` if `places` allows."""
     width = power_of_four(min(4 * room, places), _NARROWEST_BLOCK)
     width = max(min(width, places), round_up(room))
     return max(places // width, 1) * num_devices, width

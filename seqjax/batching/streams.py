@@ -14,7 +14,7 @@ class Group(NamedTuple):
     """Consecutive items of a stream.
 
     Attributes:
-        first: The number of the first one.
+        first: The index in the stream of the first item.
         columns: For each source, its entries.
         shape: Lanes and their width, which `pack` is sure to fit them in; None if the stream has
             no other group, so that any shape will do.
@@ -26,7 +26,7 @@ class Group(NamedTuple):
 
     @contextlib.contextmanager
     def located(self) -> Iterator[None]:
-        """Say where the numbers in an error about these sequences count from."""
+        """Add to a `ValueError` that its sequence numbers count from the start of this group."""
         try:
             yield
         except ValueError as error:
@@ -49,7 +49,7 @@ class Stream:
         given = {"sequences": sequences, **companions}
         self.sources = {name: source for name, source in given.items() if source is not None}
         self._extent: tuple[int, int] | None = None
-        self._begun: Iterator[tuple[Any, ...]] | None = None  # a pass that `first` looked into
+        self._begun: Iterator[tuple[Any, ...]] | None = None  # the pass that `first` began
 
     def __iter__(self) -> Iterator[tuple[Any, ...]]:
         begun, self._begun = self._begun, None
@@ -79,7 +79,7 @@ class Stream:
     def groups(
         self, length_of: Callable[[Any], int], *, places: int, num_devices: int = 1
     ) -> Iterator[Group]:
-        """Make one pass, in groups of about `places` positions for each device; at least one."""
+        """Yield one pass as one or more groups, of about `places` positions for each device."""
         items: list[tuple[Any, ...]] = []
         first = size = longest = steps = 0
 
@@ -98,7 +98,8 @@ class Stream:
                 ) from None
             most = max(longest, room)
             lanes, width = block_shape(most, places, num_devices)
-            # Each sequence goes to the emptiest lane, which holds no more than the mean of them.
+            # Packing gives each sequence to the emptiest lane, which holds at most the mean load.
+            # So no lane outgrows that mean plus the longest sequence.
             if len(items) >= lanes and (size + room - most) / lanes + most > width:
                 yield group(block_shape(longest, places, num_devices))
                 first, items, size, most = first + len(items), [], 0, room

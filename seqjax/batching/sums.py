@@ -34,7 +34,7 @@ def is_shared() -> bool:
 
 
 def place(block: Tree) -> Tree:
-    """Divide a block's lanes among the devices, or to as many of them as it has lanes."""
+    """Divide a block's lanes among the devices, using no more devices than there are lanes."""
     forks.require_usable_jax()
     used = devices()[: min(map(len, jax.tree.leaves(block)))]
     if _mesh_of(block) is not None or len(used) < 2:
@@ -56,7 +56,7 @@ def total(
     static: tuple[Hashable, ...] = (),
     threads: int = 1,
 ) -> tuple[Float[np.ndarray, "*objectives"], Tree]:
-    """Add up `part(*static, shared, lanes)` over the blocks of every process; each has some.
+    """Add up `part(*static, shared, lanes)` over all processes' blocks. Each needs at least one.
 
     The terms are added in float64, on the host. The sums arrive on the first device. A CPU runs
     `threads` blocks side by side, and few more are read ahead, so a stream takes constant memory.
@@ -90,14 +90,14 @@ def total(
 
 
 def _from_thread(number: int, function: Callable[..., Any], *arguments: Any) -> Any:
-    """Start a computation without waiting for it. XLA runs those of one thread in turn."""
+    """Start a computation from thread `number`, since XLA runs one thread's calls in turn."""
     if not number:
         return function(*arguments)
     wide = jnp.result_type(float) == jnp.float64
     chosen = jax.config.jax_default_device  # type: ignore[attr-defined]
 
     def start() -> Any:
-        with jax.enable_x64(wide), jax.default_device(chosen):  # each thread has its own
+        with jax.enable_x64(wide), jax.default_device(chosen):  # these settings are per thread
             return function(*arguments)
 
     return _thread(number).submit(start).result()

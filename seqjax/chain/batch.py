@@ -24,12 +24,12 @@ class Widths(NamedTuple):
     """The sizes of a structure besides its length, such as a transcript's.
 
     Attributes:
-        sizes: Each of them, with the least that it is padded to.
+        sizes: For each size, its value and the least that it is padded to.
         widened: Given the structure and larger sizes, pads it in NumPy to one with the same paths.
-        by_bans: Whether that adds states with scores of `-inf`. Those would change a draw, and a
+        by_bans: Whether widening adds states that score `-inf`. Those would change a draw, and a
             user's semiring may count them, so such calls are not widened.
         in_marginals: The axis of one sequence's marginals that has the last of these sizes.
-        along_paths: Whether a path has an entry for each of the last size, and none for time.
+        along_paths: Whether a path's axis has the last of these sizes, and is not time.
     """
 
     sizes: tuple[tuple[int, int], ...]
@@ -45,7 +45,7 @@ class Batch(NamedTuple):
     Attributes:
         value: The pytree.
         ranks: For each leaf, the number of trailing axes that belong to one sequence.
-        timed: For each leaf or subtree, whether the first of those is time.
+        timed: For each leaf or subtree, whether the first of those trailing axes is time.
         cost: The work at one position of one sequence.
         widths: Its other sizes that can be padded.
     """
@@ -102,10 +102,11 @@ def over_batch(
     larger = shapes.bucket_batch((*shape, length), batch.cost, sizes) if pads else own
     wide, work = larger[len(shape) + 1 :], math.prod(larger[: len(shape) + 1]) * batch.cost
     growth = max(sum(wide), 1) / max(sum(own[len(shape) + 1 :]), 1)
-    cost = 0 if sizes else batch.cost  # it tells models apart, but varies with a width
+    # The cost tells models apart in the count of calls. Leave it out if it varies with a width.
+    cost = 0 if sizes else batch.cost
     usage = tiers.usage(users.kind((*static, *options.values())), own_ranks, larger, cost)
     tier = usage.charge(work * growth, own)
-    # A shape that is repeated alone until it is tuned gets an unpadded program.
+    # If every call until tuning had this exact shape, compile for it and skip the padding.
     if not pads or (tier is tiers.Tier.TUNED and usage.only_shape == own):
         return _mapped.at(tier)(*static, own_ranks, shape, values, shared)
 
@@ -147,7 +148,7 @@ def _in_float64(batch: Batch) -> Batch:
 
 
 def _axes(batch: Batch, shape: tuple[int, ...]) -> Iterator[tuple[Any, int | None, dict[int, int]]]:
-    """Yield each leaf, its axis of time or None, and the batch axis that each of its own spans."""
+    """Yield each leaf, its time axis or None, and a map from its own batch axes to the batch's."""
     fields = batch.value, batch.ranks, jax.tree.broadcast(batch.timed, batch.value)
     for leaf, rank, timed in zip(*map(jax.tree.leaves, fields), strict=True):
         count = leaf.ndim - rank

@@ -64,9 +64,9 @@ def check_chain(
 
     Args:
         chain: The chain.
-        elements_of: The semiring whose elements it holds, if they are no scores.
+        elements_of: The semiring whose elements it holds, if it does not hold scores.
         dense: Whether to write its transition out as a table.
-        edges: If not, the transition is None, and the caller scores the edges in another way.
+        edges: If False, the transition is None, and the caller scores the edges in another way.
         any_values: Whether it may hold `+inf`.
         continues: Whether a transition that varies has an edge into the first position too.
     """
@@ -155,7 +155,7 @@ def unary_shape(chains: Batch) -> Shape:
 
 
 def check_field(name: str, field: Any, chains: Batch) -> tuple[Any, Shape]:
-    """Cast further scores or elements as a checked chain's are, and return their own axes too."""
+    """Cast another field to the type of a checked chain; return it and its `_field_shape`."""
     axes = len(unary_shape(chains))
     like = jax.tree.map(
         lambda x: jax.ShapeDtypeStruct(x.shape[axes:], jnp.result_type(x)), chains.value.unary
@@ -218,7 +218,7 @@ def _map_fields(function: Callable[[str, Any], Any], chain: Chain, is_leaf: Any)
 
 
 def _refuse_offsets(transition: Any) -> None:
-    """A row of Python integers in a transition's field could be scores, or could be offsets."""
+    """Refuse a row of Python integers in a transition's field: it could be scores or offsets."""
 
     def is_row(node: Any) -> bool:
         return (
@@ -283,7 +283,7 @@ def _rounding_moves_odds(scores: np.ndarray) -> bool:
 
 
 def _refuse_infinite(chain: Chain) -> None:
-    """Look at the scores that are at hand. Others give NaN."""
+    """Raise on a score of `+inf`. Scores that are traced or off the CPU give NaN instead."""
     if not is_known(chain.mask):
         return
 

@@ -22,7 +22,7 @@ from seqjax.runtime import sharding
 from seqjax.runtime.arrays import is_symbolic
 from seqjax.runtime.compiling.variants import Function, mapped, with_variants
 
-_FEW = 12  # labels, whose loops are written out
+_FEW = 12  # up to this many labels, explicit loops are used in place of matrix products
 
 
 def in_lanes(
@@ -32,9 +32,9 @@ def in_lanes(
 
     Args:
         plain: A function of one sequence. Derivatives are taken from it.
-        abreast: Its arguments and results have a last axis of lanes, of size 1 if all share one.
-        least: The fewest lanes for which that is the quicker.
-        alone: What runs on fewer, if not `plain`.
+        abreast: The same function on arrays with a last axis of lanes, of size 1 where shared.
+        least: The fewest lanes for which `abreast` is the quicker.
+        alone: What runs on fewer lanes and outside `vmap`, if not `plain`.
     """
 
     def batched(size: int, has_rows: Any, *arguments: Any) -> Any:
@@ -53,7 +53,7 @@ def in_lanes(
 
 
 def moved(x: Array, source: int, target: int) -> Array:
-    """Move an axis once and for all. XLA might otherwise do so in each kernel that reads it."""
+    """Move an axis in one copy. XLA might otherwise redo the move in each kernel that reads it."""
     turned = jnp.moveaxis(x, source, target)
     return lax.optimization_barrier(turned.ravel()).reshape(turned.shape)
 
@@ -77,7 +77,7 @@ class Abreast(Trellis):
 
     @classmethod
     def of(cls, scores: Trellis) -> Self:
-        """Read a trellis with a table, whose arrays have that axis."""
+        """Wrap a trellis that has a dense transition and already has a last axis of lanes."""
         unary = jnp.broadcast_to(scores.unary, (*scores.unary.shape[:2], count_lanes(scores)))
         return cls(unary, Tables(scores.transition._plain()), *scores[2:])
 
@@ -107,7 +107,8 @@ class Tables(DenseTransition):
         def add(sums: Array, rows: tuple[Array, Array]) -> tuple[Array, None]:
             return sums + rows[0][:, :, None] * rows[1][:, None], None
 
-        # So small a product is quicker as a loop. A long one keeps several sums, for their digits.
+        # So small a product is quicker as a loop. A long chain keeps several partial sums, each of
+        # at most 1,024 terms, to limit rounding.
         ways = -(-len(past) // 1024)
         spare = [(0, -len(past) % ways), (0, 0), (0, 0)]
         rows = tuple(jnp.pad(x, spare).reshape(-1, ways, *x.shape[1:]) for x in (past, future))

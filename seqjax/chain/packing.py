@@ -62,7 +62,7 @@ def best_labels(
 def posteriors(
     lanes: Chain, gaps: bool = True
 ) -> tuple[Float[Array, "lanes time labels"], Bool[Array, " lanes"]]:
-    """Return the marginals, and whether each lane has a legal path. `gaps` is as above."""
+    """Return the marginals, and whether each lane has a legal path. See `best_labels` on `gaps`."""
     found = marginals(join(lanes) if gaps else lanes)
     return found[..., : lanes.unary.shape[-1]], found[:, 0].sum(-1) > 0
 
@@ -71,7 +71,8 @@ def _unary(lane: Chain) -> Array:
     live = lane.mask[:, None]
     outside = jnp.pad(~live, ((1, 1), (0, 0)), constant_values=True)
     unary = lane.unary
-    # As edges of the gap, a faint start or end would look like underflow to the fast path.
+    # `start` and `end` go into the unary. As edges of the gap, a very low one would look like
+    # underflow to the fast route.
     if lane.start is not None:
         unary = unary + jnp.where(outside[:-2], lane.start, 0)
     if lane.end is not None:

@@ -1,4 +1,7 @@
-"""The one recursion. Every query is this scan under some semiring."""
+"""The one recursion. Every query is this scan under some semiring.
+
+A *message* is the weight of each label after a step. A *sweep* is one scan over the positions.
+"""
 
 from collections.abc import Callable
 from functools import partial
@@ -22,7 +25,7 @@ class Position(NamedTuple):
 
     unary: Stack  # [K]
     edge: Stack | None  # the transition into it, unless all positions share one
-    live: Bool[Array, ""] | None  # None if all are
+    live: Bool[Array, ""] | None  # None if no position is masked
     first: Bool[Array, ""]
 
 
@@ -30,7 +33,7 @@ class Messages(NamedTuple):
     """What a sweep finds, with the scales of the positions passed so far divided out."""
 
     arriving: Stack  # [T, K], before each position's unary
-    leaving: Stack  # [T, K], after it; a masked position hands on what it received, or ones
+    leaving: Stack  # [T, K], after the unary; a masked position repeats the message before it
     scales: Stack  # [T]
     last: Stack  # [K], what leaves the last live position
 
@@ -72,7 +75,8 @@ def sweep(
 ) -> Messages:
     """Scan a whole sequence, from its start or from its far end.
 
-    With `fused`, the semiring in a form that suits it, the loop is compiled as one function.
+    If `fused` is given, the loop is compiled as one function where possible. `fused` is the same
+    semiring in a form that allows this; see `as_one_function`.
     """
     return _sweep(Argument(semiring), trellis, reverse, fused)
 
@@ -82,7 +86,8 @@ def _sweep(argument: Argument, trellis: Trellis, reverse: bool, fused: Semiring 
     semiring = argument.value
     if reverse:
         semiring, fused, trellis = opposite(semiring), fused and opposite(fused), trellis.mirrored()
-    # `start` replaces the first message. Zeros would do, but a user's step may have no slope there.
+    # `start` replaces the first message. It holds ones, since a user's step may have no finite
+    # gradient at zeros.
     unused = repeat(semiring.one(float_dtype(trellis.unary)), trellis.num_labels, *trellis.lanes)
     loop: Callable[..., Messages] = partial(scan, semiring, reverse=reverse)
     if fused:

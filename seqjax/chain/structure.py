@@ -59,7 +59,7 @@ class Structure(pytrees.Node):
         """Return the outcome that a path of states means. By default it is a `Path` of labels."""
         if self.state_labels is None:
             return path
-        owners = np.append(self.state_labels, -1).astype(np.int32)  # no state, -1, has no label
+        owners = np.append(self.state_labels, -1).astype(np.int32)  # so that state -1 gets label -1
         if is_on_host(path.labels):
             return Path(computed(owners.take, path.labels), path.score)
         divided = sharding.batch_axes(path.labels, 0, path.labels.ndim)
@@ -131,7 +131,7 @@ def ask(
     padded: bool = True,
     **options: Any,
 ) -> Any:
-    """Put a query to a structure, over its batch if it declares one.
+    """Answer a query on a structure, mapped over its batch if it defines `to_batch`.
 
     `by(structure, query, *arguments, **options)` answers it from the chain. The arguments are a
     key, another structure, or a `Batch`.
@@ -181,17 +181,17 @@ def _of_one_size(own: Any, other: Any) -> Batch:
 
 
 def by_value(structure: Structure, query: Query, *others: Structure, **options: Any) -> Any:
-    """Answer with what the chain gives."""
+    """Run the query on the chain, and return its result unchanged."""
     return query(*(each.to_chain() for each in (structure, *others)), **options)
 
 
 def by_marginals(structure: Structure, query: Query, *key: Any, **options: Any) -> Any:
-    """Answer with what the chain's marginals mean."""
+    """Run the query on the chain, and convert its result with `from_marginals`."""
     return structure.from_marginals(query(*key, structure.to_chain(), **options))
 
 
 def by_path(structure: Structure, query: Query, **options: Any) -> Any:
-    """Answer with what the chain's path means."""
+    """Run the query on the chain, and convert its result with `from_path`."""
     return structure.from_path(query(structure.to_chain(), **options))
 
 

@@ -1,6 +1,7 @@
 """From a sweep's stored messages back to labels.
 
-Redoing one column on the way back is quicker than storing pointers on the way there.
+Recomputing one column's argmax on the way back is quicker than storing pointers going forward,
+unless there are very few labels.
 """
 
 from typing import Any
@@ -47,13 +48,13 @@ def trace_back(scores: Trellis, messages: Array | Pair, ways: Semiring) -> Int[A
 
 
 def trace_back_ranked(scores: Trellis, messages: Array | Pair, place: Array) -> Int[Array, " time"]:
-    """Return the labels of the path in some place, given the k best scores of each label."""
+    """Return the labels of the path ranked `place`, given the k best scores of each label."""
     transition, size = scores.transition, scores.num_labels
     k = jax.tree.leaves(messages)[0].shape[-1]
     ranked = KBest(k, MaxPlus())
 
     def onward_from(time: Array, label: Array) -> Array:
-        if transition._is_silent:  # the best k ways into it, and not its one edge
+        if transition._is_silent:  # keep the k best ways into the label, not just the best
             return transition._at(time)._column(label, size, ranked)
         return transition._at(time)._column(label, size, MaxPlus())[:, None]
 

@@ -48,7 +48,7 @@ class Trellis(NamedTuple):
 
     @property
     def lanes(self) -> tuple[int, ...]:
-        """The last axis of every array, if several trellises run abreast."""
+        """The shape of the last axis of lanes; empty unless several trellises run abreast."""
         return ()
 
     @property
@@ -114,7 +114,7 @@ class Trellis(NamedTuple):
         return jax.tree.map(lambda leaf: jnp.roll(leaf, -1, axis=0), values)
 
     def map(self, function: Callable[..., Stack], *others: Self) -> Self:
-        """Apply a function to each field's scores or elements, of several trellises alike."""
+        """Apply a function to each field's scores or elements, with the same field of `others`."""
         edges = (other.transition for other in others)
         transition = self.transition._map(
             function, *edges, is_leaf=partial(same_structure, self.unary)
@@ -166,9 +166,10 @@ def to_trellis(chain: Chain, filler: Element = None) -> Trellis:
 
 
 def lifted(semiring: Semiring, *scores: Trellis, element: Callable[..., Stack] = lift) -> Trellis:
-    """Return the trellis of `element(semiring, score, …)`, with each score as its table has it.
+    """Return the trellis of `element(semiring, score, …)`, as if each edge were lifted whole.
 
-    An element may be a short form, which the semiring takes only as a second factor.
+    `element` may return a *short form*: a cheaper stand-in for an element, which the semiring's
+    `mul` accepts only as its second factor.
     """
     if not (are_alike(*scores) and scores[0].transition._steps_under(semiring)):
         size, parts = scores[0].num_labels, [each.transition for each in scores]
@@ -210,7 +211,7 @@ def lift_chain(semiring: Semiring, chain: Chain, is_lifted: bool = False) -> Tre
 
 
 def offset(scores: Array, axes: tuple[int, ...] | None = (-1,)) -> Array:
-    """Return the point of the scores' range nearest to 0. Less it, none grows or loses digits."""
+    """Return the point of the scores' range nearest to 0. Subtracting it moves each towards 0."""
     fixed = lax.stop_gradient(scores)
     low = where(fixed > -jnp.inf, fixed, jnp.inf).min(axes, keepdims=True, initial=jnp.inf)
     return or_zero(jnp.minimum(jnp.maximum(low, 0), fixed.max(axes, keepdims=True)))

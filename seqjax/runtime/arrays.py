@@ -30,7 +30,7 @@ def is_symbolic(*sizes: Any) -> bool:
 
 
 def is_on_host(*trees: Any) -> bool:
-    """Whether NumPy can stand in for JAX on these arrays, with no transfer and no other result.
+    """Whether NumPy can stand in for JAX on these arrays, with no transfer and the same result.
 
     An array that was put on a certain device, or on several, is left to JAX.
     """
@@ -38,12 +38,12 @@ def is_on_host(*trees: Any) -> bool:
 
 
 def can_be_padded(*trees: Any) -> bool:
-    """Whether these may pass through the host. From an accelerator, that beats compiling again."""
+    """Whether these may be padded on the host. Even from a GPU, that beats compiling again."""
     return is_eager() and all(map(_is_free, jax.tree.leaves(trees)))
 
 
 def devices() -> list[Any]:
-    """Return the devices that this process fits on: all its own, unless JAX was told of one."""
+    """Return the devices that this process's fits use: all its own, or JAX's chosen default."""
     chosen = jax.config.jax_default_device  # type: ignore[attr-defined]
     if chosen is None or isinstance(chosen, str):
         return jax.local_devices(backend=chosen)
@@ -83,7 +83,7 @@ def loses_digits(array: Any) -> bool:
         return False
     if jnp.result_type(float) == np.float64:
         return False
-    large = array[(abs(array) > 2**10) & (abs(array) < 1e15)]  # beyond that they stand for bans
+    large = array[(abs(array) > 2**10) & (abs(array) < 1e15)]  # larger ones stand for bans
     return bool((abs(large - large.astype(np.float32)) > 2**-15).any())
 
 

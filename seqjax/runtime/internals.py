@@ -1,6 +1,6 @@
 """Every name that seqjax takes from outside JAX's stable interface.
 
-Each is looked up on its own, so that a JAX which moves one loses only what it served.
+Each is looked up on its own, so if JAX moves one, only the feature that needs it is lost.
 """
 
 import contextlib
@@ -22,20 +22,20 @@ min_dim = _find("jax.core", "min_dim") or min  # of symbolic sizes, for `jax.exp
 eval_context = _find("jax.core", "eval_context") or contextlib.nullcontext
 
 backends_are_initialized = _find("jax._src.xla_bridge", "backends_are_initialized")
-"""Serves the check for forks. JAX has no public way to ask without starting its threads."""
+"""Needed to detect an unsafe fork. JAX has no public way to ask without starting its threads."""
 
 set_xla_metadata = _find("jax.experimental.xla_metadata", "set_xla_metadata")
-"""Serves loops that are compiled as one function."""
+"""Needed to compile a loop as one function."""
 
 reset_cache = _find("jax.experimental.compilation_cache.compilation_cache", "reset_cache")
-"""Serves a cache on disk that is set after the first compilation."""
+"""Needed to turn on the disk cache after the first compilation."""
 
 find_top_trace = _find("jax.extend.core", "find_top_trace")
-"""Serves padding and tiers. Without it, every call is run as it would be under `jit`."""
+"""Needed for padding and tiers. Without it, every call is run as it would be under `jit`."""
 
 Jaxpr, ClosedJaxpr, Literal, Var = (
     _find("jax.extend.core", name) for name in ("Jaxpr", "ClosedJaxpr", "Literal", "Var")
 )
 eval_jaxpr = _find("jax.core", "eval_jaxpr")
 READS_TRACES = all([Jaxpr, ClosedJaxpr, Literal, Var, eval_jaxpr])
-"""Serves the reuse of a program that holds a user's code. Without it, each call compiles."""
+"""Needed to reuse a program that holds a user's code. Without it, each call compiles."""

@@ -16,7 +16,7 @@ from seqjax.runtime.arrays import is_eager
 
 
 def varying(tree: Any, *like: Any) -> Any:
-    """Inside `shard_map`, mark each leaf as varying over every axis that any of these does."""
+    """Inside `shard_map`, mark each leaf as varying over every axis that `tree` or `like` does."""
     if not get_abstract_mesh().manual_axes:
         return tree
     axes = frozenset().union(*map(_varying_axes, jax.tree.leaves((tree, like))))
@@ -29,7 +29,7 @@ def varying(tree: Any, *like: Any) -> Any:
 
 
 def scan(step: Callable[..., Any], carry: Any, steps: Any, like: Any = (), **options: Any) -> Any:
-    """Do as `lax.scan`, with a carry that varies as the steps do, and as `like` does."""
+    """Do as `lax.scan`. In `shard_map`, the carry gets the varying axes of `steps` and `like`."""
     return lax.scan(step, varying(carry, steps, like), steps, **options)
 
 

@@ -15,7 +15,7 @@ from jaxtyping import Array, Float
 from seqjax import pytrees
 from seqjax.semirings.elements import Element, Stack, each, float_dtype, fold
 
-# Each optional member, and those whose meaning it rests on.
+# Each optional member, and the methods that it depends on. Overriding one of those makes it stale.
 _SHORTCUTS = {
     "sum": ("add",),
     "vecmat": ("add", "mul", "sum"),
@@ -52,7 +52,7 @@ class Semiring(pytrees.Node, ABC):
     2.0
     """
 
-    _associative: ClassVar[bool] = True  # or the kernel must sum all of a step's terms at once
+    _associative: ClassVar[bool] = True  # if False, a step's terms must be summed all at once
 
     def __init_subclass__(cls, **options: Any) -> None:
         """Drop any inherited shortcut for an operation that the subclass has changed."""
@@ -105,7 +105,7 @@ class Semiring(pytrees.Node, ABC):
 
     @property
     def lift_keeps_sums(self) -> bool:
-        """Whether `lift(logaddexp(a, b))` is `lift(a) ⊕ lift(b)`, so that it may be left a sum."""
+        """Whether `lift(logaddexp(a, b))` is `lift(a) ⊕ lift(b)`, so an edge may stay a sum."""
         return False
 
     def sum(self, stack: Stack) -> Element:
@@ -140,7 +140,7 @@ class Semiring(pytrees.Node, ABC):
 
 
 class Commutative(Semiring):
-    """A semiring whose `mul` commutes, and does to elements what + does to scores."""
+    """A semiring whose `mul` commutes, and in which `lift(a + b)` is `lift(a) ⊗ lift(b)`."""
 
     @property
     def commutative(self) -> bool:
@@ -155,7 +155,10 @@ _adding = contextvars.ContextVar("adding", default=False)
 
 
 def _kept_apart(add: Callable[..., Element], inherited: Callable[..., Element]) -> tuple[Any, Any]:
-    """Return an `add` and a `sum` that folds it. Within that `add`, `sum` is still the old one."""
+    """Return a subclass's `add`, and a `sum` that folds it.
+
+    Inside that `add`, `sum` is still the inherited one, or the two could call each other forever.
+    """
 
     @functools.wraps(add)
     def marked(self: Semiring, a: Element, b: Element) -> Element:

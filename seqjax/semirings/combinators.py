@@ -1,4 +1,4 @@
-"""Combinators whose element is a tuple: semirings side by side, or one behind another."""
+"""Combinators whose element is a tuple: semirings side by side, or one breaking another's ties."""
 
 from dataclasses import dataclass
 

@@ -1,4 +1,4 @@
-"""Semirings that hold each number as the sum of two floats, so that rounding does not add up."""
+"""Semirings that hold each number as a *pair*, a sum of two floats, so rounding does not add up."""
 
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -37,7 +37,7 @@ def two_sum(a: Array, b: Array) -> Pair:
 
 
 def plus(a: Pair, b: Pair | Array) -> Pair:
-    """Add, and leave the low parts as they come."""
+    """Add to a pair, without moving any of the resulting `low` into `high`."""
     high, low = two_sum(a.high, b.high if isinstance(b, Pair) else b)
     return Pair(high, low + (a.low + b.low if isinstance(b, Pair) else a.low))
 

@@ -51,7 +51,7 @@ def stacked(*elements: Element) -> Stack:
 
 
 def each(function: Callable[..., Any], axes: int) -> Callable[..., Any]:
-    """Map a function of elements over so many leading axes."""
+    """Map a function of elements over the first `axes` axes."""
     return each(jax.vmap(function), axes - 1) if axes else function
 
 
@@ -67,9 +67,10 @@ def select(condition: ArrayLike, a: Stack, b: Stack) -> Stack:
 def fold(
     operation: Callable[[Element, Element], Element], stack: Stack, *, commutes: bool = False
 ) -> Element:
-    """Reduce a non-empty stack by pairs, so that rounding grows as log n.
+    """Reduce a non-empty stack as a binary tree, so that rounding grows as log n.
 
-    It keeps their order, unless the operation `commutes`: two halves are then quicker to read.
+    It keeps the elements' order, unless the operation `commutes`. It then combines the two halves
+    of the stack, which are quicker to read than alternate elements.
     """
     if is_symbolic(length(stack)):
         return take(running(operation, stack), -1)

@@ -22,7 +22,7 @@ Weighted = tuple[Float[Array, "..."], ...]
 
 
 class _Conditional(Commutative):
-    """The statistics are 0 where the weight is `-inf`."""
+    """A log weight with statistics of its paths, which are 0 where the weight is `-inf`."""
 
     def zero(self, dtype: DTypeLike) -> Weighted:
         return jnp.array(-jnp.inf, dtype), *map(jnp.zeros_like, self.one(dtype)[1:])
@@ -133,7 +133,7 @@ class Histogram(_Conditional):
         return jnp.zeros((), dtype), jnp.eye(1, self.size, dtype=dtype)[0]
 
     def mul(self, a: Weighted, b: Weighted) -> Weighted:
-        # `b` may hold one sure count in place of its probabilities.
+        # In its short form, `b` holds one count in place of its probabilities.
         if jnp.ndim(b[1]) == 0:
             return self._canonical(a[0] + b[0], self._raised(a[1], b[1]))
         raised = jax.vmap(self._raised, (None, 0))(a[1], jnp.arange(self.size, dtype=jnp.int32))

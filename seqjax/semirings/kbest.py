@@ -42,7 +42,7 @@ class KBest(Semiring):
         return self._best(concatenate(a, b))
 
     def mul(self, a: Stack, b: Stack) -> Stack:
-        # `b` may be cut short of its trailing zeros; with one entry it keeps the order of `a`.
+        # `b` may be a short form, with only its best entry. That keeps the order of `a`.
         if length(b) == 1:
             return jax.vmap(self.base.mul, (0, None))(a, take(b, 0))
         # The pair of the m-th and n-th best has mn - 1 pairs at least as good ahead of it.

@@ -14,7 +14,7 @@ _ACCURATE = lax.AccuracyMode.HIGHEST
 
 
 def where(condition: Array, a: Any, b: Any) -> Array:
-    """Do as `jnp.where`, which is a nested `jit`, and so several times as slow to transform."""
+    """Do as `jnp.where`, without its nested `jit`, which is several times as slow to transform."""
     dtype, shape = jnp.result_type(a, b), lax.broadcast_shapes(*map(np.shape, (condition, a, b)))
 
     def full(x: Any, dtype: Any) -> Array:
@@ -35,17 +35,20 @@ def exp(x: Any) -> Array:
 
 
 def positive_log(x: Any) -> Array:
-    """Return the log of a number above 0, as accurately."""
+    """Return the log of a number above 0, as accurately as `exp`."""
     return lax.log(x, accuracy=_ACCURATE)
 
 
 def log1p(x: Any) -> Array:
-    """Return `log(1 + x)`, as accurately."""
+    """Return `log(1 + x)`, as accurately as `exp`."""
     return lax.log1p(x, accuracy=_ACCURATE)
 
 
 def nan_unless(valid: Any, x: Any) -> Array:
-    """Return `x`, or NaN with a NaN gradient. No NaN exists otherwise, so `debug_nans` is quiet."""
+    """Return `x` where `valid`, and elsewhere NaN with a NaN gradient.
+
+    If all is valid, no NaN is ever computed, so `debug_nans` stays quiet.
+    """
     dtype = jnp.result_type(x)
     one = lax.sqrt(2 * lax.convert_element_type(valid, jnp.finfo(dtype).dtype) - 1)
     return x * lax.broadcast_to_rank(one.astype(dtype), jnp.ndim(x))

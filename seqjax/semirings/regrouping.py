@@ -12,11 +12,12 @@ from seqjax.runtime.internals import eval_context
 from seqjax.semirings.base import Semiring
 from seqjax.semirings.elements import stacked
 
+# Trial scores. Each row is summed in two groupings, and the rows differ in scale.
 _SCORES = np.outer([10, 0.1, 0.01, 0.001], [1, 4, 2, 3]).astype(np.float32)
 
 
 def require_associative(semiring: Semiring, why: str) -> None:
-    """Try a few sums in two groupings, unless the semiring is made of the library's own."""
+    """Raise if a user's semiring gives different results for a few sums in two groupings."""
     argument = Argument(semiring)
     if not argument.is_built_in and _grouping_matters(argument):
         raise ValueError(

@@ -34,11 +34,11 @@ from seqjax.semirings.scalar import Log, MaxPlus, Probability, Tempered
 LN2 = 0.693359375, math.log(2) - 0.693359375
 """log 2 in two parts. A whole number up to 2¹⁵ times the first is exact in float32."""
 
-_FAR = 2**28  # the largest exponent
+_FAR = 2**28  # exponents are clipped to this size, so that their sums fit in int32
 
 
 class Wide(NamedTuple):
-    """A semiring that stands in for another, and the maps from an element of that one and back."""
+    """A semiring that stands in for another, with maps from the other's elements and back."""
 
     semiring: Semiring
     widen: Callable[[Element], Element] = lambda a: a

@@ -55,7 +55,7 @@ def _distribution(chain: Chain, counts: Chain, semiring: Histogram) -> Array:
 
 
 def _sure_count(semiring: Any, score: Array, count: Array) -> tuple[Any, Array]:
-    """Return `Histogram`'s short form."""
+    """Return `Histogram`'s short form: a log weight, and one count in place of probabilities."""
     whole = (score == -jnp.inf) | ((count >= 0) & (count == jnp.floor(count)))
     weight, is_plain = nan_unless(whole, score), isinstance(semiring, Histogram)
     size = (semiring if is_plain else semiring.base).size

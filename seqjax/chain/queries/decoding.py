@@ -141,7 +141,7 @@ def noisy_sweep(
 
 
 def gumbel_noise(key: PRNGKeyArray, scores: Trellis) -> Float[Array, "time labels"]:
-    """Draw noise for each label at each position, which padding leaves as it was."""
+    """Draw Gumbel noise for each label at each position, in a way that padding does not change."""
     (length, size), dtype = scores.unary.shape, scores.unary.dtype
     if not scores.transition._is_silent:
         return jax.random.gumbel(key, (length, size), dtype)
@@ -176,7 +176,7 @@ def _top_k(chain: Chain, semiring: KBest, route: Route) -> Path:
 
 
 def _one_entry(semiring: Any, scores: Array) -> Any:
-    """Return `KBest`'s short form, for which `mul` sorts nothing."""
+    """Return `KBest`'s short form: one entry in place of k, so that `mul` need not sort."""
     return lift(semiring.base, scores[..., None])
 
 

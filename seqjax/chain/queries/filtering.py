@@ -36,9 +36,9 @@ class FilterState(NamedTuple):
     """What `filter_chunk` carries from one chunk to the next. Its size does not grow.
 
     Attributes:
-        log_partition: log Z of all the chunks so far, closed by the latest one's `end`.
-        message: The rescaled log α after them, in two parts that add up without rounding.
-        log_scale: What was taken out of it, likewise.
+        log_partition: log Z of all the chunks so far, with the latest chunk's `end`.
+        message: The rescaled log α after those chunks, as the sum of two floats.
+        log_scale: What rescaling took out of log α, also as two floats.
         started: Whether any position has been live.
     """
 
@@ -61,7 +61,7 @@ def filter_chunk(
 ) -> tuple[FilterState, Float[Array, "*batch time labels"]]:
     """Go on with a chain that comes in chunks: return the next state, and this chunk's `filter`.
 
-    `start` counts only at the first live position of all, and `end` only in the state's
+    `start` counts only at the first live position overall, and `end` only in the state's
     `log_partition`, so every chunk may have both. A transition that varies has T entries here, not
     T - 1: entry t leads into position t.
 

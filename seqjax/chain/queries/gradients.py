@@ -102,7 +102,7 @@ def posterior(
 
 
 def _with_edges(chain: Chain) -> Batch:
-    """Check a chain whose edges are to be counted. Unless it lists them, it needs its table."""
+    """Check a chain whose edges are to be counted, and write out a factored transition's table."""
     chains = check_chain(chain)
     return (
         chains

@@ -112,7 +112,7 @@ def _by_route(route: Route, p: Trellis, *q: Trellis) -> Array:
 
 @traced_once()
 def _by_difference(p: Trellis, *q: Trellis) -> tuple[Array, Bool[Array, ""]]:
-    """Take a mean score from log Z. That is trusted only if the two do not cancel too far."""
+    """Compute entropy or KL from log Z minus a mean score; trusted unless they nearly cancel."""
     p, *others = map(_below_peaks, (p, *q))
     found, trusted = fast.gradient(p, jnp.ones(1, p.unary.dtype), counts=True, factored=True)
 
@@ -127,7 +127,7 @@ def _by_difference(p: Trellis, *q: Trellis) -> tuple[Array, Bool[Array, ""]]:
         log_z, is_right = fast.log_partition(other)
         theirs = mean_and_log_z(other, log_z.value)
         result, size = (theirs[1] - theirs[0]) - result, size + abs(theirs[0])
-        # A score that is all but a ban was left out of the mean, and may be one that p allows.
+        # The mean left out q's finite scores below `HOPELESS`, which is wrong if p allows one.
         trusted &= (
             is_right
             & jnp.stack(
@@ -142,13 +142,13 @@ def _by_difference(p: Trellis, *q: Trellis) -> tuple[Array, Bool[Array, ""]]:
 
 @traced_once()
 def _by_steps(p: Trellis, *q: Trellis) -> Array:
-    """Add up the surprise of each label given the next. No term is negative, so none cancels."""
+    """Add up the entropy, or KL, of each label given the next. No term is negative to cancel."""
     found = _statistic(_Surprise(1 + len(q)), _with_no_surprise, *map(centred, (p, *q)))
     return nan_unless(jnp.stack([is_valid(each) for each in (p, *q)]).all(), found)
 
 
 def _statistic(base: Semiring, element: Callable[..., Any], *scores: Trellis) -> Array:
-    """Return the last part of a path sum whose first is the log weight; 0 if no path is legal."""
+    """Return the statistic of a path sum of `(log weight, …, statistic)`; 0 if no path is legal."""
     semiring = Compensated(base)
     trellis = lifted(semiring, *scores, element=element)
     messages = sweep(semiring, trellis)

@@ -66,7 +66,7 @@ def check_pair(
                 f"{other_name}.mask differs from {name}.mask at {np.argwhere(differ)[0].tolist()}; "
                 f"give both the same mask, or leave {other_name}.mask as None"
             )
-    if other_mask is None and mask is not None:  # or padding would give it a mask of its own
+    if other_mask is None and mask is not None:  # or padding would give it an all-True mask
         value, ranks = second.value._replace(mask=mask), second.ranks._replace(mask=1)
         second = second._replace(value=value, ranks=ranks)
     return first, second

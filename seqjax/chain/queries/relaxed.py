@@ -142,7 +142,7 @@ def _through(value: Relaxed, soft: Relaxed) -> Relaxed:
 
 @dataclass(frozen=True)
 class _Linear(Real):
-    """Its elements are the scores themselves, so it must be given the table's and no factor's."""
+    """Plain arithmetic on the scores themselves. It needs whole edge scores, never factors."""
 
     @property
     def lift_keeps_products(self) -> bool:

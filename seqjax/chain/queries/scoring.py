@@ -48,7 +48,7 @@ def path_score(
 ) -> Array:
     """Return the score of one path, less a shift at each position.
 
-    `ways` is as for `Transition._column`, and by default adds them up.
+    `ways` is the semiring that combines the silent moves between two labels; by default `Log`.
     """
     if not scores.length:
         return jnp.zeros((), scores.unary.dtype)

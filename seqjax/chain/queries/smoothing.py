@@ -61,7 +61,7 @@ class _Sparsemax(Log):
         return False  # factors would regroup its sums
 
     def sum(self, stack: Array) -> Array:
-        # A term more than τ behind has no share, so a ban can be any such number.
+        # A term more than τ below the best gets no share, so clipping at -2τ changes nothing.
         behind = jnp.maximum(times(stack - peak(stack, 0), 1 / self.temperature), -2)
         ordered = -jnp.sort(-behind, axis=0)
         sizes = jnp.ones_like(ordered).cumsum(0)

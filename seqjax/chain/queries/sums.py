@@ -117,7 +117,7 @@ def backward(chain: Chain, semiring: Semiring, *, lifted: bool = False) -> Stack
 def _by_sum(
     structure: Structure, query: Any, semiring: Semiring, lifted: bool, **options: Any
 ) -> Element:
-    # A structure lifts its own scores, so it must be given the form that no weight overflows.
+    # A structure lifts its own scores, so give it the wide semiring, where no weight overflows.
     wide = widened(None if lifted else semiring, long=False)
     under = semiring if lifted else wide.semiring
     chain, lifted = chain_under(structure, under, lifted)
@@ -125,7 +125,7 @@ def _by_sum(
 
 
 def _by_log_partition(chain: Chain, semiring: Tempered, method: str, route: Route) -> jax.Array:
-    """Go by way of log Z, which is several times as quick as log space, and keeps more digits."""
+    """Compute a tempered sum from log Z, which is quicker and keeps more digits than `Tempered`."""
 
     def value(chain: Chain, temperature: jax.Array) -> jax.Array:
         divided, temperature, shift = at_temperature(chain, temperature)
@@ -164,7 +164,7 @@ def _unscaled(semiring: Semiring, trellis: Trellis, scales: Stack, messages: Sta
 
 def _checked(chain: Chain, semiring: Semiring, lifted: bool) -> Batch:
     require_semiring(semiring, "semiring")
-    is_users = not Argument(semiring).is_built_in  # it may have a use for +inf
+    is_users = not Argument(semiring).is_built_in  # a user's semiring may accept +inf
     chains = check_chain(chain, elements_of=semiring if lifted else None, any_values=is_users)
     transition = as_transition(chains.value.transition)
     if not transition._is_table and (lifted or transition._steps_under(semiring)):
@@ -199,7 +199,7 @@ def _on_elements(
     route: Route,
     axes: int,
 ) -> Any:
-    """Run a query in the form of the semiring that the chain needs. Its result has `axes` axes."""
+    """Run a query in the semiring's wide form. The result has `axes` axes before an element's."""
     wide = widened(semiring, long=route == "exact" or drift.can_drift(Trellis(*chain), drift.SHORT))
     if lifted:
         rank = jax.tree.leaves(chain.unary)[0].ndim - 2

@@ -51,9 +51,10 @@ def scaled(chain: Model, factor: Float[ArrayLike, ""]) -> Model:
 
 
 def at_temperature(chain: Chain, temperature: Any) -> tuple[Chain, Float[Array, ""], Array]:
-    """Divide one sequence's scores. Return them, the temperature, and what each path lost first.
+    """Return one sequence's scores over the temperature, the temperature, and a shift.
 
-    Without that shift, dividing would cost large scores their digits.
+    The shift is subtracted from every path's score first, or dividing would cost large scores their
+    digits.
     """
     temperature, shifts = positive(temperature, chain.unary), offset(chain.unary)
     if chain.mask is not None:
@@ -73,7 +74,10 @@ def at_temperature(chain: Chain, temperature: Any) -> tuple[Chain, Float[Array, 
 def with_entropy_as_slope(
     value: Tempering, entropy: Tempering, scores: Any, temperature: Array
 ) -> Array:
-    """Return a tempered sum. Autodiff would find its slope by the temperature as a difference."""
+    """Return `value(scores, temperature)`, with `entropy` as its derivative by the temperature.
+
+    Autodiff would find that derivative as a difference of large terms, and lose digits.
+    """
     return value(scores, temperature)
 
 

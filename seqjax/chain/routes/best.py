@@ -20,11 +20,12 @@ from seqjax.semirings.base import Semiring
 from seqjax.semirings.compensated import CompensatedMaxPlus
 from seqjax.semirings.logspace import where
 
-_MOST_IN_LANES, _MOST_WITH_POINTERS = 8, 4  # labels
+# The most labels for which a batch runs in lanes, and for which a lone chain stores pointers.
+_MOST_IN_LANES, _MOST_WITH_POINTERS = 8, 4
 
 
 class Best(NamedTuple):
-    """The labels, and a weight that is `-inf` if no path is legal, or NaN if they are in doubt."""
+    """The best labels, and a weight that is `-inf` if no path is legal, or NaN if untrusted."""
 
     labels: Int[Array, " time"]
     weight: Float[Array, ""]
@@ -34,14 +35,14 @@ def in_order(scores: Trellis, route: Route) -> Best:
     """Sweep forward and trace back. On a short chain, plain floats need no check."""
     if route != "exact" and not drift.can_drift(scores, drift.SHORT):
         return _plain(scores, MaxPlus())[0] if choose(route) == "exact" else _tuned(scores)[0]
-    # Under silent steps, paths that are far apart never merge.
+    # With silent steps, paths that are far apart never merge, so the fast route's check would fail.
     return take(
         choose(route, can_be_fast=not scores.transition._is_silent), _checked, _in_pairs, scores
     )
 
 
 def in_parallel(scores: Trellis) -> Best:
-    """Do the same by blocks of time."""
+    """Find the best path in parallel over blocks of time."""
     messages = parallel.best_sweep(scores)
     labels = parallel.trace_back(scores, messages.leaving, MaxPlus())
     return Best(labels, (messages.last.high + scores.end).max())
@@ -63,7 +64,7 @@ def _tuned(scores: Trellis) -> tuple[Best, Array]:
 
 
 def _by_pointers(scores: Trellis) -> tuple[Best, Array]:
-    """Keep each label's source. The way back is then one load for each step."""
+    """Store each label's best predecessor, so that tracing back is one load for each step."""
     start = scores.start, jnp.zeros(scores.num_labels, jnp.uint8)
     messages = sweep(cpu.Pointing(), scores._replace(start=start))
     totals = messages.last[0] + scores.end

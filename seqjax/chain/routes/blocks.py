@@ -32,8 +32,8 @@ from seqjax.semirings.elements import repeat, take
 from seqjax.semirings.logspace import where
 from seqjax.semirings.wide import power_of_two
 
-_LONGEST = drift.HARMLESS // 2  # of a block, so that rounding cannot add up within one
-_GROUP = 2**17  # scores
+_LONGEST = drift.HARMLESS // 2  # the most positions in a block, so rounding cannot add up in one
+_GROUP = 2**17  # about how many unary scores a CPU takes at once, so that they stay in its cache
 
 
 @traced_once()
@@ -94,14 +94,14 @@ class _Window(NamedTuple):
     size: int
 
     def of(self, values: Array) -> Array:
-        """Return their values, with the blocks as lanes."""
+        """Cut the window out of a whole chain's array, with the blocks as lanes."""
         length = self.blocks * self.size
         spare = [(0, max(length - len(values), 0))] + [(0, 0)] * (values.ndim - 1)
         own = lax.dynamic_slice_in_dim(jnp.pad(values, spare), self.start, length)
         return _turned(own.reshape(self.blocks, self.size, *values.shape[1:]), 0, -1)
 
     def put(self, whole: Array, lanes: Array) -> Array:
-        """Write such lanes into the whole chain's array."""
+        """Undo `of`: write the lanes into the whole chain's array."""
         own = _turned(lanes, -1, 0).reshape(-1, *whole.shape[1:])
         return lax.dynamic_update_slice_in_dim(whole, own[: len(whole)], self.start, 0)
 
@@ -116,7 +116,7 @@ class _Group(NamedTuple):
 
     @classmethod
     def of(cls, scores: Trellis, number: Int[Array, ""]) -> Self:
-        """The last group ends with the chain. What it shares with the one before is masked."""
+        """Cut out one group. The last ends with the chain, and masks what it would repeat."""
         groups, count, size = _shape(scores)
         start = number * (count * size)
         window = _Window(jnp.minimum(start, max(scores.length - count * size, 0)), count, size)
@@ -136,7 +136,7 @@ class _Group(NamedTuple):
         return self.blocks.first & ~self.first
 
     def forward(self, bounds: _Bounds) -> fast.Forward:
-        """Give each block the `start` and the `end` that stand for the others, and sweep it."""
+        """Sweep each block, with a `start` and an `end` that stand for the rest of the chain."""
         ready = fast.weighed(self.blocks)
         weights = ready.weights
         entering = weights.transition.step(Floored(), bounds.past.T)
@@ -153,7 +153,7 @@ class _Group(NamedTuple):
 
 
 def _each_group(function: Callable[..., Any], scores: Trellis, *stacked: Any) -> tuple[Any, Any]:
-    """Call a function on each group. Join its first results in order of time; stack its second."""
+    """Call a function on each group; join its first results along time, and stack its second."""
 
     @traced_once()
     def solve(number: Array, *own: Any) -> tuple[Any, Any]:
@@ -170,7 +170,7 @@ def _each_group(function: Callable[..., Any], scores: Trellis, *stacked: Any) ->
 
 
 def _joined(scores: Trellis) -> tuple[_Bounds, Float[Array, "blocks source target"]]:
-    """Run the chain of blocks. Also return the joint weights of the labels at each one's ends."""
+    """Return α and β at the blocks' bounds, and the joint weights of each block's end labels."""
 
     def across(group: _Group) -> tuple[None, tuple[Weight, Array]]:
         weights = fast.weighed(group.blocks).weights
@@ -209,7 +209,7 @@ def _spans(weights: Trellis, first: Bool[Array, "size count"]) -> Weight:
 
 
 def _plain(messages: Weight) -> Float[Array, "blocks labels"]:
-    """Return messages in floats, each scaled as a sweep would leave it, and with no entry lost."""
+    """Turn `Weight`s into the fast route's messages, with no nonzero share below the floor."""
     limits = range_of(messages.mantissa)
     near_one = beside(messages, messages.exponent.max(1, keepdims=True))
     shares = near_one / near_one.sum(1, keepdims=True).clip(limits.floor)
@@ -217,7 +217,7 @@ def _plain(messages: Weight) -> Float[Array, "blocks labels"]:
 
 
 def _shape(scores: Trellis) -> tuple[int, int, int]:
-    """Return the number of groups, their blocks, and each block's size, which is near √T."""
+    """Return the number of groups, the blocks in each, and a block's length (√T, up to a cap)."""
     length = scores.length
     size = _factor_near(min(math.isqrt(length), _LONGEST * 3 // 4) or 1, length)
     count = -(-length // size)
@@ -226,7 +226,7 @@ def _shape(scores: Trellis) -> tuple[int, int, int]:
 
 
 def _factor_near(wanted: int, number: int) -> int:
-    """Return a factor of the number, which saves padding, or else what was wanted."""
+    """Return a factor of `number` near `wanted`, which saves padding; or else `wanted`."""
     near = sorted(range(wanted * 3 // 4 + 1, wanted * 4 // 3 + 1), key=lambda n: abs(n - wanted))
     return next((n for n in near if number % n == 0), wanted)
 

@@ -21,14 +21,14 @@ _AUTO: dict[Tier, Chosen] = {Tier.CHEAP: "exact", Tier.TUNED: "both", Tier.OPTIM
 
 
 def check_route(route: Any) -> Route:
-    """Refuse what is no route."""
+    """Return `route`, or raise if it is not one of the three names."""
     if route not in get_args(Route):
         raise ValueError(f"route is {route!r}; pass 'auto', 'fast' or 'exact'")
     return route
 
 
 def choose(route: Route, *, can_be_fast: bool = True) -> Chosen:
-    """Resolve "auto" by the program that is being traced."""
+    """Resolve "auto" by the tier being traced. "both" is the fast route with its fallback."""
     if not can_be_fast:
         return "exact"
     return _AUTO[tracing.value] if route == "auto" else route
@@ -55,7 +55,7 @@ def settle(
     scores: Trellis,
     *others: Any,
 ) -> Any:
-    """Return what the fast route found. If it failed its check, that is NaN, or is done again."""
+    """Return the fast route's result if trusted; else NaN under "fast", or the exact result."""
     if route == "fast":
         return spoilt(trusted, found, (scores, others))
     # Redo as many sequences at once as take about the time of one.
@@ -65,7 +65,7 @@ def settle(
 
 
 def spoilt(trusted: Bool[Array, ""], found: Any, scores: Any) -> Any:
-    """Unless it is trusted, make a result NaN, and every derivative of it by the scores too."""
+    """Unless `trusted`, make a result NaN, and all its derivatives by the scores too."""
     zero = _nothing(trusted, differentiable(scores)[0])
     return jax.tree.map(lambda x: x + zero if x.dtype.kind == "f" else x, or_nan(trusted, found))
 
@@ -82,13 +82,13 @@ def _(primals: tuple, tangents: tuple) -> tuple[Array, Array]:
 
 
 def or_nan(trusted: Bool[Array, ""], found: Any) -> Any:
-    """Turn every float into NaN, unless it is trusted."""
+    """Turn every float in `found` into NaN, unless `trusted`."""
     return jax.tree.map(
         lambda x: nan_unless(trusted, x) if jnp.issubdtype(x.dtype, jnp.inexact) else x, found
     )
 
 
 def route_for(scores: Trellis, route: Route) -> Chosen:
-    """Resolve the route. Under silent steps, most labels are too faint for the fast one."""
+    """Resolve the route. With silent steps, most labels' weights are too small for the fast one."""
     transition = scores.transition
     return choose(route, can_be_fast=transition._has_fast_route and not transition._is_silent)

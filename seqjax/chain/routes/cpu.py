@@ -25,7 +25,7 @@ def is_long_and_narrow(scores: Trellis) -> bool:
 
 @dataclass(frozen=True)
 class UnrolledFloored(Floored):
-    """`Floored` for one narrow chain: the rows are added in pairs, so few wait for others."""
+    """`Floored` for one narrow chain. Rows are added as a tree, so the additions can overlap."""
 
     def vecmat(self, vector: Array, matrix: Array) -> Array:
         rows = collections.deque(vector[i] * matrix[i] for i in range(len(vector)))
@@ -51,7 +51,8 @@ class UnrolledMaxPlus(MaxPlus):
         return functools.reduce(self.add, blocks).max(0)
 
     def scale(self, message: Array) -> Array:
-        if len(message) > 1024:  # XLA would take three kernels over it, which slows a sparse step
+        # XLA splits so long a max into three kernels, which slows a sparse step.
+        if len(message) > 1024:
             while (size := len(message)) > 32:
                 message = self.add(message[: (size + 1) // 2], message[size // 2 :])
         return or_zero(message.max(0))
@@ -59,7 +60,7 @@ class UnrolledMaxPlus(MaxPlus):
 
 @dataclass(frozen=True)
 class Pointing(Commutative):
-    """`MaxPlus` on a score and, in a byte, the label that it came from. Factors are plain."""
+    """`MaxPlus` on `(score, previous label)`. A second factor is a plain score."""
 
     def zero(self, dtype: DTypeLike) -> Element:
         return jnp.full((), -jnp.inf, dtype), jnp.uint8(0)

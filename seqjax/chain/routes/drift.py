@@ -1,8 +1,8 @@
 """Whether rounding may have added up on the fast route, on a long chain that forgets slowly.
 
 A step's rounding moves the odds between two labels by up to about 6e-8 in probability space, and by
-that times the gap between them under max-plus. An answer feels all the steps that the chain
-remembers.
+that times the gap between them under max-plus. These errors add up, or *drift*, over all the steps
+that still influence an answer. A chain *forgets* if distant steps have little influence.
 """
 
 from collections.abc import Callable
@@ -28,13 +28,14 @@ from seqjax.semirings.logspace import exp, positive_log, where
 Joint = Float[Array, "time labels"]
 """The marginals, times any factor at each position."""
 
-HARMLESS = 2048  # steps of memory, which can move a marginal by 3e-5
-SHORT = 600  # steps, over which plain logs lose at most 2e-5 of the gap between two labels
-_STRIDE = 8
-_PERIOD, _WINDOW = 256, 16
-_TOLERANCE = 2**-7  # in nats, of the worst case that rounding could cost a best path
-_CERTAIN = 1 - 5e-4  # a million steps cannot then move the rest by 1e-4
-_BITS = 17  # of a nudged weight's mantissa: 64 times float32's rounding
+HARMLESS = 2048  # rounding over this many steps moves a marginal by at most 3e-5
+SHORT = 600  # over this many steps, plain logs lose at most 2e-5 of the gap between two labels
+_STRIDE = 8  # `forgets` looks at one position in this many
+_PERIOD, _WINDOW = 256, 16  # `best_paths_merge` reruns 16 of every 256 steps
+_TOLERANCE = 2**-7  # the most, in nats, that rounding may cost a best path between two merges
+# A marginal above this is all but certain: a million steps cannot move the others by 1e-4.
+_CERTAIN = 1 - 5e-4
+_BITS = 17  # the mantissa bits that `_nudged` keeps, which gives 64 times float32's rounding
 
 
 def is_long(scores: Trellis, limit: int) -> bool:
@@ -43,7 +44,7 @@ def is_long(scores: Trellis, limit: int) -> bool:
 
 
 def can_drift(scores: Trellis, limit: int) -> bool:
-    """Whether it is long and in single precision. Float64 has digits to spare."""
+    """Whether the chain is longer than `limit` and in float32. Float64 has digits to spare."""
     return jnp.finfo(float_dtype(scores.unary)).bits < 64 and is_long(scores, limit)
 
 
@@ -55,7 +56,10 @@ def may_have_drifted(
     *,
     matters: Bool[Array, ""],
 ) -> Bool[Array, ""]:
-    """Unless the chain plainly forgets, see what coarser rounding does; `again` sweeps anew."""
+    """Whether the chain fails `forgets`, and coarser rounding moves a marginal by over 1e-3.
+
+    `again` recomputes the joint from coarser weights. The result is False unless `matters`.
+    """
     symbolic = is_symbolic(weights.length)
 
     def moved() -> Array:
@@ -69,10 +73,10 @@ def may_have_drifted(
 
 
 def forgets(weights: Trellis, behind: Messages, joint: Joint) -> Bool[Array, ""]:
-    """Whether every stretch has a label that is all but certain, or chances to start afresh.
+    """Whether every stretch of time has a nearly certain label, or is likely to forget its past.
 
-    The chance at one step is Doeblin's coefficient: the share of the posterior's transition that
-    is common to all sources. A few positions are enough to show either.
+    The chance of forgetting at one step is Doeblin's coefficient: the share of the posterior's
+    transition that is common to all sources. A sample of the positions is enough to show either.
     """
     at = np.s_[_STRIDE - 1 :: _STRIDE]
     chances = (joint[at].max(1) > _CERTAIN * joint[at].sum(1)).astype(joint.dtype)
@@ -97,8 +101,9 @@ def blocks_forget(
 ) -> Bool[Array, ""]:
     """Whether rounding cannot add up across blocks, given the joint weights of their two ends.
 
-    A block's rounding moves a marginal by their covariance. That is at most the product of their
-    deviations, and of the largest correlation across each block between them.
+    Rounding in one block moves a marginal elsewhere in proportion to the covariance of the labels
+    at the two places. That is at most the product of their standard deviations, and of the largest
+    correlation across each block between them.
     """
     pairs /= pairs.sum((1, 2), keepdims=True).clip(1e-30)
     before, after = pairs.sum(2, keepdims=True), pairs.sum(1, keepdims=True)
@@ -132,7 +137,7 @@ def filter_may_have_drifted(
     *,
     matters: Bool[Array, ""],
 ) -> Bool[Array, ""]:
-    """Do as `may_have_drifted` for α alone. Even a small share counts: the future may favour it."""
+    """Do as `may_have_drifted` for α, by relative error: later scores may favour a small share."""
     if not can_drift(scores, HARMLESS):
         return jnp.array(False)
 
@@ -150,7 +155,7 @@ def best_paths_merge(
     """Whether the best paths into all labels keep merging before rounding can part them.
 
     At intervals, a few steps are run again from the best path's label alone. If that gives the same
-    message, then every path that is still in the race passes through it, and shares its errors.
+    message, then the best path into every label passes through that one, and shares its rounding.
     """
     if is_symbolic(scores.length):
         return jnp.array(scores.length) <= SHORT
@@ -168,7 +173,8 @@ def best_paths_merge(
             | (abs(alone - where(real == -jnp.inf, 0, real)) < 1e-4)
             | (jnp.maximum(alone, real) < -1e10)
         )
-        gaps = -jnp.maximum(real, earlier)  # one outlier does not keep a label behind
+        # Take the smaller of each label's gaps at the window's two ends, to ignore one outlier.
+        gaps = -jnp.maximum(real, earlier)
         return same.all(), where(gaps < 1e10, gaps, 0).max()
 
     merged, gaps = jax.vmap(window)(firsts)
@@ -181,7 +187,7 @@ def best_paths_merge(
 
 
 def _largest_singular_values(matrices: Float[Array, "count rows columns"]) -> Array:
-    """Return upper bounds, from the traces of ever higher powers."""
+    """Return an upper bound on each largest singular value, from the traces of high powers."""
 
     def square(gram: Array, _: None) -> tuple[Array, Array]:
         trace = jnp.trace(gram, axis1=1, axis2=2).clip(1e-20)
@@ -194,7 +200,7 @@ def _largest_singular_values(matrices: Float[Array, "count rows columns"]) -> Ar
 
 
 def _nudged(weights: Trellis) -> Trellis:
-    """Round the weights coarsely, and bias each label's, as rounding that never varies would."""
+    """Round the weights coarsely, and bias each label's, to mimic the same error at every step."""
     labels = np.arange(weights.num_labels)
     bias = 1 + 2.0**-_BITS * (labels * 0.618 % 1 + labels / len(labels)) / 2
     coarse = weights.map(lambda field: lax.reduce_precision(field, 8, _BITS))

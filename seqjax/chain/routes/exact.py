@@ -26,7 +26,7 @@ Sweep = Callable[..., Messages]
 
 
 def in_pairs(semiring: Semiring, scores: Trellis) -> Trellis:
-    """Make pairs of the two ends. The other fields only ever multiply a message, and stay plain."""
+    """Turn `start` and `end` into pairs. The other fields are only factors, so stay plain."""
     return lifted(semiring, scores, element=_plain)._replace(
         start=as_pair(scores.start), end=as_pair(scores.end)
     )
@@ -57,7 +57,8 @@ def gradient(
     if sweep is _SEQUENTIAL and not drift.is_long(scores, drift.HARMLESS):
         return _handed_back(scores, weights, counts)
     ahead = sweep(scores)
-    # Otherwise the scales could follow a label that is out of reach, and cost the others digits.
+    # Ban the labels that α cannot reach. β could otherwise be scaled by one of them, which would
+    # cost the reachable labels their digits.
     reached = scores._replace(unary=where(ahead.leaving.high == -jnp.inf, -jnp.inf, scores.unary))
     joint = plus(ahead.arriving, sweep(reached, reverse=True).leaving)
     marginals = softmax(below_peak(joint)) * weights[:, None]
@@ -70,7 +71,7 @@ def gradient(
 
 
 def _handed_back(scores: Trellis, weights: Float[Array, " time"], counts: bool) -> Gradient:
-    """Share out each position's marginals among the labels before it.
+    """Find the gradient by sharing out each position's marginals among the labels before it.
 
     This is one light loop for β and the counts, but each step rounds, so it is for short chains.
     """
@@ -120,7 +121,7 @@ def edge_counts(
     if not is_symbolic(scores.length) and scores.length * size <= 2**20:
         return [x.sum(0) for x in each(*steps)]
 
-    # In so many blocks, only T×K numbers exist at once. The last may overlap the one before it.
+    # With `count` blocks, only T×K numbers exist at once. The last may overlap the one before it.
     count = -(-size // scores.num_labels)
     count = count if is_symbolic(scores.length) else min(count, scores.length)
     width = (scores.length - 1) // count + 1

@@ -1,8 +1,8 @@
 """Forward-backward in probabilities that carry their own exponents, for silent steps.
 
-In an alignment or an automaton, most labels are far too faint for the fast route's one scale. Here
-nothing underflows, and a step needs no logarithm. It rounds as the fast route does, so it is for
-short chains.
+In an alignment or an automaton, most labels' weights are too small to share the fast route's one
+scale. Here nothing underflows, and a step needs no logarithm. It rounds as the fast route does, so
+it is for short chains.
 """
 
 import math
@@ -23,8 +23,8 @@ from seqjax.semirings.base import Commutative
 from seqjax.semirings.logspace import exp, log, quotient, where
 from seqjax.semirings.wide import LN2, power_of_two
 
-_BANNED = -(2**29)  # the exponent of 0
-_LARGEST = 2**14  # a score beyond which its exponent times `LN2[0]` would be rounded
+_BANNED = -(2**29)  # the exponent that marks a weight of 0
+_LARGEST = 2**14  # the largest score, in size, whose exponent times `LN2[0]` is still exact
 
 
 class Weight(NamedTuple):
@@ -144,7 +144,7 @@ def logarithm(weight: Weight) -> Array:
 
 
 def share(a: Weight, b: Weight, total: Weight) -> Array:
-    """Return `a × b / total`, or 0 if the total is."""
+    """Return `a × b / total`, or 0 if the total is 0."""
     inverse = quotient(jnp.ones_like(total.mantissa), where(total.mantissa == 0, 1, total.mantissa))
     return (
         beside(Weight(a.mantissa * b.mantissa, a.exponent + b.exponent), total.exponent) * inverse

@@ -33,7 +33,7 @@ def redo_rows(
 ) -> Any:
     """Do as `if_needed` for `compute(*arguments)`, but run only the rows of a batch that need it.
 
-    They go by runs of so many `rows`. A derivative still takes the whole batch.
+    Each pass redoes `rows` consecutive rows. A derivative still runs on the whole batch.
     """
     leaves, structure = jax.tree.flatten(arguments)
 
@@ -60,7 +60,7 @@ def redo_rows(
                 )
 
             picked = [x if axis is None else cut(x) for x, axis in zip(leaves, axes, strict=True)]
-            if rows == 1:  # the trace of one row is then used as it is
+            if rows == 1:  # without `vmap`, the trace for one row can be reused
                 alone = (x if axis is None else x[0] for x, axis in zip(picked, axes, strict=True))
                 redone = repeat(run(*alone), 1)
             else:

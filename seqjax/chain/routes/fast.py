@@ -2,6 +2,9 @@
 
 Each message is an upper bound (see `weights.py`), and the checks bound what was added to make it
 one. `docs/numerics.md` gives the argument.
+
+A label is *faint* if its share of a message is near the floor. A position's *overlap* is Σₖ
+αₖ·unaryₖ·βₖ, with α and β normalised. If no overlap is tiny, the floors added next to nothing.
 """
 
 from typing import Any, NamedTuple
@@ -72,7 +75,7 @@ class Forward(NamedTuple):
         return log(where(shares * scales <= reach, 0, shares))
 
     def is_bright(self, closing: Any = 1) -> Trusted:
-        """Whether no label that can be reached is faint. It is then right, whatever follows."""
+        """Whether no reachable label is faint. The sweep is then right, whatever scores follow."""
         arriving, scales = self.messages.arriving, self.messages.scales
         faintest = unscaled(where(arriving == 0, range_of(scales).unit, arriving).min(1))
         faintest = where(self.weights.live, faintest, 1).min(0, initial=1)
@@ -115,7 +118,7 @@ def forward(scores: Trellis) -> Forward:
 
 
 def forward_from(ready: Weighed) -> Forward:
-    """Do the same for scores that have been weighed."""
+    """Sweep forward over the result of `weighed`."""
     weights, edges, shifts, ends = ready
     messages = _sweep(weights)
     closing = (unscaled(messages.last) * unscaled(weights.end)).sum(0)
@@ -167,8 +170,8 @@ def gradient(
 ) -> tuple[Gradient, Trusted]:
     """Do as `exact.gradient`. If the result is not trusted, the gradient is 0.
 
-    With `factored`, the counts are left as `Factors`. With `must_forget`, the chain is part of
-    a long one, and is refused unless it plainly forgets its past.
+    With `factored`, the counts are left as `Factors`. With `must_forget`, the chain is part of a
+    long one, and is trusted only if it passes `drift.forgets`.
     """
     ahead = forward(scores)
     weights, both = ahead.weights, backward(ahead)
@@ -202,7 +205,7 @@ def share_out(
     totals = where(counts_here, totals, 1)
     shares = where(counts_here, quotient(gradient_weights, totals), 0)[:, None]
 
-    # What is within reach of the floors and the slack is dropped, so that a ban has no marginal.
+    # Drop any marginal that the floors and the slack alone could explain, so that a ban gets 0.
     reach: Any = 2 * scores.num_labels * range_of(joint).floor
     if edges.slack is not None:
         overlaps = where(counts_here, totals * behind.scales, 1)

@@ -20,7 +20,7 @@ def log_filter(scores: Trellis, route: Route = "auto") -> Float[Array, "time lab
 
 
 class Boundary(NamedTuple):
-    """What the positions before a block hand on: log α, rescaled, and whether there are any."""
+    """The rescaled log α before a block, and whether any earlier position was live."""
 
     message: Pair
     started: Bool[Array, ""]
@@ -31,7 +31,7 @@ class Boundary(NamedTuple):
         return cls(as_pair(jnp.zeros(num_labels, dtype)), jnp.array(False))
 
     def before(self, block: Chain) -> Chain:
-        """Return a block with no `end`, after a position that stands for all the earlier ones.
+        """Put one position before a block to stand for all the earlier ones, and drop its `end`.
 
         A transition that varies must already have an edge into each of the block's positions.
         """
@@ -62,7 +62,7 @@ def _fast(block: Trellis) -> tuple[Crossing, Bool[Array, ""]]:
     last = filtered[-1] - peak(filtered[-1])
     trusted = (
         ahead.is_bright() & drift.always_forgets(block) & (last.min() > -30)
-    )  # far from a floor
+    )  # no label of the last message may be near the floor
     log_scale = where(block.empty, 0, ahead.log_partition.value - or_zero(logsumexp(last)))
     return Crossing(as_pair(last), log_scale, filtered), trusted
 

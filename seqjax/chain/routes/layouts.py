@@ -12,10 +12,10 @@ from seqjax.chain.trellis import Trellis
 from seqjax.runtime.arrays import is_symbolic
 from seqjax.runtime.compiling.variants import mapped, with_variants
 
-FEWEST_LANES = 4
+FEWEST_LANES = 4  # a smaller batch is mapped by plain `vmap`
 _MOST_LABELS_IN_LANES = 20
-_MOST_LABELS_IN_BLOCKS = 5  # on a CPU, which cannot hide K times the work
-_SHORTEST_IN_BLOCKS = 4096
+_MOST_LABELS_IN_BLOCKS = 5  # blocks do K times the work, which a CPU repays only for small K
+_SHORTEST_IN_BLOCKS = 4096  # "auto" cuts no shorter chain into blocks of time
 
 
 def log_partition(scores: Trellis, *, method: Method) -> tuple[LogPartition, fast.Trusted]:
@@ -26,14 +26,14 @@ def log_partition(scores: Trellis, *, method: Method) -> tuple[LogPartition, fas
 def gradient(
     scores: Trellis, gradient_weights: GradientWeights, *, counts: bool, method: Method
 ) -> tuple[Gradient, fast.Trusted]:
-    """Do as `fast.gradient`, likewise."""
+    """Do as `fast.gradient`, in the quickest layout that the method allows."""
     plain = functools.partial(fast.gradient, counts=counts)
     in_blocks = functools.partial(blocks.gradient, counts=counts)
     return _laid_out(plain, in_blocks, method, scores, gradient_weights)
 
 
 def has_one_table(scores: Trellis) -> bool:
-    """Whether a chain can be laid out in lanes or in blocks at all."""
+    """Whether a chain has a fixed length above 1 and one dense table, as lanes and blocks need."""
     is_fixed = not is_symbolic(scores.length) and scores.length > 1
     return is_fixed and scores.transition._is_table and not scores.varying
 

@@ -90,7 +90,7 @@ def sweep(semiring: Semiring, trellis: Trellis, *, reverse: bool = False) -> Mes
 
 @dataclass(frozen=True)
 class _Log(CompensatedLog):
-    """Its scale is the whole of the largest pair, so a block ends just as the next one begins."""
+    """Scales by both parts of the largest pair, so a block's last message is the next's first."""
 
     def scale(self, message: Pair) -> Pair:
         top = message.high.max()
@@ -108,12 +108,12 @@ def log_sweep(scores: Trellis, *, reverse: bool = False) -> Messages:
 
 
 def best_sweep(scores: Trellis) -> Messages:
-    """Sweep under max-plus. Pairs keep their digits beside a far better label out of reach."""
+    """Sweep under max-plus, in pairs, which keep their digits beside a far higher label."""
     return sweep(_MaxPlus(), in_pairs(_MaxPlus(), scores))
 
 
 def trace_back(scores: Trellis, messages: Pair, ways: Semiring) -> Int[Array, " time"]:
-    """Choose a label for each that might follow it, and compose those choices."""
+    """Find each position's best label for every possible next label, and compose those maps."""
     labels = jnp.arange(scores.num_labels, dtype=jnp.int32)
 
     def choose(position: tuple[Any, ...]) -> Array:

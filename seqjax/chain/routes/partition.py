@@ -51,14 +51,14 @@ def partition(
     route: Route = "auto",
     method: Method = "auto",
 ) -> LogPartition:
-    """Return log Z, in terms. The weights scale only its derivatives."""
+    """Return log Z and its parts. `gradient_weights` scale only its derivatives."""
     if gradient_weights is None:
         gradient_weights = jnp.ones(1, scores.unary.dtype)
     return _partition(Plan.of(scores, route, method), scores, gradient_weights)
 
 
 def value(scores: Trellis, route: Route, method: Method) -> Float[Array, ""]:
-    """Return log Z alone. For that, silent steps have a fast route of their own."""
+    """Return log Z as one number. A short chain with silent steps can then use `extended`."""
     is_short = not drift.is_long(scores, drift.HARMLESS)
     if scores.transition._is_silent and is_short and method != "parallel":
         return _partition(
@@ -131,7 +131,7 @@ def _with_slope(
 def _with_shared_counts(
     route: Chosen, scores: Trellis, gradient_weights: Array, change: Change
 ) -> tuple[LogPartition, Array]:
-    """Leave the fast route's counts in factors, so that a batch's are added up as they are made."""
+    """Find log Z and its slope. Counts stay in factors, to be summed over a batch as they form."""
     found, trusted = fast.gradient(scores, gradient_weights, counts=True, factored=True)
     slope = fast.edge_term(scores, found.counts, change.edges)
     found = found._replace(counts=None)

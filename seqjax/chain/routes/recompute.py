@@ -79,7 +79,10 @@ in_blocks.defvjp(_forward, _backward)
 
 
 def _gradient(route: Chosen, block: Trellis, whole_length: int) -> Gradient:
-    """Take the fast route only where the block forgets, so that no error passes through many."""
+    """Return a block's gradient.
+
+    In a long chain, the fast route passes only if the block forgets, so errors cannot cross many.
+    """
     is_long = whole_length > drift.HARMLESS
 
     def quick(block: Trellis, ones: Array) -> tuple[Gradient, Array]:

@@ -42,7 +42,7 @@ class Gradient(NamedTuple):
     Attributes:
         log_partition: log Z.
         marginals: The gradient with respect to the unary.
-        counts: That with respect to each of the transition's arrays of floats, if it was asked for.
+        counts: The gradient with respect to each of the transition's float arrays, or None.
     """
 
     log_partition: LogPartition
@@ -67,7 +67,7 @@ class Gradient(NamedTuple):
 
 
 class Change(NamedTuple):
-    """A direction in which to move a trellis's scores. A field that stays may be None."""
+    """A direction in which to move a trellis's scores. A field that does not move may be None."""
 
     unary: Any
     edges: Any  # a list, as `Gradient.counts` is
@@ -76,5 +76,5 @@ class Change(NamedTuple):
 
     @classmethod
     def of(cls, scores: Trellis) -> Self:
-        """Return the direction that a trellis's own scores make."""
+        """Return the direction whose entries are the trellis's own scores."""
         return cls(scores.unary, differentiable(scores.transition)[0], scores.start, scores.end)

@@ -21,15 +21,16 @@ from seqjax.semirings.base import Semiring, lift
 from seqjax.semirings.elements import Stack, length, repeat
 from seqjax.semirings.logspace import exp, peak, positive_log, quotient, where
 
-HOPELESS = -1e10  # no path that passes the check is so far below the peaks, so this is a ban
+# A score this far below its peak counts as a ban: no path that passes the check could lose to it.
+HOPELESS = -1e10
 
 
 class Range(NamedTuple):
-    """How a floating type's exponents are spent. The figures are for float32."""
+    """The limits on the fast route's numbers in one float type. The figures are for float32."""
 
     floor: float  # 2⁻¹⁰⁰, the least weight, and a label's least share of a message
     unit: float  # 2⁷⁶, the sum of a message, so that the least share times the floor is normal
-    overlap: float  # 2⁻⁵², the least that is accepted
+    overlap: float  # 2⁻⁵², the least overlap of α and β that passes the check
     gain: float  # 2⁴⁰, the most by which a step may multiply or divide a message
 
 
@@ -39,7 +40,7 @@ def range_of(like: Array) -> Range:
 
 
 def unscaled(message: Array) -> Array:
-    """Divide by the unit. The test keeps XLA from merging two such factors, which would give 0."""
+    """Divide by the unit. The `where` stops XLA from merging two such factors into 0."""
     return where(message < 0, 0, message * (1 / range_of(message).unit))
 
 
@@ -65,7 +66,7 @@ class Floored(Real):
     """`Real` for a message times a weight, in which only a ban gives zero."""
 
     def mul(self, a: Array, b: Array) -> Array:
-        # A banned weight is -0. Telling it by the product's sign reads `b` once, saving a kernel.
+        # A banned weight is -0. Finding it by the product's sign reads `b` once, saving a kernel.
         (floor, unit, *_), product = range_of(a), a * b
         return where((a == 0) | jnp.signbit(product), 0, jnp.maximum(product, floor * unit))
 
@@ -77,14 +78,15 @@ class Floored(Real):
         return super().vecmat(vector, matrix)
 
     def scale(self, message: Array) -> Array:
-        # Folding first keeps a short sum inside the step's kernel. An odd middle counts twice.
+        # Adding halves first keeps the sum short enough to stay in the step's kernel. At an odd
+        # size the middle entry counts twice, which is harmless in a scale.
         while 32 < (size := len(message)) <= 512:
             message = message[: (size + 1) // 2] + message[size // 2 :]
         _, unit, least, _ = range_of(message)
         return jnp.maximum(message.sum(0) * (1 / unit), least)
 
     def divide(self, a: Array, scale: Array) -> Array:
-        # No weight is negative. The test stops XLA from giving 1 / scale a kernel of its own: on a
+        # `a` is never negative. The `where` stops XLA from giving 1 / scale its own kernel: on a
         # CPU, a step of more than eight kernels goes through a scheduler that can double its time.
         return quotient(a, where(a < 0, 1, scale))
 
@@ -97,7 +99,7 @@ class Edges(NamedTuple):
         shift: The log of what each edge was divided by.
         slack: The share of a message that a step adds to every label, or None for a table.
         factor: What a forward step multiplies by, besides its fields' weights.
-        usable: Whether the fields' weights are in range. If not, they were cut, and are wrong.
+        usable: Whether the fields' weights are in range. If not, they were clipped and are wrong.
     """
 
     transition: Transition
@@ -122,7 +124,7 @@ def weigh(transition: Transition, num_labels: int, dtype: Any) -> Edges:
 
 
 def counted(transition: Transition, usable: Any) -> Transition:
-    """Return the weights whose slopes are the edges' counts: none is raised to the floor."""
+    """Return the transition's weights with no floor, as counting its edges needs them."""
     below = transition._less(peak)[0]
     if transition._is_product:  # no score is above 0
         return below._map(exp)

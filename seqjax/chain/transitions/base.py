@@ -62,7 +62,7 @@ class Transition(pytrees.Node, ABC):
     unambiguous: ClassVar[bool] = False
 
     def __init_subclass__(cls, **options: Any) -> None:
-        """A subclass with a new `step` inherits nothing of ours that rests on the old one."""
+        """If a user's subclass overrides `step`, reset the shortcuts that assume the old `step`."""
         super().__init_subclass__(**options)
         if cls.__module__.startswith("seqjax.") or "step" not in vars(cls):
             return
@@ -90,12 +90,14 @@ class Transition(pytrees.Node, ABC):
     _is_product: ClassVar[bool] = False  # each way takes one entry of each array of scores
     _is_stacked: ClassVar[bool] = False  # its scores may have axes of batch and of time
     _is_silent: ClassVar[bool] = False  # its ways are a structure's moves between two positions
-    _transposes_elements: ClassVar[bool] = False
+    _transposes_elements: ClassVar[bool] = False  # `transposed` also works on lifted fields
     _has_fast_route: ClassVar[bool] = True
-    _steps_at_once: ClassVar[int] = 16  # more, if no array inside a step is larger than the message
+    # The fewest steps in a block of `_flow`. It can be more if no array in a step outgrows the
+    # message.
+    _steps_at_once: ClassVar[int] = 16
 
     def _map(self, function: Callable[..., Any], *others: Any, is_leaf: Any = None) -> Self:
-        """Apply a function to each array of scores, of several transitions alike."""
+        """Apply a function to each array of scores, with the matching arrays of `others`."""
         fields: Any = dataclasses.fields(self) if dataclasses.is_dataclass(self) else ()
         kept = {each.name for each in fields if not each.metadata.get("scores", True)}
 
@@ -144,7 +146,7 @@ class Transition(pytrees.Node, ABC):
         return False
 
     def _less(self, level: Callable[..., Array]) -> tuple[Self, Any]:
-        """Take `level(scores, axes)` from each factor; also return what each edge has lost."""
+        """Subtract `level(scores, axes)` from each factor; also return the total for an edge."""
         if not self._is_product:
             return self, 0.0
         levels = self._map(lambda x: level(x, None))
@@ -189,7 +191,8 @@ class Transition(pytrees.Node, ABC):
     def _column(self, label: Int[Array, ""], num_labels: int, ways: Semiring) -> Stack:
         """Return the score of the edge from each label into this one.
 
-        `ways` adds up a structure's silent moves, which are outcomes apart. Others ignore it.
+        `ways` is the semiring that combines a structure's silent moves between two labels, each of
+        which is a separate outcome. Other transitions ignore it.
         """
         dtype = float_dtype(self)
         return self.transposed()._stepper(Log(), num_labels)(only(Log(), label, num_labels, dtype))
@@ -248,7 +251,7 @@ class Transition(pytrees.Node, ABC):
         return False
 
     def _pull_back(self, before: Pair, marginals: Array) -> tuple[Array, list[Array]]:
-        """Given log α before a step and the marginals after it, return those before, and counts."""
+        """From log α before a step and marginals after it, return earlier marginals and counts."""
         arrays, rebuilt = differentiable(self)
 
         def arriving(high: Array, arrays: list[Array]) -> Array:
@@ -281,7 +284,7 @@ class Stacked(Transition):
     scores: Any
 
     unambiguous = _is_stacked = _transposes_elements = True
-    _axes: ClassVar[int] = 1  # of one step's scores
+    _axes: ClassVar[int] = 1  # how many axes one step's scores have
 
     @abstractmethod
     def _shape(self, num_labels: int, given: Shape) -> Shape:

@@ -1,4 +1,4 @@
-"""Stepping by the columns of a table that is never whole, for K² time but no K² memory.
+"""Stepping through a table a few columns at a time, for K² time but no K² memory.
 
 This is for a semiring that would misread a transition's fields. Under `MaxPlus`, a low-rank product
 would give the best way between two labels, where the edge is the sum of all of them.
@@ -25,7 +25,7 @@ from seqjax.semirings.logspace import times
 
 @dataclass(frozen=True, eq=False)
 class ByColumns(Transition):
-    """The edges of some transitions, which `element(semiring, *scores)` lifts as needed."""
+    """Steps by the columns of `parts`, which `element(semiring, *scores)` lifts when needed."""
 
     parts: tuple[Transition, ...] = field(metadata={"scores": False})
     element: Callable[..., Stack] = field(metadata={"static": True})
@@ -49,7 +49,7 @@ class ByColumns(Transition):
 
 @dataclass(frozen=True, eq=False)
 class Scaled(Transition):
-    """Another transition's edges times a factor. Scaling its fields would scale each way apart."""
+    """Another transition's edges times a factor, which applies after the ways are summed."""
 
     inner: Transition = field(metadata={"scores": False})
     factor: Any = field(metadata={"scores": False})

@@ -70,7 +70,7 @@ class DenseTransition(Stacked):
     def _outer(
         self, past: Float[Array, "time source"], future: Float[Array, "time target"]
     ) -> Array:
-        """Return the derivative of `_flow`. One product over millions of steps loses digits."""
+        """Return the derivative of `_flow`. A long chain is summed in blocks, to limit rounding."""
         if self._varies(0):
             return jnp.pad(past[:, :, None] * future[:, None], ((1, 0), (0, 0), (0, 0)))[
                 : self.scores.shape[0]

@@ -25,7 +25,7 @@ class _Rows(NamedTuple):
 
 
 class _Blocks(NamedTuple):
-    """Dense tables of one shape, each from some labels to all that share those sources."""
+    """Dense tables of one shape. Each holds the edges into targets that have the same sources."""
 
     sources: Int[np.ndarray, "blocks source"]  # padded with K
     edges: Int[np.ndarray, "blocks source target"]
@@ -36,7 +36,7 @@ class _Blocks(NamedTuple):
 class Pattern:
     """Edge e joins `sources[e]` to `targets[e]`."""
 
-    packed_sources: bytes  # bytes hash by value, and only once
+    packed_sources: bytes  # unlike an array, bytes hash by value, and cache the hash
     packed_targets: bytes
     num_labels: int
 
@@ -58,7 +58,8 @@ class Pattern:
             padded = concatenate(message, nothing)
             sums = [_through(semiring, padded, *pair) for pair in zip(groups, tables, strict=True)]
             arrived = concatenate(*sums, nothing)
-            # With one reader, XLA would fuse the groups into it and branch on every label.
+            # Gather in two halves. With one gather, XLA would fuse the groups into it and branch on
+            # every label.
             halves = np.array_split(places, min(len(groups), 2))
             return concatenate(*(_gather(arrived, half) for half in halves))
 
@@ -112,7 +113,8 @@ def _arranged(pattern: Pattern) -> tuple[list[_Blocks], Int[np.ndarray, " labels
     sharing, alike = defaultdict(list), defaultdict(list)
     for target, row in enumerate(rows):
         if row.start < row.stop:
-            shared = row.stop - row.start > 4  # a shallow block would only put labels out of order
+            # With few sources, sharing a block would gain nothing and put the labels out of order.
+            shared = row.stop - row.start > 4
             sharing[table.sources[row].tobytes() if shared else target].append(target)
     for targets in sharing.values():  # padding less than doubles each side of a block
         depth = len(table.sources[rows[targets[0]]])
@@ -132,5 +134,6 @@ def _arranged(pattern: Pattern) -> tuple[list[_Blocks], Int[np.ndarray, " labels
             places[targets] = end + np.arange(len(targets))
             end += edges.shape[2]
         groups.append(_Blocks(sources, edges))
-    # JAX keeps one converted form of a cached array, so an int64 one would break under float64.
+    # Use int32: JAX caches one converted copy of an array, and an int64 array converts differently
+    # once float64 is enabled.
     return groups, np.where(places < 0, end, places).astype(np.int32)

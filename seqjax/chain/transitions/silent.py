@@ -17,7 +17,7 @@ from seqjax.semirings.elements import Stack, float_dtype, length
 class Silent(Stacked):
     """Each way from one label to the next is an outcome of its own, so none is summed beforehand.
 
-    A subclass may add arrays that are no scores. Each has one axis.
+    A subclass may add arrays that are not scores. Each has one axis.
 
     Attributes:
         scores: `[..., E]` or `[..., T-1, E]`, which the subclass reads as it likes.
@@ -37,7 +37,7 @@ class Silent(Stacked):
 
     @property
     def num_labels(self) -> int:
-        """K."""
+        """The number of labels of all kinds, K."""
         return sum(self.blocks)
 
     @abstractmethod

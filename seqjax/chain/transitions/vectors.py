@@ -16,7 +16,7 @@ class Groups(NamedTuple):
     """Which entries to add up for each place of a result."""
 
     keys: Int[Array, " entries"]
-    order: Int[Array, " entries"]  # that brings each group together
+    order: Int[Array, " entries"]  # the permutation that sorts the entries by key
     opens: Bool[Array, " entries"]  # in that order, whether an entry is its group's first
     lasts: Int[Array, " groups"]  # in that order, each group's last entry; -1 if it has none
 

@@ -17,7 +17,7 @@ ARRAYS = jax.Array, np.ndarray, np.floating
 class Argument:
     """A pytree whose arrays are traced, and whose other leaves are static. `value` gives it back.
 
-    One that hashes keeps its Python numbers, so that its methods can branch on them.
+    If the value is hashable, its Python floats stay static, so that its methods can branch on them.
     """
 
     def __init__(self, value: Any) -> None:
@@ -32,7 +32,7 @@ class Argument:
 
     @property
     def is_built_in(self) -> bool:
-        """Whether no code of a user's has a part in it."""
+        """Whether the value holds no user's function, class or object."""
         return not list(code_in(jax.tree.structure(self)))
 
     def tree_flatten(self) -> tuple[list[Any], Hashable]:

@@ -37,7 +37,7 @@ def cache_compilations(
         _make_private(own)
         _remove_damaged(own)
         room = max_bytes - _trim_others(own, max_bytes // 2)
-    except (OSError, ImportError, RuntimeError):  # the last is pathlib's, for a user with no home
+    except (OSError, ImportError, RuntimeError):  # pathlib's RuntimeError: no home folder
         return None
     warnings.filterwarnings("ignore", "Error (reading|writing) persistent compilation cache")
     warnings.filterwarnings("ignore", "Cache value for key .* exceeds the maximum cache size")
@@ -45,7 +45,7 @@ def cache_compilations(
     jax.config.update("jax_compilation_cache_max_size", room)
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
     if reset_cache:
-        reset_cache()  # JAX decides at its first compilation whether it has one
+        reset_cache()  # otherwise JAX keeps the choice of cache from its first compilation
     return own
 
 

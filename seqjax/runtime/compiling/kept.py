@@ -6,8 +6,8 @@ from collections.abc import Callable, Hashable
 from pathlib import Path
 from typing import Any
 
-MOST = 256
-_FEWEST = 16
+MOST = 256  # the most programs that are kept
+_FEWEST = 16  # this many are kept even when memory maps run short
 
 _programs = collections.OrderedDict[Hashable, Callable[..., Any]]()
 _lock = threading.RLock()
@@ -37,7 +37,10 @@ def _drop_down_to(count: int) -> None:
 
 
 def _is_short_of_maps() -> bool:
-    """Whether half of Linux's memory maps are gone. A program takes hundreds, and XLA crashes."""
+    """Whether over half of Linux's allowance of memory maps is in use.
+
+    Each program takes hundreds, and XLA crashes when they run out.
+    """
     try:
         limit = int(Path("/proc/sys/vm/max_map_count").read_bytes())
         return 2 * Path("/proc/self/maps").read_bytes().count(b"\n") > limit

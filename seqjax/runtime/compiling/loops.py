@@ -1,7 +1,8 @@
 """Compiling a whole loop as one function, on a CPU.
 
-XLA otherwise launches each operation of each step apart, which takes longer than a narrow step's
-arithmetic. The request is an internal of XLA, so it is probed, and kept from other platforms.
+XLA otherwise launches each operation of each step separately, which takes longer than a narrow
+step's arithmetic. The attribute that asks for this is internal to XLA, so we test that it works,
+and use it only on a CPU.
 """
 
 import functools
@@ -18,7 +19,7 @@ MARK = "xla_cpu_small_call"
 
 
 def as_one_function(loop: Function, *, otherwise: Function) -> Function:
-    """Return `loop` compiled whole. Its equal, `otherwise`, serves for `vmap` and derivatives.
+    """Return `loop` compiled whole. The equivalent `otherwise` serves `vmap` and derivatives.
 
     The loop must hold no product of two matrices and no sum of more than 32 terms, and must need
     every argument that it reads: XLA ends the process on any of these.
@@ -32,7 +33,7 @@ def as_one_function(loop: Function, *, otherwise: Function) -> Function:
 
 @functools.cache
 def is_available() -> bool:
-    """Whether XLA honours the request, and gains by it, which it does not after JAX 0.10."""
+    """Whether XLA can compile a loop as one function and gain by it; never after JAX 0.10."""
     one_cpu = jax.default_backend() == "cpu" and jax.device_count() == 1  # so nothing is sharded
     if not one_cpu or not set_xla_metadata or jax.__version_info__ >= (0, 11):
         return False

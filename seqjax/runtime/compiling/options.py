@@ -10,7 +10,7 @@ _Result = TypeVar("_Result")
 
 UNOPTIMIZED: Options = (
     ("xla_backend_optimization_level", 0),
-    ("xla_cpu_use_fusion_emitters", False),  # the older code generator is three times as quick
+    ("xla_cpu_use_fusion_emitters", False),  # the older generator compiles three times as fast
     ("xla_cpu_parallel_codegen_split_count", 1),  # dividing so little work costs more than it saves
 )
 QUICK: Options = (  # half the time to compile, and up to 1.4 times as long to run

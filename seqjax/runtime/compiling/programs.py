@@ -29,10 +29,10 @@ class Program:
     Args:
         function: It takes positional arguments only.
         static: How many of the first arguments are static.
-        donate: The place of an argument whose memory the result may take.
+        donate: The index of an argument whose memory the result may reuse.
         in_fit: Whether it is a step of some fit, whose tier must not depend on earlier calls.
         inline: As for `jax.jit`.
-        shards_itself: Whether it sees to a caller's mesh; if not, no result is divided.
+        shards_itself: Whether it handles a caller's mesh; if not, its results are replicated.
 
     >>> double = Program(lambda x: 2 * x)
     >>> float(double(1.5)), float(jax.grad(double)(1.5))
@@ -157,7 +157,7 @@ class Program:
 
 
 class Runner:
-    """Runs the programs of one job in one tier, and takes back its optimism once that has failed.
+    """Runs one job's programs in one tier, and moves from `OPTIMISTIC` to `TUNED` on a failure.
 
     Args:
         tier: The tier.
@@ -179,7 +179,7 @@ class Runner:
 
     @classmethod
     def for_call(cls, program: Program, *arguments: Any, work: float) -> Self:
-        """Count one call. If it is tuned it is optimistic: a fallback takes time to compile."""
+        """Count one call. Use `OPTIMISTIC` for `TUNED`, since the fallback is slow to compile."""
         tier = program.charge(*arguments, work=work)
         return cls(Tier.OPTIMISTIC if tier is Tier.TUNED else tier)
 
@@ -191,7 +191,11 @@ class Runner:
     def start(
         self, program: Program, *arguments: Any, failed: Callable[[Any], Any]
     ) -> Callable[[], Any]:
-        """Start a program, and return what waits for it, and runs it again if it `failed`."""
+        """Start a program, and return a function that waits for its result.
+
+        If the tier is `OPTIMISTIC` and `failed(result)`, that function reruns the program as
+        `TUNED`.
+        """
         is_optimistic = self._tier is Tier.OPTIMISTIC
         result = program.at(self._tier, quick=self._quick and is_optimistic)(*arguments)
 
@@ -210,7 +214,7 @@ def program(**settings: Any) -> Callable[[Function], Program]:
 
 
 def traced_once(*static: str) -> Callable[[Function], Function]:
-    """Return a decorator for a part of programs, whose trace later ones can reuse.
+    """Return a decorator for a function called inside programs, so that they share its trace.
 
     It is also far quicker for `vmap` and `grad` to transform one trace than each call in it.
     """
@@ -252,5 +256,5 @@ def _placed(constant: Any) -> Any:
 
 
 def _is_lasting(constant: Any) -> bool:
-    """Whether a trace may be kept with this constant: a NumPy array can change, a tracer ends."""
+    """Whether a kept trace may hold this constant. NumPy arrays can change, and tracers expire."""
     return isinstance(constant, jax.Array) and not isinstance(constant, internals.Tracer)

@@ -1,4 +1,4 @@
-"""Choosing how thoroughly to compile a job.
+"""Choosing a job's *tier*: how thoroughly it is compiled.
 
 A job's size is its *work*, in units of 15 to 60 ns in a cheap program. Sizes, and never a clock,
 decide the tier, so a script gives the same results every time it is run.
@@ -17,7 +17,7 @@ import jax
 BREAK_EVEN = 2**26
 """A cheap program does this much work in the time that it takes to compile a tuned one."""
 
-_ITERATIONS = 50  # of a usual fit
+_ITERATIONS = 50  # how many iterations a fit is assumed to take
 
 
 class Tier(enum.Enum):
@@ -46,7 +46,7 @@ class Usage:
     """The calls so far of one function on one shape.
 
     Attributes:
-        work: Their total, in which each but the first counts four times.
+        work: Their total work, in which each call but the first counts four times.
         only_shape: The shape before padding that they all had, if they had just one.
     """
 
@@ -100,7 +100,7 @@ def chain_work(num_labels: int, num_edges: int | None = None) -> int:
 
 @contextlib.contextmanager
 def forced(tier: Tier) -> Iterator[None]:
-    """Use one tier whatever the size. What is tuned here stays tuned."""
+    """Use one tier whatever the size. A call that is forced to `TUNED` stays tuned afterwards."""
     token = _forced.set(tier)
     try:
         yield

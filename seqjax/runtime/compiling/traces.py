@@ -1,4 +1,4 @@
-"""Telling whether two traces are one program, and parting a program from its constants."""
+"""Telling whether two traces are the same program, and separating a program from its constants."""
 
 import hashlib
 import os
@@ -13,7 +13,8 @@ import numpy as np
 from seqjax.runtime import internals
 from seqjax.runtime.arrays import is_key
 
-# Of a function with rules of its own for `grad` or `vmap`, only the body is ever run.
+# The parameters that hold the body of a function with custom rules for `grad` or `vmap`. A compiled
+# program runs only the body, so the rules are left out of its identity.
 _BODIES = {"call_jaxpr", "call"}
 _FOLDERS = f"{Path(__file__).parents[2]}{os.sep}", f"{Path(jax.__file__).parent}{os.sep}"
 
@@ -21,7 +22,7 @@ _FOLDERS = f"{Path(__file__).parents[2]}{os.sep}", f"{Path(jax.__file__).parent}
 def without_constants(trace: Any) -> tuple[Callable[..., Any], Hashable, list[Any]]:
     """Return a function of the constants and then the leaves, its `identity`, and the constants.
 
-    They are the arrays that the traced function closed over, and the floats outside its loops.
+    The constants are the arrays that the function closed over, and the floats outside its loops.
     """
     jaxpr, constants, variables = trace.jaxpr, list(trace.consts), list(trace.jaxpr.constvars)
 

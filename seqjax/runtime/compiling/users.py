@@ -1,7 +1,7 @@
 """Users' code inside the library's programs.
 
-It may read a global or a closure that has changed, and its author never asked for `jit`. So it is
-traced again in each public call, and once in that call.
+Such code may read a global or a closure that has changed, and its author never asked for `jit`. So
+each public call traces it again, once for each shape.
 """
 
 import contextlib
@@ -22,18 +22,18 @@ _traces = contextvars.ContextVar[Traces | None]("traces", default=None)
 
 @contextlib.contextmanager
 def one_call() -> Iterator[None]:
-    """Mark a public call. One that the library makes inside another is a part of it."""
+    """Mark a public call. A public call nested inside it shares its traces."""
     with _holding(traces()):
         yield
 
 
 def between_calls() -> contextlib.AbstractContextManager[None]:
-    """Hand control to the user, as for a callback, whose own calls are new ones."""
+    """Suspend the current public call, as for a callback, so the user's own calls trace afresh."""
     return _holding(None)
 
 
 def in_this_call(function: Callable[..., Any]) -> Callable[..., Any]:
-    """Return a function that stays a part of this call, from whichever thread it is run."""
+    """Wrap a function so that it shares this call's traces, from whichever thread runs it."""
     return _holding(traces())(function)
 
 
@@ -91,7 +91,7 @@ def is_library(definition: Any) -> bool:
 
 
 def kind(value: Any) -> Any:
-    """Return what stands for a static value in a count of calls, and keeps no user's data alive."""
+    """Return a key for counting calls with this static value, which keeps no user's data alive."""
     if type(value) is tuple:
         return tuple(map(kind, value))
     if isinstance(value, functools.partial):
@@ -103,7 +103,7 @@ def kind(value: Any) -> Any:
 
 @jax.tree_util.register_static
 class Held:
-    """Any object as a static value: compared as itself if it hashes, and otherwise by identity."""
+    """Any object as a static value: compared by value if it hashes, and otherwise by identity."""
 
     def __init__(self, value: Any) -> None:
         self.value = value

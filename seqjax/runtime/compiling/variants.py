@@ -18,8 +18,8 @@ def with_variants(
     Args:
         plain: A function of pytrees of arrays, which closes over no traced value.
         alone: What runs outside `vmap`.
-        batched: What runs under it. It is first given the batch's size and, laid out like the
-            arguments, whether each leaf has that axis. All its results must have it.
+        batched: What runs under `vmap`, as `batched(size, has_rows, *arguments)`. `has_rows` says
+            which leaves of the arguments have the batch axis. Every result must have that axis.
     """
     special = custom_vmap(alone or plain)
 
@@ -34,6 +34,6 @@ def with_variants(
 
 
 def mapped(function: Function, size: int, has_rows: Any, *arguments: Any) -> Any:
-    """Map a function over a batch that is given as `batched` gets it."""
+    """Map a function by `vmap`, given the arguments that `with_variants` passes to `batched`."""
     axes = jax.tree.map(lambda has: 0 if has else None, tuple(has_rows))
     return jax.vmap(function, axes, axis_size=size)(*arguments)

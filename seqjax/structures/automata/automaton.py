@@ -17,8 +17,9 @@ from seqjax.data import patterns
 from seqjax.runtime.arrays import as_array, is_known
 from seqjax.storage.pickles import pickled_as
 
+# The labels of an arc that reads nothing, and of an arc that only pads.
 SILENT, UNUSED = -1, -2
-_MAX_ROUNDS = 64
+_MAX_ROUNDS = 64  # the limit on `Automaton._rounds`, each of which is a pass at every step
 
 
 @pickled_as("structures.Automaton")
@@ -46,12 +47,14 @@ class Automaton:
     sources: Any
     targets: Any
     labels: Any
-    _initial: Any  # a mark for each state
+    _initial: Any  # for each state, whether it is the start
     _accepting: Any
-    # The silent arcs are covered by paths, and each path's states get neighbouring places.
+    # The silent arcs are covered by disjoint paths. `_places` renumbers the states so that those
+    # along each path are consecutive.
     _places: Any
     _links: Any  # for each place, the arc from the place before it, or -1
-    _rounds: int = field(metadata={"static": True})  # at least how many paths one route can use
+    # An upper bound on how many of those paths one run of silent arcs can use.
+    _rounds: int = field(metadata={"static": True})
 
     def __init__(
         self,
@@ -141,12 +144,12 @@ class Automaton:
 
     @property
     def num_states(self) -> int:
-        """S."""
+        """The number of states, S."""
         return np.shape(self._initial)[-1]
 
     @property
     def num_arcs(self) -> int:
-        """E."""
+        """The number of arcs, E."""
         return np.shape(self.labels)[-1]
 
     def _padded(self, num_states: int, num_arcs: int) -> Self:

@@ -29,7 +29,7 @@ from seqjax.structures.base import OverChain, between_ends
 from seqjax.structures.reductions.hidden import HiddenPath
 from seqjax.structures.reductions.stacks import edges_of, flat
 
-_MAX_WORK = 2**26  # at one position
+_MAX_WORK = 2**26  # the most operations that one position may take
 
 
 @pickled_as("structures.Constrained")
@@ -147,9 +147,10 @@ class Constrained(OverChain):
 class ArcSteps(Silent):
     """The ways from one arc that reads a label to the next, through any silent arcs.
 
-    Between the two, weights are held for each place and each kind of label: there is one kind, or
-    if pairs of labels are scored, one for each label and one for the closing arcs. The edges hold
-    a score for each arc, and then that table of pairs.
+    Between the two arcs, a weight is held for each *place* (a state, as `Automaton._places` numbers
+    it) and each *kind* of label. There is one kind, or if the chain has a transition, one for each
+    label and one for the closing arcs. The edges hold a score for each arc, and then the
+    transition.
     """
 
     leaves: Int[Array, " arcs"]  # place × kinds + kind
@@ -157,7 +158,7 @@ class ArcSteps(Silent):
     by_source: Groups
     by_target: Groups
     links: Int[Array, " places"]
-    branches_by_source: Groups | None  # the silent arcs that are no links
+    branches_by_source: Groups | None  # the silent arcs that are not in `links`
     branches_by_target: Groups | None
     kinds: int = field(metadata={"static": True})
     rounds: int = field(metadata={"static": True})
@@ -211,7 +212,7 @@ class ArcSteps(Silent):
         return jax.vmap(v.semiring.vecmat, (0, None))(held, table)
 
     def _silent(self, v: Vectors, edges: Stack, held: Stack, by: int) -> Stack:
-        """Add every silent way. Each round follows the paths, after one more branch."""
+        """Follow all runs of silent arcs. Each round takes one more branch, and then the links."""
         if not self.rounds:
             return held
         links, arcs = (

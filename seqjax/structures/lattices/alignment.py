@@ -25,7 +25,8 @@ from seqjax.structures.lattices.grids import Corner, Pairing
 from seqjax.structures.lattices.lattice import Cells, Lattice
 from seqjax.structures.lattices.moves import Move, Moves
 
-# A gap keeps its slot or advances. A local alignment also waits in a slot before and after itself.
+# The kinds of state. A gap in one sequence keeps its slot, and a gap in the other advances it. A
+# match passes through CROSSING. A local alignment waits in BEFORE and AFTER outside its span.
 MATCH, KEEPING, ADVANCING, CROSSING, BEFORE, AFTER = range(6)
 OPEN, EXTEND = range(2)
 
@@ -48,7 +49,8 @@ class AlignmentPath(NamedTuple):
 
     Attributes:
         matches: For each item of the first sequence, its match in the second, or -1.
-        consumed: How many items of the second lie up to it; -1 outside a local alignment.
+        consumed: For each item of the first, how many of the second are used up to and including
+            its column of the alignment; -1 outside a local alignment.
         score: The sum of its scores.
     """
 

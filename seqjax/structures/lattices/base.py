@@ -28,14 +28,15 @@ from seqjax.semirings.logspace import nan_unless, positive, times, where
 from seqjax.structures.lattices import sweeps
 from seqjax.structures.lattices.lattice import Lattice
 
-_PLAIN_STEPS = 1024  # over which one float loses at most 3e-5 of a best score
-_REDONE_TOGETHER = 8
+_PLAIN_STEPS = 1024  # over this many steps, one float loses at most 3e-5 of a best score
+_REDONE_TOGETHER = 8  # how many lattices of a batch the fallback redoes at once
 
 
 class OnLattice(Structure):
-    """Its `marginals` are laid out like the lattice's tables."""
+    """A structure that is a lattice. Its `marginals` are laid out like the lattice's tables."""
 
-    _sums_directly: ClassVar[bool] = True  # or log Z is quicker on its chain
+    # False where log Z is quicker on the chain
+    _sums_directly: ClassVar[bool] = True
 
     def _lattice(self) -> Lattice:
         """Return one sequence's lattice, whose tables are the checked fields."""
@@ -87,7 +88,7 @@ def _is_longer(lattice: Lattice, limit: int) -> bool:
 
 
 def _is_valid(lattice: Lattice, total: Array) -> Array:
-    """NaN and `+inf` reach the total by themselves."""
+    """Whether the input was valid. A NaN or `+inf` score shows in the total, so needs no search."""
     return lattice.valid & (total < jnp.inf)
 
 

@@ -64,7 +64,7 @@ class CTC(OnLattice):
     label_mask: Any = None
     blank: int = field(default=0, metadata={"static": True})
 
-    _sums_directly = False  # a gather at each step costs more than so narrow a chain does
+    _sums_directly = False  # the chain is narrow, so writing it out beats a gather at each step
 
     def from_path(self, path: Path) -> HiddenPath:
         tokens, places, _ = self._transcript()
@@ -135,7 +135,7 @@ class CTC(OnLattice):
         return replace(self, labels=labels, label_mask=kept)
 
     def _transcript(self) -> tuple[Int[Array, " L+1"], Int[Array, " L+1"], Int[Array, ""]]:
-        """Return the live labels after a blank, their places, and their number."""
+        """Return a blank and then the live labels; their indices in `labels`; their number."""
         size, count = len(self.labels), self.label_mask.sum(dtype=jnp.int32)
         slots = jnp.where(self.label_mask, self.label_mask.cumsum(dtype=jnp.int32), size + 1)
         places = (
@@ -171,7 +171,7 @@ class CTC(OnLattice):
 
 @dataclass(frozen=True, eq=False)
 class _Spelling(Moves):
-    """The same moves, in two additions where they would take three."""
+    """CTC's moves, computed in two additions where `Moves.across` would take three."""
 
     repeated: Bool[Array, " L+1"]  # whether the next slot is barred
 

@@ -27,7 +27,7 @@ from seqjax.structures.base import with_rank
 from seqjax.structures.lattices.base import OnLattice
 from seqjax.structures.lattices.lattice import Cells
 
-LEAST_WIDTH = 128  # to which a call on the host pads the columns
+LEAST_WIDTH = 128  # a call on the host pads the columns to at least this many
 
 
 @pickled_as("structures.Corner")
@@ -40,7 +40,7 @@ class Corner(NamedTuple):
 
     @staticmethod
     def checked(lengths: Any, shape: tuple[int, ...], names: str) -> "Corner":
-        """Validate the lengths of `[..., n, m]` scores. Once padded, they keep their slots."""
+        """Validate the lengths of `[..., n, m]` scores, and fix which side the slots run along."""
         pair = shape[-2:] if lengths is None else lengths
         if not isinstance(pair, tuple | list) or len(pair) != 2:
             raise TypeError(f"lengths must be a pair: {names}")
@@ -74,7 +74,7 @@ class Corner(NamedTuple):
 @pickled_as("structures.TurnedCorner")
 @exportable
 class TurnedCorner(Corner):
-    """The same, where the slots are the rows."""
+    """A `Corner` whose slots are the rows."""
 
     @staticmethod
     def slot(row: Any, column: Any) -> Any:
@@ -86,7 +86,7 @@ class TurnedCorner(Corner):
 
 
 def cells_of(table: Stack, row: Array, column: Array, rows: Any, columns: Any) -> Cells:
-    """Read cells of a table, of which so many rows and columns are in use."""
+    """Read cells of a table. Those beyond the `rows` and `columns` in use are not `inside`."""
     inside = (row >= 0) & (row < rows) & (column >= 0) & (column < columns)
 
     def read(leaf: Array) -> Array:

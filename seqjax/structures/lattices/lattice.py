@@ -31,9 +31,9 @@ class Cells(NamedTuple):
 
 
 Reader = Callable[[Any, Any, Int[Array, ""], Int[Array, " slots"]], tuple[Cells, ...]]
-"""From tables, their index, a position and some slots, to the cells of the first few kinds.
+"""`read(tables, index, position, slots)` returns the cells of the first few kinds of state.
 
-The other kinds score nothing.
+The other kinds have a score of 0.
 """
 
 
@@ -50,7 +50,7 @@ class Lattice:
         closing: Those where it may end.
         live: False at each position to skip.
         valid: False if traced lengths or labels are out of range.
-        read: A function that `jit` can compare.
+        read: The `Reader`. It is static, so it should be a module's function and not a closure.
     """
 
     tables: Any
@@ -73,7 +73,7 @@ class Lattice:
         return tuple(each._replace(inside=each.inside & self.live[time]) for each in found)
 
     def scores(self, time: Array, slots: Array | None = None) -> tuple[Array, ...]:
-        """Do the same, with `-inf` for a ban."""
+        """Return the scores of `cells`, with `-inf` for a ban."""
         return tuple(each.scores for each in self.cells(time, slots))
 
     def to_chain(self, semiring: Semiring, lifted: bool) -> Chain:

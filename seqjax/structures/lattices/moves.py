@@ -38,7 +38,11 @@ class Move(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Moves(Silent):
-    """Its `scores` are the penalties. No move is silent, but as there, most labels are faint."""
+    """A lattice's transition, whose `scores` are the moves' penalties.
+
+    No move is silent. It is a `Silent` because here too most weights are too small for the fast
+    route.
+    """
 
     barred: Any
     moves: tuple[Move, ...] = field(metadata={"static": True})

@@ -144,7 +144,7 @@ def _crf_loss(own: CTC, pairs: Array) -> Array:
     spelt = pairs[tokens, jnp.roll(tokens, -1)]  # blanks stand at both ends
     total = log_partition(own) + where(jnp.arange(len(tokens)) <= count, spelt, 0).sum()
 
-    # State k says label k, and state K + k is the blank after it. State K + blank is the beginning.
+    # State k emits label k, and K + k is the blank after it. State K + blank is the beginning.
     is_blank, same = jnp.arange(len(pairs)) == own.blank, jnp.eye(len(pairs), dtype=bool)
     onward, staying = where(is_blank[None], -jnp.inf, pairs), log(same.astype(pairs.dtype))
     edges = jnp.block([[where(same, 0, onward), staying], [onward, staying]])

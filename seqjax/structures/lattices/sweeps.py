@@ -1,4 +1,4 @@
-"""The recursion on a lattice as it stands: a row for each kind, and no unary written out.
+"""The recursion run directly on a lattice: a row for each kind, and no unary written out.
 
 The chain of a lattice holds several numbers for each state at each position. These sweeps store
 only what their query needs. Each takes lattices in lanes, and holds weights so that they need no
@@ -36,9 +36,9 @@ class Numbers(NamedTuple):
     """A way to hold weights, in a semiring whose operations work on whole arrays.
 
     Attributes:
-        semiring: It.
-        lift: Makes scores a second factor.
-        log: Makes a weight a score.
+        semiring: The semiring.
+        lift: Turns scores into what `semiring.mul` takes as its second factor.
+        log: Turns a weight into a score.
         share: Gives `a ⊗ b` as a share of a total.
     """
 
@@ -108,7 +108,7 @@ def gradient(numbers: Numbers, counts: bool, lattices: Lattice) -> tuple[Array, 
 def best_path(lattices: Lattice) -> tuple[Int[Array, "time+1 lanes"], Float[Array, " lanes"]]:
     """Return the best path's labels in the lattice's chain, and its weight.
 
-    The sweep keeps one byte for each slot, with the move into every kind.
+    The sweep stores one byte for each slot and position, which packs the best move into every kind.
     """
     messages = _sweep(BEST_IN_PAIRS, lattices, pointing=True)
     last = concatenate(*messages.last[:-1])

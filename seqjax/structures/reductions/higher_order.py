@@ -102,7 +102,7 @@ class HigherOrder(OverChain):
         return self._loss(*arguments) if query is crf_loss else None
 
     def _loss(self, labels: Array) -> Array:
-        """The labels fix the states, which saves a sweep."""
+        """Return the CRF loss. The labels determine the states, so no sweep need sum over them."""
         trellis, size = Trellis(*self.chain), self.chain.unary.shape[-1]
         offsets = _offsets(size, [table.ndim for table in self.tables])
         order = len(offsets) - 1

@@ -122,7 +122,7 @@ class SemiMarkov(OverChain):
         return jax.tree.leaves(self.segment)[0].ndim > jax.tree.leaves(self.chain.unary)[0].ndim
 
     def _segments(self, semiring: Semiring, lifted: bool) -> tuple[Stack, Stack]:
-        """Return the segments that start just before each position, and the shortest at the end."""
+        """Return the segments that start one position earlier, and those of length 1 at the end."""
         lift = lifter(semiring, lifted)
         if not self._varies:
             return lift(repeat(self.segment, 1)), lift(take(self.segment, 0))
@@ -137,7 +137,7 @@ class SemiMarkov(OverChain):
         return lift(trellis.previous(cut)), lift(jax.tree.map(jnp.asarray, last))
 
     def _segmented_loss(self, labels: Array, starts: Bool[Array, " time"]) -> Float[Array, ""]:
-        """The labels and the starts fix the states, which saves a sweep."""
+        """Return the CRF loss. Labels and starts determine the states, which saves a sweep."""
         trellis, (longest, size) = Trellis(*self.chain), self.segment.shape[-2:]
         opens, passed = (starts & trellis.live) | trellis.first, trellis.live.cumsum()
         next_start = lax.cummin(jnp.where(opens, passed, trellis.live.sum() + 1), reverse=True)
