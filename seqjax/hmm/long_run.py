@@ -10,7 +10,7 @@ from jaxtyping import Array, Float
 from seqjax.runtime.arrays import is_known
 from seqjax.semirings import logspace
 
-_SQUARINGS = 200  # 2²⁰⁰ steps, with no subtraction to lose a rare transition
+_SQUARINGS = 200  # squaring reaches 2²⁰⁰ steps without subtracting, so rare transitions survive
 
 
 def shares(transition: Any, initial: Any = None) -> Float[Any, " states"]:
@@ -43,10 +43,10 @@ def is_stationary(initial: Any) -> bool:
 def adjusted_pairs(
     log_transition: Array, starts: Array, pairs: Array, frozen: Array | None, length: Array
 ) -> Array:
-    """Return counts whose proportions are a step uphill, once the first states count as well.
+    """Return pair counts that, once normalised, improve a transition with a stationary start.
 
-    They add the slope of the starts' log-likelihood, so a fixed point is a stationary point. Each
-    move is damped by about the curvature that the starts give it, and `length` shortens them all.
+    They include the gradient of the first states' log-likelihood, so a fixed point has zero
+    gradient. Each change is damped by an estimate of the curvature, and scaled by `length`.
     """
 
     def of_starts(logits: Array) -> Array:

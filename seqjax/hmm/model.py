@@ -37,17 +37,17 @@ class HMM(NamedTuple):
     """A hidden Markov model with K states.
 
     Attributes:
-        log_initial: `[K]`.
+        log_initial: `[K]`; log P(first state).
         log_transition: `[K, K]`; `[i, j]` is log P(next state = j | state = i).
         emission: The distribution of an observation in each state.
         input_weights: None, or `[K, K, F]` if the transitions depend on inputs u. Row i of the
             transition into step t is then `softmax(log_transition[i] + input_weights[i] @ uₜ)`.
         log_durations: None, or `[K, L]` for explicit durations: `[k, d]` is log P(a stay in state k
             lasts d + 1 steps). The transition then says which stay comes next.
-        names: Those of the columns and of the inputs, if it was fitted to frames.
+        names: The names of the columns and of the inputs, if the model was fitted to frames.
         initial_weights: None, or `[K, G]` if the first state depends on covariates v. Its
             distribution is then `softmax(log_initial + initial_weights @ v)`.
-        stays: None, or `Stays`: explicit durations that follow a law, in place of the table.
+        stays: None, or `Stays`: parametric durations, in place of `log_durations`.
         log_intensities: None, or `[K, K]` in continuous time, where there is no `log_transition`.
             The diagonal is `-inf`. With inputs, `input_weights @ uₜ` is added over the gap before
             step t.
@@ -67,7 +67,7 @@ class HMM(NamedTuple):
 
     @property
     def _identity(self) -> tuple[Any, ...]:
-        """A checkpoint knows a model by its numbers alone."""
+        """What identifies a model in a checkpoint: its numbers, without its names."""
         return *self[:5], *(x for x in self[6:] if x is not None)
 
     @classmethod
@@ -118,7 +118,7 @@ class HMM(NamedTuple):
             emission: As for `from_probs`. The identity is a Markov model observed without error.
             exact: The absorbing states whose time of entry is known exactly, as with deaths.
             input_weights: `[K, K, F]`, the slopes of the log intensities on inputs.
-            initial_weights: `[K, G]`, those of the first state on its covariates.
+            initial_weights: `[K, G]`, the slopes of the first state's log odds on its covariates.
 
         >>> model = HMM.from_intensities([1, 0], [[-0.5, 0.5], [0, 0]], np.eye(2), exact=[1])
         >>> model.transition.round(4).tolist()
@@ -166,7 +166,7 @@ class HMM(NamedTuple):
 
     @property
     def num_states(self) -> int:
-        """K."""
+        """The number of states, K."""
         return np.shape(self.log_initial)[-1]
 
 
@@ -226,12 +226,12 @@ def ranges_of(model: HMM) -> dict[str, Range]:
 
 
 def named(model: HMM, names: Names | None) -> HMM:
-    """Return the model with these names, or with none. Programs take it so, and serve any names."""
+    """Return the model with these names. Programs get it with None, so names never recompile."""
     return model if model.names == names else model._replace(names=names)
 
 
 def with_dtype(model: HMM, dtype: Any) -> HMM:
-    """Give every parameter one floating type, leaving on the host what is there."""
+    """Cast every parameter to one floating type. NumPy arrays stay in NumPy."""
     tables = dynamics(model).shapes(model.num_states)
     arrays = model._replace(**{name: as_array(getattr(model, name)) for name in tables})
     return jax.tree.map(lambda leaf: as_array(leaf).astype(dtype), arrays)

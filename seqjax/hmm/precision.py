@@ -17,21 +17,21 @@ import numpy as np
 from seqjax.runtime.arrays import is_eager, is_on_host, platform
 from seqjax.runtime.eager import Function
 
-_ROWS, _COLUMNS = 2000, 32  # how much of float32 data is looked at
-_CLOSE = 1e-5  # a change from one step to the next, beside the value, that float32 blurs
-_DEPENDENT = 1e-3  # a spread in some direction, beside the columns' sizes, likewise
-_LARGE = 1e3  # a parameter that may be large beside the spread that goes with it
+_ROWS, _COLUMNS = 2000, 32  # float32 data: rows sampled, and most columns tested for collinearity
+_CLOSE = 1e-5  # a relative change between steps below this is blurred by float32
+_DEPENDENT = 1e-3  # a relative spread in some direction below this is too collinear for float32
+_LARGE = 1e3  # a parameter above this may be too large, beside its spread, for float32
 
 
 class TooNarrowError(Exception):
-    """A float32 fit has come near its rounding, and must be done again."""
+    """A float32 fit is limited by rounding, and must be done again in float64."""
 
 
 @dataclasses.dataclass
 class _Call:
     exits: contextlib.ExitStack
     was_wide: bool  # the caller's own setting
-    fixed: bool | None = None
+    fixed: bool | None = None  # True or False forces the precision; None lets the data decide
 
 
 _call = contextvars.ContextVar[_Call | None]("call", default=None)
@@ -49,7 +49,7 @@ def has_widened() -> bool:
 
 
 def for_the_caller(results: Any) -> Any:
-    """Return results in NumPy if they are wider than the caller's JAX could hold."""
+    """Return results as NumPy arrays if this call turned float64 on, so they are not rounded."""
     return jax.device_get(results) if has_widened() else results
 
 
@@ -70,7 +70,7 @@ def call(fixed: bool | None = None) -> Iterator[None]:
 
 
 def fix(wide: bool | None) -> None:
-    """Let this call's precision be that of a checkpoint, whatever the data."""
+    """Force this call's precision, as to match a checkpoint. None lets the data decide."""
     if own := _call.get():
         own.fixed = wide
 
@@ -84,18 +84,18 @@ def settle(wide: bool) -> None:
 
 
 def while_undecided() -> contextlib.AbstractContextManager[None]:
-    """Lose no digit in work that comes before `settle`."""
+    """Return a context for work before `settle`: float64, unless float32 has been forced."""
     own = _call.get()
     return call(own is None or own.fixed is not False)
 
 
 def in_float64(function: Function) -> Function:
-    """Return a call on the host that always computes in float64."""
+    """Decorate a call on the host so that it always computes in float64."""
     return call(fixed=True)(function)
 
 
 def widest(method: Function) -> Function:
-    """Return a pure function that, on the host, computes in float64 and returns NumPy's arrays."""
+    """Decorate a pure function to compute in float64 and return NumPy, if it is on the host."""
 
     @functools.wraps(method)
     def wide(*arguments: Any, **options: Any) -> Any:
@@ -108,7 +108,7 @@ def widest(method: Function) -> Function:
 
 
 def as_the_caller_set(callback: Callable[..., Any] | None) -> Any:
-    """Return a user's callback that runs under their own setting."""
+    """Wrap a user's callback so that it runs under the user's own float64 setting."""
     if callback is None or (own := _call.get()) is None:
         return callback
 
@@ -130,7 +130,7 @@ def data_need_float64(rows: np.ndarray) -> bool:
         sizes, changes = np.nan_to_num(abs(here)), abs(following - here)
         largest = sizes.max(0, initial=0)
         if ((largest > 1e12) | ((largest > 0) & (largest < 1e-12))).any():
-            return True  # their squares leave its range
+            return True  # their squares could overflow or underflow float32
         if (20 * ((changes > 0) & (changes < _CLOSE * sizes)).sum(0) > (changes > 0).sum(0)).any():
             return True
     whole = here[np.isfinite(here).all(1)][:, largest > 0]

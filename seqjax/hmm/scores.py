@@ -53,7 +53,7 @@ def whole_step_scores(model: HMM, steps: Steps) -> tuple[Array, Array | None]:
 
 @program(inline=True)
 def step_scores(model: HMM, steps: Steps) -> tuple[Array, Array | None]:
-    """Return each step's scores, and the transition into it if the steps' differ."""
+    """Return each step's scores, and the transition into each step if it varies, else None."""
     return _driven(model, steps, emitted(model, steps))
 
 

@@ -1,4 +1,8 @@
-"""From an HMM's scores to the chain that is run: over its legal edges, or over its durations."""
+"""From an HMM's scores to the chain that is run, and from that chain's results back to states.
+
+Unfolding lists the legal edges of a sparse transition, or gives each state L labels for explicit
+durations. Folding maps the chain's labels back to the K states.
+"""
 
 from typing import Any
 

@@ -21,7 +21,8 @@ from seqjax.hmm.queries.inference import posteriors
 from seqjax.hmm.queries.running import by_position
 from seqjax.plot import style
 
-_FINER, _ROWS, _POINTS = 6, 100, 2000  # points in a bin; steps to average covariates over; dots
+# Density points for each bin; steps to average covariates over; the most dots in a Q-Q plot.
+_FINER, _ROWS, _POINTS = 6, 100, 2000
 
 
 @in_float64
@@ -39,7 +40,8 @@ def densities(
 ) -> Axes:
     """Draw one column's histogram, each state's share of the density, and their sum.
 
-    `bins` is their number or their edges. With covariates, a density is averaged over its steps.
+    `bins` is a number of bins, or their edges. With covariates, each state's density is averaged
+    over the steps in that state.
     """
     dataset, outputs = (
         read(model, sequences, inputs=inputs, initial_inputs=initial_inputs, times=times),
@@ -102,7 +104,7 @@ def qq(residuals: Any, *, ax: Axes | None = None) -> Axes:
 
 
 def autocorrelation(residuals: Any, *, max_lag: int = 30, ax: Axes | None = None) -> Axes:
-    """Draw residuals' correlation at each lag, with a band that holds 95% of independent ones'."""
+    """Draw the residuals' autocorrelation, with the 95% band for independent residuals."""
     require_counts(1, max_lag=max_lag)
     ax, lags = style.axes(ax, 6.5), np.arange(1, max_lag + 1)
 
@@ -120,7 +122,7 @@ def autocorrelation(residuals: Any, *, max_lag: int = 30, ax: Axes | None = None
 
 
 def _each_column(ax: Axes, residuals: Any, draw: Any) -> None:
-    """Call `draw(one column of each sequence, colour)`, and name any several columns."""
+    """Call `draw(one column of each sequence, colour)`, and add a legend if there are several."""
     several = isinstance(residuals, list | tuple) and any(map(np.ndim, residuals))
     is_panel = frames.as_panel(residuals, in_order=False) is not None
     given = by_subject(residuals, None) if several or is_panel else [residuals]

@@ -22,7 +22,8 @@ from seqjax.hmm.queries.inference import drawn_states, posteriors
 from seqjax.hmm.queries.running import by_position
 from seqjax.plot import style
 
-_PIXELS, _POINTS, _DRAWS = 600, 80, 16  # along a side; along a curve; paths for each subject
+# The image's resolution; the points along a curve; the posterior paths for each subject.
+_PIXELS, _POINTS, _DRAWS = 600, 80, 16
 _CELLS = 2**20  # subjects × points, beyond which the expected shares are those of a sample
 
 
@@ -39,10 +40,10 @@ def subjects(
 
     Args:
         states: A list or a panel of states, as from `hmm.decode`, or of any observed symbols.
-        times: The time of each; by default the index's last level, or else the position.
+        times: The time of each state; by default the index's last level, or else the position.
         names: One for each state.
-        absorbing: The numbers or names of states, such as death, in which a row goes on.
-        sort: Whether to put like rows together.
+        absorbing: The numbers or names of states, such as death, that extend a row to the end.
+        sort: Whether to put similar rows together.
         ax: Where to draw.
     """
     joined, single, source = reading.sequences(states, Expected((), (0,)))
@@ -118,7 +119,7 @@ def prevalence(
         since, label = since._replace(values=positions), label if is_kept else "Position"
         starts, unit = starts / unit * is_kept, 1
     spans = since.values[np.cumsum(lengths)[kept] - 1]
-    end = np.sort(spans)[-min(10, -(-len(spans) // 10))]  # after it, too few are left
+    end = np.sort(spans)[-min(10, -(-len(spans) // 10))]  # stop when too few subjects are left
     grid = np.arange(end + 1) if times is None else np.linspace(0, end, _POINTS)
 
     paths = drawn_states(jax.random.key(0), fitted, dataset, _DRAWS)
@@ -149,7 +150,7 @@ def _times(like: Ragged, single: bool, source: Source, times: Any) -> tuple[Ragg
         positions = np.concatenate([np.arange(n) for n in like.lengths])
         return like._replace(values=positions), 1, "Position"
     joined = companions.read_times(times, like, single, source)
-    companions.gaps(joined)  # refuses what is no time
+    companions.gaps(joined)  # raises for missing or decreasing times
     own, values = frames.ungrouped(times) if frames.is_grouped(times) else times, joined.values
     if is_dated(own):
         return joined._replace(values=np.float64(values - values.min())), 86_400, "Days"
@@ -159,7 +160,10 @@ def _times(like: Ragged, single: bool, source: Source, times: Any) -> tuple[Ragg
 def _latest(
     times: Ragged, grid: np.ndarray, chosen: np.ndarray, *, following: bool = False
 ) -> Int[np.ndarray, "subjects points"]:
-    """Return some subjects' last rows up to each time, or -1; or else the `following` rows."""
+    """Return each chosen subject's last row at or before each grid time, or -1 if there is none.
+
+    With `following`, return its first row at or after that time, or else its last row.
+    """
     stops, rows = np.cumsum(times.lengths), []
     for start, stop in zip((stops - times.lengths)[chosen], stops[chosen], strict=True):
         count = np.searchsorted(times.values[start:stop], grid, "left" if following else "right")
@@ -171,7 +175,7 @@ def _latest(
 def _product_limit(
     paths: np.ndarray, since: Ragged, grid: np.ndarray, kept: np.ndarray, weights: Any, size: int
 ) -> Float[np.ndarray, "points states"]:
-    """Carry the first shares forward by the moves of the subjects who are still followed."""
+    """Estimate the states' shares over time, from the moves of the subjects still followed."""
     rows, lasts = _latest(since, grid, kept), np.cumsum(since.lengths)[kept] - 1
     weights = weights[kept].repeat(_DRAWS)
     shares = [np.bincount(paths[rows[:, 0]].ravel(), weights, size) / weights.sum()]
@@ -186,7 +190,7 @@ def _product_limit(
 def _expected(
     model: hmm.HMM, dataset: Dataset, since: Ragged, grid: np.ndarray, kept: np.ndarray
 ) -> Float[np.ndarray, "points states"]:
-    """Run the model with nothing observed. After its last visit, a subject's inputs stay."""
+    """Run the model with nothing observed. A subject's inputs stay fixed after its last visit."""
     own = dataset.drivers
     are_alike = own.inputs is None and own.initial_inputs is None
     count = 1 if are_alike else min(len(kept), max(_CELLS // len(grid), 1))

@@ -17,7 +17,7 @@ from seqjax.hmm.data import companions, frames
 from seqjax.hmm.data.values import as_values, is_pandas
 from seqjax.plot import style
 
-_BINS, _TINT = 1000, 0.5
+_BINS, _TINT = 1000, 0.5  # the most bins along a sequence, and the strength of the shading
 
 
 def trellis(
@@ -181,7 +181,7 @@ def _times(ax: Axes, values: Any, times: Any, length: int) -> Float[np.ndarray, 
         )
         if len(times) != length:
             raise ValueError(f"got {len(times)} times; pass one for each of {length} steps")
-        companions.gaps(Ragged(as_values(times), np.array([length])))  # refuses what is no time
+        companions.gaps(Ragged(as_values(times), np.array([length])))  # checks the times
         ax.set_xlabel(str(getattr(times, "name", None) or "Time"), **style.LITERAL)
         return (
             _dates(ax, times) if np.asarray(times).dtype.kind in "MO" else np.asarray(times, float)

@@ -53,7 +53,7 @@ def state_diagram(
 ) -> Axes:
     """Draw the states in a ring, with an arrow for each probability of `min_prob` or more.
 
-    A state with no such way out, or no such way in, has a dashed arrow for its likeliest one.
+    If all of a state's moves out, or all its moves in, are rarer, the likeliest is drawn dashed.
     In continuous time every move has an arrow.
     """
     values = probs = _square(table)

@@ -1,4 +1,4 @@
-"""Forecasts whose later steps depend on the earlier ones' values, and not only on their states."""
+"""Forecasts for an autoregression, whose steps depend on earlier values as well as on states."""
 
 from typing import Any
 
@@ -18,7 +18,7 @@ from seqjax.runtime.compiling import tiers
 from seqjax.runtime.compiling.programs import program
 from seqjax.semirings import Log
 
-_DRAWS, _AT_ONCE = 20_000, 100
+_DRAWS, _AT_ONCE = 20_000, 100  # simulated futures in all, and in each call
 
 
 def ahead(
@@ -36,7 +36,8 @@ def ahead(
     if len(levels) or not is_exact:
         unseen = np.full((horizon, *past.shape[1:]), np.nan)
         steps = Steps(np.concatenate([past, unseen]), None, drivers)
-        futures = _futures.at(tiers.Tier.CHEAP)  # tuning it takes more memory than the draws
+        # Compiling this program thoroughly would take more memory than the draws do.
+        futures = _futures.at(tiers.Tier.CHEAP)
         drawn = np.empty((horizon, len(outputs := output_columns(model.emission)), _DRAWS))
         for first in range(0, _DRAWS, _AT_ONCE):
             own = futures(named(model, None), steps, given, first)
@@ -54,7 +55,10 @@ def ahead(
 def _moments(
     family: Regression, last: np.ndarray, first: np.ndarray, moves: np.ndarray, given: Any
 ) -> Float[np.ndarray, "2 horizon outputs"]:
-    """Carry E[z zᵀ; state] forward, for z = (the lags less the latest values, 1)."""
+    """Return exact means and variances, by carrying E[z zᵀ; state] forward in time.
+
+    z holds the lagged values, less the last observed value, and then a 1.
+    """
     (size, width), kept = family.biases.shape, family.lags * family.biases.shape[1]
     latest, z = last[:width], np.append(last[:kept] - np.tile(last[:width], family.lags), 1)
     slopes, step = family.weights[..., :kept], np.tile(np.eye(kept + 1, k=-width), (size, 1, 1))

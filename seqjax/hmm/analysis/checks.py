@@ -15,7 +15,7 @@ from seqjax.hmm.model import HMM
 from seqjax.hmm.precision import in_float64
 from seqjax.runtime.eager import eager
 
-_TAIL = 2.0**-53  # the least that float64 can tell from 1
+_TAIL = 2.0**-53  # the smallest tail probability p for which float64 tells 1 - p from 1
 
 
 @eager("hmm.filter_step and the family's cdf")
@@ -31,9 +31,9 @@ def residuals(
 ) -> Any:
     """Return Φ⁻¹(P(a value no greater than this one | the steps before it)), for each column alone.
 
-    They are `[T]` or `[T, D]`, NaN where a value is missing, and at most 8.2 in size. A value with
-    a mass of its own, such as a count, takes the middle of its range of probability. With a `key`
-    it takes a random point in that range, which makes its residual exactly normal.
+    The residuals are `[T]` or `[T, D]`, NaN where a value is missing, and at most 8.2 in size. A
+    discrete value, such as a count, covers an interval of cumulative probability, and takes its
+    midpoint. With a `key` it takes a random point instead, which makes its residual exactly normal.
 
     >>> from seqjax import hmm
     >>> model = HMM.from_probs([1.0], [[1.0]], hmm.DiagonalGaussian([[1.0]], [[4.0]]))

@@ -58,17 +58,20 @@ def standard_errors(
     shared: Freeze = (),
     initial: Literal["stationary"] | None = None,
 ) -> Any:
-    """Return the errors of a fitted model, laid out like it: `.transition`, `.emission.means`.
+    """Return a fit's standard errors, laid out like the model: `.transition`, `.emission.means`.
 
-    One that is on its boundary, or that the data do not identify, is NaN, and `.flags` says which.
-    A frozen one is 0. With inputs, `.input_weights` and `.log_odds` are against staying, or where
-    that is banned, the first possible state, as are `.initial_weights` and `.initial_log_odds`. In
-    continuous time there are `.intensities`, and with inputs `.hazard_ratios`. A `ParameterFit`
-    gives those of its `params`.
+    The error is NaN for a parameter that is on its boundary or that the data do not identify, and
+    `.flags` says which. It is 0 for a frozen parameter. A `ParameterFit` gives the errors of its
+    `params`.
+
+    With inputs, `.input_weights` and `.log_odds` are measured against staying in the same state,
+    or if that is banned, against the first possible state. `.initial_weights` and
+    `.initial_log_odds` are measured against the first possible state. In continuous time the
+    result has `.intensities`, and with inputs also `.hazard_ratios`.
 
     Args:
-        model: A fit, which brings its options. Or a model at its maximum, or the `build` function
-            of `fit_parameters`, which need the options from `labels` on.
+        model: A fit, which remembers its options. Or a model at its maximum, or the `build`
+            function of `fit_parameters`; with those, pass the options from `labels` on as well.
         sequences: The data of the fit.
         of: A differentiable function of the model, or of `params`, whose errors to return instead.
         params: With a `build` function, the fitted parameters. The errors are laid out like them.
@@ -76,7 +79,7 @@ def standard_errors(
         initial_inputs: As in the fit.
         times: As in the fit.
         labels: As in the fit.
-        weights: As in the fit. A sequence counts as so many independent copies.
+        weights: As in the fit. A sequence of weight w counts as w independent copies.
         prior: As in the fit. The errors are then those of Laplace's approximation.
         frozen: As in the fit.
         shared: As in the fit.
@@ -127,8 +130,8 @@ def confidence_intervals(
 ) -> Interval:
     """Return Wald intervals, made on the log or log-odds scale so that they stay within range.
 
-    Each end is laid out as by `standard_errors`, whose options it takes. `within` is the range of
-    the function `of`, as for `parameter`.
+    Each end is laid out like the result of `standard_errors`, and `options` are that function's.
+    `within` is the range of the values of `of`, written as for `parameter`.
 
     >>> from seqjax import hmm
     >>> model = HMM.from_probs([1.0], [[1.0]], hmm.Poisson([4.0]))
@@ -163,7 +166,7 @@ def measure(
 def posed(
     model: Any, sequences: Any, params: Any, options: dict[str, Any]
 ) -> tuple[Problem, Any, Any]:
-    """Return the problem, and for a user's own parameters, the `build` function and those."""
+    """Return the problem, `build` and `params`. The last two are None for a plain model or fit."""
     require_one_process("standard_errors", "call it in a program of one process")
     build = model if callable(model) else None
     if (build is None) != (params is None):
@@ -192,7 +195,7 @@ def measured(asked: Problem, build: Any, params: Any) -> information.Information
 
 
 def by_field(found: information.Information) -> dict[str, Measured]:
-    """Return what is known of each reported field of a model."""
+    """Return the estimates, errors and flags of each reported field of a model."""
     values, errors, flags = found.errors()
     fields = {}
     for name, (_, low, high) in estimates(found.chart.origin).items():
@@ -204,7 +207,7 @@ def by_field(found: information.Information) -> dict[str, Measured]:
 
 
 def by_parameter(found: information.Information, names: list[str]) -> dict[str, Measured]:
-    """Do the same for the leaves of a user's own parameters, which have these names."""
+    """Return the estimates, errors and flags of a user's own parameters, under `names`."""
     each = zip(names, *map(jax.tree.leaves, found.errors(_same)), strict=True)
     return {name: Measured(Estimate(values), errors, flags) for name, values, errors, flags in each}
 

@@ -33,7 +33,7 @@ def estimates(model: HMM) -> dict[str, Estimate]:
 
 
 def described(model: HMM) -> Iterator[tuple[str, Estimate, Range, Any]]:
-    """Yield each estimate with its name, its range, and a mask of the entries that say nothing."""
+    """Yield each estimate's name, values and range, and a mask of entries to omit from tables."""
     leaves, allowed = pytrees.named_leaves(model), ranges_of(model)
     own = [name for name in allowed if name in dynamics(model).ranges]
     for name in [*own, *(name for name in allowed if name not in own)]:
@@ -56,7 +56,7 @@ def described(model: HMM) -> Iterator[tuple[str, Estimate, Range, Any]]:
 def _slopes(
     name: str, values: Any, each: Slopes, base: Any, of: Range
 ) -> Iterator[tuple[str, Estimate, Range, Any]]:
-    """Describe a regression. One on shares is told against a reference, by its log odds."""
+    """Yield the estimates of a regression. For probabilities, use log odds against a reference."""
     idle = of.pinned(base)
     if each.on_shares:
         reference = each.reference(~idle)[..., None]

@@ -1,7 +1,7 @@
-"""The exact observed information at a maximum, and the directions in which it says nothing.
+"""The exact observed information at a maximum, and the directions that it leaves undetermined.
 
-It is computed in float64, whatever the session's type. Each direction is judged beside the
-information that known states would give (Louis 1982), so no choice of units affects the verdict.
+It is always computed in float64. Each direction is compared with the information that we would
+have if the states were known (Louis 1982), so the result does not depend on the parameters' units.
 """
 
 from collections.abc import Callable
@@ -32,7 +32,9 @@ BOUNDARY, UNIDENTIFIED = "boundary", "not identified"
 MOST_PARAMETERS = 3000
 
 _SHORTFALL = 0.05  # the log-likelihood by which a model may miss its maximum
-_FLAT, _STEEP = 0.02, 10  # a move of one standard error should lose 0.5
+# In a quadratic log-likelihood, a move of one standard error loses 0.5. If the loss is outside
+# these bounds, the curvature is not trusted.
+_FLAT, _STEEP = 0.02, 10
 
 Directions = Float[np.ndarray, "coordinates directions"]
 
@@ -46,7 +48,7 @@ class NoMaximumError(ValueError):
 class _Chart:
     """Coordinates about a model, or about the parameters that `build` makes one from.
 
-    `free` holds the places, among all the origin's numbers, of those that move.
+    `free` indexes the entries of the flattened `origin` that may move.
     """
 
     origin: Any
@@ -68,13 +70,13 @@ class _Chart:
 
 
 class Information(NamedTuple):
-    """Three kinds of direction from a maximum.
+    """The directions from a maximum, split into known, bounded and flat ones.
 
     Attributes:
         chart: The coordinates.
         known: Uncorrelated directions, each one standard error long.
-        bounded: Those that end at a boundary.
-        flat: Those that the data do not identify.
+        bounded: Directions that end at a boundary.
+        flat: Directions that the data do not identify.
         reported: The model's `estimates`, and their slopes along the coordinates.
     """
 
@@ -140,7 +142,11 @@ def _measured(
     spreads: np.ndarray,
     idle: np.ndarray,
 ) -> Information:
-    """`idle` marks the slopes on constant covariates, whose curvature is only rounding."""
+    """Measure the information in a chart's coordinates.
+
+    `spreads` marks variances and the like, which can collapse. `idle` marks the slopes on constant
+    covariates, whose curvature is only rounding error.
+    """
     if (count := len(chart.free)) > MOST_PARAMETERS:
         raise ValueError(
             f"the model has {count} free parameters, and errors are limited to "
@@ -163,7 +169,7 @@ def _measured(
         raise NoMaximumError("the log-likelihood or its slope is not finite at this model")
 
     def drops(direction: np.ndarray) -> list[float]:
-        """Return what is lost one standard error away on each side, the smaller first."""
+        """Return the log-likelihood lost one standard error to each side, the smaller first."""
         move = direction / np.sqrt(abs(direction @ observed @ direction) / weight or 1e-6)
         lost = [(height - run(*fixed, side * move, origin, 1.0)[0]) / weight for side in (1, -1)]
         return sorted(np.nan_to_num(lost, nan=np.inf))
@@ -216,7 +222,7 @@ def _split(
     white = axes[:, real] / np.sqrt(abs(sizes[real]))
     shares, turned = np.linalg.eigh(white.T @ observed @ white)
     pull = slope @ white @ turned
-    # Beside a ridge, the slope that is left bends the likelihood about so much along it.
+    # Just off a ridge, the remaining slope makes a false curvature along it of about this size.
     seen = shares > np.clip(10 * np.linalg.norm(pull) / np.sqrt(count), 1e-6, 1e-3)
     known = white @ turned[:, seen] / np.sqrt(shares[seen])
     flat = np.hstack([white @ turned[:, ~seen], axes[:, ~real]])
@@ -227,7 +233,7 @@ def _split(
 def _curvature(
     chart: _Chart, data: PackedBatch, prior: Prior, at: Array, along: Array, hidden: Array
 ) -> tuple[Array, Any, Any]:
-    """Return the objective; its slope, paired with the estimates; and that pair's change `along`.
+    """Return the objective, the pair (gradient, estimates), and that pair's derivative `along`.
 
     If `hidden` is 0, the expected counts are held fixed, as though the states had been seen.
     """

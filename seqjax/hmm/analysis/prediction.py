@@ -22,12 +22,13 @@ from seqjax.storage.pickles import pickled_as
 
 @pickled_as("hmm.Prediction")
 class Prediction(NamedTuple):
-    """The distribution of some steps. A table of values is `[T]`, or `[T, D]` for several columns.
+    """Predicted distributions. Each table of values is `[T]`, or `[T, D]` for several columns.
 
     Attributes:
         states: P(state), `[T, K]`.
-        means: For a `Categorical`, each symbol's probability. NaN for a family with no `mean`.
-        variances: Those of each column; NaN for a family with no `variance`.
+        means: The expected values; for a `Categorical`, each symbol's probability. NaN for a
+            family with no `mean`.
+        variances: The variance of each column; NaN for a family with no `variance`.
         quantiles: A table for each level that was asked for.
     """
 
@@ -60,7 +61,7 @@ def predict(
             come from 20,000 draws beyond its first step.
         inputs: The inputs to the transitions, which must cover the horizon too.
         initial_inputs: The covariates of each sequence's first state.
-        times: In continuous time, those of every step, the horizon's included.
+        times: In continuous time, the time of every step, including those of the horizon.
         given: Any covariates or numbers of trials over the horizon, as for `sample`. A frame
             is read by name.
 
@@ -137,7 +138,7 @@ def _ahead(
         past, rows = np.split(dataset.observations.values[whole], [-horizon])
         if remembers:
             require_past(emission, past)
-        if remembers or emission.num_given:  # any draw has its covariates in the right places
+        if remembers or emission.num_given:  # any draw will do: only its covariates are read
             zeros, previous = np.zeros(horizon, int), past[-1] if remembers else None
             rows = np.asarray(emission.simulate(jax.random.key(0), zeros, own, previous), float)
         found = _described(model, shares[stop - horizon : stop], rows, levels)

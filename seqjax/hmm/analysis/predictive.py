@@ -32,16 +32,17 @@ Rows = Float[Any, "rows *step"]
 Shares = Float[Any, "rows states"]
 Columns = Float[np.ndarray, "rows outputs"]
 
-_WIDEST, _HALVINGS = 1e30, 110  # of the search for a quantile, over the arcsinh of the values
-_CDF_WORK = 64  # beside a density's, since many are series or continued fractions
+# A quantile is found by bisection on arcsinh(value): the largest value tried, and the step count.
+_WIDEST, _HALVINGS = 1e30, 110
+_CDF_WORK = 64  # a cdf's cost relative to a density's; many are series or continued fractions
 
 
 def states(model: HMM, dataset: Dataset) -> Shares:
     """Return P(state at t | observations before t) for all rows; NaN after an impossible one."""
-    # Whether a step is an exact entry is not known before it.
+    # A prediction must not use the fact that its own step enters an exact state.
     unaware = dataset._replace(drivers=dataset.drivers._replace(entries=None))
     shares, first = by_position(_predicted, model, unaware), firsts(dataset.lengths)
-    # A joined chain keeps its starts among the unary scores.
+    # A joined chain has its initial scores in `unary`, so the arriving messages lack them.
     shares[first] = np.exp(dynamics(model).log_initial(dataset.drivers.at(first)))
     return np.where(shares.any(1, keepdims=True), shares, np.nan)
 
@@ -52,7 +53,7 @@ def cdf(model: HMM, shares: Shares, rows: Rows) -> Columns:
 
 
 def moments(model: HMM, shares: Shares, rows: Rows) -> tuple[Columns, Columns]:
-    """Return the means and the variances. The rows give only their covariates."""
+    """Return the means and the variances. Only the covariates in `rows` are read."""
     found = _by_row(_MOMENTS, model, (shares, rows))
     return found[:, 0], found[:, 1]
 
@@ -69,7 +70,7 @@ def quantile(model: HMM, shares: Shares, rows: Rows, level: float) -> Columns:
 
 
 def with_outputs(emission: Emission, rows: Rows, values: Any) -> Rows:
-    """Replace the columns that a family draws."""
+    """Return `rows` with `values` in the output columns, and the covariates unchanged."""
     flat, outputs = rows.reshape(len(rows), math.prod(rows.shape[1:])), output_columns(emission)
     if isinstance(rows, np.ndarray):
         flat = flat.copy()

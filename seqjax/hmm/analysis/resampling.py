@@ -29,7 +29,7 @@ from seqjax.pytrees import stack
 from seqjax.runtime.compiling.programs import program
 from seqjax.runtime.eager import eager
 
-_AT_ONCE, _SCORES = 50, 2**22  # data sets, and their steps × states
+_AT_ONCE, _SCORES = 50, 2**22  # the most data sets, and steps × states, to fit in one batch
 
 
 @eager("hmm.sample and hmm.em_step")
@@ -52,9 +52,9 @@ def bootstrap(
 ) -> HMM:
     """Fit the model again to data drawn from it, and return the fits stacked along a first axis.
 
-    The draws keep the sequences' lengths, gaps, times and covariates. Each fit starts from the
-    model, so the states keep their order. A fit brings its options, and a sequence of weight
-    w is drawn w times. A bare model takes them as `baum_welch` does.
+    The draws keep the sequences' lengths, missing values, times and covariates. Each fit starts
+    from the model, so the states keep their order. A `Fit` remembers its options, and a sequence
+    of weight w is drawn w times. With a bare model, pass the options as for `baum_welch`.
 
     >>> from seqjax import hmm
     >>> model = HMM.from_probs([1.0], [[1.0]], hmm.Poisson([4.0]))
@@ -116,7 +116,7 @@ def _repeated(dataset: Dataset) -> Dataset:
 def _drawn(
     key: PRNGKeyArray, model: HMM, dataset: Dataset, count: int
 ) -> Float[np.ndarray, "rows *step count"]:
-    """Draw each sequence so many times. Those of about one length share a call."""
+    """Draw each sequence `count` times. Sequences of similar length share a call."""
     values, lengths = dataset.observations.values, dataset.lengths
     drawn, firsts = np.empty((*values.shape, count), values.dtype), np.cumsum(lengths) - lengths
     widths = np.array([shapes.round_down(2 * max(length, 16) - 1) for length in lengths.tolist()])

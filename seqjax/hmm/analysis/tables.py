@@ -40,15 +40,15 @@ class _Row(NamedTuple):
 @pickled_as("hmm.Summary")
 @dataclass(frozen=True, repr=False)
 class Summary:
-    """A table of estimates. It shows itself when printed, and in a notebook.
+    """A table of estimates, formatted when it is printed or shown in a notebook.
 
     Attributes:
         rows: For each number, its `parameter`, `estimate`, `error`, `low`, `high` and `note`.
         criteria: The log-likelihood, the count of free parameters, AIC and BIC.
-        level: That of the intervals.
-        remarks: How the fit ended, what the slopes are against, and why there are no errors if
-            there are none.
-        counted: What BIC counts.
+        level: The confidence level of the intervals.
+        remarks: How the fit ended, what the slopes are measured against, and why there are no
+            errors if there are none.
+        counted: The sample size in BIC, with its unit, such as "4 steps".
     """
 
     rows: tuple[_Row, ...]
@@ -102,9 +102,10 @@ def summary(
     count: Counted = "steps",
     **options: Any,
 ) -> Summary:
-    """Tabulate a fit. A bare model takes the options of `standard_errors`.
+    """Return a table of a fit's estimates, standard errors and confidence intervals.
 
-    To report states in another order, pass `hmm.sort_states(fit)`. `count` is as for `criteria`.
+    With a bare model, pass the options of `standard_errors`. To report states in another order,
+    pass `hmm.sort_states(fit)`. `count` is as for `criteria`.
 
     >>> from seqjax import hmm
     >>> summary(HMM.from_probs([1.0], [[1.0]], hmm.Poisson([4.0])), [3, 5, 4, 4])
@@ -153,7 +154,11 @@ def _ending(fit: Fit | ParameterFit, dataset: Dataset) -> Iterator[str]:
 
 
 def _unshown(dataset: Dataset) -> set[str]:
-    """Probabilities at covariates of 0 may lie far from all the data. One step has no moves."""
+    """Return the fields to leave out of the table.
+
+    Probabilities that depend on covariates are stored for covariates of 0, which may be far from
+    all the data. Sequences of one step say nothing about transitions.
+    """
     drivers, moves = dataset.drivers, {"transition", "log_odds", "input_weights", "intensities"}
     unshown = {"transition": drivers.inputs, "initial": drivers.initial_inputs}
     return {name for name, x in unshown.items() if x is not None} | (

@@ -1,4 +1,7 @@
-"""Encoded sequences, packed into lanes: as one block, or as a stream of them."""
+"""Encoded sequences, packed into lanes: as one block, or as a stream of blocks.
+
+A lane is one row of a batch. It holds several sequences end to end, with a masked gap after each.
+"""
 
 import itertools
 from dataclasses import dataclass
@@ -25,17 +28,17 @@ from seqjax.hmm.unfolding import Scores, unfolded
 from seqjax.runtime.arrays import devices
 
 NUM_LANES = 64
-_SCORES = 2**20  # for each device, in a streamed block
+_SCORES = 2**20  # the target for steps × states × restarts on each device, in a streamed block
 _PASSES = 8  # a fit passes over its padding many times, so it is padded less than a query
 
 
 @jax.tree_util.register_static
 @dataclass(frozen=True)
 class Layout:
-    """How to run packed steps."""
+    """Facts about packed steps that are fixed at compile time, and allow a quicker program."""
 
     gaps: bool = False  # some lane holds two sequences
-    edges: Pattern | None = None
+    edges: Pattern | None = None  # the legal transitions, if they are few enough to list
     whole_steps: bool = False  # no step is partly missing
 
     @classmethod
@@ -62,7 +65,7 @@ class PackedBatch(NamedTuple):
         return self.layout.scores(model, self.steps)
 
     def trimmed(self) -> Self:
-        """Drop most of the padding at the lanes' ends, for a program of its own."""
+        """Drop most of the padding at the lanes' ends. The new shape needs its own program."""
         used = np.flatnonzero(np.asarray(self.steps.mask).any(0)).max(initial=0) + 2
         width = -(-used // 128) * 128
         return jax.device_put(jax.tree.map(lambda leaf: np.asarray(leaf)[:, :width], self))
@@ -110,7 +113,7 @@ def to_feed(model: HMM, source: Dataset | Stream, restarts: int = 1) -> Feed[Pac
 
 
 def merged_feed(model: HMM, source: Dataset | Stream, restarts: int) -> Feed[PackedBatch]:
-    """Do the same, but run equal sequences once. A panel of symbols often has few patterns."""
+    """Like `to_feed`, but run equal sequences once. A panel of symbols often has many repeats."""
     if isinstance(source, Stream) or (distinct := _distinct(source)) is None:
         return to_feed(model, source, restarts)
     live = source.weights[source.weights * source.lengths > 0]
@@ -119,7 +122,7 @@ def merged_feed(model: HMM, source: Dataset | Stream, restarts: int) -> Feed[Pac
 
 
 def _distinct(dataset: Dataset) -> Dataset | None:
-    """Return each pattern once, with the weight of all its copies; None if that saves little."""
+    """Move the weight of equal sequences onto the first of them; None if that saves little."""
     if len(dataset.lengths) < NUM_LANES:
         return None
     fields = jax.tree.leaves((dataset.observations.values, dataset.drivers, dataset.labels))

@@ -42,7 +42,7 @@ class Dataset(NamedTuple):
 
     @property
     def _identity(self) -> tuple[Any, ...]:
-        """A checkpoint knows the data by their numbers alone."""
+        """What identifies the data in a checkpoint: their numbers, without names or indexes."""
         inputs, *others = self.drivers
         return *self[:3], inputs, self.labels, *(x for x in others if x is not None)
 
@@ -56,7 +56,7 @@ class Dataset(NamedTuple):
 
     @property
     def names(self) -> Names | None:
-        """What a model that is fitted to these data should keep."""
+        """The column names that a model fitted to these data should keep."""
         return self._names_beside(Names())
 
     def names_for(self, model: HMM) -> Names | None:
@@ -72,7 +72,7 @@ class Dataset(NamedTuple):
         return Names(*names) if any(names) else None
 
     def of_rows(self, rows: np.ndarray, lengths: np.ndarray, weights: np.ndarray) -> "Dataset":
-        """Return other sequences, which are made of some of these rows."""
+        """Return a dataset of the chosen rows, cut into sequences of these lengths."""
         observations = Ragged(self.observations.values[rows], lengths)
         labels = None if self.labels is None else self.labels[rows]
         return Dataset(observations, False, weights, self.drivers.at(rows), labels)
@@ -90,7 +90,10 @@ class Dataset(NamedTuple):
     # Results, in the form in which the data came.
 
     def by_row(self, joined: np.ndarray, columns: Any = None, *, on_index: bool = False) -> Any:
-        """Return a result for each step: on a panel's index, or with `on_index`, on any."""
+        """Return a result for each step. Panels keep their index; other pandas data if `on_index`.
+
+        `joined` has a row for each step of the joined sequences.
+        """
         if self.source.panel:
             return self.source.panel.labelled(joined, columns)
         each = Ragged(joined, self.lengths).split()
@@ -106,7 +109,7 @@ class Dataset(NamedTuple):
         return values[0] if self.single else values
 
     def ahead(self, tables: Sequence[np.ndarray], columns: Any = None, *, on_index: bool) -> Any:
-        """Return a table for each sequence, of the steps to come, which are numbered from 1."""
+        """Return each sequence's table of future steps. In pandas, those are numbered from 1."""
         panel, indexes = self.source.panel, self.source.indexes
         each = [
             frames.labelled(table, range(1, len(table) + 1), columns)
@@ -129,7 +132,10 @@ def check(
     further: int = 0,
     **driving: Any,
 ) -> Dataset:
-    """Check what goes with some sequences. What is `driving` them must reach `further` steps."""
+    """Check the labels, weights and drivers of some sequences.
+
+    The inputs and times in `driving` must cover `further` steps past each sequence's end.
+    """
     if source.subjects is not None and is_pandas(weights):
         weights = frames.aligned(weights, source.subjects, "weights")
     elif source.panel and weights is not None:

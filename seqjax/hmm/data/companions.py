@@ -1,4 +1,7 @@
-"""Reading what drives the dynamics: inputs, the covariates of the first state, and times."""
+"""Reading what drives the dynamics: inputs, the covariates of the first state, and times.
+
+A companion is anything that is passed beside the observations and must line up with them.
+"""
 
 import functools
 import math
@@ -33,7 +36,7 @@ def read(
     initial_inputs: Any = None,
     times: Any = None,
 ) -> tuple[Drivers, Source]:
-    """Return a row for each step of some sequences, and for so many `further` steps."""
+    """Return the drivers for each step of the sequences `like`, and for `further` steps more."""
     each = functools.partial(reading.companion, like=like, single=single, further=further)
     drivers, lengths = Drivers(), like.lengths + further
     if inputs is not None:
@@ -54,7 +57,7 @@ def read(
 
 
 def read_times(times: Any, like: Ragged, single: bool, source: Source, further: int = 0) -> Ragged:
-    """Return the times of some sequences as they were given, but for dates, which are seconds."""
+    """Return the times of some sequences as they were given, except that dates become seconds."""
     times = as_values(times) if frames.is_index(times) else times
     return reading.companion(times, like, single, source, Expected(()), "times", further)[0]
 
@@ -67,7 +70,7 @@ def firsts(lengths: np.ndarray) -> Bool[np.ndarray, " rows"]:
 
 
 def gaps(times: Ragged) -> Float[np.ndarray, " rows"]:
-    """Return the time since the step before; 0 at the first. Whole numbers lose no digit."""
+    """Return the time since the step before; 0 at the first. Integers are subtracted exactly."""
     values = times.values
     values = values.astype(np.int64) if values.dtype.kind in "iu" else _numbers(values, "times")
     refuse(times, ~np.isfinite(values), "a time: each step needs one, even if it is missing")
@@ -81,7 +84,10 @@ def gaps(times: Ragged) -> Float[np.ndarray, " rows"]:
 
 
 def _by_sequence(data: Any, single: bool, source: Source, names: Names) -> Any:
-    """Return the rows in the order of the sequences. A panel's long table gives its first rows."""
+    """Return a row of `initial_inputs` for each sequence, in order.
+
+    If they have a row for every step of a panel, each subject's first row is used.
+    """
     what, panel = "initial_inputs", source.panel
     data = frames.ungrouped(data) if frames.is_grouped(data) else data
     if single and not (is_pandas(data) and data.ndim == 2):

@@ -15,7 +15,7 @@ _densities = Program(missing.log_density)
 
 
 def require_scores(emission: Emission, dataset: Dataset, *, possible: bool = False) -> None:
-    """Refuse a value whose density is NaN or overflows; with `possible`, one that is 0 too."""
+    """Raise for a value whose log density is NaN or overflows; with `possible`, also for -inf."""
     values, dtype = dataset.observations.values, jnp.result_type(float)
     typed = jax.tree.map(lambda leaf: np.asarray(leaf, dtype), emission)
     best = padding.map_rows(_densities, typed, values, cost=emission.num_states).max(1)

@@ -1,4 +1,4 @@
-"""Checked sequences to the floats that a model scores."""
+"""Converting checked sequences to the floats that a model scores."""
 
 import functools
 from typing import Any
@@ -23,8 +23,8 @@ def read(
 ) -> Any:
     """Check a model, and read sequences with whatever goes with them as a `Dataset`.
 
-    This settles the call's precision. With `streams`, a function gives a `Stream`. Inputs and times
-    must reach so many `further` steps, which are added to each sequence as missing.
+    This settles the call's precision. With `streams`, a callable `sequences` gives a `Stream`.
+    `further` missing steps are added to each sequence, and any inputs and times must cover them.
     """
     check_model(model)
     require_drivers(model, **extras)
@@ -45,7 +45,7 @@ def read(
 
 
 def read_group(model: HMM, group: Group) -> Dataset:
-    """Do as `read` for some items of a stream, whose precision is settled."""
+    """Like `read`, for a group of a stream's items. The precision must already be settled."""
     dataset = check_group(group, model.num_states, *expectations(model))
     with group.located():
         return encode(model, dataset)
@@ -69,9 +69,10 @@ def expectations(model: HMM) -> tuple[Expected, Covariates]:
 
 
 def settle(model: HMM, raw: Dataset, *, shared: bool = False, guessed: bool = False) -> None:
-    """Turn float64 on, unless the data are symbols or float32 that it would add nothing to.
+    """Turn float64 on, unless the data are symbols, or float32 values that do not need it.
 
-    A `shared` call agrees on it among processes. A model that is `guessed` has no say.
+    With `shared`, all processes make the same choice. With `guessed`, the model's parameters are
+    only placeholders, so their sizes are ignored.
     """
     values, is_symbolic = raw.observations.values, model.emission._is_symbolic
     wide = bool(values.size) and not is_symbolic and precision.data_need_float64(values)

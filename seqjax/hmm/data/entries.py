@@ -18,7 +18,7 @@ from seqjax.runtime.compiling.programs import program
 
 
 def of_rows(model: HMM, rows: Ragged, labels: Any) -> Bool[np.ndarray, "rows states"]:
-    """Mark the entries among joined sequences, and refuse a step that leaves one in doubt."""
+    """Mark where each sequence enters an exact state. Raise if a step may or may not be in one."""
     typed = with_dtype(named(model, None), rows.values.dtype)
     steps = Steps(rows.values, labels=labels)
     shown, doubtful = padding.map_rows(_shown, typed, steps, cost=emission_work(model))
@@ -35,7 +35,7 @@ def of_rows(model: HMM, rows: Ragged, labels: Any) -> Bool[np.ndarray, "rows sta
 
 
 def of_padded(model: HMM, steps: Steps) -> Steps:
-    """Do the same for steps that may be traced. There, one in doubt gets a gap of NaN."""
+    """Mark the entries in padded steps. Under jit we cannot raise, so doubt gives a gap of NaN."""
     shown, doubtful = _shown(named(model, None), steps)
     entries = shown & (shown.any(-1).cumsum(-1) == 1)[..., None]
     gaps = jnp.where(doubtful.any(-1), np.nan, steps.drivers.gaps)  # type: ignore[arg-type]
@@ -44,7 +44,7 @@ def of_padded(model: HMM, steps: Steps) -> Steps:
 
 @program(inline=True)
 def _shown(model: HMM, steps: Steps) -> tuple[Any, Any]:
-    """Mark the exact states that a step shows, and those that it leaves in doubt."""
+    """Mark the exact states that a step is certainly in, and those that it may be in."""
     scores = emitted(model, steps)
     possible = scores > -jnp.inf
     exact = possible & jnp.broadcast_to(model.is_exact > 0, scores.shape)

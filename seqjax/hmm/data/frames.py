@@ -1,4 +1,7 @@
-"""pandas at the edge: columns by name, panels, indexes, and results on the index of their data."""
+"""Converting from and to pandas: columns by name, panels, and results on their data's index.
+
+A panel is one table with a sequence for each subject: a group-by, or data indexed by (id, time).
+"""
 
 import re
 import sys
@@ -21,11 +24,11 @@ class Panel(NamedTuple):
     """How the rows of one table make a sequence for each subject.
 
     Attributes:
-        index: The table's.
+        index: The table's index.
         subjects: An index with an entry for each sequence.
-        order: The rows, subject by subject.
-        lengths: How many each subject has.
-        stops: Their running total.
+        order: The row numbers, subject by subject.
+        lengths: How many rows each subject has.
+        stops: The running total of `lengths`.
     """
 
     index: Any
@@ -41,7 +44,7 @@ class Panel(NamedTuple):
         return labelled(rows, self.index, columns)
 
     def require_one_order(self, what: str) -> None:
-        """Refuse values for the subjects that have no index, if the subjects have two orders."""
+        """Refuse unindexed values per subject if the table and the groups differ in order."""
         if (np.diff(self.order[self.stops - self.lengths]) < 0).any():
             raise ValueError(
                 f"{what} have no index, and the subjects come in another order in the table than "
@@ -103,7 +106,7 @@ def as_panel(data: Any, *, in_order: bool = True) -> tuple[Any, Panel] | None:
 
 
 def ungrouped(grouped: Any) -> Any:
-    """Return what a group-by selects, in its first order, without the columns that it groups by."""
+    """Return a group-by's table in its original row order, without the grouping columns."""
     table = grouped.head(sys.maxsize)
     if len(table) != len(grouped.obj):
         raise ValueError(
@@ -198,7 +201,7 @@ def has_rows(table: Any, index: Any) -> bool:
 
 
 def aligned(table: Any, index: Any, what: str, further: int = 0) -> Any:
-    """Return a table's rows at an index, and then so many `further` rows."""
+    """Return a table's rows at `index`, followed by its next `further` rows."""
     if len(table) == len(index) + further and table.index[: len(index)].equals(index):
         return table
     if not (table.index.is_unique and index.is_unique):

@@ -1,4 +1,7 @@
-"""A sample of data that no one process holds, the same in all, from which a fit can start."""
+"""A sample of a stream, or of data split among processes, from which a fit makes its starts.
+
+Every process gets the same sample.
+"""
 
 from collections.abc import Iterable
 from typing import Any
@@ -10,7 +13,7 @@ from seqjax.batching.streams import Stream
 from seqjax.hmm.data.checking import Dataset, check, check_group
 from seqjax.hmm.data.reading import Expected, several
 
-_STEPS = 2**16
+_STEPS = 2**16  # about how many steps the sample holds
 
 
 def of_stream(stream: Stream, num_states: int, names: Any) -> Dataset:
@@ -29,7 +32,7 @@ def of_dataset(dataset: Dataset, num_states: int) -> Dataset:
 def _drawn(parts: Iterable[Dataset], num_states: int) -> Dataset:
     """Draw sequences with their labels and weights from the parts of every process.
 
-    One more sequence shows each symbol, so that the alphabet is whole and none is impossible.
+    An extra sequence of tiny weight holds every symbol, so that the sample has the whole alphabet.
     """
     rng, room = np.random.default_rng(0), _STEPS // pooling.num_parts()
     kept: list[tuple[float, list, list | None, float]] = []

@@ -1,4 +1,4 @@
-"""Checking one sequence or a padded batch, which may be traced, for the pure calls."""
+"""Checking one sequence or a padded batch, for the calls that also work under `jit`."""
 
 import math
 from typing import Any
@@ -70,7 +70,7 @@ def check_steps(
 
 
 def _by_names(model: HMM, observations: Any, inputs: Any, times: Any) -> tuple[Any, Any, Any]:
-    """Read the frames of one sequence as `read` would."""
+    """Match the frames of one sequence by column name and index, as `encoding.read` does."""
     names = model.names or Names()
     if is_pandas(observations):
         if observations.index.nlevels > 1 and observations.index.droplevel(-1).nunique() > 1:
@@ -88,7 +88,7 @@ def _by_names(model: HMM, observations: Any, inputs: Any, times: Any) -> tuple[A
 
 
 def _shaped(emission: Emission, observations: Any, mask: Any) -> tuple[Any, Any, Shape]:
-    """Return the observations, a whole mask, and the axes of the batch and of time."""
+    """Return the observations, the mask broadcast to the batch, and the shape `(*batch, T)`."""
     try:
         values = as_values(observations)
     except ValueError:
@@ -149,7 +149,7 @@ def _gaps(times: Any, mask: Any, shape: Shape) -> Any:
         own = Ragged(np.broadcast_to(times, shape)[kept], np.ravel(kept.sum(-1)))
         gaps[kept] = companions.gaps(own)
         return gaps
-    if is_known(times):  # their origin would cost digits
+    if is_known(times):  # a large offset would cost digits in float32
         times = np.asarray(times) - np.nanmin(times)
     live, axis = jnp.ones(shape, bool) if mask is None else mask, len(shape) - 1
     times, places = jnp.broadcast_to(times, shape), jax.lax.broadcasted_iota(int, shape, axis)
@@ -168,7 +168,7 @@ def _labels(labels: Any, size: int, mask: Any, shape: Shape) -> Any:
         )
     labels = np.asarray(labels) if is_on_host(labels) else labels
     check_range(labels * (labels != -1), size, mask, "label")
-    # One that is too low becomes `size`, which gives NaN under `jit`.
+    # A label below -1 becomes `size`, which gives NaN under `jit`.
     return as_indices(labels, size) + (labels < -1) * np.int32(size + 1)
 
 

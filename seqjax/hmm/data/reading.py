@@ -1,6 +1,6 @@
-"""The one reading of what a user passed: as one sequence, several, or a panel.
+"""Deciding whether a user's data are one sequence, several, or a panel, and joining them.
 
-Where two readings are possible it refuses. Nothing after it sees pandas.
+Ambiguous input raises an error. The values come out in NumPy; a `Source` keeps the pandas labels.
 """
 
 import math
@@ -27,7 +27,7 @@ class Expected(NamedTuple):
         ranks: The numbers of axes that a step may have.
         alphabet: The symbols' names, if they are known.
         names: The columns to take from a frame.
-        lags: Those of an autoregression, for an error's remedy.
+        lags: The number of lags in an autoregression, used only in error messages.
     """
 
     step: tuple[int, ...] | None = None
@@ -59,7 +59,7 @@ class Source(NamedTuple):
 
     Attributes:
         indexes: For each sequence its pandas index, or None.
-        panel: If they are the subjects of one table.
+        panel: The `Panel`, if the sequences are the subjects of one table.
         columns: What the columns were called, in the order in which they were read.
         names: The same as text, if they were a frame's.
         inputs: What the columns of the inputs were called.
@@ -142,7 +142,7 @@ def companion(
     what: str,
     further: int = 0,
 ) -> tuple[Ragged, Source]:
-    """Read what has a row for each step of some sequences, and for so many `further` steps."""
+    """Read data with a row for each step of the sequences `like`, and for `further` steps more."""
     panel, count = source.panel, len(like.lengths)
     if frames.is_grouped(data) and panel and not further:
         table, own = frames.as_panel(data, in_order=False) or (data, panel)
@@ -179,7 +179,7 @@ def companion(
 
 
 def by_subject(data: Any, like: Panel | None) -> list[Any]:
-    """Return a companion's sequences, in the order of a panel's subjects if both are panels."""
+    """Split data into sequences. If they are a panel, order them as the subjects of `like`."""
     if not (found := frames.as_panel(data, in_order=False)):
         return [data] if is_pandas(data) else list(data)
     table, own = found
@@ -205,7 +205,7 @@ def one_step(row: Any, names: Names, what: str) -> Any:
 
 
 def refuse(joined: Ragged, bad: np.ndarray, expected: str) -> None:
-    """Raise for the first marked value."""
+    """Raise a `ValueError` that locates the first value marked in `bad`, if there is one."""
     if bad.any():
         row, *column = map(int, np.unravel_index(bad.argmax(), bad.shape))
         value = np.asarray(joined.values[row, *column]).item()

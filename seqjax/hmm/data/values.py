@@ -99,7 +99,8 @@ def _plain(values: np.ndarray) -> np.ndarray:
         spans = values - np.datetime64(0, "s") if kind == "M" else values
         return spans / np.timedelta64(1, "s")
     if kind == "f" and values.size and np.isnan(values.min()):
-        return np.where(np.isnan(values), np.nan, values)  # R's NA signals in arithmetic
+        # R's NA is a signalling NaN, which would cause warnings in arithmetic.
+        return np.where(np.isnan(values), np.nan, values)
     if kind in "OT" and not set(map(type, values.astype(object, copy=False).flat)) <= _PLAIN:
         return np.asarray(np.frompyfunc(_plain_item, 1, 1)(values.astype(object)), object)
     return values.astype(object) if kind == "T" else values

@@ -1,4 +1,4 @@
-"""The dynamics with one transition for all steps, and the first state of every kind of model."""
+"""The base class of dynamics: one transition table for all steps, and the first state."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -41,11 +41,11 @@ class Dynamics:
 
     @property
     def size(self) -> int:
-        """K."""
+        """The number of states, K."""
         return self.model.num_states
 
     def shapes(self, size: int) -> dict[str, tuple[int, ...]]:
-        """Return the shape that each of its arrays must have, for so many states."""
+        """Return the shape that each of its arrays must have, for `size` states."""
         slopes = {} if (count := self.num_initial_inputs) is None else {"initial_weights": (count,)}
         rows = {"log_initial": (), **slopes, **self._rows(size)}
         return {name: (size, *row) for name, row in rows.items()}
@@ -66,7 +66,7 @@ class Dynamics:
 
     @property
     def links(self) -> list[Link]:
-        """Its regressions."""
+        """Its regressions on covariates: the first state's, and then the transitions'."""
         return [] if self.num_initial_inputs is None else [self._first]
 
     @property
@@ -74,7 +74,7 @@ class Dynamics:
         return Link(self.model, "initial_weights", _FIRST, SHARES)
 
     def check(self) -> None:
-        """Refuse what the shapes and the ranges let through."""
+        """Check whatever the shapes and the ranges do not cover."""
         if self.model.is_exact is not None:
             raise ValueError("only a model in continuous time has exact states")
 
@@ -86,7 +86,7 @@ class Dynamics:
 
     @property
     def implied(self) -> dict[str, np.ndarray]:
-        """The entries that this kind of model fixes, which are no parameters."""
+        """Masks of the entries that this kind of model fixes, and that do not count as free."""
         return {}
 
     def permuted(self, order: Int[np.ndarray, " states"]) -> Any:
@@ -125,7 +125,7 @@ class Dynamics:
         """Refuse a model with explicit durations."""
 
     def at_inputs(self, inputs: Any) -> Any:
-        """Return the model that takes no inputs, and is this one while they keep one value."""
+        """Return the model without inputs that equals this one when the inputs are constant."""
         if self.num_inputs is None and inputs is not None:
             raise ValueError("got inputs, but this model's transitions do not depend on any")
         if self.num_inputs is not None and inputs is None:
@@ -133,7 +133,7 @@ class Dynamics:
         return self.model if inputs is None else self._fixed(self.links[-1], inputs)
 
     def at_initial_inputs(self, covariates: Any) -> Any:
-        """Do the same for the covariates of the first state."""
+        """Return the model whose initial distribution is this one's at these covariates."""
         if (self.num_initial_inputs is None) != (covariates is None):
             raise ValueError(
                 "pass one value of initial_inputs exactly when the model has initial_weights"
@@ -146,11 +146,11 @@ class Dynamics:
             raise ValueError(f"got {len(covariates)} inputs; pass one value for each of {count}")
         return self.model._replace(**{link.slopes.of: link.at(covariates), link.name: None})
 
-    # What the parameters imply, where they take no inputs.
+    # What the parameters imply, in a model with no inputs.
 
     @property
     def allowed(self) -> Bool[np.ndarray, "source target"]:
-        """The states that can follow each."""
+        """Which transitions are not banned."""
         return np.asarray(self.model.log_transition) > -np.inf
 
     @property
@@ -160,7 +160,7 @@ class Dynamics:
 
     @property
     def mean_stays(self) -> Float[np.ndarray, " states"] | float:
-        """The expected time from one such transition to the next."""
+        """The expected time that one transition in `moves` takes, from each state."""
         return 1.0
 
     @property
@@ -169,7 +169,7 @@ class Dynamics:
         return None
 
     def over(self, interval: Any) -> Float[Array, "*interval source target"]:
-        """Return the probability of each state, so long after being in each."""
+        """Return P(state after `interval` | state now)."""
         self.require_no_durations("a state's future depends on how long it has lasted")
         steps = np.asarray(interval)
         if (steps % 1).any():
@@ -200,15 +200,15 @@ class Dynamics:
         return tiers.chain_work(self.size)
 
     def rounding(self) -> Array | float:
-        """Return how far rounding its parameters can move a step's score, if unusually far."""
+        """Return a bound on a step's score error from rounded parameters; 0 if it is ordinary."""
         return sum(link.rounding() for link in self.links)
 
     def log_initial(self, drivers: Drivers) -> Float[Array, "*steps states"]:
-        """Return the distribution of the first state, were a sequence to begin at each step."""
+        """Return log P(first state) at each step, as if a sequence began there."""
         return self._first.at(drivers.initial_inputs)
 
     def started(self, unary: Array, drivers: Drivers) -> Array:
-        """Add the first state's scores to some steps', if they differ between sequences."""
+        """Add the initial scores to each sequence's first step, if they depend on covariates."""
         if drivers.first is None:
             return unary
         return unary + where(drivers.first[..., None], self.log_initial(drivers), 0)
@@ -218,7 +218,7 @@ class Dynamics:
         return None
 
     def scores(self, unary: Array, transitions: Array | None, mask: Any) -> Scores:
-        """Put the steps' scores, once `started`, and their `transitions` together."""
+        """Combine `unary`, as `started` returns it, with the transitions and the initial scores."""
         edges = self.model.log_transition if transitions is None else transitions[..., 1:, :, :]
         start = self.model.log_initial
         if self.num_initial_inputs is not None:
@@ -232,7 +232,7 @@ class Dynamics:
     # Fitting.
 
     def guessed(self, pairs: np.ndarray, stays: np.ndarray, gap: float) -> Any:
-        """Return a start, from a guess's counts of pairs, its mean stays and a typical gap."""
+        """Return a starting model from a guess's pair counts, its mean stays and a typical gap."""
         pairs = pairs * self.allowed
         logs = simplex.to_logs(pairs / pairs.sum(1, keepdims=True), "transition")
         return self.model._replace(log_transition=logs)
@@ -240,7 +240,10 @@ class Dynamics:
     def expand(
         self, expected: Scores, drivers: Drivers, frozen: Frozen, bases: Bases
     ) -> Expansions:
-        """Expand the log-likelihood of some expected counts, where counting will not do."""
+        """Return quadratic expansions of the expected log-likelihood, for Newton's method.
+
+        There is one for each part whose M-step has no closed form.
+        """
         if drivers.first is None:
             return {}
         firsts = where(drivers.first[..., None], split_scores(expected)[0].unary, 0)
@@ -251,7 +254,10 @@ class Dynamics:
     def ascend(
         self, found: Expansions, starts: Array | None, prior: Prior, frozen: Frozen, bases: Bases
     ) -> Any:
-        """Take a Newton step on what `expand` found. Given `starts`, those are stationary."""
+        """Take a Newton step on the expansions from `expand`.
+
+        `starts`, the expected counts of first states, is given only for a stationary start.
+        """
 
         def more(model: Any) -> Array:
             moving = type(self)(model)
@@ -283,7 +289,7 @@ class Dynamics:
     def ascend_stationary(
         self, starts: Array, pairs: Array, prior: Prior, frozen: Frozen, length: Any
     ) -> Any:
-        """Do as `maximize` by a step uphill, if the sequences have a stationary start."""
+        """Improve the transition for a stationary start, where the M-step has no closed form."""
         old, held = self.model.log_transition, frozen.get("log_transition")
         extra = simplex.extra_counts(self._concentrations(prior)["log_transition"], pairs)
         starts += simplex.extra_counts(prior.initial, starts)

@@ -72,7 +72,7 @@ class Continuous(Dynamics):
 
     @property
     def moves(self) -> Float[np.ndarray, "source target"]:
-        """Those at the ticks of a Poisson clock that is quicker than every state's jumps."""
+        """The uniformised chain: its steps are a Poisson clock's ticks, faster than any jumps."""
         jumps = simplex.to_probs(self.model.log_intensities) * self.mean_stays
         return jumps + np.eye(self.size, dtype=jumps.dtype) * (1 - jumps.sum(1, keepdims=True))
 
@@ -103,9 +103,9 @@ class Continuous(Dynamics):
         return self.model._replace(log_intensities=np.where(banned, -np.inf, logs))
 
     def expand(self, expected: Any, drivers: Drivers, frozen: Frozen, bases: Bases) -> Expansions:
-        """Take the curvature to be the pairs' squared scores, as Gauss and Newton do.
+        """Approximate the curvature by the squared scores of the pairs of states (Gauss-Newton).
 
-        With a sign for each pair, one gradient at each step has that square on average.
+        Giving each pair a pseudo-random sign lets one extra gradient estimate all those squares.
         """
         later = drivers.at((*[slice(None)] * (expected.unary.ndim - 2), slice(1, None)))
         pairs, log_rates = expected.transition, self._log_rates(later)
@@ -113,7 +113,7 @@ class Continuous(Dynamics):
         probes = _signs(pairs) * jnp.sqrt((pairs / where(weights > 0, weights, 1)).clip(0))
         pull_back = jax.vjp(lambda logs: _transitions(logs, later), log_rates)[1]
         slopes, scores = jax.vmap(pull_back)(jnp.stack([pairs, probes]))[0]
-        # The curvature of a very unlikely stay grows as its score does, and not as the square.
+        # For a very unlikely stay, the true curvature grows like the score, not like its square.
         scores *= jnp.sqrt(weights / (abs(scores).max((-2, -1), keepdims=True) / 2).clip(1))
 
         terms = jnp.ones((weights.size, 1), pairs.dtype)
@@ -130,7 +130,7 @@ class Continuous(Dynamics):
     def ascend_stationary(
         self, starts: Array, pairs: Array, prior: Prior, frozen: Frozen, length: Any
     ) -> Any:
-        return self.model  # `ascend` does it all
+        return self.model  # `ascend` takes the stationary start into account
 
     def _concentrations(self, prior: Prior) -> dict[str, Array]:
         return {"log_initial": prior.initial}

@@ -10,9 +10,9 @@ class Drivers(NamedTuple):
     """Each field has a row for each step, or is None if the model does not read it.
 
     Attributes:
-        inputs: Those to the transition into the step.
+        inputs: The inputs to the transition into the step.
         initial_inputs: The covariates of the first state.
-        first: Whether a sequence begins here, and so reads those.
+        first: Whether a sequence begins at this step, and so reads `initial_inputs`.
         gaps: The time since the step before.
         entries: Marks a state that was entered exactly at this step's time.
     """
@@ -28,7 +28,7 @@ class Drivers(NamedTuple):
         return jax.tree.map(lambda leaf: leaf[rows], self)
 
     def where(self, live: Bool[Any, "*steps"] | None, numpy: Any) -> Self:
-        """Put zeros in the other rows, where a NaN would reach a gradient."""
+        """Zero the rows that are not `live`, since a NaN there would reach the gradient."""
 
         def cleared(leaf: Any) -> Any:
             rows = numpy.expand_dims(live, tuple(range(numpy.ndim(live), leaf.ndim)))

@@ -1,4 +1,4 @@
-"""Stays whose lengths have a distribution of their own: a free table, or a law."""
+"""Explicit durations: the length of a stay follows a free table, or a parametric law."""
 
 from typing import Any
 
@@ -20,7 +20,7 @@ from seqjax.structures import SemiMarkov
 
 
 class _Durations(Dynamics):
-    """The transition says which stay comes next."""
+    """Dynamics with explicit durations, whose transition applies only when a stay ends."""
 
     @property
     def _longest(self) -> int:

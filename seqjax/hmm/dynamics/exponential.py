@@ -1,7 +1,7 @@
-"""The log of a generator's exponential, with every entry right to nearly all of its digits.
+"""The log of a generator's exponential, accurate in every entry, however small.
 
-Adding a multiple of the identity leaves no negative entry, and only scales the exponential. So no
-sum cancels, and eigenvalues play no part. A series over a short time is squared to reach the whole
+Adding a multiple of the identity makes every entry non-negative, and only scales the exponential,
+so no sum cancels. A Taylor series over a short time is then squared repeatedly to reach the whole
 gap: first as probabilities, and then as logs, which cannot underflow. Steps are the last axis.
 """
 
@@ -23,9 +23,10 @@ from seqjax.semirings.logspace import where
 
 Tables = Float[Array, "source target steps"]
 
-_TERMS, _PLAIN, _IN_LOGS = 8, 8, 64  # of the series, and the squarings of each kind
-_JUMPS = 16  # the most that are expected in a gap that needs no logs
-_AT_ONCE = 2**14  # entries, which bounds the memory of a gradient
+# The terms of the series, the squarings as probabilities, and the most squarings as logs.
+_TERMS, _PLAIN, _IN_LOGS = 8, 8, 64
+_JUMPS = 16  # a gap with at most this many expected jumps needs no squaring as logs
+_AT_ONCE = 2**14  # matrix entries in one block of steps, which bounds a gradient's memory
 
 
 def log_exponential(
@@ -66,7 +67,7 @@ def _of_amounts(amounts: Float[Array, "steps source target"]) -> Array:
 
 
 def _where_needed(needed: Array, function: Callable[[Tables], Tables], tables: Tables) -> Tables:
-    """Apply a function at some steps. The checkpoint keeps a gradient free where there are none."""
+    """Apply `function` where `needed`. The checkpoint saves the gradient's cost if nowhere is."""
     changed = jax.checkpoint(lambda tables: where(needed, function(tables), tables))
     return if_needed(needed.any(), lambda: changed(tables), tables)
 
@@ -82,7 +83,7 @@ def _small(a: Tables, b: Tables) -> Tables:
 
 @_small.defjvp
 def _(primals: tuple[Tables, Tables], tangents: tuple[Tables, Tables]) -> tuple[Tables, Tables]:
-    """Copies stand for broadcasts, whose gradients would be reductions, which a CPU runs slowly."""
+    """Copy rather than broadcast: a broadcast's gradient is a reduction, which is slow on a CPU."""
     (a, b), size = primals, len(primals[0])
     columns, rows = jnp.split(tangents[0], size, 1), jnp.split(tangents[1], size, 0)
     return _small(a, b), _total(
@@ -97,9 +98,9 @@ def _total(terms: Iterable[Array]) -> Array:
 
 
 def _squared(probs: Tables) -> Tables:
-    """Making the rows add up to 1 removes the scale, and keeps rounding from doubling.
+    """Square and renormalise the rows, which removes the scale and stops errors from doubling.
 
-    No generator changes a row's sum, so that has no gradient.
+    A row's sum does not depend on the generator, so it needs no gradient.
     """
     square = _product(probs, probs)
     return square * (1 / _total(jnp.split(lax.stop_gradient(square), len(square), 1)))

@@ -22,13 +22,15 @@ Bases = Mapping[str, Basis]
 
 @dataclass(frozen=True)
 class Link:
-    """A model's field of logs, and its slopes on some covariates. Newton's method fits the two.
+    """A field of log probabilities or log intensities, and its slopes on some covariates.
+
+    Newton's method fits the two together.
 
     Attributes:
         model: The model.
-        name: The field of the slopes, which is None in a model with no covariates.
-        slopes: Its range, which names the field of logs.
-        logs: The range of that field.
+        name: The name of the field of slopes. That field is None in a model with no covariates.
+        slopes: The range of the slopes, whose `of` names the field of logs.
+        logs: The range of the field of logs.
     """
 
     model: Any
@@ -45,7 +47,7 @@ class Link:
         return simplex.normalised(base + pushes, base) if self.slopes.on_shares else base + pushes
 
     def rounding(self) -> Float[Array, ""]:
-        """The logs at covariates of 0 cancel against the slopes' terms, however large both are."""
+        """Bound the rounding error: large intercepts and slope terms can cancel each other."""
         return 4 * jnp.finfo(self._base.dtype).eps * abs(or_zero(self._base)).max()
 
     def log_prior(self, prior: Prior) -> Any:
@@ -60,7 +62,7 @@ class Link:
     def expand(
         self, counts: Array, covariates: Any, frozen: Frozen, bases: Bases
     ) -> newton.Quadratic:
-        """Expand the log-likelihood of each step's expected counts. Each row is a block."""
+        """Expand the expected log-likelihood to second order, with one block for each row."""
 
         def objective(step: newton.Step) -> Array:
             logs = self._of(self._stepped(step, frozen, bases)).at(covariates)

@@ -26,7 +26,7 @@ States = Int[Array, " time"]
 Frozen = Mapping[str, Bool[Array, "..."]]
 """A mask for each field that has entries which must not change."""
 Refuse = Callable[[np.ndarray, str], None]
-"""Raises, naming the place, if any value is marked. The text says what was expected."""
+"""Raises an error that locates the first marked value, if any. The text says what was expected."""
 Family = Any
 """An `Emission` class, or what its `family(...)` returns."""
 
@@ -36,10 +36,10 @@ class Emission(ABC):
 
     A family needs `log_density`, and a range for each field, declared with `hmm.parameter`. Its
     class statement may name the observations' range too, as in `(hmm.Emission, support="count")`.
-    The other methods have defaults that suit fields whose first axis is the state. One with a
-    closed-form M-step defines `statistics` and `maximize`, and needs no ranges. Steps that are
-    wholly missing, frozen fields and states with no data are all handled by the caller. A field
-    that holds no array needs `field(metadata={"static": True})`.
+    The other methods have defaults that suit fields whose first axis is the state. A family with a
+    closed-form M-step defines `statistics` and `maximize`, and needs no ranges. The library
+    handles wholly missing steps, frozen fields and states with no data. A field that holds no
+    array needs `field(metadata={"static": True})`.
     """
 
     _support: ClassVar[ranges.Range | None] = None
@@ -80,7 +80,7 @@ class Emission(ABC):
     def blank(cls, num_states: int, observations: np.ndarray, *_: Any, **values: Any) -> Self:
         """Return any valid parameters of the shape that these observations need.
 
-        By default each is in the middle of its range, unless `values` holds it.
+        By default each field is in the middle of its range, unless it is given in `values`.
         """
         declared, shape = ranges.declared(cls), (num_states, *observations.shape[1:])
         if declared.keys() != set(pytrees.fields(cls, False)):
@@ -161,7 +161,7 @@ class Emission(ABC):
 
     @property
     def num_states(self) -> int:
-        """K."""
+        """The number of states, K."""
         leaves = pytrees.named_leaves(self)
         return next(len(leaves[name]) for name, x in self._ranges().items() if x.state_axes)
 
@@ -207,7 +207,7 @@ class Emission(ABC):
         return self._mapped(each)
 
     def carried(self, statistics: Any, new: Self) -> Any:
-        """Restate this instance's statistics for `new`, if they are relative to its parameters."""
+        """Convert this instance's statistics for use by `new`, if they depend on the parameters."""
         return statistics if overrides(self, "statistics") else numeric.carried(statistics)
 
     def log_prior(self, prior: Prior) -> Float[Array, ""] | float:
@@ -215,7 +215,7 @@ class Emission(ABC):
         return 0.0
 
     def rounding(self) -> Float[Array, ""] | float:
-        """Return how far rounding the parameters can move a log density, if unusually far."""
+        """Return a bound on a log density's error from rounded parameters; 0 if it is ordinary."""
         return 0.0
 
     # Families whose observations depend on inputs or on the past.
@@ -242,7 +242,7 @@ class Emission(ABC):
         return jnp.stack(jnp.broadcast_arrays(*columns))
 
     def _redrawn(self, key: PRNGKeyArray, states: States, like: Observations) -> Observations:
-        """Draw a sequence that has the covariates of another."""
+        """Draw a sequence with the same covariates as `like`."""
         columns = like.reshape(len(like), -1)
         given = columns[:, columns.shape[1] - self.num_given :]
         return self.simulate(key, states, given, None).astype(like.dtype)
@@ -286,18 +286,18 @@ class Emission(ABC):
 
     @property
     def _priors(self) -> frozenset[str]:
-        """Which of a `Prior`'s "emission" and "covariance" it reads; a user's may read both."""
+        """Which of "emission" and "covariance" in a `Prior` it reads. A user's may read both."""
         is_own = not is_library(type(self).log_prior)
         return frozenset({"emission", "covariance"}) if is_own else self._own_priors
 
     @property
     def _is_symbolic(self) -> bool:
-        """Whether it reads only symbols, which have no digits to lose."""
+        """Whether its observations are only symbols, which do not need float64."""
         return False
 
     @property
     def _outcome_names(self) -> tuple[Any, ...]:
-        """The names of the symbols, if a step is one of some."""
+        """The names of the symbols, if the observations are symbols."""
         return ()
 
     @property

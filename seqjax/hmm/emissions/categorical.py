@@ -28,7 +28,7 @@ from seqjax.hmm.parameters.ranges import parameter
 
 
 class Level(str):
-    """A name that knows all those of its column, in their order."""
+    """A value from a pandas categorical column, which remembers all the categories in order."""
 
     levels: tuple[str, ...]
 
@@ -87,10 +87,11 @@ class Categorical(Emission, support="count"):
         ignore_case: bool | None = None,
         probs: Any = None,
     ) -> Self:
-        """`alphabet` holds the symbols' names, or is their number; by default, those seen.
+        """Return a placeholder. `alphabet` is the symbols' names or number; by default, those seen.
 
-        If some of those differ only in case, `ignore_case` must say whether they are one symbol.
-        `probs`, `[K, V]`, is a start whose zeros stay zeros; or it says True for what may be seen.
+        If some names differ only in case, `ignore_case` must say whether they are one symbol.
+        `probs`, `[K, V]`, holds starting probabilities, whose zeros stay zeros; or booleans, which
+        are True for the symbols that each state may emit.
         """
         if alphabet is None:
             alphabet = _alphabet(observations, tuple(unknown), ignore_case)
@@ -124,7 +125,7 @@ class Categorical(Emission, support="count"):
 
     @property
     def num_symbols(self) -> int:
-        """V."""
+        """The number of symbols, V."""
         return self.log_probs.shape[-1]
 
     def log_density(self, observations: Observations) -> PerState:
@@ -218,7 +219,7 @@ class Categorical(Emission, support="count"):
         return np.where(names != names, np.nan, np.fromiter(found, float, len(names)))
 
     def _indices(self, observations: Observations) -> Int[Array, " time"]:
-        """Send anything that is no symbol past the end, where indexing cannot wrap it round."""
+        """Return indices, with an invalid symbol as V, since a negative index would wrap round."""
         valid = (observations >= 0) & (observations == jnp.floor(observations))
         return jnp.where(valid, observations, np.inf).clip(max=self.num_symbols).astype(jnp.int32)
 
@@ -255,7 +256,7 @@ def _alphabet(observations: np.ndarray, unknown: tuple[str, ...], ignore_case: b
 
 
 def _require_one_kind(values: np.ndarray, unknown: tuple[str, ...]) -> None:
-    """Refuse numbers among names: a number stands for the symbol in that place."""
+    """Refuse a mix of numbers and names, since a number would be read as a symbol's index."""
     seen = set(values.ravel().tolist()) - set(unknown) if values.dtype == object else set()
     numbers = [x for x in seen if not isinstance(x, str | None) and x == x]
     if numbers and (name := next((x for x in seen if isinstance(x, str)), None)) is not None:

@@ -69,7 +69,7 @@ def ratio(amount: Array, count: Array, old: Array) -> Array:
     return jnp.where(count > 0, amount / jnp.where(count > 0, count, 1), old)
 
 
-_SHARPEST = {32: 1e10, 64: 1e24}  # by bits
+_SHARPEST = {32: 1e10, 64: 1e24}  # a fit's largest shape or concentration, by float width
 
 
 class Univariate(Emission):
@@ -83,7 +83,7 @@ class Univariate(Emission):
 
     @staticmethod
     def _limits(sharpest: float) -> Mapping[str, tuple[float | None, float | None]]:
-        """Return a fit's bounds, given the shape of a state whose values are all alike."""
+        """Return a fit's bounds on each field, given the largest shape or concentration allowed."""
         return {}
 
     @staticmethod
@@ -105,9 +105,9 @@ class Univariate(Emission):
 
     @classmethod
     def blank(cls, num_states: int, observations: np.ndarray, *_: Any, **values: Any) -> Self:
-        """Any field may be given by name, as where it is to start or to stay."""
+        """Return rough estimates. A field given by name has that value, to start from or freeze."""
         rows = observations[:: len(observations) // 10_000 + 1]
-        # Values that are no use are skipped here; `encode` refuses them later, with their place.
+        # Invalid values are skipped here; `encode` reports them later, with their position.
         numbers = as_numbers(rows.reshape(len(rows), -1), lambda bad, expected: None)
         usable = np.where(cls._support.contains(numbers), np.float64(numbers), np.nan)
         usable = np.where(np.isnan(usable).all(0), cls._support.typical(()), usable)

@@ -48,7 +48,7 @@ class Composite(Emission):
 
 
 class Wrapper(Composite):
-    """A family that is its `base`, but for what it overrides."""
+    """A family that behaves like its `base`, except where it overrides a method."""
 
     base: Any
 
@@ -72,7 +72,7 @@ class Wrapper(Composite):
 
 
 class Restricted(Emission):
-    """A family that is a fuller one with some parameters equal."""
+    """A special case of a more general family, `_full`, with some parameters tied together."""
 
     @property
     def _full(self) -> Any:

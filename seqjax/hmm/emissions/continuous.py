@@ -266,7 +266,8 @@ class VonMises(Univariate, support="angle"):
 
     @staticmethod
     def _log_density(x: Array, location: Array, concentration: Array) -> Array:
-        sharp = concentration > 1e3  # the Bessel function's slope blurs, and its series is exact
+        # For a large concentration the Bessel function's gradient is inaccurate, so use a series.
+        sharp = concentration > 1e3
         large, small = where(sharp, concentration, 1e3), where(sharp, 1, concentration)
         inverse = quotient(jnp.ones_like(large), 8 * large)
         series = jnp.log(large / (2 * np.pi)) / 2 - inverse * (

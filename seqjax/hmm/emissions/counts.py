@@ -53,7 +53,7 @@ class Poisson(Emission, support="count"):
     def maximize(self, statistics: tuple[Array, Array], prior: Prior, frozen: Frozen) -> Self:
         events, steps = statistics
         extra = jnp.where(self.rates > 0, simplex.extra_counts(prior.emission, self.rates), 0)
-        steps = jnp.where(steps > 1e-3 * extra, steps, 0)  # the prior alone has no maximum
+        steps = jnp.where(steps > 1e-3 * extra, steps, 0)  # with almost no data, keep the rate
         return type(self)(columns.ratio(events + extra, steps, self.rates))
 
     def sample(self, key: PRNGKeyArray, states: States) -> Int[Array, "time *step"]:

@@ -182,7 +182,7 @@ class WithCovariates(Wrapper):
         return replace(self, base=self.at(center), center=center)
 
     def rounding(self) -> Array | float:
-        """Each step's parameter is rounded too, which moves its density to first order."""
+        """Add the error from rounding each step's parameter, which is of first order."""
         units, eps = self.base._units(), jnp.finfo(float_dtype(self)).eps
         sizes = (abs(getattr(self.base, n) / units[n]).max() for n in self.weights if n in units)
         return self.base.rounding() + eps * sum(sizes)
@@ -215,7 +215,7 @@ class WithCovariates(Wrapper):
 
 
 def _linked(base: Emission, names: list[str]) -> list[str]:
-    """Return the names of some fields, unless one has no link."""
+    """Return `names`, or raise if one of those fields cannot depend on covariates."""
     known = [name for name, allowed in base._own_ranges().items() if allowed.has_link]
     if any(isinstance(value, Emission) for value in vars(base).values()):
         raise ValueError(f"put WithCovariates inside {type(base).__name__}, rather than around it")

@@ -153,11 +153,11 @@ class TiedGaussian(Restricted):
 DiagonalStatistics = tuple[Float[Array, "3 states dims"], spread.Scale]
 """The count, sum and sum of squares of the residuals from the current means."""
 
-_MANY_RESIDUALS = 2**18
+_MANY_RESIDUALS = 2**18  # from this many, a float64 fit tries to skip the pass over them
 
 
 def _about(moments: Float[Array, "3 states dims"], shifts: Array) -> Float[Array, "3 states dims"]:
-    """Return the count, sum and sum of squares of some values, once each has lost a shift."""
+    """Return the count, sum and sum of squares of some values, after subtracting `shifts`."""
     count, first, second = moments
     left = first - count * shifts
     return jnp.stack([count, left, second - shifts * (first + left)])
@@ -204,7 +204,7 @@ class DiagonalGaussian(Emission):
         count = len(self.means) * values.size
         if weights.dtype != np.float64 or is_symbolic(count) or count < _MANY_RESIDUALS:
             return by_residuals(), scale
-        # Float64 can spare four digits, so the moments about zero mostly serve, at no further cost.
+        # In float64, reuse the moments about zero unless that would lose more than four digits.
         quick = _about(scale.moments, self.means)
         return if_needed(~(quick[2] >= 1e-4 * scale.moments[2]).all(), by_residuals, quick), scale
 

@@ -1,4 +1,7 @@
-"""Steps with some cells missing, grouped by which, so that each group shares one factorisation."""
+"""Steps with holes (some cells missing), grouped by pattern to share one factorisation.
+
+The steps are sorted by which cells they lack, and cut into bunches of a fixed size.
+"""
 
 import functools
 from collections.abc import Callable
@@ -15,13 +18,13 @@ from seqjax.runtime.arrays import is_symbolic
 Absent = Bool[Array, "dims time"]
 Rows = Int[Array, " rows"]
 Group = Callable[[Rows, Bool[Array, " rows"], Bool[Array, " dims"]], Array]
-"""A function of some steps, of which of them are real, and of the cells that those all have."""
+"""Takes step indices, a mask of those that are not padding, and the cells that they all have."""
 
-_ROWS = 128  # in a bunch
+_ROWS = 128  # steps in a bunch
 
 
 def in_order(absent: Absent) -> Int[Array, "bunches rows"]:
-    """List the steps that have holes, with like ones together. Then comes T, which is no step."""
+    """Return the indices of the steps with holes, in bunches by pattern, and padded with T."""
     (size, length), has_holes = absent.shape, absent.any(0)
     width = _ROWS if is_symbolic(length) else min(_ROWS, length)
     count, times = length // width + 1, lax.iota(np.int32, length)
@@ -45,7 +48,7 @@ def of_bunch(
 ) -> Array:
     """Call a function on a bunch of steps: at once if they have the same holes, or else on each.
 
-    `join` makes one result of those for each step. A bunch with no real step gives `zeros`.
+    `join` combines the results for single steps. A bunch that is all padding gives `zeros`.
     """
 
     def alone(row: tuple[Array, Array, Array]) -> Array:
@@ -60,7 +63,7 @@ def of_bunch(
         each = functools.partial(lax.map, jax.checkpoint(alone), (steps, real, seen))
         return if_needed(~is_alike, lambda: join(each()), found)
 
-    @jax.checkpoint  # or a gradient would keep, for every bunch, all the data that a branch reads
+    @jax.checkpoint  # otherwise a gradient would store all the data once for every bunch
     def if_real(rows: Rows) -> Array:
         real, steps = rows < absent.shape[1], jnp.minimum(rows, absent.shape[1] - 1)
         return if_needed(real[0], lambda: compute(real, steps), zeros)

@@ -18,7 +18,7 @@ from seqjax.runtime.arrays import is_known
 from seqjax.semirings import logspace
 from seqjax.semirings.logspace import where
 
-_NORMAL_FROM = 1e4  # the rate from which a corrected normal draw is closer to the law than JAX's
+_NORMAL_FROM = 1e4  # above this rate, a corrected normal draw is more accurate than JAX's Poisson
 
 
 def log_poisson(count: Array, rate: Array, excess: Array | None = None) -> Array:
@@ -35,12 +35,12 @@ def peak(x: Array) -> Array:
 
 def stirling_error(x: Array) -> Array:
     """Return log x! less Stirling's formula for it, for x > 0."""
-    least = 4 if x.dtype == jnp.float32 else 15  # from which the series has every digit
+    least = 4 if x.dtype == jnp.float32 else 15  # above this, the series is accurate to rounding
     large = x > least
     inverse = logspace.quotient(jnp.ones_like(x), where(large, x, x + least))
     square = inverse**2
     series = (1 - (1 - (2 / 7 - 3 / 14 * square) * square) / 30 * square) / 12 * inverse
-    # A smaller x gets there by the recurrence, which is more exact than `gammaln`.
+    # A smaller x is shifted up by the recurrence for x!, which is more accurate than `gammaln`.
     rungs = np.arange(least, dtype=x.dtype).reshape(-1, *[1] * x.ndim) + where(large, 1, x)[None]
     climb = (rungs + 0.5) * jnp.log1p(logspace.quotient(jnp.ones_like(rungs), rungs)) - 1
     return series + where(large, 0, climb.sum(0))
@@ -60,7 +60,7 @@ def poisson_cdf(count: Array, rate: Array) -> Array:
 
 def draw(key: PRNGKeyArray, rates: Float[Array, "*shape"]) -> Int[Array, "*shape"]:
     """Draw Poisson counts. One that the integer type cannot hold is -1."""
-    if str(jax.random.key_impl(key)) != "threefry2x32":  # JAX draws these with no other
+    if str(jax.random.key_impl(key)) != "threefry2x32":  # JAX's Poisson needs this generator
         key = jax.random.wrap_key_data(jax.random.bits(key, (2,), "uint32"), impl="threefry2x32")
     large, whole = rates > _NORMAL_FROM, jnp.floor(rates)
     small = jax.random.poisson(key, jnp.where(large, 0, rates))
@@ -84,7 +84,7 @@ def _most() -> float:
     return 0.999 * jnp.iinfo(jnp.result_type(int)).max
 
 
-_LARGE = 1e4
+_LARGE = 1e4  # above this shape, the incomplete functions use the saddlepoint formula
 
 
 def incomplete_gamma(a: Array, x: Array, *, upper: bool = False) -> Array:

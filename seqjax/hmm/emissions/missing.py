@@ -12,11 +12,12 @@ from seqjax.batching.padding import in_blocks, map_rows
 from seqjax.hmm.emissions.base import Emission, Observations, PerState
 from seqjax.runtime.compiling.programs import program
 
-_BLOCK = 8192  # steps; more for a family so large that a block's sums would outweigh its data
+# The steps in one block of statistics. A family with more parameters per state gets longer blocks.
+_BLOCK = 8192
 
 
 whole_steps = jax.make_user_context(False)
-"""True while tracing for data that `has_whole_steps`: a family can then leave out that case."""
+"""True while tracing for data with no partly missing step, so a family can skip that case."""
 
 
 def has_whole_steps(rows: Any) -> bool:
@@ -37,7 +38,8 @@ def statistics(emission: Emission, observations: Observations, weights: PerState
     """Return the statistics of the steps that are present."""
     missing, filled = _filled(emission, observations)
     found = _in_blocks(emission, filled, jnp.where(missing[:, None], 0, weights))
-    return jax.tree.map(lambda sums: jnp.where(missing.all(), 0, sums), found)  # no real stand-in
+    # If every step is missing, `filled` holds no real observation, and the sums may be NaN.
+    return jax.tree.map(lambda sums: jnp.where(missing.all(), 0, sums), found)
 
 
 def _in_blocks(emission: Emission, observations: Observations, weights: PerState) -> Any:

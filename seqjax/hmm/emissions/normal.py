@@ -34,10 +34,10 @@ class Normals(NamedTuple):
     """Each state's distribution, on some data.
 
     Attributes:
-        residuals: From one state's means and an index of steps, to `[dims, steps]`.
+        residuals: Maps one state's means and an index of steps to residuals, `[dims, steps]`.
         means: A pytree with a first axis of states.
-        covariances: Theirs.
-        absent: The cells that are missing.
+        covariances: Each state's covariance.
+        absent: Marks the cells that are missing.
     """
 
     residuals: Callable[[Any, Any], Float[Array, "dims time"]]
@@ -242,7 +242,7 @@ def _marginal(covariance: Covariance, seen: Bool[Array, " dims"]) -> tuple[Array
 
 
 def mixed(weights: Float[Array, " parts"], each: Float[Array, "2 parts columns"]) -> Array:
-    """Return the mean and the variance of a mixture. A part with no weight may have neither."""
+    """Return the mean and the variance of a mixture, ignoring NaN in parts with no weight."""
     means, variances = jnp.where(weights[None, :, None] > 0, each, 0)
     mean = dot(weights, means)
     return jnp.stack([mean, dot(weights, variances + (means - mean[None]) ** 2)])

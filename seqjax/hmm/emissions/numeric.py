@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from seqjax.hmm.emissions.base import Emission, Frozen, Observations, PerState
 
 Move = Callable[[Any], "Emission"]
-"""From a step that is laid out like a family to the family there."""
+"""Maps a step, laid out like a family, to the family with its parameters moved by that step."""
 
 
 def statistics(
@@ -37,7 +37,7 @@ def statistics(
     found = newton.expand(lambda step: (weights * densities(step)).sum(), zeros, weights.sum(0))
     if family._by_column:
         return found
-    # A density with a corner, such as Laplace's, has no curvature. Its squared scores stand in.
+    # A density with a corner, like Laplace's, has no curvature, so use its squared scores instead.
     scores = jax.vmap(lambda unit: jax.jvp(densities, (zeros,), (unit,))[1], out_axes=-1)
     squares = (weights[..., None] * scores(newton.unit_steps(zeros)) ** 2).sum(0)[:, None]
     lacking = jnp.where(found.curvature.diagonal(0, -2, -1) == 0, squares, 0)
@@ -61,7 +61,7 @@ def maximize(
 
 
 def carried(found: newton.Quadratic) -> newton.Quadratic:
-    """Restate an expansion about the maximum that it predicts."""
+    """Recentre an expansion at the maximum that it predicts, where its gradient is zero."""
     return found._replace(gradient=jnp.zeros_like(found.gradient))
 
 

@@ -46,7 +46,7 @@ def columns_of(emission: Emission) -> dict[str, tuple[Any, list[int]]]:
 
 
 def moment_names(emission: Emission, columns: list[Any] | None) -> list[Any] | None:
-    """Name what a family has means of: the columns that it draws, or else each of its symbols."""
+    """Return names for the predicted means: each output column's, or each symbol's."""
     parts, names = columns_of(emission).values(), list[Any]()
     for part, numbers in parts:
         own = [columns[n] if columns else n for n in numbers[: part._num_outputs]]
@@ -56,7 +56,10 @@ def moment_names(emission: Emission, columns: list[Any] | None) -> list[Any] | N
 
 
 def given_columns(emission: Emission) -> list[int | None]:
-    """Return the columns that a draw must be given, by number; None for one that is no column."""
+    """Return the numbers of the columns that a draw must be given.
+
+    An entry is None for a value that has no column, such as a `Multinomial`'s total.
+    """
     found: list[int | None] = []
     for part, own in columns_of(emission).values():
         spare = own[part._num_outputs :]
@@ -72,7 +75,7 @@ def output_columns(emission: Emission) -> list[int]:
 
 @dataclass(frozen=True, eq=False)
 class _Constrained(Wrapper):
-    """A part as a fit sees it. It lasts for one step, and never reaches a model."""
+    """A part wrapped with a fit's constraints for one step. It is never stored in a model."""
 
     base: Any
     frozen: Frozen
@@ -81,7 +84,7 @@ class _Constrained(Wrapper):
     by_newton: bool = field(metadata={"static": True})
 
     def __post_init__(self) -> None:
-        pass  # the basis is a tuple, but not of numbers
+        pass  # the default would convert `basis`, a tuple, to an array
 
     def statistics(self, observations: Observations, weights: PerState) -> Any:
         if self.by_newton:
@@ -109,12 +112,12 @@ class _Constrained(Wrapper):
         return [self.base]
 
     def _move(self, step: Any) -> Emission:
-        """Move each state by its own step, which keeps them apart in the Hessian."""
+        """Move each state by its own step only, which keeps the Hessian block-diagonal."""
         step = step if self.basis is None else self.base._in_basis(step, self.basis)
         own = self.base.moved(step, self.frozen)
         if not self.shared:
             return own
-        # A step may be in units of a state's own spread, so shared fields take the first state's.
+        # A step may be scaled by a state's spread, so shared fields use state 0's to stay equal.
         common = self.base.permuted(np.zeros(self.base.num_states, int)).moved(step, self.frozen)
         return pytrees.map_named(
             lambda name, x, y: jnp.where(self.shared[name], y, x) if name in self.shared else x,

@@ -40,7 +40,7 @@ class Regression(Emission):
         weights: `[K, D, F]`.
         biases: `[K, D]`.
         covariances: `[K, D, D]`.
-        lags: How many earlier outputs lead the inputs, as `lagged` arranges them.
+        lags: How many past steps' outputs come first among the inputs, as `lagged` arranges them.
         center: `[F]`, typical inputs. It changes no density, but keeps the fit accurate when the
             inputs are far from zero.
 
@@ -67,7 +67,7 @@ class Regression(Emission):
         num_outputs: int | None = None,
         lags: int = 0,
     ) -> Self:
-        """There is one output, or as many as `lags` implies, unless `num_outputs` is given."""
+        """Return a placeholder, with `num_outputs` outputs: by default 1, or as `lags` implies."""
         columns = observations.reshape(len(observations), -1)
         size = num_outputs or (columns.shape[1] // (lags + 1) if lags else 1)
         if not 0 < size < columns.shape[1]:
@@ -197,7 +197,7 @@ class Regression(Emission):
     def _residuals(
         self, slopes: Array, biases: Array, y: Array, x: Array
     ) -> Float[Array, "dims time"]:
-        """Measure from the centre, or each step's rounding error grows with the series' level."""
+        """Compute residuals about the centre, so that rounding does not grow with the level."""
         center = self._center[:, None]
         return (y - _predict(slopes, biases, center)) - normal.dot(slopes, x - center)
 
@@ -208,7 +208,7 @@ class Regression(Emission):
         return jnp.moveaxis(each, -1, 0)
 
     def _redrawn(self, key: PRNGKeyArray, states: States, like: Observations) -> Observations:
-        """Start from the first step that has a past. A missing covariate counts as typical."""
+        """Draw from the first step that has all its lags. A missing covariate takes `center`."""
         size, kept = self._num_outputs, self.lags * self._num_outputs
         first = jnp.argmin(jnp.isnan(like[:, size : size + kept]).any(1))
         x = jnp.roll(

@@ -14,14 +14,16 @@ from seqjax.semirings.logspace import where
 Vector = Float[Array, "*states dims"]
 Matrix = Float[Array, "*states dims dims"]
 
-_LEAST = {32: 1e-10, 64: 1e-24}  # by bits. A float32 fit that comes near its floor is redone
+# The variance floor as a share of the data's variance, by float width. A float32 fit that comes
+# near its floor is redone in float64.
+_LEAST = {32: 1e-10, 64: 1e-24}
 
 
 class Scale(NamedTuple):
-    """How large the values are: each state's moments, and the logs of all that are not 0."""
+    """The size of the data, for the variance floor: each state's moments, and the log sizes."""
 
     moments: Float[Array, "3 states dims"]
-    logs: Float[Array, "2 dims"]  # their weight, and their weighted sum
+    logs: Float[Array, "2 dims"]  # over nonzero values: the weight, and the weighted sum of log |x|
 
     @classmethod
     def of(cls, values: Float[Array, "time dims"], weights: PerState) -> Self:
@@ -36,7 +38,7 @@ class Scale(NamedTuple):
 
     @property
     def floor(self) -> Float[Array, "states dims"]:
-        """The least variance: a tiny share of the data's spread, plus their rounding."""
+        """The least variance allowed: a tiny share of the data's, plus their rounding error."""
         limits = jnp.finfo(self.logs.dtype)
         count, first, second = self.moments.sum(1, keepdims=True)
         count = jnp.maximum(count, limits.tiny)
@@ -49,9 +51,9 @@ class Scale(NamedTuple):
 
 
 def floor(least: Vector, before: Vector) -> Vector:
-    """Raise the least variances for states whose mean squared residuals were `before`.
+    """Raise the variance floor `least` to cover rounding, given mean squared residuals `before`.
 
-    A covariance is found by subtraction from those, so it is rounded in proportion to them.
+    A covariance is found by subtracting from `before`, so its error is proportional to that.
     """
     return jnp.maximum(least, max(100, 8 * before.shape[-1]) * jnp.finfo(before.dtype).eps * before)
 
@@ -93,7 +95,7 @@ def target(prior: Prior, size: int) -> Float[Array, "dims dims"]:
 def pooled(observations: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Return a mean and a positive variance for each column, from about 10,000 rows."""
     rows = observations[:: len(observations) // 10_000 + 1]
-    # Values that are no use are skipped here; `encode` refuses them later, with their place.
+    # Invalid values are skipped here; `encode` reports them later, with their position.
     numbers = as_numbers(rows.reshape(len(rows), -1), lambda bad, expected: None)
     exact = (rows.reshape(numbers.shape) if rows.dtype.kind in "fiu" else numbers).astype(float)
     exact[~np.isfinite(numbers)] = np.nan

@@ -24,11 +24,12 @@ from seqjax.semirings.elements import float_dtype
 @storage.register("hmm.Stays")
 @dataclass(frozen=True, eq=False)
 class Stays(Wrapper):
-    """A stay lasts one step more than a count, given that it lasts at most `longest` steps.
+    """Parametric durations: a stay lasts 1 + a count steps, truncated at `longest` steps.
 
     Attributes:
         base: The count's law in each state: a `Poisson` or a `NegativeBinomial`.
-        longest: L. A step of inference costs L×K, so choose it just beyond any likely stay.
+        longest: L, the longest stay. Inference costs L×K a step, so set it just above any likely
+            stay.
 
     >>> np.exp(Stays(Poisson([1.0]), longest=3).table()).round(4).tolist()
     [[0.4, 0.4, 0.2]]

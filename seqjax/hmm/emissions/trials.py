@@ -91,7 +91,7 @@ class Bernoulli(Emission, support="count"):
 
 
 def success_rate(ones: Array, zeros: Array, prior: Prior, old: Array) -> Array:
-    """Return the most probable chances of a 1. One that was 0 or 1 gets nothing from the prior."""
+    """Return the most probable P(1). The prior does not move an old value of exactly 0 or 1."""
     extra = simplex.extra_counts(prior.emission, old)
     ones, zeros = ones + jnp.where(old > 0, extra, 0), zeros + jnp.where(old < 1, extra, 0)
     probs = columns.ratio(ones, ones + zeros, old)
@@ -99,7 +99,7 @@ def success_rate(ones: Array, zeros: Array, prior: Prior, old: Array) -> Array:
 
 
 class _Trials(Emission, support="count"):
-    """What the two families share. Each reads a step as a count for each outcome."""
+    """The base of `Binomial` and `Multinomial`, which read a step as a count for each outcome."""
 
     probs: Any
     trials: int | None
@@ -145,7 +145,7 @@ class _Trials(Emission, support="count"):
 @storage.register("hmm.Binomial")
 @dataclass(frozen=True, eq=False)
 class Binomial(_Trials):
-    """The successes in so many `trials`, each with a probability from `probs`, `[K]`.
+    """The number of successes in `trials` trials, with success probabilities `probs`, `[K]`.
 
     Without `trials`, a step is two numbers: the successes, and then the trials.
 
@@ -158,7 +158,7 @@ class Binomial(_Trials):
 
     @classmethod
     def blank(cls, num_states: int, observations: np.ndarray, *, trials: int | None = None) -> Self:
-        """`trials` is their number at every step, if it does not vary."""
+        """Return a placeholder. Give `trials` if every step has the same number of trials."""
         if trials is None and observations.shape[1:] != (2,):
             raise ValueError(
                 "a Binomial needs the number of trials; pass two columns, the successes and the "
@@ -241,7 +241,7 @@ class Multinomial(_Trials):
 
     @classmethod
     def blank(cls, num_states: int, observations: np.ndarray, *, trials: int | None = None) -> Self:
-        """`trials` is the total at every step, if it does not vary."""
+        """Return a placeholder. Give `trials` if every step has the same total."""
         if observations.ndim != 2 or observations.shape[1] < 2:
             raise ValueError(
                 "a Multinomial needs a column of counts for each outcome, [T, V]; for one symbol "
@@ -306,11 +306,12 @@ class Multinomial(_Trials):
 
     @property
     def _is_discrete(self) -> bool:
-        return False  # it gives its total no probability, so a step of zeros is never its draw
+        # The total is given rather than drawn, so `ZeroInflated` must not credit it with zeros.
+        return False
 
 
 def _log_density(outcomes: Float[Array, "time outcomes"], probs: Array) -> PerState:
-    """Return the law of independent Poisson counts, given their total."""
+    """Return the multinomial log density, as independent Poisson counts given their total."""
     totals = outcomes.sum(1)[None]
 
     def density(count: Array, prob: Array) -> Array:

@@ -1,8 +1,11 @@
-"""Speeding EM up by SQUAREM (Varadhan and Roland 2008), and judging when it has arrived.
+"""Speeding EM up by SQUAREM (Varadhan and Roland 2008), and testing for convergence.
 
-Both need a distance between models that no choice of units or of parameters affects. Half the sum
-of the squared changes in the steps' log-likelihoods is one. Near a maximum it is the log-likelihood
-that is lost by moving so far from it.
+SQUAREM extrapolates from three successive models. That jump is a leap, and its length, in EM steps,
+is its stride.
+
+Both jobs need a distance between models that does not depend on units or parametrisation. We use
+half the sum of the squared changes in each step's log-likelihood. Near a maximum, that is about the
+log-likelihood lost by moving that far from it.
 """
 
 import functools
@@ -26,20 +29,20 @@ CYCLE = 4
 
 _MOST_IDLE = 6  # iterations in a row with no new high, after which only rounding errors change
 _RESOLVED = 1e-3  # a distance below this share of the rounding error is not worth pursuing
-_STUCK = 1e-4  # a share of Newton's step
+_STUCK = 1e-4  # a run that ends with less than this share of Newton's step has stalled
 
 
 class Progress(NamedTuple):
     """What one run remembers between iterations."""
 
     leap: HMM  # where the next cycle starts, if `stride` is above 1
-    stride: float = 1.0  # of that leap; 1 is plain EM
-    limit: float = 4.0  # on the stride
+    stride: float = 1.0  # the length of that leap; 1 is plain EM
+    limit: float = 4.0  # the largest stride allowed
     moved: float = math.inf  # the distance covered in the latest iteration
-    gain: float = math.inf  # the latest, or half the one before
-    highest: float = -math.inf
-    idle: int = 0  # iterations since that was reached
-    calm: int = 0  # iterations in a row that left less than the tolerance to go
+    gain: float = math.inf  # the latest gain, or half the previous value if that is more
+    highest: float = -math.inf  # the best objective so far
+    idle: int = 0  # iterations since `highest` was reached
+    calm: int = 0  # iterations in a row whose estimated distance to go was within the tolerance
     verdict: str = ""  # once it has ended: "converged", "stalled", "failed", "dropped", "follows n"
 
     @property
@@ -49,14 +52,17 @@ class Progress(NamedTuple):
 
 
 def distance(change: np.ndarray, weight: float) -> float:
-    """Return the distance, in nats, for a change in the terms of sequences of this mean weight."""
+    """Return the distance, in nats, for a change in log-likelihood terms of mean `weight`."""
     return float(np.square((change - change.mean()) / weight).sum()) / 2
 
 
 def after_step(
     progress: Progress, old: Evaluated, new: Evaluated, tol: float, weight: float
 ) -> Progress:
-    """Judge one step of plain EM. If steps shrink by a ratio r, 1 / (1 - r) of them are to come."""
+    """Update a run's progress after one step of plain EM.
+
+    If steps shrink by a ratio r, the way still to go is 1 / (1 - r) times the latest step.
+    """
     moved = distance(new.report.terms - old.report.terms, weight)
     ratio = math.sqrt(moved / progress.moved) if progress.moved else 0
     left = moved / (1 - ratio) ** 2 if ratio < 1 else math.inf
@@ -71,7 +77,7 @@ def after_cycle(
     tol: float,
     weight: float,
 ) -> tuple[Progress, Evaluated]:
-    """Accept a cycle unless its leap ended plainly lower, and aim the next one."""
+    """Accept a cycle unless its leap clearly lowered the objective, and plan the next leap."""
     new = cycle[-1]
     if progress.stride > 1 and not new.value >= old.value - old.report.rounding / 16:
         return progress._replace(stride=1.0, limit=max(progress.stride / 4, 2.0)), old
@@ -96,7 +102,7 @@ def _judged(
     if not gain >= -rounding:
         return progress._replace(verdict="failed")
     tol = max(tol, _RESOLVED * rounding / weight)
-    # Towards a probability of zero, the gains are far larger than the distances.
+    # As a probability tends to zero, gains can far exceed distances, so test the gain too.
     calm = progress.calm + 1 if left <= tol and gain <= 10 * tol * weight + rounding / 8 else 0
     idle = 0 if new.value > progress.highest else progress.idle + 1
     arrived = calm >= 2 or idle >= _MOST_IDLE

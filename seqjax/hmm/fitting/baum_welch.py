@@ -30,9 +30,9 @@ from seqjax.optimize.loop import Callback, Loop, shared_fit
 from seqjax.pytrees import stack, unstack
 from seqjax.runtime.eager import eager
 
-_HORIZON = 50  # a run is dropped if so many gains like its latest would still leave it behind
-_TRAINED_HORIZON = 3
-_BLURRED = 1e-4  # the rounding of one step's log density at which a float32 fit is done again
+_HORIZON = 50  # a run is dropped if this many times its latest gain would still leave it behind
+_TRAINED_HORIZON = 3  # the same, for starts already trained on part of the data
+_BLURRED = 1e-4  # a float32 fit is redone in float64 if a step's rounding error exceeds this
 _TWINS = 0.1  # the distance within which two runs have found the same maximum
 
 
@@ -62,8 +62,9 @@ def baum_welch(
 
     Args:
         model: Where to start; or a fit, to continue it with its own options.
-        sequences: One sequence, or a list of them with any lengths. For more than fits in memory,
-            a function that returns an iterator over them; whatever goes with each may then be too.
+        sequences: One sequence, or a list of them with any lengths. For data too large for memory,
+            a function that returns an iterator over them; `labels` and the rest may then be such
+            functions too.
         inputs: `[T, F]` for each sequence, if the model has `input_weights`.
         initial_inputs: A row of G covariates for each sequence, if it has `initial_weights`.
         times: `[T]` for each sequence, if it is in continuous time.
@@ -124,10 +125,11 @@ def run_restarts(
 ) -> tuple[Fit, list[HMM]]:
     """Run EM from each start. Return the best fit, and the models not dropped, best first.
 
-    If the starts have been trained on part of the data, only the first few `finalists` go on.
-    The last bits of computed starts can vary, so a checkpoint records what they were `made_from`.
+    If the starts were trained on part of the data, only the first `finalists` of them continue.
+    Computed starts can differ by rounding between runs, so a checkpoint records `made_from`, the
+    inputs that made them, instead.
     """
-    starts = [named(start, None) for start in starts]  # programs are shared among names
+    starts = [named(start, None) for start in starts]  # so that names do not cause recompiling
     options = {"starting model": made_from or starts, "prior": stepper.prior}
     checkpointer = loop.checkpointer(
         stepper.feed.source,
@@ -152,7 +154,7 @@ def run_restarts(
 
 
 def _leaders(progress: list[Progress]) -> list[int]:
-    """Return the run that each ended up following, or its own number."""
+    """Return, for each run, the run that it ended up following, or else its own number."""
 
     def leader(number: int) -> int:
         verb, _, other = progress[number].verdict.partition(" ")
@@ -167,7 +169,7 @@ class _State:
     models: HMM  # stacked
     earlier: History
     progress: list[Progress]
-    # Each of these models, evaluated, and perhaps further steps from it. They are not saved.
+    # For each run, its evaluated model and any steps computed in advance. Checkpoints omit them.
     ahead: Sequence[Sequence[Evaluated]] = field(default=(), metadata={"static": True})
 
     @property
@@ -249,7 +251,10 @@ def _without_losers(
     *,
     early: bool,
 ) -> list[Progress]:
-    """Drop runs that cannot catch up, or follow another. With `early`, before the best ends."""
+    """Drop runs that cannot catch up with the best, or that duplicate a better run.
+
+    Without `early`, nothing is dropped until the best run has ended.
+    """
     order = [n for n in np.argsort([-x.value for x in now]) if not progress[n].is_dropped]
     order = [n for n in order if progress[n].verdict != "failed" and math.isfinite(now[n].value)]
     for place, n in enumerate(order):

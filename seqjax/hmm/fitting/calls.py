@@ -1,4 +1,4 @@
-"""What every public fit does around its algorithm: choose a precision, and address the user."""
+"""What the public fits share: choosing a precision, and wrapping the user's callback."""
 
 import functools
 import inspect
@@ -13,7 +13,7 @@ from seqjax.runtime.eager import Function
 
 
 def fitting(function: Function) -> Function:
-    """Return a fit that keeps a checkpoint's precision, and leaves float32 if it is too narrow."""
+    """Decorate a fit to resume in its checkpoint's precision, and retry in float64 if needed."""
     signature = inspect.signature(function)
 
     @functools.wraps(function)
@@ -49,6 +49,6 @@ def saved_precision(checkpoint: checkpoints.CheckpointLike) -> bool | None:
 
 
 def with_names(callback: Callback | None, names: Any) -> Callback | None:
-    """Return a user's callback, which gets models that know their columns."""
+    """Wrap a user's callback to get models with column names, under the user's own precision."""
     outside = precision.as_the_caller_set(callback)
     return converting(outside, lambda model: named(model, names))

@@ -32,7 +32,7 @@ from seqjax.runtime.arrays import as_array, cast, is_known, is_on_host, is_symbo
 from seqjax.runtime.compiling.programs import program
 from seqjax.storage.pickles import pickled_as
 
-# Newton steps towards a start end at this gain for each observation, or at this number.
+# `refit` stops its Newton steps once the gain per observation is this small, or after this many.
 _ROUGH_GAIN, _MOST_STEPS = 1e-4, 100
 
 
@@ -46,7 +46,7 @@ class Update(NamedTuple):
 
 
 class Counts(NamedTuple):
-    """What the M-step needs from the data. Those of different data add up."""
+    """What the M-step needs from the data. Counts from different batches add up."""
 
     starts: Float[Array, " states"]
     pairs: Float[Array, "source target"]
@@ -54,8 +54,8 @@ class Counts(NamedTuple):
     emission: Any
     seen: Float[Array, " states"]  # 0 for a state that no observation has any weight on
     weight: Float[Array, ""]
-    magnitude: Float[Array, ""]  # the sum of the sizes of the log-likelihood's terms
-    expansions: Expansions  # of the parts of the dynamics that counting cannot fit
+    magnitude: Float[Array, ""]  # the sum of the absolute values of the log-likelihood's terms
+    expansions: Expansions  # for the parts of the dynamics that have no closed-form M-step
 
 
 class Report(NamedTuple):
@@ -63,7 +63,7 @@ class Report(NamedTuple):
 
     terms: Any  # their sum is the weighted log-likelihood
     log_prior: Float[Array, ""]
-    rounding: Float[Array, ""]  # a bound on the error in the sum of the two
+    rounding: Float[Array, ""]  # a bound on the rounding error in log-likelihood + log prior
     visits: Float[Array, " states"]  # the expected number of steps, or of stays, in each state
     length: Any = 1.0  # the share of Newton's step that the M-step could take
 
@@ -208,7 +208,7 @@ def expect(rows: Scores, data: PackedBatch) -> tuple[Float[Array, "*batch time"]
 
 
 def log_likelihood(rows: Scores, data: PackedBatch) -> tuple[Float[Array, ""], Array]:
-    """Return a value whose gradient is the weighted log-likelihood's, and that sum's terms."""
+    """Return a value with the weighted log-likelihood's gradient, and the likelihood's terms."""
     found = weighted_partition(data.chain(rows), data.gradient_weights)
     return found.value.sum(), jnp.where(
         data.gradient_weights == 0, 0, found.terms * data.gradient_weights
@@ -271,7 +271,7 @@ def _estimate(
 
 
 def _gain(counts: Array, new: Array, old: Array) -> Float[Array, ""]:
-    """Return the rise in an expected score. A negligible count's probability may round to 0."""
+    """Return the rise in expected score, skipping tiny counts, whose probability may round to 0."""
     return jnp.where(counts > 1e-12 * counts.max(), counts * (new - old), 0).sum()
 
 

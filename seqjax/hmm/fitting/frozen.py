@@ -27,7 +27,7 @@ def resolve(model: HMM, frozen: Freeze) -> Frozen:
 
 
 def resolve_shared(model: HMM, shared: Freeze) -> Frozen:
-    """Do the same for fields of the emission, whose masks are over the entries of one state."""
+    """Return a full mask for each shared field of the emission, from masks for one state."""
     masks: dict[str, Any] = {}
     for path, field, mask in _matches({"emission": model.emission}, shared, "share"):
         full = np.broadcast_to(
@@ -43,7 +43,7 @@ def of_emission(frozen: Frozen) -> Frozen:
 
 
 def restore(new: Any, old: Any, frozen: Frozen) -> Any:
-    """Put the old values back in the frozen entries. Those on the host keep all their bits."""
+    """Put the old values back in the frozen entries. NumPy values are restored without rounding."""
 
     def choose(path: str, now: Any, before: Any) -> Any:
         mask = frozen.get(path)

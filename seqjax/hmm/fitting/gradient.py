@@ -34,7 +34,7 @@ from seqjax.runtime.eager import eager
 from seqjax.semirings.elements import float_dtype
 
 _Fixed = tuple[HMM, Restrictions, PackedBatch, Prior]
-_MOST_IDLE = 20  # iterations in a row with no gain, though one is to be had
+_MOST_IDLE = 20  # a fit has stalled after this many iterations in a row with almost no change
 
 
 def unconstrain(model: HMM, *, frozen: Freeze = ()) -> tuple[Any, Callable[[Any], HMM]]:
@@ -77,10 +77,10 @@ def fit_by_gradient(
 ) -> Fit:
     """Improve a model with any Optax optimiser, on the negative log-likelihood per step.
 
-    Each iteration uses all the data, on one device. The fit has converged after five changes in a
-    row below `tol` for each step, at a model that EM could not improve; where it could, the fit
-    ends as "stalled". It returns the best model met, and the history up to that one. The other
-    arguments are as for `baum_welch`.
+    Each iteration uses all the data, on one device. The fit has converged when the log-likelihood
+    per step changes by less than `tol` five times in a row, and EM could not improve the model. If
+    it stops changing though EM could, it ends as "stalled". It returns the best model found, and
+    the history up to that model. The other arguments are as for `baum_welch`.
 
     >>> from seqjax import hmm
     >>> start = HMM.from_probs([1.0], [[1.0]], hmm.Poisson([1.0]))
@@ -109,7 +109,8 @@ def fit_by_gradient(
         **restrictions.options,
     }
     model, feed, masks = restrictions.start(model), to_feed(model, dataset), restrictions.frozen
-    whitened = restrictions.whitened(model, feed, firsts=True)  # as in stored checkpoints
+    # `firsts` gives the basis that existing checkpoints were written in.
+    whitened = restrictions.whitened(model, feed, firsts=True)
     if whitened.bases and not lacks_option(checkpoint, "whitened"):  # format 1 holds plain offsets
         restrictions, options = whitened, options | {"whitened": True}
         model = whitened.centred(model)
@@ -162,10 +163,11 @@ def fit_by_gradient(
 @dataclass(frozen=True)
 class _State:
     earlier: History
-    best: tuple[float, int, HMM]  # the highest objective, the iterates up to it, and its model
+    best: tuple[float, int, HMM]  # the highest objective, the history's length then, and the model
     offsets: HMM
     optimizer: optax.OptState
-    history: History = field(default=History(), metadata={"static": True})  # with the latest
+    # `earlier` plus the current iterate. Checkpoints omit it.
+    history: History = field(default=History(), metadata={"static": True})
 
 
 @program()

@@ -1,6 +1,7 @@
-"""Guesses at the state of every step, of several kinds, from which fits start.
+"""Guesses at the state of every step, from which fits start.
 
-Starts that agree prove little if they all began alike, so the kinds take turns.
+A guess assigns a state to each row of the data, and one starting model is fitted to it. Several
+kinds of guess take turns, because starts that agree prove little if they all began alike.
 """
 
 import functools
@@ -24,12 +25,12 @@ from seqjax.hmm.parameters.ranges import Slopes
 States = Int[np.ndarray, " rows"]
 
 _SAMPLE = 5000  # rows to cluster; the others join the nearest centre
-# Firm guesses suit states that lie far apart, and soft ones suit states that overlap.
+# Values for `Guess.smoothing`. Firm guesses suit distinct states, and soft ones overlapping states.
 FIRM, SOFT, _FAINT = 0.001, 0.3, 0.7
 
 
 class Guess(NamedTuple):
-    """What a start is fitted to.
+    """An assignment of states to rows, to which one starting model is fitted.
 
     Attributes:
         states: One for each row, or -1 for a row that belongs to none.
@@ -45,7 +46,7 @@ class Guess(NamedTuple):
 
 
 class Guesser:
-    """Makes one guess after another for a model, whose zeros and labels it keeps to."""
+    """Makes successive guesses for a model, respecting its zeros and any known labels."""
 
     def __init__(self, rng: np.random.Generator, model: HMM, dataset: Dataset) -> None:
         self.rng, self.model, self.dataset, self.size = rng, model, dataset, model.num_states
@@ -76,7 +77,7 @@ class Guesser:
         return [kind() for kind in itertools.islice(self._kinds, count)]
 
     def of(self, states: States, smoothing: float, *, lasting: bool = True) -> Guess:
-        """Number some states to suit the model, and count their pairs."""
+        """Make a `Guess`: renumber the states to suit the model, and count their transitions."""
         states = self._numbered(states)
         pairs = path_counts(states, self.dataset, self.size)[1]
         stays = (pairs.sum(1) + 1) / (pairs.sum(1) - pairs.diagonal() + 1)
@@ -96,7 +97,7 @@ class Guesser:
         return self.of(states, smoothing, lasting=False)
 
     def _means(self, smoothing: float = FIRM, columns: np.ndarray | None = None) -> Guess:
-        """Clusters of running means are states that last."""
+        """Cluster running means, which gives states that last for many steps."""
         running = self.running(self.points if columns is None else columns)
         return self.of(clustered(self.rng, running, self.candidates, self.size), smoothing)
 
@@ -113,14 +114,14 @@ class Guesser:
 
     def _random(self, smoothing: float = FIRM) -> Guess:
         """Random emissions: each state favours values at random, and each step draws its state."""
-        bounded = np.tanh(self.points)  # a rare value would otherwise decide for itself
+        bounded = np.tanh(self.points)  # so that an outlier cannot dominate the scores
         tastes = self.rng.standard_normal((bounded.shape[1], self.size), np.float32)
         scores = standardised(bounded @ tastes) * self.rng.uniform(1, 3)
         scores += self.rng.gumbel(size=scores.shape)
         return self._with_long_stays(self.of(scores.argmax(1), smoothing))
 
     def _stretches(self) -> Guess:
-        """The pooled fit, with noise: each state also gets a few short stretches of the data."""
+        """Give each state a few short stretches of the data, and an equal share of all the rows."""
         size, rows = self.size, self.candidates
         numbers = sum(np.size(x) for x in pytrees.named_leaves(self.model.emission).values())
         wanted = min(10 * numbers // size + 20, -(-len(rows) // (2 * size)))
@@ -150,9 +151,10 @@ class Guesser:
         return states if labels is None else np.where(labels >= 0, labels, states)
 
     def _order(self, states: States) -> Int[np.ndarray, " states"]:
-        """Put as many of a path's pairs as possible on allowed transitions, and on its labels.
+        """Number the clusters so that a path best agrees with the allowed moves and the labels.
 
-        One more state stands before each sequence, and before each step that has a label.
+        It is solved as a quadratic assignment. An extra state, fixed in place, comes before each
+        sequence's first step and after each labelled step.
         """
         size, labels = self.size, self.dataset.labels
         counts, allowed = np.zeros((2, size + 1, size + 1))
@@ -175,7 +177,7 @@ class Guesser:
 
 
 def path_counts(states: States, dataset: Dataset, size: int) -> tuple[np.ndarray, np.ndarray]:
-    """Count the first states and the pairs along a path through every sequence, but for any -1."""
+    """Count the first states and the transitions along a path, skipping any state of -1."""
     first, weights, own = firsts(dataset.lengths), dataset.row_weights, states + 1
     pairs = np.bincount(own[:-1] * (size + 1) + own[1:], (weights * ~first)[1:], (size + 1) ** 2)
     starts = np.bincount(own, weights * first, size + 1)

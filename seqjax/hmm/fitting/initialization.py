@@ -37,11 +37,11 @@ class Starter:
     """Makes starting models: it guesses at the states, and fits each model to a guess.
 
     Args:
-        key: It decides every guess.
-        model: A placeholder.
+        key: The random key for all the guesses.
+        model: A placeholder model, with the right shapes and zeros.
         dataset: The data to guess from.
-        stepper: That of the fit, for its prior and its restrictions.
-        given: What the placeholder was made from.
+        stepper: The fit's stepper, for its prior and its restrictions.
+        given: The user's options that the placeholder was made from.
     """
 
     def __init__(
@@ -60,7 +60,7 @@ class Starter:
         self._gaps = _typical_gaps(stepper.feed) if dynamics(model).is_timed else np.ones(1)
 
     def first(self, count: int) -> list[HMM]:
-        """Return the first round's starts. Values that were given are among them."""
+        """Return the first round's starts. Some of them use any values that the user gave."""
         starts = self._fitted(self._guesser.fresh(count), self._num_as_given)
         emission = self.model.emission
         if _differs_by_state(emission):
@@ -77,7 +77,7 @@ class Starter:
             if self._reviser is None or self._reviser.model is not best:
                 self._reviser = Reviser(self._guesser, best)
             guesses += [self._reviser.revised() for _ in range(revised)]
-        # One more keeps the shape of the first round, and so its program.
+        # Pad with one more guess, to have the first round's shape and reuse its compiled program.
         kept = self._num_as_given if self._num_as_given == math.inf else 0
         return self._fitted([*guesses, guesses[0]], kept)[:-1]
 

@@ -137,7 +137,7 @@ def online_em(
         likelihood, found = sums.total(
             _collect, (state.model, restrictions), [block], runner=Runner(tier)
         )
-        # The statistics are held as sums, so that a batch counts in proportion to its length.
+        # The statistics are sums, so a batch counts in proportion to its length.
         kept = (number**decay - 1) / max(number - 1, 1) ** decay
         new, counts = _learn(state.model, state.counts, found, kept, prior, restrictions)
         return report(_State(new, counts, state.value + float(likelihood), number, count, digest))
@@ -155,9 +155,9 @@ class _State(NamedTuple):
     model: HMM
     counts: em.Counts
     value: float = 0.0
-    batches: int = 0  # that were learnt from
-    groups: int = 0  # that were read, empty ones included
-    digest: str = ""  # a hash of those
+    batches: int = 0  # batches learnt from
+    groups: int = 0  # groups read, empty ones included
+    digest: str = ""  # a hash of the groups read, to check the data on resuming
 
 
 def _shared_groups(

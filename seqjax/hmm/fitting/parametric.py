@@ -31,12 +31,12 @@ from seqjax.runtime.eager import eager
 from seqjax.semirings.elements import float_dtype
 from seqjax.storage.pickles import pickled_as
 
-_SUMS = 4093
+_SUMS = 4093  # bins that the log-likelihood's terms are added into; a prime, as in `stepping`
 
 
 @pickled_as("hmm.Builder")
 class Builder:
-    """A user's function from parameters to a model, and how many of those matter.
+    """A user's function from parameters to a model, and the number of independent parameters.
 
     A pickle keeps only that count, since a function may not be picklable.
     """
@@ -55,7 +55,7 @@ class Builder:
 
 @pickled_as("hmm.ParameterFit")
 class ParameterFit(NamedTuple):
-    """The best parameters and their model, with the `builder` of one from the other.
+    """The best parameters, their model, and the `builder` that makes the model from them.
 
     The other fields are as in a `Fit`.
     """
@@ -89,9 +89,9 @@ def fit_parameters(
     """Maximise the likelihood of `build(params)`, starting from `params`, a pytree of numbers.
 
     `build` must work under `jax.grad`, and should give a valid model for any real numbers: take a
-    variance as an `exp`, and a probability as a `sigmoid`. Their units do not matter. The fit has
-    converged when the slope promises less than `tol` of log-likelihood. The callback gets the
-    parameters, and the other arguments are as for `baum_welch`.
+    variance as an `exp`, and a probability as a `sigmoid`. The parameters' units do not matter.
+    The fit has converged when the gradient predicts less than `tol` of further log-likelihood. The
+    callback gets the parameters, and the other arguments are as for `baum_welch`.
 
     >>> import jax.numpy as jnp
     >>> from seqjax import hmm
@@ -163,7 +163,7 @@ def _first_model(build: Callable[[Any], HMM], params: Any) -> HMM:
 
 
 def _rank(slopes: np.ndarray) -> int:
-    """Count the directions in which the parameters change the model. Their units do not matter."""
+    """Count the independent directions in which the parameters change the model, in any units."""
     scaled = np.nan_to_num(np.float64(slopes), nan=0, posinf=0, neginf=0)
     for axis in 0, 1, 0:
         scaled = scaled / np.linalg.norm(scaled, axis=axis, keepdims=True).clip(1e-300)

@@ -1,4 +1,4 @@
-"""The part of a long dataset on which `hmm.fit` makes its starts, and first runs them."""
+"""The pilot: a sample of a long dataset, on which `hmm.fit` makes its starts and tries them."""
 
 import numpy as np
 
@@ -8,15 +8,15 @@ from seqjax.hmm.fitting.guesses import standardised
 from seqjax.hmm.fitting.results import Fit
 from seqjax.hmm.model import HMM
 
-STEPS, ITERATIONS, TOL = 2**17, 16, 0.1
-_WINDOW = 2048
+STEPS, ITERATIONS, TOL = 2**17, 16, 0.1  # the pilot's size, and when its fits stop
+_WINDOW = 2048  # steps in each window that is cut from a sequence
 
 
 def sample(model: HMM, dataset: Dataset) -> Dataset | None:
     """Return windows from all over the data, or None if that would save little.
 
-    A quarter of them are the most unusual, so that a rare state is likely to be among them. Only a
-    model that can start and go anywhere has its sequences cut.
+    A quarter of the windows are the most unusual ones, so that a rare state is likely to appear.
+    Sequences are cut only if the model allows every first state and every transition.
     """
     lengths = dataset.lengths * (dataset.weights > 0)
     if lengths.sum() < 4 * STEPS:
@@ -43,6 +43,6 @@ def sample(model: HMM, dataset: Dataset) -> Dataset | None:
 
 
 def scores(trial: Fit, final: Fit) -> np.ndarray:
-    """Return each start's score on all the data: the best's, less what it lacked on the part."""
+    """Estimate each start's final score: the best one's, less how far it trailed in the pilot."""
     lags = trial.objectives[-1] - trial.restart_scores
     return final.objectives[-1] - np.where(lags < 10 * TOL, 0, lags)

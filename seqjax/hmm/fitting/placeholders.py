@@ -37,7 +37,7 @@ class Given(NamedTuple):
 
     @property
     def has_values(self) -> bool:
-        """Whether those are numbers to start from, and do not only say what is allowed."""
+        """Whether `moves` holds starting values, rather than booleans for what is allowed."""
         return self.moves is not None and np.asarray(self.moves).dtype != bool
 
 

@@ -35,7 +35,8 @@ from seqjax.optimize.checkpoints import CheckpointLike
 from seqjax.optimize.loop import Callback, Loop, shared_fit
 from seqjax.runtime.eager import eager
 
-_FINALISTS = 4
+_FINALISTS = 4  # how many of the pilot's best runs continue on all the data
+# The default `max_iter`, and the share of the placeholder that `_reopened` mixes in.
 _ITERATIONS, _MIXED = 100, 1e-6
 
 
@@ -73,8 +74,9 @@ def fit(
 
     Args:
         key: The same key gives the same fit, up to rounding.
-        sequences: As for `baum_welch`. A stream, or several processes, start from a sample.
-        num_states: K.
+        sequences: As for `baum_welch`. With a stream or several processes, the starts are made
+            from a sample.
+        num_states: The number of hidden states, K.
         family: A class such as `hmm.Gaussian`, or its `.family(...)` with options.
         restarts: How many starts to try. By default there are eight, and if they disagree, up to
             64 in all.
@@ -82,9 +84,9 @@ def fit(
         durations: `hmm.Poisson` or `hmm.NegativeBinomial`, if those stays are to follow a law.
         initial: Probabilities to start from, whose zeros stay zeros; or True for each state that
             is allowed. Or "stationary", which ties them to the transition.
-        transition: Probabilities for two of the starts, whose zeros stay zeros in all; or True for
-            each move that is allowed.
-        intensities: The same in continuous time: a generator, or True for each move.
+        transition: Probabilities that two of the starts use, and whose zeros stay zeros in every
+            start; or True for each move that is allowed.
+        intensities: Like `transition`, in continuous time: a generator, or True for each move.
         exact: As for `HMM.from_intensities`.
         inputs: `[T, F]` for each sequence, on which the transitions are to depend.
         initial_inputs: A row for each sequence, on which its first state is to depend.
@@ -92,7 +94,8 @@ def fit(
         labels: As for `baum_welch`.
         weights: As for `baum_welch`.
         prior: As for `baum_welch`.
-        frozen: "initial"; or "transition", "intensities" or a field that was given a value.
+        frozen: What to keep fixed: "initial"; or "transition", "intensities" or a field of the
+            family, if its value was given.
         shared: As for `baum_welch`.
         max_iter: As for `baum_welch`.
         tol: As for `baum_welch`.
@@ -187,7 +190,7 @@ def fit(
 
 
 def _require_possible(start: HMM, dataset: Dataset) -> None:
-    """A start bans only what was given as zero, so if it rules the data out, every fit would."""
+    """Raise if the start makes the data impossible. Its zeros were given, so no fit can help."""
     is_ruled_out = ~by_position(filtered, start, dataset).any(1) & (dataset.row_weights > 0)
     if is_ruled_out.any():
         raise ValueError(
@@ -218,7 +221,7 @@ def _options(family: Any) -> set[str]:
 
 
 def _reopened(trained: HMM, blank: HMM, restrictions: Restrictions) -> HMM:
-    """Mix in a little of the placeholder, since what one part of the data lacks may yet occur."""
+    """Mix a little of the placeholder in, so that what the pilot never saw stays possible."""
     linked = {link.slopes.of for link in dynamics(blank).links}
 
     def mixed(name: str, new: Any, old: Any) -> Any:

@@ -59,7 +59,7 @@ class Restrictions:
 
     @classmethod
     def of_masks(cls, model: HMM, held: Frozen, tied: Frozen, stationary: bool) -> Self:
-        """Do the same for options that are already a mask for each field."""
+        """Like `of`, for options that are already resolved to a mask for each field."""
         if stationary and "log_initial" in held:
             raise ValueError("a stationary start follows the transition; freeze that, not initial")
         each = {name: part for name, (part, _) in parts.parts_of(model.emission).items()}
@@ -78,10 +78,10 @@ class Restrictions:
         whole: bool = False,
         firsts: bool = False,
     ) -> Self:
-        """Add the bases that suit these data. They are read only if the model has any covariates.
+        """Add a whitening basis for each set of covariates. Without any, the data are not read.
 
-        With `whole`, a basis keeps the directions in which those do not vary. With `firsts`, the
-        inputs at a sequence's first step count too, though no transition reads them.
+        With `whole`, a basis keeps the directions in which the covariates do not vary. With
+        `firsts`, the inputs at a sequence's first step count too, though no transition reads them.
         """
         each = {n: x for n, (x, _) in parts.parts_of(model.emission).items() if _has_covariates(x)}
         names = [
@@ -131,7 +131,7 @@ class Restrictions:
         }
 
     def free(self, model: HMM, name: str) -> Bool[np.ndarray, "..."]:
-        """Mark the entries of a field that a fit moves. Of those that are equal, one is marked."""
+        """Mark the entries of a field that a fit moves. Tied entries are marked only once."""
         free = ~np.broadcast_to(
             self.frozen.get(name, False), np.shape(pytrees.named_leaves(model)[name])
         )
@@ -141,7 +141,7 @@ class Restrictions:
         return ranges_of(model)[name].distinct(free & (not follows))
 
     def num_parameters(self, model: HMM, zeros: Frozen) -> int:
-        """Count the parameters that are left free, if the entries in `zeros` were given so."""
+        """Count the free parameters. `zeros` marks entries that the user fixed on a bound."""
         leaves, total = pytrees.named_leaves(model), 0
         banned: dict[str, Any] = {
             n: zeros.get(n, np.False_) | dynamics(model).implied.get(n, np.False_) for n in leaves
@@ -157,11 +157,11 @@ class Restrictions:
                 total += own - self._num_collinear(name, free, own) - whole
             else:
                 total += allowed.count(free) - whole
-        # A family of a user's may count for itself.
+        # `total` is only a correction, since a user's family may define its own `num_parameters`.
         return total + dynamics(model).num_parameters + model.emission.num_parameters
 
     def _num_collinear(self, name: str, free: np.ndarray, count: int) -> int:
-        """Count the slopes that only repeat what others, or the intercepts, can do."""
+        """Count the slopes that are redundant, as their covariates are collinear or constant."""
         found = [x for part, x in self.bases.items() if name == part or name.startswith(f"{part}.")]
         moving = free.reshape(-1, free.shape[-1]).any(0)
         if not found or not moving.any():
@@ -169,7 +169,7 @@ class Restrictions:
         return round(found[0].lost[moving].sum()) * count // int(moving.sum())
 
     def centred(self, model: HMM) -> HMM:
-        """Move the base of covariates that lie far from it to their mean, unless it is held."""
+        """Recentre each `WithCovariates` whose centre is far from the data, unless it is held."""
 
         def moved(name: str, part: Emission) -> Emission:
             held = within({**self.frozen, **self.shared}, name)

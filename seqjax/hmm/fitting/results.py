@@ -20,15 +20,16 @@ class Fit(NamedTuple):
     """A fitted model, and how the fit went.
 
     Attributes:
-        model: The last good model.
-        log_likelihoods: From the starting model's to this one's.
+        model: The fitted model. If an iteration failed, it is the model from before that.
+        log_likelihoods: One for each iteration, from the starting model to `model`.
         stop_reason: "converged", "max_iter", "callback" or "exhausted"; or, if an iteration failed
             and was dropped, "decreased" or "non_finite"; or "stalled", with a warning.
         objectives: What was maximised: `log_likelihoods` plus the log prior.
-        unused_states: Those that the data almost surely never visit, so that nothing was learnt
-            about them.
-        restart_scores: The last objective from each start. One that joined another has its score.
-        specification: Its options, which any call that takes the fit reads from here.
+        unused_states: The states that the data almost surely never visit, so that nothing was
+            learnt about them.
+        restart_scores: The last objective from each start. A run that was stopped for duplicating
+            another has that other's score.
+        specification: The fit's options, which calls such as `standard_errors` reuse.
     """
 
     model: HMM
@@ -84,7 +85,7 @@ def reached_best(
 
 
 def explained(fit: Fit, source: Any, specification: Specification, names: Any) -> Fit:
-    """Complete a fit, unless some value in the data explains its failure. Warn if it stalled."""
+    """Add the names and specification to a fit. Raise if a bad value broke it; warn on a stall."""
     model = named(fit.model, names)
     fit = fit._replace(model=model, specification=specification.ending_at(model))
     if not np.isfinite(fit.objectives[-1]) and isinstance(source, Dataset):

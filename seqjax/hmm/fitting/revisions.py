@@ -1,6 +1,6 @@
-"""Guesses made from a fit, by merging two of its states and splitting another.
+"""Revisions: guesses made from a fit by merging two of its states and splitting another.
 
-EM cannot move a state from where two share one job to where one does the work of two.
+They escape local maxima where two states model one regime while another state has to model two.
 """
 
 import jax
@@ -15,11 +15,11 @@ from seqjax.hmm.model import HMM
 from seqjax.hmm.queries.running import by_position
 from seqjax.hmm.unfolding import fold_probs
 
-_SMOOTHING = 0.02
+_SMOOTHING = 0.02  # the `Guess.smoothing` of every revision
 
 
 class Reviser:
-    """Makes one revision after another of a model's likeliest states."""
+    """Makes successive revisions of a model's most probable state at each step."""
 
     def __init__(self, guesser: Guesser, model: HMM) -> None:
         found = by_position(_explained, model, guesser.dataset)
@@ -28,7 +28,7 @@ class Reviser:
         self._pairs = _alike(guesser, self._states)
 
     def revised(self) -> Guess:
-        """Return a guess with two states merged, and the one that this frees put elsewhere."""
+        """Return a guess that merges two states, and reuses the freed state for other rows."""
         guesser, rng = self._guesser, self._rng
         chances = 1 / np.arange(1, len(self._pairs) + 1) ** 1.5
         kept, freed = rng.permutation(rng.choice(self._pairs, p=chances / chances.sum()))
@@ -50,7 +50,7 @@ class Reviser:
         return guesser.of(states, _SMOOTHING)
 
     def _worst(self, rows: np.ndarray, share: float) -> np.ndarray:
-        """Return those of some rows around which the model fits least well."""
+        """Return the given share of `rows` where the model's log-likelihood is lowest."""
         terms = self._guesser.running(self._terms) if self._rng.random() < 0.7 else self._terms
         return rows[np.argsort(terms[rows], stable=True)[: max(int(share * len(rows)), 3)]]
 
@@ -63,7 +63,7 @@ class Reviser:
 
 
 def _alike(guesser: Guesser, states: States) -> np.ndarray:
-    """Return all pairs of states, by how little merging them adds to the sum of squares."""
+    """Return all pairs of states, sorted by how little merging them adds to the sum of squares."""
     size, points = guesser.size, guesser.points
     points = points if guesser.model.emission._is_discrete else np.hstack([points, abs(points)])
     counts = np.bincount(states, minlength=size) + 1e-9

@@ -14,17 +14,19 @@ from seqjax.hmm.model import HMM, ranges_of
 from seqjax.optimize.loop import Callback, Loop, Step, is_stop
 
 ROUND = 8
-"""The runs in a round. In each but the first, one is the best so far."""
+"""The number of runs in a round. In later rounds, one of them continues the best fit so far."""
 
-_AGREED = 6  # starts in the first round; later, four in ten of the fresh ones are enough
-_PATIENCE = 5  # rounds with no gain
-_FRESH = 4  # of a later round's starts; the others are revisions
-_WORK = 2**26  # for one step of one start in every round
-_SPIKE = 1e5  # the ratio of spreads that shows a state to have shrunk onto a few values
+# There is no search if this many first-round starts reach the best score. Later, it ends once 40%
+# of the fresh starts have, and the latest round gained nothing.
+_AGREED = 6
+_PATIENCE = 5  # the search also ends after this many rounds in a row with no gain
+_FRESH = 4  # fresh starts in each later round; the other new starts are revisions
+_WORK = 2**26  # divided by the work of one E-step, this gives the most rounds, from 2 to 8
+_SPIKE = 1e5  # a spread that changes by this factor means a state has collapsed onto a few values
 
 
 class Watched:
-    """A user's callback, whose iterations run on from round to round."""
+    """Wraps a user's callback, to number iterations across rounds and note a request to stop."""
 
     def __init__(self, callback: Callback | None) -> None:
         self._callback, self._before, self._latest, self._says_stop = callback, 0, -1, False
@@ -77,7 +79,7 @@ def searched(best: Fit, starter: Starter, stepper: Stepper, loop: Loop) -> Fit:
 
 
 def _is_spike(new: HMM, old: HMM) -> bool:
-    """Whether some spread has collapsed. The likelihood then has no bound, and means nothing."""
+    """Whether some spread has collapsed, which makes the likelihood unbounded and meaningless."""
     leaves = list(map(pytrees.named_leaves, (new, old)))
     for name, allowed in ranges_of(new).items():
         if allowed.is_spread:

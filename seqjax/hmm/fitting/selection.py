@@ -67,10 +67,11 @@ def criteria(
 ) -> Criteria:
     """Return AIC = 2p - 2 log L and BIC = p log n - 2 log L.
 
-    n is the `count` of "steps" that are not missing, or of "subjects": the sequences that have any.
-    p counts the parameters that a fit left free: not those that it froze, shared or was given as
-    zeros, nor a symbol that never occurs, nor a covariate that repeats others. A bare model takes
-    the options of a fit, and its zeros count, since a fit may have found them.
+    n is the number of "steps" that are not missing or, with `count="subjects"`, of sequences that
+    have any such step. p counts the parameters that a fit left free. It omits those that were
+    frozen or given as zeros, symbols that never occur and redundant covariates, and it counts a
+    shared parameter once. With a bare model, pass the options of its fit; its zeros then count as
+    parameters, since the fit may have estimated them.
 
     >>> round(criteria(HMM.from_probs([1.0], [[1.0]], [[0.5, 0.5]]), [0, 1]).aic, 4)  # 2 + 4 log 2
     4.7726
@@ -116,7 +117,8 @@ def _count(asked: Problem) -> int:
     leaves, allowed = pytrees.named_leaves(model.emission), model.emission._ranges()
     for name in (n for n, x in allowed.items() if isinstance(x, Simplex)):
         absent = allowed[name].pinned(np.asarray(leaves[name])).all(0, keepdims=True)
-        if asked.given_prior is not None and model.emission._outcome_names:  # it fills the zeros
+        # A prior gives unseen symbols some probability, so look for them in the data instead.
+        if asked.given_prior is not None and model.emission._outcome_names:
             absent = ~np.isin(np.arange(absent.size), asked.source.observations.values)[None]
         zeros[f"emission.{name}"] = zeros.get(f"emission.{name}", False) | absent
     if asked.source.lengths.max() < 2:  # a latent class model, in which nothing moves
@@ -142,9 +144,9 @@ def sweep(
 ) -> list[Candidate]:
     """Call `fit`, with any of its options, for each number of states, and score the results.
 
-    With `inputs`, the `held_out` sequences need `held_out_inputs`, and likewise for the others.
-    They may start in any state that the fit allowed: its initial distribution is smoothed by one
-    more sequence. `count` is as for `criteria`.
+    A fit with `inputs` needs `held_out_inputs` for the `held_out` sequences, and likewise for
+    `initial_inputs` and `times`. Held-out sequences may start in any state that the fit allowed,
+    because the initial distribution is smoothed by one extra count. `count` is as for `criteria`.
 
     >>> from seqjax import hmm
     >>> import jax
@@ -182,7 +184,7 @@ def sweep(
 
 @precision.call()
 def _open(found: Fit, sequences: Any, driving: dict[str, Any]) -> HMM:
-    """Return the model with a start that does not rest on how a few sequences happened to begin."""
+    """Return the model with a smoothed initial distribution, for scoring held-out data."""
     model, own = found.model, found.specification
     assert own is not None
     if own.stationary or "log_initial" in own.frozen or driving["initial_inputs"] is not None:

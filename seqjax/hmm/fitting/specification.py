@@ -1,4 +1,4 @@
-"""What a fit was asked to do, which its errors, its criteria and any further fit need too."""
+"""The options of a fit, kept for its standard errors, its criteria and any further fit."""
 
 import zlib
 from dataclasses import dataclass, field, replace
@@ -28,12 +28,12 @@ class Specification:
     """The options of a fit. A mask is kept under its field's name, such as `emission.means`.
 
     Attributes:
-        weights: Each sequence's, unless all were 1.
+        weights: Each sequence's weight, or None if all were 1.
         labels: The states that were known, with the sequences joined.
         prior: The prior, or None.
-        frozen: The entries that were held.
-        shared: Those that were equal in all states.
-        zeros: Those that the start put on a bound, such as the bans of a left-to-right model.
+        frozen: The entries that were held fixed.
+        shared: The entries that were equal in all states.
+        zeros: The entries that started on a bound, such as the bans of a left-to-right model.
         stationary: Whether the initial distribution was the stationary one.
     """
 
@@ -44,9 +44,12 @@ class Specification:
     shared: Frozen
     zeros: Frozen
     stationary: bool = field(metadata=_STATIC)
-    _unrecorded: tuple[str, ...] = field(default=(), metadata=_STATIC)  # they came with a stream
-    _data: int = field(default=0, metadata=_STATIC)  # a checksum, if there are weights or labels
-    _states: tuple[int, ...] = field(default=(), metadata=_STATIC)  # one of each, as fitted
+    # Which of "labels" and "weights" came with a stream, and so could not be kept.
+    _unrecorded: tuple[str, ...] = field(default=(), metadata=_STATIC)
+    # A checksum of the data, if weights or labels are kept.
+    _data: int = field(default=0, metadata=_STATIC)
+    # A checksum of each fitted state.
+    _states: tuple[int, ...] = field(default=(), metadata=_STATIC)
 
     @classmethod
     def of(
@@ -71,7 +74,7 @@ class Specification:
         return cls(weights, source.labels, prior, *masks, (), _checksum(source) if is_tied else 0)
 
     def ending_at(self, model: HMM) -> Self:
-        """Note the fitted states, so that they are known again in any order."""
+        """Record a checksum of each fitted state, to recognise the states if they are reordered."""
         return replace(self, _states=_fingerprints(model))
 
     def in_step_with(self, model: HMM) -> Self:
@@ -146,7 +149,7 @@ def problem(
     streams: bool = False,
     **driving: Any,
 ) -> Problem:
-    """Read a fit's data. A fit brings its own options, and refuses any that contradicts them."""
+    """Read and check a model's data and options. A fit supplies its own, and refuses others."""
     is_fit = not isinstance(fit, HMM) and hasattr(fit, "specification")
     model, own = (fit.model, fit.specification) if is_fit else (fit, None)
     check_model(model)
@@ -196,7 +199,7 @@ def _checksum(dataset: Dataset) -> int:
 
 
 def _fingerprints(model: HMM) -> tuple[int, ...]:
-    """Return a checksum of each state's parameters, which the order of the others leaves alone."""
+    """Return a checksum of each state's parameters that does not depend on the states' order."""
     leaves, size = pytrees.named_leaves(model), model.num_states
     tables = [
         np.sort(np.float64(leaves[name]).reshape(size, -1))

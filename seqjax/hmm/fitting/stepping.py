@@ -22,16 +22,16 @@ from seqjax.pytrees import stack, unstack
 from seqjax.runtime.compiling import tiers
 from seqjax.runtime.compiling.programs import Runner, program, size_of
 
-# Several steps share one call, which on a CPU would otherwise spend a third of its time mapping
-# its scratch memory afresh. The size, in steps × states × restarts, keeps a call to about a second.
+# Up to `_BURST` EM steps share one call, or a CPU would spend a third of its time mapping scratch
+# memory. `_BURST_SIZE` caps steps × positions × states × restarts, so a call lasts about a second.
 _BURST, _BURST_SIZE = 8, 2**24
-_APART = 2**21  # the work of one E-step from which restarts run one at a time
-_SMALL = 2**15  # below this size, a call costs as much as its steps, so it takes more of them
-_SUMS = 127  # a prime, which no period in the data is likely to share
+_APART = 2**21  # restarts run one at a time if an E-step takes at least this much work
+_SMALL = 2**15  # below this size, a call's overhead rivals its steps, so a burst is longer
+_SUMS = 127  # bins for the log-likelihood's terms; a prime, so unlikely to match a period in data
 
 
 class Evaluated(NamedTuple):
-    """A model, the one after it, and the report on it, whose terms are `folded`."""
+    """A model, the model one EM step later, and the first one's report, with `folded` terms."""
 
     model: HMM
     following: HMM
@@ -51,8 +51,8 @@ class Evaluated(NamedTuple):
 class Stepper:
     """Runs EM for some number of restarts.
 
-    If they `may_end` at different times, large ones run `apart`, each in a call of its own.
-    `each_own` holds observations for each restart, in place of those of the feed's one block.
+    With `may_end`, restarts can stop at different times, so large ones run `apart`, in separate
+    calls. `each_own` gives each restart its own observations, in place of the feed's.
     """
 
     def __init__(
@@ -85,15 +85,16 @@ class Stepper:
         self._in_blocks = Runner.for_fit(self._work, optimistic=True, quick=True)
         self._fixed = prior, restrictions
         self._each_own = jax.device_put(each_own)
-        self._checked: tuple[Any, ...] | None = None  # a stream's pass that was made to test a step
+        # The latest pass over a stream, kept because testing one step computes the next E-step.
+        self._checked: tuple[Any, ...] | None = None
 
     @property
     def mean_weight(self) -> float:
-        """That of the sequences. Data with none are refused."""
+        """The sequences' mean weight. It raises if there is nothing to fit."""
         return mean_weight(self.feed)
 
     def expect(self, *, iterations: int) -> None:
-        """Choose the tier again, for so many more iterations."""
+        """Choose the compilation tier again, now that this many more iterations are expected."""
         if self._runner.is_cheap:
             self._runner = Runner.for_fit(self._work, optimistic=True, iterations=iterations)
 
@@ -155,9 +156,10 @@ class Stepper:
 
 
 def folded(terms: np.ndarray, leading: int = 0, size: int = _SUMS) -> Float[np.ndarray, "... sums"]:
-    """Deal a log-likelihood's terms into a few sums, in float64.
+    """Add the log-likelihood's terms round-robin into `size` bins, in float64.
 
-    The changes in these keep the sum of squares that `acceleration.distance` needs.
+    Changes in the bins have about the same sum of squares as changes in the terms, which is all
+    that `acceleration.distance` needs.
     """
     with np.errstate(invalid="ignore"):
         return _dealt(np, terms, leading, size).sum(-2, np.float64)

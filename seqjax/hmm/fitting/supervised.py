@@ -43,8 +43,8 @@ def fit_supervised(
 ) -> HMM:
     """Count the transitions and emissions of known states. `Prior.smoothing` avoids zeros.
 
-    A state that is never left gets uniform transitions. With `times` there is nothing to count,
-    so the intensities are fitted. The arguments are as for `fit`.
+    A state that no transition starts from gets a uniform row. With `times`, transitions cannot be
+    counted, so the intensities are fitted by `fit`. The arguments are as for `fit`.
 
     >>> from seqjax import hmm
     >>> model = fit_supervised(["aab", "b"], [[0, 0, 1], [1]], 2, hmm.Categorical)

@@ -1,1 +1,1 @@
-"""What values each parameter may take, and what is believed of it."""
+"""The values that each parameter may take (its range), and priors on them."""

@@ -10,7 +10,7 @@ from jaxtyping import Array, Float
 Triangle = Float[np.ndarray, "terms terms"]
 """The R of a QR factorisation of the rows `[1, inputs]`. It says all that a basis needs."""
 
-_COLLINEAR = 2e-14  # a spread, beside the inputs' size, that float64 arithmetic on them can leave
+_COLLINEAR = 2e-14  # a relative spread below this is float64 rounding, not real variation
 
 
 class Basis(NamedTuple):
@@ -18,15 +18,15 @@ class Basis(NamedTuple):
 
     center: Float[Any, " inputs"]
     whitener: Float[Any, "inputs inputs"]
-    lost: Any = (
-        0.0  # each input's share in the directions that the data lack, which add up to those
-    )
+    # Each input's share of the directions in which the data do not vary. They sum to the number of
+    # such directions.
+    lost: Any = 0.0
 
     @classmethod
     def of(
         cls, triangle: Triangle, masks: Iterable[Any], *, centred: bool, whole: bool = False
     ) -> Self:
-        """Whiten inputs, mixing only those which some masks over the slopes all treat alike."""
+        """Return the basis that whitens the inputs, mixing only those that `masks` treat alike."""
         size, triangle = len(triangle) - 1, triangle / (triangle[0, 0] or 1)
         sizes, whitener = np.linalg.norm(triangle[:, 1:], axis=0), np.zeros((size, size))
         lost = np.zeros(size)
@@ -51,7 +51,7 @@ class Basis(NamedTuple):
         return jnp.dot(step, self.whitener, precision="highest")
 
     def shift(self, slopes: Float[Array, "... inputs"]) -> Float[Array, "..."]:
-        """Return the change of intercept that keeps new slopes from moving the center's value."""
+        """Return the change of intercept that cancels the effect of `slopes` at the center."""
         return -jnp.dot(slopes, self.center, precision="highest")
 
 

@@ -1,7 +1,7 @@
 """Covariance matrices: checking them, moving them, and their Cholesky factors.
 
-A CPU factors one at a time: jaxlib 0.10 spreads a batch over XLA's threads, and waits for it on one
-of those same threads. As many such calls at once as there are cores wait for ever.
+On a CPU we factor one matrix at a time. jaxlib 0.10 spreads a batch over XLA's threads and waits
+on one of those same threads, so it deadlocks when there are as many such calls as cores.
 """
 
 import jax
@@ -21,7 +21,7 @@ def factored(covariances: Matrices) -> tuple[Matrices, Matrices]:
         jnp.vectorize(one, signature="(d,d)->(d,d),(d,d)")
         for one in (_factored, sequential_vmap(_factored))
     )
-    if covariances.shape[-1] <= 3:  # too little work to be spread
+    if covariances.shape[-1] <= 3:  # too small for jaxlib to spread over threads
         return at_once(covariances)
     return jax.lax.platform_dependent(covariances, cpu=in_turn, default=at_once)
 

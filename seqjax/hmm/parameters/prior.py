@@ -27,10 +27,11 @@ class Prior:
             gamma prior for Poisson rates.
         covariance: What covariances shrink towards: a variance (by default 1), `[D]` of them,
             or `[D, D]`.
-        covariance_weight: As how many observations `covariance` counts, for each state: by
-            default 1 if it is given, and otherwise 0.
+        covariance_weight: How many observations `covariance` is worth, in each state: by default 1
+            if `covariance` is given, and otherwise 0.
         coefficients: The standard deviation of a Gaussian prior about 0 on every slope, in its
-            covariate's units. For shares, it is that of the difference between any two slopes.
+            covariate's units. For probabilities that sum to 1, it is the standard deviation of
+            the difference between any two outcomes' slopes.
     """
 
     initial: Any = 1.0
@@ -50,7 +51,7 @@ class Prior:
 
     @property
     def _identity(self) -> list[Any]:
-        """A checkpoint knows a prior by the parts that it has."""
+        """What identifies a prior in a checkpoint: its fields that are not None."""
         return [x for x in (getattr(self, field.name) for field in fields(self)) if x is not None]
 
     @classmethod
@@ -63,7 +64,7 @@ class Prior:
         return cls(initial=1 + count, transition=1 + count, durations=1 + count, emission=1 + count)
 
     def _permuted(self, order: np.ndarray, emission_rank: int) -> Self:
-        """Return the prior for states in another order. An array's last axes meet a field's."""
+        """Return the prior for reordered states. Its arrays broadcast against the fields."""
         ranks = {
             "initial": 1,
             "sticky": 1,

@@ -1,4 +1,8 @@
-"""The values that a parameter or an observation may take, and all that follows from them."""
+"""Ranges: the values that a parameter or an observation may take.
+
+A field's range decides how it is checked, counted and reported, and how a fit moves it. A fit steps
+along the range's link, a function such as log that maps the range onto all the real numbers.
+"""
 
 import dataclasses
 import math
@@ -36,9 +40,10 @@ class Range:
         high: The upper bound.
         closed: Whether a finite bound is allowed.
         state_axes: The axes of a field that run over the states.
-        axes: What its last axes run over, each "outputs", "covariates" or "outcomes". By default
-            the last is the outputs, if it has their number.
-        is_spread: Whether a fit holds it at a floor or a ceiling where a state's values are alike.
+        axes: What the field's last axes run over, each "outputs", "covariates" or "outcomes". By
+            default the last is the outputs, if it has that length.
+        is_spread: Whether it measures spread or concentration, and so goes to a limit when all
+            of a state's values are alike.
     """
 
     low: float = -math.inf
@@ -66,7 +71,7 @@ class Range:
         return dataclasses.replace(self, **changes)
 
     def under(self, part: str) -> Self:
-        """Return it as a whole that has this part sees it."""
+        """Return this range for a field inside `part`, with any field name in it prefixed."""
         return self
 
     # Values.
@@ -102,7 +107,7 @@ class Range:
 
     @property
     def reach(self) -> float:
-        """How far one Newton step may go. A real number has units, and so no such limit."""
+        """How far one Newton step may go. An unbounded number has arbitrary units, so no limit."""
         return REACH if math.isfinite(self.low) or math.isfinite(self.high) else math.inf
 
     def moved(self, values: Array, step: Array, frozen: Array | None = None) -> Array:
@@ -116,7 +121,7 @@ class Range:
         return high - (high - values) * jnp.exp(-step) if math.isfinite(high) else values + step
 
     def stepped(self, values: Array, step: Array, frozen: Array | None = None) -> Array:
-        """Return where a fit's step leads, which is valid for any real numbers."""
+        """Return the values after a fit's step. Unlike `moved`, it may rescale or clip the step."""
         return self.moved(values, step, frozen)
 
     def rebalanced(self, new: np.ndarray, old: np.ndarray, moving: Mask) -> np.ndarray:
@@ -124,7 +129,7 @@ class Range:
         return new
 
     def reopened(self, values: np.ndarray, inner: np.ndarray, share: float) -> np.ndarray:
-        """Take values off a bound that a fit cannot leave, by mixing in some of `inner` ones."""
+        """Move values off a closed bound, which a fit cannot leave, by mixing in some `inner`."""
         return (1 - share) * values + share * inner if self.closed else values
 
     # Counting.
@@ -134,7 +139,7 @@ class Range:
         return ((values == self.low) | (values == self.high)) & self.closed
 
     def distinct(self, free: Mask) -> Mask:
-        """Of free entries that are equal, mark only one."""
+        """Mark the free entries, counting those that must be equal only once."""
         return free
 
     def coordinates(self, free: Mask, values: np.ndarray) -> Mask:
@@ -151,7 +156,7 @@ class Range:
 
 
 class _Undeclared(Range):
-    """A field of a family that has a `moved` of its own, and so may be a logarithm."""
+    """The range of an undeclared field in a family with its own `moved`, which may step in logs."""
 
     reach = REACH
 
@@ -241,7 +246,7 @@ class Simplex(Range):
         return values == self.low
 
     def coordinates(self, free: Mask, values: np.ndarray) -> Mask:
-        """The largest share follows from the others."""
+        """Leave out each row's largest share, which follows from the others."""
         free = free & ~self.pinned(values)
         largest = np.where(free, values, -np.inf).argmax(-1, keepdims=True)
         np.put_along_axis(free, largest, False, -1)
@@ -278,8 +283,8 @@ class Slopes(Range):
     """The slopes of another field's link, with the covariates along the last axis.
 
     Attributes:
-        of: That field's name.
-        on_shares: Whether it is a simplex, so that only differences between slopes matter.
+        of: The name of that other field.
+        on_shares: Whether that field is a simplex, so that only differences between slopes matter.
     """
 
     axes: tuple[str, ...] | None = ("covariates",)
@@ -290,7 +295,7 @@ class Slopes(Range):
         return self.but(of=f"{part}.{self.of}")
 
     def count(self, free: Mask, possible: Mask | None = None) -> int:
-        """On shares, a row has one fewer than its `possible` outcomes, at most."""
+        """Count the free slopes. In a simplex, one of each row's `possible` outcomes has none."""
         possible = np.ones(free.shape[:-1], bool) if possible is None else possible
         if not self.on_shares:
             return super().count(free & possible[..., None])
@@ -307,7 +312,7 @@ class Slopes(Range):
         return -((jnp.where(live, values, 0) / prior.coefficients) ** 2).sum() / 2
 
     def reference(self, possible: Any) -> Any:
-        """Return the outcome that each row's slopes are told against: staying, or the first."""
+        """Return each row's reference outcome: staying if it can, or else the first possible."""
         first = jnp.argmax(possible, -1)
         if len(self.state_axes) < 2:
             return first

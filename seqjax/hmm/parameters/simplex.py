@@ -38,7 +38,7 @@ def to_probs(logs: Any) -> Any:
 
 
 def exp(logs: Any) -> Any:
-    """Return probabilities in the logs' own type, which for NumPy's float64 JAX would narrow."""
+    """Exponentiate, keeping NumPy arrays in NumPy, since JAX might round float64 to float32."""
     return np.exp(logs) if isinstance(logs, np.ndarray) else jnp.exp(logs)
 
 
@@ -53,7 +53,7 @@ def check_rows(probs: np.ndarray, name: str) -> None:
 
 
 def normalised(logits: Rows, old: Rows, frozen: Held = None) -> Rows:
-    """Share out what the frozen entries leave. A row with no mass stays as it was."""
+    """Apply log-softmax, within the mass that frozen entries leave. An empty row keeps `old`."""
     room: Array | float = 0.0
     if frozen is not None:
         logits = jnp.where(frozen, -jnp.inf, logits)

@@ -42,8 +42,8 @@ class Belief(NamedTuple):
         log_probs: log P(state | the observations so far), `[K]`.
         log_evidence: log p(the latest observation | those before it).
         started: Whether there has been an observation.
-        remainders: What rounding took from `log_probs`, which would add up over a long stream.
-        time: That of the latest observation, in continuous time.
+        remainders: The rounding error in `log_probs`, kept so that it does not accumulate.
+        time: The time of the latest observation, in continuous time.
     """
 
     log_probs: Float[Array, " states"]
@@ -69,7 +69,7 @@ class Belief(NamedTuple):
 @pickled_as("hmm.Forecast")
 @exportable
 class Forecast(NamedTuple):
-    """The steps after a sequence.
+    """The predicted states and observations for the steps after a sequence.
 
     Attributes:
         states: P(state), `[horizon, K]`.
@@ -86,7 +86,7 @@ class Forecast(NamedTuple):
 def filter(
     model: HMM, sequences: Any, *, inputs: Any = None, initial_inputs: Any = None, times: Any = None
 ) -> Any:
-    """Return P(state at t | observations up to t), `[T, K]`; zeros from an impossible one on.
+    """Return P(state at t | observations up to t), `[T, K]`; zeros once the data are impossible.
 
     >>> model = HMM.from_probs([0.5, 0.5], np.eye(2), [[1.0, 0.0], [0.25, 0.75]])
     >>> filter(model, [0, 1]).astype(float).round(4).tolist()
@@ -108,7 +108,7 @@ def filter_step(
 ) -> Belief:
     """Take in one more observation. It works under `jit`, `vmap` and `lax.scan`.
 
-    `inputs` and `times` are this step's. `initial_inputs` count only at the first.
+    `inputs` and `times` are for this step alone. `initial_inputs` matter only at the first step.
 
     >>> model = HMM.from_probs([0.5, 0.5], np.eye(2), [[1.0, 0.0], [0.25, 0.75]])
     >>> round(float(filter_step(model, Belief.start(model), 0).probs[0]), 4)
@@ -158,7 +158,9 @@ def forecast(
     initial_inputs: Any = None,
     times: Any = None,
 ) -> Any:
-    """Return a `Forecast` of the `horizon` steps after a sequence. Inputs and times cover them.
+    """Return a `Forecast` of the `horizon` steps after a sequence.
+
+    Any `inputs` and `times` must cover those steps too.
 
     >>> from seqjax import hmm
     >>> model = HMM.from_probs([1.0, 0.0], [[0.0, 1.0], [1.0, 0.0]], hmm.Poisson([1.0, 5.0]))

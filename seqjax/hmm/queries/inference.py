@@ -113,7 +113,7 @@ def sample_states(
 def drawn_states(
     key: PRNGKeyArray, model: HMM, dataset: Dataset, count: int
 ) -> Int[np.ndarray, "rows count"]:
-    """Return so many paths from the posterior."""
+    """Return `count` paths drawn from the posterior."""
     keys = split_key(check_key(key), (count,))
     if count and is_on_host(keys):
         cost = max(int(dataset.lengths.sum()), 1) * step_work(model)
@@ -180,14 +180,14 @@ def to_chain(
 
 
 def _chain(model: HMM, steps: Steps) -> Chain:
-    """Return the chain; in NumPy if the data are on the host, for the caller's JAX to round."""
+    """Return the chain. Host data give NumPy arrays, to be cast to the user's precision."""
     shape, model = leading_shape(model, steps), named(model, None)
     if not is_on_host(model, steps):
         values = steps.observations
         divided = sharding.batch_axes(values, values.ndim - len(shape) + 1, len(shape) - 1)
         unary, edges = sharding.automatic(step_scores, model, steps, batch=divided)
         return unfolded(dynamics(model).scores(unary, edges, steps.mask))
-    # No step's scores depend on another's, so data of any shape are one column of them.
+    # No step's scores depend on another's, so flatten the batch and time into one axis of rows.
     rows = jax.tree.map(lambda x: np.reshape(x, (math.prod(shape), *x.shape[len(shape) :])), steps)
     run = whole_step_scores if missing.has_whole_steps(rows.observations) else step_scores
     found = padding.map_rows(run, model, rows, cost=emission_work(model))

@@ -19,7 +19,10 @@ from seqjax.hmm.unfolding import unfolded
 from seqjax.runtime.compiling.programs import Runner, program, size_of
 
 Query = Callable[..., tuple[Array, Array]]
-"""`(lanes, num_states, gaps, *arguments)` to a result at each place, and which lanes are legal."""
+"""Maps `(lanes, num_states, gaps, *arguments)` to a result at each position, and a mask.
+
+The mask marks the lanes that have a legal path.
+"""
 
 
 def by_position(query: Query, model: HMM, dataset: Dataset, *arguments: Any) -> Any:

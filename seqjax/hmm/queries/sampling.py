@@ -58,11 +58,12 @@ def sample(
         after: Observations to continue, which makes the draw one possible future. If they are
             impossible, the states are -1 and the observations -1 or NaN. An autoregression
             needs them.
-        given: `[length, F]`, the covariates of the emission other than its lags, after the number
-            of trials if that varies.
+        given: `[length, F]`, what the emission needs for each draw: the number of trials if that
+            varies, and then any covariates other than lags.
         inputs: The inputs to the transitions, for the steps of `after` and then the new ones.
         initial_inputs: The covariates of the first state, `[G]`.
-        times: The time of each of those steps. An exact state shows at the first one after entry.
+        times: The times of those same steps. An exact state appears at the first step after it
+            is entered.
 
     >>> flip = HMM.from_probs([1.0, 0.0], [[0.0, 1.0], [1.0, 0.0]], np.eye(2))
     >>> sample(jax.random.key(0), flip, 3).observations.tolist()
@@ -72,7 +73,7 @@ def sample(
     require_counts(0, length=length)
     model.emission._require_drawable()
     step = model.emission.observation_shape
-    # Draws in float64 are others than under `jit`, so only large or sharp values get them.
+    # Float64 draws differ from those under `jit`, so use it only for large values or tiny spreads.
     covariates = [as_values(x) for x in (inputs, initial_inputs) if x is not None]
     is_large = precision.model_needs_float64([model, covariates])
     precision.fix(is_on_host(key, model) and (is_large or _is_sharp(model.emission)))
@@ -135,7 +136,7 @@ def require_past(emission: Emission, past: Any) -> None:
 
 
 def check_given(model: HMM, given: Any, length: int, names: frames.Names = None) -> Any:
-    """Return the columns that a family needs in order to draw so many steps, by name if it can."""
+    """Check `given`, the columns needed to draw `length` steps. A frame is read by name."""
     emission, names = model.emission, (model.names or Names()).columns or names
     if is_pandas(given):
         frames.require_order(given.index, what="the index of given")
@@ -165,7 +166,7 @@ def _sample(
     given: Array,
     seen: int,
 ) -> Sample:
-    """Draw a step for each row of `given`. Those beyond the live steps are of no use."""
+    """Draw a step for each row of `given`. The caller discards those that are padding."""
     walk, emit = jax.random.split(key)
     with missing.whole_steps(whole_steps):
         path = chain.sample(walk, unfolded((scores if continues else unobserved)(model, steps)))

@@ -58,7 +58,7 @@ def transition_over(
 ) -> Float[Any, "*interval source target"]:
     """Return P(state, an interval later | state now), for one interval or an array of them.
 
-    An interval is a number of steps, or in continuous time any span. `inputs` is as for
+    An interval is a number of steps or, in continuous time, any length of time. `inputs` is as for
     `stationary`.
 
     >>> model = HMM.from_intensities([1, 0], [[-0.5, 0.5], [0, 0]], np.eye(2))
