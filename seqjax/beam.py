@@ -29,7 +29,7 @@ class LowRank(NamedTuple):
     target: Any
 
     def __call__(self, previous: Int[Array, ""], context: Any) -> Float[Array, " labels"]:
-        """Return one row."""
+        """Return the score of each label after `previous`."""
         dtype = float_dtype(self)
         row, target = self.source[previous].astype(dtype), self.target.astype(dtype)
         return jnp.einsum("r,kr->k", row, target, precision="highest")
@@ -88,7 +88,8 @@ def _search(chain: Chain, step: Step, context: Any, width: int) -> Path:
     (length, k), dtype = chain.unary.shape, chain.unary.dtype
     if not length:
         return Path(jnp.zeros(0, jnp.int32), jnp.zeros((), dtype))
-    scores = to_trellis(chain._replace(transition=jnp.zeros((1, 1), dtype)))  # `step` stands in
+    # The 1×1 transition is a placeholder, since `step` gives the real scores.
+    scores = to_trellis(chain._replace(transition=jnp.zeros((1, 1), dtype)))
     context = scores.times if context is None else context
 
     def edges(previous: Array, context: Any) -> Float[Array, " labels"]:
@@ -106,7 +107,7 @@ def _search(chain: Chain, step: Step, context: Any, width: int) -> Path:
         best, kept = lax.top_k(totals, width)
         parents = jnp.where(live, lax.argmax(extended[:, kept], 0, jnp.int32), slots)
         beam = jnp.where(live, kept, labels), jnp.where(live, _rescaled(best), weights)
-        # A wide `max` may drop a NaN on the CPU, so the rows are searched for one too.
+        # On the CPU, `max` over many entries may drop a NaN, so check the rows as well.
         has_nan = jnp.isnan(totals).any() | (~first & jnp.isnan(rows).any())
         return beam, (beam[0], parents, live & has_nan)
 

@@ -45,7 +45,7 @@ def check_positive(name: str, value: Any) -> Any:
 
 
 def as_mask(mask: Any) -> Any:
-    """Return booleans. An additive mask, 0 where live, would otherwise be read inside out."""
+    """Return a mask as booleans. Refuse an additive mask, whose 0 for "live" would become False."""
     values = as_array(mask)
     if values.dtype != bool and is_known(values) and not (np.asarray(values) >= 0).all():
         raise ValueError("mask has a negative or NaN entry; pass True where a position is live")
@@ -65,7 +65,7 @@ def check_key(key: Any) -> PRNGKeyArray:
 
 
 def check_range(indices: Any, size: int, mask: Any, name: str) -> None:
-    """Refuse a known index outside `range(size)` at a live position."""
+    """Refuse an index outside `range(size)` at a live position. Traced values are not checked."""
     if not is_known(indices, mask):
         return
     indices, live = np.broadcast_arrays(indices, True if mask is None else np.asarray(mask, bool))

@@ -32,9 +32,10 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 class Properties(NamedTuple):
     """What trainers and taggers must know of a loss."""
 
-    local: bool | None = None  # None if it has not said
+    local: bool | None = None  # whether it normalises each step alone; None if not declared
     partial: Callable[..., Any] | None = None
-    built_in: bool = False  # so it adds up over packed sequences, and hides no NaN
+    # The library's own losses are known to add up over packed sequences, and to pass a NaN on.
+    built_in: bool = False
 
 
 def declare(
@@ -70,7 +71,7 @@ def properties_of(loss: Callable[..., Any]) -> Properties:
     """Return what a loss, or the one inside a `functools.partial`, has declared."""
     if hasattr(loss, "seqjax_properties"):
         owner, properties = loss.seqjax_properties
-        # `functools.wraps` copies attributes to a wrapper, whose values may be others.
+        # `functools.wraps` copies attributes to a wrapper, which may compute a different loss.
         return properties if owner is loss else Properties(properties.local)
     if isinstance(loss, functools.partial):
         inner = properties_of(loss.func)
@@ -79,7 +80,7 @@ def properties_of(loss: Callable[..., Any]) -> Properties:
 
 
 def is_local(loss: Callable[..., Any]) -> bool:
-    """Whether a loss has declared that it normalises each step alone. It must have said."""
+    """Whether a loss normalises each step alone. Raise an error if it has not declared this."""
     if (local := properties_of(loss).local) is None:
         raise ValueError(
             "a tagger must know whether this loss trains a CRF or an MEMM; decorate it with "

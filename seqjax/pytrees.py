@@ -14,12 +14,13 @@ _Class = TypeVar("_Class", bound=type)
 
 
 class Node:
-    """A base whose subclasses are pytrees with no further line, unless their author has made one.
+    """A base class whose subclasses become pytrees automatically, unless already registered.
 
     A field with `metadata={"static": True}` is not a leaf.
     """
 
-    _static_types: ClassVar[re.Pattern | None] = None  # nor is one whose annotation matches this
+    # A field whose type annotation matches this pattern is static too.
+    _static_types: ClassVar[re.Pattern | None] = None
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
@@ -27,12 +28,12 @@ class Node:
             register(cls)
 
     def __new__(cls, *arguments: Any, **options: Any) -> Self:
-        is_implicit(cls)  # only now has every decorator of the class run
+        is_implicit(cls)  # not in `__init_subclass__`, since a decorator may yet register it
         return super().__new__(cls)
 
 
 def is_implicit(cls: Any) -> bool:
-    """Register a user's subclass of `Node`, and say whether it had no registration of its own."""
+    """Register a user's subclass of `Node`. Return False if it has its own registration."""
     return _registered(cls)
 
 
@@ -76,7 +77,7 @@ def register(cls: _Class) -> _Class:
     jax.tree_util.register_pytree_with_keys(
         cls, functools.partial(flatten, cls), functools.partial(build, cls)
     )
-    # Users name their own classes, whose static fields may be anything.
+    # Users register their own classes with `jax.export`, as their static fields may be anything.
     public = cls.__module__.startswith("seqjax.") and not cls.__name__.startswith("_")
     return exportable(cls) if public else cls
 

@@ -19,21 +19,21 @@ class Example(NamedTuple):
     tokens: Sequence[Sequence[str]]
     labels: Sequence[Any]
     where: str
-    width: int | None = None  # of its rows in a column file
+    width: int | None = None  # the number of columns, if it came from a column file
 
 
 class Layout(NamedTuple):
     """How to read labelled files."""
 
     encoding: str
-    fields: tuple[str, ...]  # of CoNLL-U: the inputs, and then the label
+    fields: tuple[str, ...]  # the CoNLL-U fields to read: the inputs, and then the label
     conllu: bool = False
     segments: bool = False
     partial: bool = False
-    columns: tuple[int, ...] = ()  # of a column file, in the order of `fields`
+    columns: tuple[int, ...] = ()  # the same for a column file, as column numbers
     comments: str | None = None
     separator: str | None = None
-    text: dict[str, Any] | None = None  # how to label annotated text, if that is what the file has
+    text: dict[str, Any] | None = None  # for annotated text, the options of `offsets.labelled`
 
     def held_out(self, path: str) -> tuple[list[Example], Gold]:
         """Return the sentences of a file, and what to score them against."""
@@ -43,7 +43,7 @@ class Layout(NamedTuple):
         return examples, Gold(list(example.labels) for example in examples)
 
     def read(self, path: str) -> Iterator[Example]:
-        """Stream the sentences of a file, which has at least one."""
+        """Stream the sentences of a file. A file with no sentence is an error."""
         if self.text is not None:
             yield from (example for example in self._from_text(path)[0] if example.tokens)
         elif self.conllu or is_conllu(path):
@@ -87,7 +87,7 @@ class Layout(NamedTuple):
             return Example(*data.to_bmes(block.column("FORM")), where)
         *inputs, labels = map(block.column, self.fields)
         given = self._labels(labels)
-        if self.fields[-1] == "UPOS":  # elsewhere, as in FEATS, `_` can be an answer
+        if self.fields[-1] == "UPOS":  # in other fields, such as FEATS, `_` can be a real label
             given = [None if label == "_" else label for label in given]
         return Example(list(zip(*inputs, strict=True)), given, where)
 

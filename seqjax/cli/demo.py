@@ -26,7 +26,8 @@ def run(args: argparse.Namespace) -> None:
     use_cache(args)
     seed, folder = args.seed, args.figures
     if folder:
-        import_module("seqjax.plot")  # a missing extra or a bad folder should not cost a whole tour
+        # Fail before the tour, not after it, if plotting is not installed or the folder is bad.
+        import_module("seqjax.plot")
         folder.mkdir(parents=True, exist_ok=True)
     weather = hmm.HMM.from_probs([0.6, 0.4], [[0.7, 0.3], [0.4, 0.6]], [[0.1, 0.9], [0.8, 0.2]])
     umbrellas = hmm.to_chain(weather, [0, 0, 1])

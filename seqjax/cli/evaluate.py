@@ -51,7 +51,7 @@ def run(args: argparse.Namespace) -> None:
 
 
 def _require_labels(gold: set[str], predicted: set[str]) -> None:
-    """Refuse a gold column of words, or of other tags, beside predicted spans."""
+    """Refuse a gold column that holds words or plain tags when the predicted labels mark spans."""
 
     def has_types(labels: set[str]) -> bool:
         return any(split_label(label)[1] for label in labels) or bool(respelt(labels))
@@ -102,7 +102,7 @@ def _blocks(lines: Lines, path: str, args: argparse.Namespace) -> Iterator[Block
 
 
 def _without_rows(lines: Lines, path: str) -> Lines:
-    """Return the lines, unless `seqjax tag` wrote them in a layout that has no gold labels."""
+    """Return the lines. Refuse the output of `tag -v`, `-n` or `--spans`, which is not scorable."""
     opening = list(itertools.islice(lines, 4))
     for (number, line), (pattern, flag, remedy) in itertools.product(opening, _OTHER_LAYOUTS):
         if re.fullmatch(pattern, line):

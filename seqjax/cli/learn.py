@@ -152,7 +152,7 @@ def _train(
 
 
 def _own_examples(layout: Layout, path: str) -> tuple[Example, Iterator[Example]]:
-    """Return the first sentence of this process's file, and those that it is to learn from."""
+    """Return the first sentence of this process's file, and its share of all the sentences."""
     own, count = pooling.own_part(), pooling.num_parts()
     examples = layout.read(path.replace(PROCESS, str(own)))
     first = next(examples)
@@ -191,7 +191,7 @@ def _check_trainer(args: argparse.Namespace) -> None:
 
 
 def _names(suits: Callable[[Entry], bool]) -> str:
-    """List the trainers that suit, as in "SGD or ADAM"."""
+    """List the trainers for which `suits` is true, as in "SGD or ADAM"."""
     *others, last = (name for name, other in TRAINERS.items() if suits(other))
     return f"{', '.join(others)} or {last}" if others else last
 

@@ -1,4 +1,4 @@
-"""The line that `seqjax learn` prints for each iteration, as `crf_learn` does."""
+"""What `seqjax learn` prints, as `crf_learn` does: a summary, and a line for each iteration."""
 
 import argparse
 from collections.abc import Sequence
@@ -14,7 +14,9 @@ from seqjax.tagger.encoded import Encoded, concatenate
 from seqjax.tagger.model import TaggerModel
 from seqjax.tagger.training import TrainingSet
 
-_SAMPLE_TOKENS = 3500  # decoding all of a large corpus would add half to each iteration's time
+# Training errors are measured on about this many tokens. Decoding all of a large corpus would
+# make each iteration half as long again.
+_SAMPLE_TOKENS = 3500
 
 
 class Report:

@@ -1,4 +1,4 @@
-"""`seqjax learn --bilstm` and `--bert`. Flax is imported only once one is asked for."""
+"""`seqjax learn --bilstm` and `--bert`. Flax is imported only if one of them is given."""
 
 import argparse
 from collections.abc import Sequence

@@ -12,7 +12,7 @@ from seqjax.tagger.training import TrainingSet
 
 
 def check_names(args: argparse.Namespace) -> None:
-    """Refuse to write where that cannot be done, or over anything but a model."""
+    """Refuse an output path that is not writable, is an input, or holds another kind of file."""
     *inputs, name = args.files
     inputs = [path.replace(PROCESS, "0") for path in inputs]
     inputs += [*(args.gazetteer or []), *([args.held_out] if args.held_out else [])]
@@ -26,7 +26,7 @@ def check_names(args: argparse.Namespace) -> None:
         require_writable(target)
         require_replaceable(target, "model" if target in models else "checkpoint", inputs)
     for model in models * len(saved):
-        remove_drafts(model)  # of a run that was killed as it wrote
+        remove_drafts(model)  # temporary files left by a run that was killed while writing
 
 
 def check_model(args: argparse.Namespace, training_set: TrainingSet, *, is_sparse: bool) -> None:

@@ -1,4 +1,4 @@
-"""Opening a model file of either kind. Flax is imported only for a neural one."""
+"""Opening a log-linear or a neural model's file. Flax is imported only for a neural one."""
 
 from importlib import import_module
 from pathlib import Path
@@ -19,5 +19,5 @@ def read(path: str, encoding: str) -> TaggerModel:
 
 def holds_network(path: StrPath) -> bool:
     """Whether a file's header says that it is a neural tagger."""
-    # Looking into a pipe would use it up.
+    # Only a regular file is checked: reading the header of a pipe would consume it.
     return Path(path).is_file() and kind_of(path) == "nn.File"

@@ -28,7 +28,7 @@ def number(kind: type, least: float, most: float = math.inf) -> Callable[[str], 
 
 
 class _SchemesAndPatterns(list[str]):
-    """The names of the tag schemes, among which argparse finds any regular expression too."""
+    """The `choices` of `--scheme`. It lists the tag schemes, and accepts any regular expression."""
 
     def __contains__(self, text: object) -> bool:
         return super().__contains__(text) or _is_pattern(str(text))
@@ -68,7 +68,7 @@ def add_utf16(add_argument: Callable[..., object]) -> None:
 
 
 def add_cache_switch(parser: argparse.ArgumentParser) -> None:
-    """Declare the switch of a command that compiles."""
+    """Declare `--no-cache`, for a command that compiles programs."""
     parser.add_argument(
         "--no-cache",
         action="store_true",

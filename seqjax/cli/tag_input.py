@@ -99,7 +99,7 @@ def _from_columns(path: str, model: TaggerModel, args: argparse.Namespace) -> It
 
 
 def _require_rows(block: Block, model: TaggerModel) -> None:
-    """Refuse what may be lines of text, or CoNLL-U, of which just one cell would be tagged."""
+    """Refuse input that looks like lines of text or CoNLL-U, where each line would be a token."""
     rows, needed, usual = block.sentence.rows, model.features.num_columns, model.reading.width
     width, last = len(rows[0]), {row[-1] for row in rows}
     has_labels = any(
@@ -107,7 +107,7 @@ def _require_rows(block: Block, model: TaggerModel) -> None:
         for cell in last
     )
     numbered = width >= 10 and rows[0][0].partition("-")[0] == "1"
-    # A template need not read every column, so CRF++'s models do not say how many there were.
+    # A template need not read every column, so a template model does not imply a file's width.
     is_open = isinstance(getattr(model.features, "extractor", None), Templates)
     if usual is None and (numbered or not is_open or (len(rows) == 1 and not has_labels)):
         usual = needed + 1
@@ -115,9 +115,9 @@ def _require_rows(block: Block, model: TaggerModel) -> None:
         is_unlike = True
     elif model.reading.columns:
         is_unlike = False
-    elif width == usual:  # its last cell should be a label
+    elif width == usual:  # the last cell should be a label
         is_unlike = block.separator != "\t" and not has_labels
-    else:  # its last cell should be none
+    else:  # the last cell should be an input, not a label
         are_labels = last <= set(model.labels) and any(split_label(cell)[1] for cell in last)
         is_unlike = 1 < width == needed and are_labels
     if is_unlike:
@@ -129,14 +129,14 @@ def _require_rows(block: Block, model: TaggerModel) -> None:
 
 
 def _text(block: ConlluSentence) -> list[str]:
-    """Return the pieces of a sentence's raw text, which do not give its words away."""
+    """Return a sentence's raw text split at its spaces, without the gold word boundaries."""
     joined = "".join("".join(block.column("FORM")).split())
     texts = (line.partition("=")[2].split() for line in block.lines if line.startswith("# text"))
     return next((pieces for pieces in texts if "".join(pieces) == joined), [joined])
 
 
 def batches(items: Iterable[Item], path: str) -> Iterator[list[Item]]:
-    """Group sentences, but hold none back while a pipe or a person has nothing more to say."""
+    """Group sentences into batches. End one early if standard input pauses, so output is prompt."""
     batch: list[Item] = []
     size = 0
     for item in items:
@@ -152,5 +152,5 @@ def batches(items: Iterable[Item], path: str) -> Iterator[list[Item]]:
 def _input_has_paused() -> bool:
     try:
         return not select.select([sys.stdin], [], [], 0)[0]
-    except (OSError, ValueError):  # Windows can ask this of sockets only
+    except (OSError, ValueError):  # on Windows, `select` works only on sockets
         return sys.stdin.isatty()

@@ -100,10 +100,10 @@ class Writer:
 
 
 def _gold(record: Annotated, utf16: bool | None) -> dict[str, Any]:
-    """Return the spans that a text came with, for `seqjax eval`, which checks them."""
+    """Return the input record's spans as a `gold` field, for `seqjax eval` to score against."""
     try:
         mentions = record.mentions()
-    except ValueError:  # it need not have any
+    except ValueError:  # a text to be tagged need not come with spans
         return {}
     if mentions is None:
         return {"gold": None}
@@ -118,7 +118,7 @@ def _span_row(number: int, start: int, stop: int, kind: str, probability: float,
 
 
 def _cell(text: str) -> str:
-    """Return what pandas and spreadsheets read as one cell of text."""
+    """Escape text so that pandas and spreadsheets read it as one cell, and not as a formula."""
     text = _BREAK.sub(" ", text)
     text = f"'{text}" if _FORMULA.match(text) else text
     return '"{}"'.format(text.replace('"', '""')) if '"' in text else text

@@ -18,13 +18,13 @@ _SPAN_KEYS = "entities", "spans", "label", "labels", "annotations"
 
 
 class Mention(NamedTuple):
-    """A span as it was given.
+    """A span as the annotation gives it, before it is checked against the text.
 
     Attributes:
         start: Its first offset.
         stop: The offset after its last.
-        type: What it names.
-        text: Its own text, if it has that.
+        type: The kind of entity, such as LOC.
+        text: The text that the span claims to cover, if the annotation includes it.
         in_characters: Whether seqjax wrote it, so that its offsets are never UTF-16.
     """
 
@@ -36,14 +36,14 @@ class Mention(NamedTuple):
 
 
 class Annotated(NamedTuple):
-    """A text, where it was read, and whatever came with it."""
+    """A text, its place in the input for error messages, and the fields of its record."""
 
     text: str
     where: str
     fields: Mapping[str, Any]
 
     def mentions(self) -> list[Mention] | None:
-        """Return its spans; or None if it was rejected or skipped, or is still to be done."""
+        """Return the text's spans, or None if it was rejected, skipped or never annotated."""
         try:
             return _mentions(self.fields)
         except ValueError as error:
@@ -51,7 +51,7 @@ class Annotated(NamedTuple):
 
     @property
     def gold(self) -> "Annotated":
-        """The true spans, which `seqjax tag --jsonl` keeps beside its own."""
+        """The same text with the true spans, which `seqjax tag --jsonl` writes under `gold`."""
         if "gold" not in self.fields:
             raise ValueError(f"{self.where} has no gold spans; name their file with --gold")
         gold = self.fields["gold"]
@@ -67,7 +67,8 @@ def from_lines(lines: Lines, name: str) -> Iterator[Annotated]:
     """Do as `read_annotated`, on lines that are already open."""
     for value, where in _values(lines, name):
         if isinstance(value, dict) and value.keys() == {"classes", "annotations"}:
-            value = [pair for pair in value["annotations"] or () if pair]  # spaCy's
+            # This export wraps a list of spaCy's (text, spans) pairs.
+            value = [pair for pair in value["annotations"] or () if pair]
         if isinstance(value, list) and not (value and isinstance(value[0], str)):
             yield from (_annotated(x, f"{where}, item {n}") for n, x in enumerate(value, 1))
         else:
@@ -75,7 +76,7 @@ def from_lines(lines: Lines, name: str) -> Iterator[Annotated]:
 
 
 def given(texts: Any, spans: Iterable[Any] | None) -> list[Annotated]:
-    """Read texts with a list of spans for each; or with no `spans`, a file or its records."""
+    """Pair each text with its spans. Without `spans`, `texts` is an export's path or records."""
     if spans is None and isinstance(texts, str | os.PathLike):
         return list(read_annotated(texts))
     if isinstance(texts, str):
@@ -103,7 +104,7 @@ def _as_fields(spans: Any) -> Mapping[str, Any]:
 
 
 def _values(lines: Lines, name: str) -> Iterator[tuple[Any, str]]:
-    """Yield the JSON value of each line; or if the first is not whole, those of the document."""
+    """Yield each line's JSON value, or parse the whole text if its first value spans lines."""
     filled = ((number, line) for number, line in lines if line.strip())
     for count, (number, line) in enumerate(filled):
         try:
@@ -139,11 +140,11 @@ def _annotated(record: Any, where: str) -> Annotated:
             return Annotated(text, where, {"entities": spans})
         case {"text": str(text)} | {"data": str(text)} | {"data": {"text": str(text)}}:
             return Annotated(text, where, record)
-        case {"annotation_id": _}:  # Label Studio, under a name that the project chose
+        case {"annotation_id": _}:  # Label Studio's short form, where the text's key can vary
             own = [x for key, x in record.items() if isinstance(x, str) and key not in _OF_TASKS]
             if len(own) == 1:
                 return Annotated(own[0], where, record)
-        case {"data": Mapping() as data}:  # and its full form
+        case {"data": Mapping() as data}:  # Label Studio's full form, likewise
             if len(texts := [value for value in data.values() if isinstance(value, str)]) == 1:
                 return Annotated(texts[0], where, record)
     raise ValueError(f"{where} is {record!r:.60}; expected a text and its spans, as in {_EXAMPLE}")
@@ -152,7 +153,7 @@ def _annotated(record: Any, where: str) -> Annotated:
 def _mentions(fields: Mapping[str, Any]) -> list[Mention] | None:
     if fields.get("answer") in ("reject", "ignore") or fields.get("was_cancelled"):
         return None
-    if fields.get("annotation_id", 0) in (None, ""):  # Label Studio's short form, not yet done
+    if fields.get("annotation_id", 0) in (None, ""):  # Label Studio's short form, unannotated
         return None
     if fields.get("_view_id") == "ner":
         raise ValueError("has a yes or no on some spans, and others may be missing; mark them all")
@@ -190,7 +191,7 @@ def _of_task(annotations: list[Any]) -> list[Mention] | None:
 
 
 def _unwrapped(value: Any) -> Any:
-    """Return as a list the spans that come alone, as JSON in a string, or in spaCy's groups."""
+    """Make a list of spans from a single span, a JSON string of spans, or spaCy's span groups."""
     if isinstance(value, str) and value.startswith('[{"'):
         with contextlib.suppress(ValueError, RecursionError):
             value = json.loads(value)

@@ -11,8 +11,10 @@ from typing import Self
 from seqjax.data.lines import Lines
 
 _NAMED = {"tab": "\t", r"\t": "\t", "space": " ", "whitespace": " ", "comma": ",", "semicolon": ";"}
-_MOST_IN_DOUBT = 10_000  # rows
-_ESCAPED = re.compile(r'"(?:[,;]|[^"]*(?:""[^"]*)+)"')  # as a spreadsheet writes , or ; or "
+# How many later rows are examined when the first could be split at tabs alone or at spaces too.
+_MOST_IN_DOUBT = 10_000
+# A cell that a spreadsheet has quoted, because it is a comma or a semicolon, or holds a quote.
+_ESCAPED = re.compile(r'"(?:[,;]|[^"]*(?:""[^"]*)+)"')
 _PADDING = re.compile(r"^[\s\u200b-\u200f\u2060\ufeff]+|[\s\u200b-\u200f\u2060\ufeff]+$")
 _EMPTY = "is empty; give it one, or if every row ends in a spare tab, name the --column"
 _NO_QUOTING = "save the file with no quoting"
@@ -37,9 +39,9 @@ class Splitter:
         separator: str | None,
         usual: str | None,
     ) -> tuple[Self, Lines]:
-        """Return the splitter for some lines, and the lines again.
+        """Choose the splitter for some lines. Return it, and an iterator over all the same lines.
 
-        A `usual` separator is taken if the first row has it.
+        With no `separator`, the `usual` one is taken if the first row has it.
         """
         if separator is not None:
             return cls(name, _mark(separator), True), lines
@@ -50,7 +52,8 @@ class Splitter:
             return cls(name, mark, True), lines
         if "\t" not in first.strip("\t ") and not first.endswith("\t"):
             return cls(name, " ", False), lines
-        # Spaces beside tabs are a token's own, unless every row could be split at them too.
+        # In a file with tabs, spaces belong to the cells. But if splitting at spaces too would give
+        # every row the same larger width, the file is ambiguous.
         cells, words = _by_tabs(first), len(_by_blanks(first))
         later = itertools.islice(rows, _MOST_IN_DOUBT)
         has_spaces = all(cells) and words > len(cells)
@@ -110,7 +113,7 @@ class Splitter:
 
 
 def hint(lines: Iterable[str]) -> str | None:
-    """Name the separator, if every line has one that is not found unasked."""
+    """Suggest `--separator` if every line has a semicolon, or every line a comma."""
     lines = list(lines)
     for mark, name in (";", "semicolons"), (",", "commas"):
         if all(mark in line[1:-1] and "\t" not in line for line in lines):
@@ -119,7 +122,7 @@ def hint(lines: Iterable[str]) -> str | None:
 
 
 def require_plain(rows: list[list[str]], where: Callable[[int, int], str]) -> None:
-    """Refuse a sentence whose cells would be read with a spreadsheet's quotes or separators."""
+    """Refuse a sentence whose cells seem to hold a spreadsheet's quotes or separators."""
     quoted = [
         (t, n, cell)
         for t, row in enumerate(rows)

@@ -10,7 +10,7 @@ from seqjax.data import cells
 from seqjax.data.lines import Lines, Source, name_of, numbered_lines, without_json
 from seqjax.data.schemes import split_label
 
-_MOST_LONE = 100  # that are looked at
+_MOST_LONE = 100  # the most labels, of those that occur only once, to check for being strays
 _DOCUMENT = "-DOCSTART-"
 _TOKENS = re.compile(r"(?i)\W*(tokens?|words?|forms?|text|terms?|char(acter)?s?)\W*")
 _LABELS = re.compile(
@@ -24,7 +24,7 @@ class Sentence(NamedTuple):
     Attributes:
         rows: The cells of each token.
         source: The file's name.
-        line: The line of the first row; row t is on line `line + t`, but for comments.
+        line: The line of the first row; row t is on line `line + t` if no comments intervene.
         starts_document: Whether a `-DOCSTART-` row came just before.
     """
 
@@ -61,7 +61,7 @@ class Block(NamedTuple):
         return [[row[column] for column in columns] for row in rows]
 
     def labels(self, column: int) -> list[str]:
-        """Return a column of labels, each without its padding."""
+        """Return a column of labels, each stripped of white space and invisible characters."""
         given = [cell for [cell] in self.chosen([column])]
         return cells.labels(given, lambda row: self.where(row, column))
 
@@ -110,7 +110,7 @@ def read_blocks(
     separator: str | None = None,
     usual: str | None = None,
 ) -> Iterator[Block]:
-    """Split lines into sentences and cells. Comments at the end come with no rows."""
+    """Split lines into sentences and cells. Comments at the end form a block with no rows."""
     if comments is not None and not (isinstance(comments, str) and comments.strip()):
         raise ValueError(f"comments is {comments!r}; pass what such a line starts with, such as #")
 
@@ -145,9 +145,9 @@ def read_blocks(
 
 
 def with_labels(blocks: Iterable[Block], column: int) -> Iterator[tuple[Block, list[str]]]:
-    """Yield each sentence with its labels, if it has more than one column.
+    """Yield each sentence with its labels, which are empty if it has only one column.
 
-    A label that only one row has, and that is unlike the others, is a slip or a header.
+    At the end, refuse a label that occurs once and is unlike the others: it is a typo or a header.
     """
     firsts: dict[str, tuple[str, list[str]]] = {}
     counts, opening = collections.Counter[str](), list[str]()
@@ -163,7 +163,8 @@ def with_labels(blocks: Iterable[Block], column: int) -> Iterator[tuple[Block, l
         yield block, labels
     lone = [label for label in firsts if not counts[label]]
     usual = set(firsts)
-    if any(counts[label] and _marks_spans(label) for label in firsts):  # slips vouch for no other
+    # Among span labels, leave the suspects out of `usual`, so one typo cannot excuse another.
+    if any(counts[label] and _marks_spans(label) for label in firsts):
         usual -= {label for label in lone if not _marks_spans(label)}
     for label in lone[:_MOST_LONE]:
         if _is_unlike(label, usual - {label}, firsts[label][1] == opening):

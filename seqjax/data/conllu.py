@@ -41,7 +41,7 @@ class ConlluSentence(NamedTuple):
     def column(self, field: int | str) -> list[str]:
         """Return one field of each word, by its name (such as `"UPOS"`) or its place from 0.
 
-        A field that can be a label comes without its padding, and may not be empty.
+        Except for FORM, LEMMA and MISC, a field is read as a label: stripped, and never empty.
         """
         index, given = self._index(field), self.as_written(field)
         if (name := getattr(self.rows, "fields", FIELDS)[index]) in _FREE_TEXT:

@@ -15,7 +15,7 @@ Label = str | Collection[str] | None
 
 
 class Gold(list[list[Label]]):
-    """Labels to score against, and the number of further true spans that no labels can express."""
+    """Labels to score against. `missed` counts true spans left out because they cut a token."""
 
     missed = 0
 
@@ -23,7 +23,7 @@ class Gold(list[list[Label]]):
 def collecting_labels(
     sentences: Iterable[Sequence[Any]], labels: Iterable[Sequence[Label]], kept: list[list[Label]]
 ) -> Iterator[Sequence[Any]]:
-    """Yield each sentence, having moved its labels to `kept`; both may come from one generator."""
+    """Yield each sentence and append its labels to `kept`, reading the two iterables in step."""
     for number, (tokens, row) in enumerate(itertools.zip_longest(sentences, labels)):
         if tokens is None or row is None:
             missing = "tokens" if tokens is None else "labels"
@@ -35,7 +35,7 @@ def collecting_labels(
 
 
 def read_held_out(held_out: Any, read: Callable[[Iterable[Any]], Any]) -> tuple[Any, Gold]:
-    """Check a pair of sentences and labels. `read` gives the sentences a form with `lengths`."""
+    """Check a pair of sentences and labels. `read` encodes the sentences, with `lengths`."""
     if not isinstance(held_out, tuple | list) or len(held_out) != 2:
         raise TypeError(f"held_out is {held_out!r:.60}; pass a pair, (sentences, labels)")
     rows = Gold()
@@ -60,7 +60,7 @@ def names_in(labels: Sequence[Sequence[Label]]) -> set[str]:
 
 
 class LabelCodes:
-    """The distinct labels and choices of labels, numbered as sentences go by."""
+    """Gives a code to each distinct label, or set of labels, in order of first occurrence."""
 
     def __init__(self) -> None:
         self._codes: dict[Label, int] = collections.defaultdict(itertools.count().__next__)
@@ -88,7 +88,7 @@ class LabelCodes:
 def to_targets(
     labels: Sequence[Sequence[Label]], names: Sequence[str], lengths: np.ndarray
 ) -> Ragged:
-    """Return a number for each token, or if any label is uncertain, booleans for each token."""
+    """Return each token's label number, or if any is uncertain, a mask of its allowed labels."""
     index = {name: number for number, name in enumerate(names)}
     numbers: list[int] = []
     uncertain: dict[int, list[int]] = {}
@@ -113,7 +113,7 @@ def to_targets(
 def score_paths(
     gold: Iterable[Sequence[Label]], paths: Iterable[np.ndarray], names: Sequence[str]
 ) -> Evaluation:
-    """Evaluate numbered predictions. Where the gold gives a choice, any of it is right."""
+    """Evaluate numbered predictions. Where the gold is a set of labels, any of them is right."""
     found = [[names[y] for y in path] for path in paths]
     nearest = [list(map(_nearest, *pair)) for pair in zip(gold, found, strict=True)]
     try:

@@ -20,7 +20,7 @@ Lines = Iterator[tuple[int, str]]
 
 MAX_LINE_LENGTH = 1_000_000
 
-# An object's first key, or the text of a pair, after any opening brackets.
+# How annotated JSON starts, after any brackets: an object's first key, or a [text, spans] pair.
 _JSON = re.compile(r"""\ufeff?[\s\[]*(\{\s*"[^"]*"\s*:|\[\s*"([^"\\]|\\.)*"\s*,\s*[\[{])""")
 
 
@@ -79,7 +79,7 @@ def numbered_lines(source: Source, *, encoding: str = "utf-8", arrays: bool = Fa
 
 
 def starts_as_json(lines: Lines) -> tuple[bool, Lines]:
-    """Say whether some lines are annotated text, and return them again."""
+    """Return whether the lines start as annotated JSON, and an iterator over all the same lines."""
     seen, start = [], ""
     for number, line in lines:
         seen.append((number, line))
@@ -91,7 +91,7 @@ def starts_as_json(lines: Lines) -> tuple[bool, Lines]:
 
 
 def without_json(lines: Lines, name: str) -> Lines:
-    """Return the lines, unless they are JSON."""
+    """Return the lines, or raise an error if they are JSON."""
     is_json, lines = starts_as_json(lines)
     if is_json:
         raise ValueError(f"{name}, line 1: this is JSON; for annotated text pass --text")

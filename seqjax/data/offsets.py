@@ -35,7 +35,7 @@ def labelled(
 ) -> Labelled:
     """Label the tokens of each text that was not rejected.
 
-    `for_scores`, a span that cuts a token is neither widened nor dropped: it counts as missed.
+    With `for_scores`, a span that cuts a token is neither widened nor dropped: it counts as missed.
     """
     if cut_spans not in (None, "widen", "drop"):
         raise ValueError(f"cut_spans is {cut_spans!r}; pass 'widen' or 'drop'")
@@ -69,7 +69,7 @@ def labelled(
 
 
 def checked(record: Annotated, tokens: Tokens, utf16: bool | None) -> list[Span] | None:
-    """Return a text's spans in characters, without white space at their ends.
+    """Return a text's spans in characters, trimmed of white space; None if it is not annotated.
 
     With `utf16` None, offsets count characters, but are refused if only UTF-16 would suit them.
     """
@@ -121,7 +121,7 @@ def _fault(mention: Mention, span: Span, text: str, tokens: Tokens) -> str | Non
 
 
 def _plain(text: str) -> list[str]:
-    """Label Studio writes a span's line break as a backslash and an n."""
+    """Return the words, for comparison. Label Studio writes a line break as backslash and n."""
     return unicodedata.normalize("NFC", text).replace("\\n", "\n").split()
 
 

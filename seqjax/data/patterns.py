@@ -9,11 +9,13 @@ import numpy as np
 from jaxtyping import Int
 
 MAX_STATES, MAX_ARCS = 20_000, 200_000
-_MAX_PATTERN_STATES = 2000  # before it is minimised; also the most labels that it may spell out
+# The most states of a pattern's automaton before it is minimised, and the most labels in a pattern
+# once its repeats are expanded.
+_MAX_PATTERN_STATES = 2000
 _MAX_LISTED = 50_000
-_MAX_WORK = 5_000_000  # visits to the states of sets, in determinising
+_MAX_WORK = 5_000_000  # limits the state visits needed to make the automaton deterministic
 
-_FIRST_SYMBOL = 0xF0000  # each label is one private character to the parser
+_FIRST_SYMBOL = 0xF0000  # the regex parser sees each label as one private-use character, from here
 _NAME = r""" "(?P<double>[^"]*)" | '(?P<single>[^']*)' | (?P<plain>[^\s|()*+?{}\[\]"']+) """
 _TOKEN = re.compile(
     rf"""(?P<sign>[|()]) | (?P<repeat>[*+?] | \{{\s*(?:\d+|\d+\s*,\s*\d*|,\s*\d+)\s*\}})
@@ -89,7 +91,7 @@ def _symbol(name: str, symbols: dict[str, str]) -> str:
 
 
 def _parsed(pattern: str, symbols: dict[str, str]) -> list[str | frozenset[str]]:
-    """Return a pattern's operators and sets of labels, unless its repeats spell out too much."""
+    """Split a pattern into operators and sets of labels. Refuse repeats that expand too far."""
     parts: list[str | frozenset[str]] = []
     groups = [[0, 0]]  # for each open bracket, its place among the parts and its size
     last = None  # the same for the item that a repeat would apply to
@@ -152,7 +154,7 @@ def _chosen(token: re.Match, symbols: dict[str, str]) -> frozenset[str]:
 
 
 def _require_few_subsets(loose: Any) -> None:
-    """Count what determinising will meet, since it can be exponential and takes no limit."""
+    """Refuse an NFA whose DFA would be too large: `DFA.from_nfa` can take exponential time."""
 
     @functools.cache
     def closure(state: Any) -> frozenset[Any]:

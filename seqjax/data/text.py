@@ -15,7 +15,11 @@ _TOKEN = re.compile(r"(?:[ad]|(?<=d)\.(?=d))(?:[admj]|(?<=d)\.(?=d))*|[^ ](?:m|j
 
 
 class _Kinds(dict[int, str]):
-    """For each character, a letter for its part in a token."""
+    """A table for `str.translate` that gives each character's kind, as `_TOKEN` matches it.
+
+    The kinds are `a` letter, `d` digit, `.` point or comma, `m` combining mark, `j` zero-width
+    joiner, a space for white space, and `x` for a character that starts a token of its own.
+    """
 
     def __missing__(self, code: int) -> str:
         character = chr(code)
@@ -44,7 +48,7 @@ class Tokens(NamedTuple):
 
 
 def tokenize(text: str) -> list[str]:
-    """Split a text by the taggers' own rule.
+    """Split a text into tokens, as a tagger does by default.
 
     A token is a run of letters and digits, in which `.` or `,` may stand between two digits; or
     any other visible character. In a script without spaces, each character is a token. Combining
@@ -71,7 +75,7 @@ def _runs(kinds: str) -> Iterable[tuple[int, int]]:
 
 
 def split_texts(texts: Iterable[str], tokenizer: Tokenizer | None) -> list[Tokens]:
-    """Split each text with a function, or else by the rule of `tokenize` and into NFC."""
+    """Split each text with `tokenizer`. With None, use `tokenize` and put the tokens in NFC."""
     if isinstance(texts, str):
         raise ValueError("got one string; pass a list of texts")
     found = []

@@ -1,4 +1,4 @@
-"""Columns of tokens held as integers, so that each distinct feature is spelt out only once."""
+"""Columns of tokens held as integers, so that each distinct feature's string is built once."""
 
 import functools
 import itertools
@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from jaxtyping import Bool, Int, Shaped
 
-_FEW_TOKENS = 64  # below this, spelling out repeats costs less than finding them
+_FEW_TOKENS = 64  # below this, building duplicate strings costs less than finding the duplicates
 
 
 class SentenceError(ValueError):
@@ -125,7 +125,7 @@ def as_sentence(given: Any) -> Any:
 
 
 def of_one_width(sentences: Iterable[Any]) -> Iterator[Any]:
-    """Yield each sentence, unless a token has more columns than the first token of all."""
+    """Yield each sentence. Refuse a token with more columns than the first token of the corpus."""
     width = 0
     for number, sentence in enumerate(sentences):
         if isinstance(sentence, Sequence | np.ndarray) and len(sentence):
@@ -137,12 +137,12 @@ def of_one_width(sentences: Iterable[Any]) -> Iterator[Any]:
 
 
 def in_form(form: Any, sentence: Any) -> Any:
-    """Return a sentence with its cells in a normal form of Unicode; itself, if they all were."""
+    """Put a sentence's cells in a Unicode normal form. Return the same object if none changes."""
     if not isinstance(sentence, list | tuple | np.ndarray):
         return sentence
     try:
         text = "\n".join([x if isinstance(x, str) else "\n".join(x) for x in sentence])
-    except TypeError:  # whoever reads its cells names the fault
+    except TypeError:  # a cell is not a string, which the code that reads the cells will report
         return sentence
     if unicodedata.is_normalized(form, text):
         return sentence

@@ -43,7 +43,7 @@ class Vocabulary:
 
 
 def to_bytes(value: Any) -> UInt8[np.ndarray, " bytes"]:
-    """Return a value as JSON in an array, which holds any string and parses at C speed."""
+    """Return a value's JSON as an array of bytes. JSON holds any string, and parses quickly."""
     text = json.dumps(value, ensure_ascii=False, separators=(",", ":"))
     return np.frombuffer(text.encode("utf-8", "surrogatepass"), np.uint8)
 

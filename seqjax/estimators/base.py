@@ -73,7 +73,7 @@ class Monitor:
 
 
 class Estimator(BaseEstimator, ABC):
-    """An HMM whose parameters are attributes. `X` is `[samples, features]`, cut by `lengths`."""
+    """An HMM whose parameters are attributes. `lengths` cuts the rows of `X` into sequences."""
 
     # Each estimator is a dataclass that lists its arguments in hmmlearn's order.
     n_components: int
@@ -90,7 +90,8 @@ class Estimator(BaseEstimator, ABC):
     startprob_: Any
     transmat_: Any
 
-    _letters: ClassVar[dict[str, str]] = {}  # of the emission, each with its attribute
+    # The emission's letters in `params` and `init_params`, each with the attribute that it names.
+    _letters: ClassVar[dict[str, str]] = {}
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
@@ -102,7 +103,7 @@ class Estimator(BaseEstimator, ABC):
 
     @abstractmethod
     def _emission(self) -> hmm.Emission:
-        """Return the family that the attributes describe."""
+        """Return the emission family that the attributes describe."""
 
     @abstractmethod
     def _guess(self, X: Table, wanted: set[str], rng: np.random.RandomState) -> dict[str, Any]:
@@ -110,15 +111,15 @@ class Estimator(BaseEstimator, ABC):
 
     @abstractmethod
     def _learner(self) -> tuple[hmm.Emission, dict[str, str], Any]:
-        """Return a family that has the priors, each letter's field, and any concentration."""
+        """Return the family to fit, its field for each `params` letter, and its Dirichlet prior."""
 
     @abstractmethod
     def _learnt(self, learner: Any) -> dict[str, Any]:
-        """Return the attributes for such a family."""
+        """Return the estimator's attributes, from the fitted form of `_learner`'s family."""
 
     @property
     def model_(self) -> hmm.HMM:
-        """The same model, for the rest of `seqjax.hmm`."""
+        """The model as an `hmm.HMM`, for use with the functions of `seqjax.hmm`."""
         check_is_fitted(self, ["startprob_", "transmat_", *self._letters.values()])
         if np.shape(self.startprob_) != (self.n_components,):
             raise ValueError(
@@ -130,7 +131,7 @@ class Estimator(BaseEstimator, ABC):
 
     @in_float64
     def fit(self, X: Any, lengths: Any = None) -> Self:
-        """Set the attributes in `init_params`, and improve those in `params` by plain EM."""
+        """Initialise the attributes named in `init_params`, and fit those in `params` by EM."""
         require_counts(1, n_components=self.n_components)
         keeps_columns = any(
             x not in self.init_params and hasattr(self, n) for x, n in self._letters.items()
@@ -168,7 +169,7 @@ class Estimator(BaseEstimator, ABC):
         )
         if type(vars(self).get("monitor_")) in (Monitor, type(None)):
             self.monitor_: Any = Monitor(self.tol, self.n_iter, self.verbose)
-        else:  # the user's own, with hmmlearn's interface
+        else:  # the user has set a monitor with hmmlearn's interface
             self.monitor_._reset()
         done = not self.n_iter
         while not done:
@@ -247,16 +248,16 @@ class Estimator(BaseEstimator, ABC):
         return self._criteria(X, lengths).bic
 
     def get_stationary_distribution(self) -> Float[np.ndarray, " states"]:
-        """Return each state's share of the long run."""
+        """Return the share of time spent in each state in the long run."""
         check_is_fitted(self, "transmat_")
         return long_run.shares(np.asarray(self.transmat_, float))
 
     def __getattr__(self, name: str) -> Any:
-        if name == "n_features":  # of a model that was built by hand
+        if name == "n_features":  # unset if the user set the parameters without a fit
             return self._emission().observation_shape[0]
         if name == "monitor_":  # before a fit
             return Monitor(self.tol, self.n_iter, self.verbose)
-        if hasattr(type(self), name):  # a property that raised, and says why itself
+        if hasattr(type(self), name):  # a property raised: run it again to show its own error
             return object.__getattribute__(self, name)
         raise AttributeError(f"{type(self).__name__} has no {name}; a fit sets those that end in _")
 
@@ -323,7 +324,7 @@ def _require_possible(each: list[Any]) -> None:
 
 
 def centres(X: Table, count: int, rng: np.random.RandomState) -> tuple[Table, Path]:
-    """Return the centres that k-means finds, and each row's. A missing value counts as typical."""
+    """Return the k-means centres and each row's cluster. A NaN counts as its column's mean."""
     filled = np.where(np.isnan(X), np.ma.masked_invalid(X).mean(0).filled(0), X)
     rows = np.resize(filled, (max(len(filled), count), X.shape[1]))
     with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):  # few distinct rows

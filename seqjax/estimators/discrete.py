@@ -52,7 +52,7 @@ class CategoricalHMM(Estimator):
         self.n_features, size = family.num_symbols, self.n_components
         if "emissionprob_" not in wanted:
             return {}
-        # Clusters of single symbols would only restate the alphabet.
+        # Cluster a moving average: clustering single symbols would just group equal symbols.
         symbols = encode_rows(family, Ragged(X, np.array([len(X)]))).values
         running = scipy.ndimage.uniform_filter1d(standardised(family.embedding(symbols)), 5, 0)
         counts, seen = (

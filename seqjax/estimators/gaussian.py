@@ -20,7 +20,7 @@ _KINDS = "spherical", "diag", "full", "tied"
 class GaussianHMM(Estimator):
     """One Gaussian for each state, with `means_` of `[K, D]`.
 
-    `covars_` is read as `[K, D, D]`. It is set as that, or in the shape of its `covariance_type`:
+    Reading `covars_` gives `[K, D, D]`. Set it in that shape, or in that of its `covariance_type`:
     `[K]` for "spherical", `[K, D]` for "diag", and `[D, D]` for "tied".
 
     >>> GaussianHMM().fit([[1.0], [np.nan], [3.0]]).means_.round(4).tolist()
@@ -49,7 +49,7 @@ class GaussianHMM(Estimator):
 
     @property
     def covars_(self) -> np.ndarray:
-        """A full matrix for each state."""
+        """A full covariance matrix for each state."""
         kind, held = _kind(self), self._covars_
         if kind in ("full", "tied"):
             return held if kind == "full" else np.tile(held, (self.n_components, 1, 1))
@@ -69,7 +69,8 @@ class GaussianHMM(Estimator):
                 raise ValueError(f"covars_ holds matrices that are not of the type {kind!r}")
             given = own
         if kind == "spherical" and given.ndim == 2 and not len(given) % self.n_components:
-            given = given.reshape(self.n_components, -1)  # hmmlearn reads one for each column
+            # After a fit, hmmlearn holds a copy of the variance for each column.
+            given = given.reshape(self.n_components, -1)
         if kind == "spherical" and given.ndim == 2 and np.allclose(given, given[:, :1], atol=0):
             given = given[:, 0]
         axes = {"spherical": "K", "diag": "KD", "tied": "DD", "full": "KDD"}[kind]
@@ -173,7 +174,7 @@ class GMMHMM(Estimator):
                 degrees[..., None, None] / parts,
             ]
             terms = [x[..., None, :, :] if kind == "tied" and x.ndim else x for x in terms]
-        else:  # the two arguments are then an inverse gamma's shape and scale
+        else:  # `covars_prior` and `covars_weight` are then an inverse gamma's shape and scale
             parts = size if kind == "spherical" else 1
             extra = np.asarray(0 if prior is None else 1 + 2 * np.add(prior, 1) / parts)
             terms = [2 * np.asarray(0 if weight is None else weight) / parts, extra]
@@ -201,7 +202,7 @@ def _kind(estimator: Any) -> str:
 
 
 def _pooled(kind: str, leading: int) -> tuple[int, ...]:
-    """Return the axis along which covariances are equal, if they have so many leading ones."""
+    """Return the axes that share one covariance. `leading` counts the state and mixture axes."""
     return {"tied": (leading - 1,), "spherical": (leading,)}.get(kind, ())
 
 

@@ -1,4 +1,4 @@
-"""Families whose M-step has hmmlearn's conjugate priors. They last for one fit."""
+"""Families whose M-step has hmmlearn's conjugate priors. They are used only during a fit."""
 
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
@@ -23,7 +23,10 @@ class _Adjusted(Wrapper):
 
 @dataclass(frozen=True, eq=False)
 class ShrunkPoisson(_Adjusted):
-    """Each rate is (events + n × its estimate) / (steps + n), for the n steps of all states."""
+    """A Poisson family under hmmlearn's gamma prior.
+
+    Each rate is (events + n × its plain estimate) / (steps + n), where n counts all states' steps.
+    """
 
     events: Any
     steps: Any
@@ -40,9 +43,9 @@ class ShrunkGaussian(_Adjusted):
 
     Attributes:
         center: What the means shrink towards, shaped like them.
-        pull: As how many observations it counts, likewise.
+        pull: How many observations `center` is worth, shaped like the means.
         scatter: What is added to the sums of squares, shaped like the covariances.
-        extra: What is added to their counts, likewise.
+        extra: What is added to the counts that divide those sums, shaped like the covariances.
         pooled: The axes of the covariances along which they are equal.
     """
 
@@ -77,7 +80,10 @@ class ShrunkGaussian(_Adjusted):
 
 
 def _definite(covariances: Array) -> Array:
-    """Lift a singular matrix, as hmmlearn does. Its prior makes one of two constant columns."""
+    """Add a little to the diagonal of a singular matrix, as hmmlearn does.
+
+    hmmlearn's prior adds the same number to every entry, so two constant columns make it singular.
+    """
     variances = covariances.diagonal(0, -2, -1)
     pivots = factored(covariances)[0].diagonal(0, -2, -1) ** 2
     is_sound = (pivots > 1e-12 * variances).all(-1, keepdims=True)

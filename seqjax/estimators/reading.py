@@ -1,4 +1,4 @@
-"""hmmlearn's `X` and `lengths`, by the library's one reading of data."""
+"""Reading hmmlearn's `X` and `lengths`, by the same rules as other data in `seqjax.hmm`."""
 
 from typing import Any, NamedTuple
 
@@ -13,7 +13,7 @@ Table = Float[np.ndarray, "samples features"]
 
 
 class Samples(NamedTuple):
-    """The sequences in `X`, the names of its columns, and for a panel, which rows each has."""
+    """The sequences in `X`, its column names, and for panel data, the order of its rows in them."""
 
     sequences: list[Table]
     names: frames.Names
@@ -26,7 +26,7 @@ class Samples(NamedTuple):
 
 
 def samples(X: Any, lengths: Any, names: Any = None) -> Samples:
-    """Read a table. Without `lengths`, one that is indexed by (id, time) is cut by its ids."""
+    """Split `X` into sequences by `lengths`; or without them, by id if its index is (id, time)."""
     X, panel = (frames.as_panel(X) if lengths is None else None) or (X, None)
     X = frames.by_names(X, None if names is None else tuple(names), "the rows of X")
     values = X if hasattr(X, "toarray") else as_values(X)  # scikit-learn refuses a sparse one

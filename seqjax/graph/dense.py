@@ -54,7 +54,8 @@ def dense_crf(
         raise ValueError(f"compatibility has shape {table.shape}; expected {square}")
     require_counts(0, num_iter=num_iter)
     unary, weights, table = (cast(x, float_dtype(unary)) for x in (unary, weights, table))
-    work = np.inf  # a cheap program would compile no sooner
+    # Always compile at the thorough tier, since the cheap one would compile this no faster.
+    work = np.inf
     return _dense_crf(num_iter, unary, tuple(kernels), weights, table, work=work)
 
 

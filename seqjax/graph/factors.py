@@ -21,7 +21,7 @@ Tables = Float[Array, "#factors *labels"]
 
 @dataclass(frozen=True, eq=False)
 class Layout:
-    """A graph without its scores. It hashes by value, so work on it is done once."""
+    """A graph without its scores. It hashes by value, so results that depend on it are cached."""
 
     sizes: Int[np.ndarray, " variables"]
     scopes: tuple[Scopes, ...]
@@ -47,7 +47,7 @@ class FactorGraph:
     """score(y) = Σ table[y[scope]], over the factors `(scope, table)`. `-inf` bans an entry.
 
     Variable v has `sizes[v]` labels, and a scope lists variables in the order of its table's axes.
-    Many factors can be one entry: `[N, n]` scopes, with N stacked tables or one that they share.
+    One entry can hold N factors: `[N, n]` scopes, with N stacked tables or one that they share.
     The graph is a pytree of its tables; sizes and scopes are static.
 
     >>> graph = FactorGraph([2, 3], [((0,), [0.0, 1.0]), ((1, 0), jnp.ones((3, 2)))])
@@ -67,7 +67,7 @@ class FactorGraph:
                 singles[tables.shape].append((scopes, tables))
             elif len(scopes):
                 blocks.append((scopes, tables))
-        for alike in singles.values():  # stacked, so that compiling does not grow with the graph
+        for alike in singles.values():  # stacked, so compile time does not grow with the graph
             all_scopes, all_tables = zip(*alike, strict=True)
             join: Any = np.concatenate if is_known(all_tables) else jnp.concatenate
             blocks.append((np.concatenate(all_scopes), join(all_tables)))
@@ -116,7 +116,7 @@ def work_of(graph: FactorGraph) -> int:
 
 
 def with_unary(graph: FactorGraph, unary: Float[ArrayLike, "variables labels"]) -> FactorGraph:
-    """Add a factor on each variable, from the start of its row."""
+    """Add a factor on each variable v, whose table is `unary[v, :sizes[v]]`."""
     layout, tables = parts(graph)
     unary = jnp.asarray(unary, float_dtype(tables))
     alike = {size: np.flatnonzero(layout.sizes == size) for size in np.unique(layout.sizes)}

@@ -31,7 +31,7 @@ class Exact(NamedTuple):
 def junction_tree(graph: FactorGraph, *, max_entries: int = MAX_ENTRIES) -> Exact:
     """Return the exact marginals and log Z: zeros and `-inf` if no labelling is legal.
 
-    A graph whose cliques hold more than `max_entries` numbers is refused before any is made.
+    A graph whose cliques hold more than `max_entries` numbers is refused before they are built.
 
     >>> graph = FactorGraph([2, 2], [((0, 1), [[0.0, 0.0], [-jnp.inf, -jnp.inf]])])
     >>> junction_tree(graph).marginals.tolist()
@@ -106,7 +106,7 @@ def _plan(graph: FactorGraph, max_entries: int) -> Plan:
 
 
 def _collect(graph: FactorGraph, semiring: Semiring, steps: Plan) -> tuple[Element, Stack]:
-    """Return the sum, and the store of every factor and rescaled message."""
+    """Return the path sum, and one flat stack of all factors' entries and rescaled messages."""
     tables = parts(graph)[1]
     one = repeat(semiring.one(float_dtype(tables)), 1)
     store = concatenate(one, *(lift(semiring, table.ravel()) for table in tables))
@@ -140,7 +140,8 @@ def _entries(
     offsets: Array | np.ndarray, strides: Array | np.ndarray, shape: tuple[int, ...]
 ) -> Int[Array, "cliques tables labellings"]:
     """Return where each table keeps its entry for each labelling of a clique."""
-    offsets, strides = lax.optimization_barrier((offsets, strides))  # too large to fold
+    # The barrier stops XLA from computing the large table of indices at compile time.
+    offsets, strides = lax.optimization_barrier((offsets, strides))
     entries = offsets[..., None]
     for axis, size in enumerate(shape):
         steps = strides[..., axis, None, None] * jnp.arange(size, dtype=jnp.int32)[None, None, None]

@@ -60,7 +60,8 @@ def gaussian_kernel(
         raise ValueError("the image holds NaN, inf, or values over 1e9 widths; replace them")
     corners, shares, neighbours = _lattice(features)
     kernel = GaussianKernel(corners.reshape(-1, *shape), shares.reshape(-1, *shape), neighbours)
-    return _normalised(kernel, work=np.inf)  # a cheap program would compile no sooner
+    # Always compile at the thorough tier, since the cheap one would compile this no faster.
+    return _normalised(kernel, work=np.inf)
 
 
 def apply(kernel: GaussianKernel, values: Float[Array, "*shape k"]) -> Float[Array, "*shape k"]:
@@ -106,7 +107,7 @@ def _lattice(features: Float[np.ndarray, "features pixels"]) -> tuple:
     ordered = np.sort(place - origin, 0)
     shares = np.concatenate([1 + ordered[:1] - ordered[-1:], np.diff(ordered, axis=0)])
 
-    # A point's name is a random linear function of its coordinates, so a step adds a constant.
+    # A point's `name` is a random linear hash of its coordinates, so a step adds a constant.
     # Among ten million points, two share a name once in 400,000 images.
     mix = np.random.default_rng(0).integers(-(2**63), 2**63, size) | 1
     steps = mix.sum() - size * mix

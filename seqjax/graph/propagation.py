@@ -1,4 +1,4 @@
-"""Loopy belief propagation: every factor sends to all its variables at once, until none changes."""
+"""Loopy belief propagation: all factors send their messages at once, until no message changes."""
 
 from typing import NamedTuple
 
@@ -28,7 +28,10 @@ class Approximation(NamedTuple):
 
 
 class Decoding(NamedTuple):
-    """A labelling and its true score. `max_marginals` estimate what each label would cost."""
+    """A labelling, its exact score, and whether the iterations settled.
+
+    `max_marginals[v, k]` estimates the best score with label k at v, less the best score of all.
+    """
 
     labels: Int[Array, " variables"]
     score: Float[Array, ""]
@@ -81,7 +84,7 @@ def max_product(
     loopy, options = not is_forest(parts(graph)[0]), (_damping(graph, damping), max_iter, tol)
     work = work_of(graph) * iterations(max_iter, tol)
     beliefs, untied_beliefs, settled = _max_product(loopy, *options, to_local(graph), work=work)
-    if not loopy:  # tracing back needs no threshold for ties
+    if not loopy:  # on a tree, Viterbi breaks ties exactly, with no threshold
         return Decoding(*viterbi(graph, max_entries=2**30), beliefs, *settled)
     found = [field.argmax(1).astype(jnp.int32) for field in (beliefs, untied_beliefs)]
     plain, untied = (score(graph, labels) for labels in found)
@@ -91,7 +94,7 @@ def max_product(
 
 
 def supported(local: Local, max_iter: int) -> Bool[Array, "variables labels"]:
-    """Return False for each label that the bans rule out by a chain of single steps."""
+    """Return False for each label that is ruled out by propagating bans from factor to factor."""
     bans = local.map(lambda table: jnp.where(table == -jnp.inf, lax.stop_gradient(table), 0))
     return bans.field(_propagate(bans, True, 0.0, max_iter, 0.5).state) > -jnp.inf
 

@@ -64,7 +64,7 @@ def gibbs(
 def legal_start(
     key: PRNGKeyArray, local: Local, colours: Labels, preference: Field
 ) -> tuple[Labels, Bool[Array, ""]]:
-    """Walk from the preferred labels towards fewer broken bans; say whether none is left."""
+    """Search from the preferred labels for a legal labelling. Return it, and whether it is one."""
     allowed = supported(local, _SEARCH_SWEEPS)
     bans = local.map(lambda table: (table == -jnp.inf).astype(table.dtype))
     possible = allowed.any(1).all() & (bans.constant == 0)

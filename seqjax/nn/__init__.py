@@ -4,7 +4,7 @@ import jax
 
 try:
     import flax.nnx  # noqa: F401
-except (ImportError, AttributeError) as error:  # it uses JAX's internals, so it can lag a release
+except (ImportError, AttributeError) as error:  # Flax uses JAX's internals, so it can lag behind
     raise ImportError(
         f"seqjax.nn needs a Flax that works with JAX {jax.__version__}, and this one cannot be "
         f"imported; run: pip install --upgrade flax, or failing that, "

@@ -31,7 +31,7 @@ class TrainingSet(NamedTuple):
     def of(
         cls, reader: Reader, sentences: Sentences, labels: Labels, scheme: str | None
     ) -> tuple[Self, str | None]:
-        """Read the sentences, and say which form of Unicode they are all in, if any.
+        """Read the sentences, and return the Unicode normal form that they are all in, if any.
 
         Gold labels that the scheme forbids are refused.
         """

@@ -17,7 +17,7 @@ Sentences = Iterable[Sequence[Any]]
 
 
 class Text(NamedTuple):
-    """Sentences as an encoder's reader has numbered them."""
+    """Sentences that an encoder's reader has turned into numbers."""
 
     lengths: Int[np.ndarray, " sentences"]  # in words
     sizes: Int[np.ndarray, " sentences"]  # the room that each takes in a lane; more than its length
@@ -90,7 +90,7 @@ def listed(sentences: Sentences) -> list[Sequence[Any]]:
 
 
 def dropout(x: Float[Array, "*shape"], rate: float, rngs: nnx.Rngs | None) -> Array:
-    """Drop entries at that rate if there is randomness to do it with."""
+    """Apply dropout at that rate, or return `x` unchanged if `rngs` is None."""
     return nnx.Dropout(rate)(x, deterministic=rngs is None, rngs=rngs)
 
 
@@ -109,7 +109,7 @@ def weights_of(module: nnx.Module) -> dict[str, Any]:
 
 
 def fill(module: nnx.Module, weights: Mapping[str, Any]) -> None:
-    """Give a module, such as `nnx.eval_shape` makes, the weights that `weights_of` names."""
+    """Set a module's parameters from weights named as in `weights_of`. It may be abstract."""
     for path, variable in nnx.to_flat_state(nnx.state(module, nnx.Param)):
         name, shape = ".".join(map(str, path)), variable.get_value().shape
         if name not in weights:

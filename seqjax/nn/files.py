@@ -42,7 +42,7 @@ class File(NamedTuple):
     def to_model(self) -> TaggerModel:
         """Rebuild the tagger."""
         kind = BiLSTM if isinstance(self.reader, Lexicon) else Bert
-        self.reader.read([])  # a damaged vocabulary, or a missing package, shows now
+        self.reader.read([])  # fail at load time on a damaged vocabulary or a missing package
 
         def outline() -> Network:
             encoder = kind(self.reader, self.settings, rngs=nnx.Rngs(0))

@@ -1,4 +1,4 @@
-"""The CRF layer: a score for each label at each position in, a `Chain` out."""
+"""The CRF layer, which turns a score for each label at each position into a `Chain`."""
 
 from collections.abc import Sequence
 
@@ -16,17 +16,17 @@ from seqjax.runtime.arrays import as_array
 
 
 class CRF(nnx.Module):
-    """Learns transition, start and end scores, which begin uniform in ±0.1.
+    """A layer that learns transition, start and end scores. They begin uniform in ±0.1.
 
     Args:
-        num_labels: K.
+        num_labels: The number of labels, K.
         names: The name of each label, for `scheme` and for error messages.
         scheme: A tag scheme such as BIO, whose rules for those names become hard constraints.
-        constraints: Any others: boolean `(start, transition, end)`, True where allowed.
-        rngs: For the initial scores.
+        constraints: Further constraints: boolean `(start, transition, end)`, True where allowed.
+        rngs: The random streams that draw the initial scores.
 
-    The parameters `transition`, `start` and `end` are always finite. Constraints are applied on
-    the way out, and are no part of the module's state, so an optimiser never meets them.
+    The parameters `transition`, `start` and `end` are always finite. Constraints apply only to
+    the returned chain, and are not in the module's state, so an optimiser never sees `-inf`.
 
     >>> import seqjax as sj
     >>> layer = CRF(3, names=["O", "B-LOC", "I-LOC"], scheme="BIO", rngs=nnx.Rngs(0))

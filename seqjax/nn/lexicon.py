@@ -52,8 +52,8 @@ class Lexicon:
 
     Attributes:
         strings: Each of the tables as JSON, most frequent first.
-        vectors: The pretrained vectors. They are inputs, not weights, so a word that training
-            never saw has one as good as any other's, and a large table costs training nothing.
+        vectors: The pretrained vectors. They are inputs, not weights, so they serve words that
+            training never saw just as well, and a large table costs training nothing.
         num_columns: How many cells of each token are read; the first is the word.
         num_repeated: How many of the words training saw more than once.
     """
@@ -78,7 +78,8 @@ class Lexicon:
             raise ValueError("there is nothing to train on; give at least one token")
         word, *others = _columns(list(of_one_width(sentences)), width)
         words = _counted(map(_normal, word.strings[word.codes]))
-        # A spelling that only one word has, or a character seen once, trains the unknown one.
+        # A spelling that only one word has, or a character seen once, gets the id for unknown, so
+        # that the unknown embedding is trained too.
         spelling = _counted(itertools.chain.from_iterable(map(_spelling, word.strings)))
         characters = _counted(itertools.chain.from_iterable(word.strings[word.codes]))
         cells = _counted(itertools.chain(*(c.strings[c.codes] for c in others)))
@@ -117,7 +118,7 @@ class Lexicon:
         return Text(lengths, lengths + 1, (word.codes, by_form, cells))
 
     def lay(self, text: Text, lanes: Lanes, room: int) -> Words:
-        """Return the inputs at each place."""
+        """Return the BiLSTM's inputs for each position of the lanes."""
         codes, by_form, cells = text.content
         forms = lanes._replace(rows=lanes.lay(codes, -1))
         words, spelling, characters, vectors = (forms.lay(table, 0) for table in by_form)

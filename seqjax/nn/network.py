@@ -57,7 +57,7 @@ class Network(nnx.Module):
 
 
 def token_work(network: Network) -> int:
-    """Guess the work for each token. Matrix products are no slower in a cheap program."""
+    """Estimate the work per token. Matrix products count for little: the cheap tier is as fast."""
     return network.encoder.output_size**2 // 8 + tiers.chain_work(len(network.labels))
 
 
@@ -90,7 +90,7 @@ class Scorer:
         return Ragged(rows, text.lengths)
 
     def warm_up(self) -> None:
-        """Run the network on every shape that a sentence of up to four lanes' width can get."""
+        """Compile the network for every batch shape used by sentences up to four lanes wide."""
         width, token = self.network.encoder._defaults.lane_width, ["a"] * self.num_columns
         for room, count in itertools.product((width, 2 * width, 4 * width), (1, 2, 4, 8, 16)):
             if room * count <= _BATCH_PLACES:

@@ -40,7 +40,7 @@ class Pieces(NamedTuple):
 
 
 class _Windows(NamedTuple):
-    """One sentence."""
+    """One sentence's windows, and the window and position of each word's first piece."""
 
     ids: Int[np.ndarray, "windows pieces"]
     window: Int[np.ndarray, " words"]

@@ -15,7 +15,7 @@ from seqjax.nn.transformer import Settings
 from seqjax.storage.files import StrPath
 
 _ARCHITECTURES = ("bert", "roberta", "xlm-roberta")
-# The classes of `transformers` that do no more than their files say.
+# The tokenizer classes of `transformers` whose behaviour their saved files fully describe.
 _TOKENIZERS = re.compile(
     r"(Bert|DistilBert|Electra|MobileBert|Roberta|XLMRoberta|Camembert|PreTrained)Tokenizer(Fast)?"
     r"|TokenizersBackend"
@@ -61,7 +61,7 @@ class Pretrained:
         self.settings = self._settings()
 
     def splitter(self, window: int | None) -> Splitter:
-        """Return the reader, with windows of that many pieces; by default, of the most it can."""
+        """Return the reader, with windows of that many pieces; None means the model's limit."""
         most = self.settings.max_position_embeddings - self.settings.first_position
         window = most if window is None else window
         if not isinstance(window, int) or not 3 <= window <= most:
@@ -176,7 +176,7 @@ class Pretrained:
         )
 
     def _cached(self) -> Path | None:
-        """Return the model's folder in the hub's cache, if it is whole. Weights arrive last."""
+        """Return the model's folder in the hub's cache, if no needed file is missing from it."""
         hub = optional("huggingface_hub")
         config = hub.try_to_load_from_cache(self.name, "config.json", revision=self.revision)
         if not isinstance(config, str):
@@ -232,7 +232,7 @@ def _translated(block: str | None, module: str, leaf: str) -> tuple[str, bool]:
 def _configure(
     library: Any, tokenizer: Any, options: dict[str, Any], added: dict[str, Any]
 ) -> None:
-    """Apply what `transformers` takes from the files beside the tokenizer's own."""
+    """Apply `tokenizer_config.json` and `added_tokens.json`, as `transformers` does."""
     is_bert = "Bert" in (options.get("tokenizer_class") or "Bert")
     if is_bert and isinstance(tokenizer.normalizer, library.normalizers.BertNormalizer):
         for name in _NORMALIZER.keys() & options.keys():

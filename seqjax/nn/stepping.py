@@ -16,19 +16,20 @@ _WARM_UP = 0.05
 _SCHEDULE = optax.join_schedules(
     [optax.linear_schedule(0, 1, _WARM_UP), optax.linear_schedule(1, 0, 1 - _WARM_UP)], [_WARM_UP]
 )
-"""The share of the peak rates, by the share of training that is done."""
+"""Maps the fraction of training that is done to the fraction of the peak rates to use."""
 
 Batch = tuple[Any, PackedBatch]
 
 
 class Rates(NamedTuple):
-    """What sets the size of one step. They are traced, so that new rates do not compile."""
+    """What sets the size of one step. The fields are traced, so new values need no compiling."""
 
     encoder: float = 0.0
     head: float = 0.0
     decay: float = 0.0
     done: float = 0.0
-    per_token: float = 0.0  # the same for all batches, so a token weighs as much in a small one
+    # The loss's scale. It is the same for all batches, so a token counts no more in a small batch.
+    per_token: float = 0.0
 
 
 class State(NamedTuple):

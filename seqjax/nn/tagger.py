@@ -29,7 +29,7 @@ from seqjax.tagger.model import TaggerModel
 class Tagger(tagger.Tagger):
     """A BiLSTM-CRF or BERT-CRF, made by `train`, `load` or `from_pretrained`.
 
-    It answers as any `tagger.Tagger` does: `tag`, `marginals`, `top_k`, `entities` and the rest.
+    It has the methods of `tagger.Tagger`: `tag`, `marginals`, `top_k`, `entities` and the rest.
     Its `model` holds the transitions, and takes the network's label scores as its features.
 
     Attributes:
@@ -68,7 +68,7 @@ class Tagger(tagger.Tagger):
         progress: bool | None = None,
         checkpoint: CheckpointLike = None,
     ) -> Self:
-        """Train a new head, and a copy of the encoder. An option left as None suits the encoder.
+        """Train a new head and a copy of the encoder. Sizes and rates default to the encoder's.
 
         Args:
             sentences: The tokens of each sentence: words, or rows whose first cell is the word.
@@ -76,15 +76,15 @@ class Tagger(tagger.Tagger):
             encoder: A `BiLSTM` or a `Bert`.
             head: `crf`, or `softmax` to learn no transitions.
             scheme: A tag scheme, or a regular expression over the labels, whose rules the tagger
-                then always keeps. The loss leaves an expression out.
+                then always obeys. A regular expression does not affect the training loss.
             held_out: Sentences and labels. The epoch that scores best on them is the one returned.
             patience: Stop after this many epochs with no better held-out score.
             freeze: Train the head alone.
             max_iter: The number of epochs, over which the rates fall to 0.
             batch_size: About how many sentences make a step, in each process.
             learning_rate: The encoder's peak rate under AdamW.
-            crf_learning_rate: That of the head: the transitions, and the map to labels' scores.
-            weight_decay: Of the encoder's matrices.
+            crf_learning_rate: The peak rate of the head: the transitions and the output layer.
+            weight_decay: AdamW's decay, which applies only to the encoder's matrices.
             seed: For the head's first weights, the order of the sentences, and dropout.
             callback: Called with each `optimize.Step`, whose `params` is a tagger; True stops.
             progress: Whether to show bars; by default, on a terminal.

@@ -50,7 +50,7 @@ class Options:
 
 
 class Training:
-    """What no step changes. The state is a `stepping.State`, and the epoch's loss so far."""
+    """The fixed parts of a fit. What changes is a `stepping.State` and the epoch's loss so far."""
 
     def __init__(self, network: Network, data: TrainingSet, options: Options) -> None:
         self.data, self.options, self.reader = data, options, network.encoder.reader
@@ -99,7 +99,7 @@ class Training:
         return by_epoch(init, batches, update, end_epoch, lambda snapshot, _: Iterate(*snapshot))
 
     def _shuffles(self) -> Iterator[list[Lanes]]:
-        """Yield each epoch's batches, with empty ones for as long as another process has more."""
+        """Yield each epoch's batches, padded with empty ones so that all processes have as many."""
         (lengths, sizes, _), rng = self.data.text, np.random.default_rng(self.options.seed)
         while True:
             order = rng.permutation(len(lengths)).tolist()
@@ -109,13 +109,13 @@ class Training:
             yield [found[number] for number in rng.permutation(len(found))] + empty
 
     def _step(self, state: State, lanes: Lanes, rates: Rates) -> tuple[State, float]:
-        """Learn from a batch in each process. Return their loss before the step."""
+        """Take a step on one batch from each process. Return the state and the loss before it."""
         static = self.graph, self.options.freeze
         if not sums.is_shared():
             update = stepping.update.at(self.tier)
             state, loss = update(*static, state, self.fixed, self._batch(lanes), rates)
             return state, _finite(loss)
-        # An encoder's inputs may index one another, so each device's are laid out apart.
+        # An encoder's inputs may hold indices into each other, so build each device's separately.
         height = -(-len(lanes.rows) // len(devices()))
         spare = (0, -len(lanes.rows) % height), (0, 0)
         rows, owners = (np.pad(field, spare, constant_values=-1) for field in lanes)

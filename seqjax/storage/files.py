@@ -46,9 +46,9 @@ def atomic(path: StrPath) -> Iterator[BinaryIO]:
 
 @contextmanager
 def plain_file(path: StrPath) -> Iterator[StrPath]:
-    """Yield a file that can be mapped and read twice: this one, or a copy of a pipe or a `.gz`."""
+    """Yield a path that can be mapped and read twice: `path`, or a copy of a pipe or a `.gz`."""
     if Path(path).is_dir() or (Path(path).is_file() and not has_gzip_name(path)):
-        Path(path).open("rb").close()  # safetensors would name no folder or lack of permission
+        Path(path).open("rb").close()  # raises a clearer error than safetensors would
         yield path
         return
     if Path(path).is_char_device():
@@ -81,7 +81,7 @@ def is_stream(path: StrPath) -> bool:
 
 @contextmanager
 def named(path: StrPath) -> Iterator[None]:
-    """Give a failure the name that the user knows. That of a full disk has none of its own."""
+    """Make an `OSError` name `path`. It would name a temporary file, or for a full disk nothing."""
     try:
         yield
     except OSError as error:
@@ -92,7 +92,7 @@ def named(path: StrPath) -> Iterator[None]:
 
 
 def require_writable(path: StrPath, size: int = 1) -> None:
-    """Refuse now a file of `size` bytes that `atomic` could not write later, by trying."""
+    """Check that `atomic` could write `size` bytes to `path`, by writing a temporary file there."""
     target = Path(path).resolve()
     if target.is_dir():
         raise ValueError(f"{path} is a folder; name a file")
@@ -109,7 +109,7 @@ def require_writable(path: StrPath, size: int = 1) -> None:
 
 
 def remove_drafts(path: StrPath) -> None:
-    """Delete what killed writers of this file left beside it."""
+    """Delete the temporary files that `atomic` left beside `path` in processes that were killed."""
     target = Path(path).resolve()
     for draft in target.parent.glob(_draft_name(target, "*")):
         draft.unlink(missing_ok=True)

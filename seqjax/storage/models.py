@@ -70,7 +70,10 @@ def load(path: StrPath) -> Any:
 
 
 def kind_of(path: StrPath) -> str | None:
-    """Return the registered name of what a plain file holds, "" if it has none, or None."""
+    """Return the registered name of the class in an uncompressed model file.
+
+    Return "" if the file holds a value of no registered class, and None if it is not a model file.
+    """
     try:
         with safetensors.safe_open(path, framework="np") as file:
             model = json.loads(file.metadata()["seqjax"])["model"]
@@ -112,7 +115,7 @@ def _load(path: StrPath) -> Any:
 
 
 class _UnusableError(Exception):
-    """A sound file that cannot be loaded, and why."""
+    """A file that parses but cannot be loaded. The message follows the file's name."""
 
 
 def _checksum(described: Any, arrays: dict[str, np.ndarray]) -> int:

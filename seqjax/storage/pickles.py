@@ -15,7 +15,7 @@ _CLASSES: dict[str, Any] = {}
 
 
 def pickled_as(name: str) -> Callable[[_Class], _Class]:
-    """Return the decorator of a class of seqjax's. The name begins with its package, for ever."""
+    """Return a decorator that pickles a seqjax class under a lasting name, `package.Class`."""
 
     def reduce(value: Any) -> tuple[Any, ...]:
         if isinstance(value, tuple):

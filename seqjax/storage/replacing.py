@@ -1,4 +1,4 @@
-"""The one rule for what a new file may take the place of."""
+"""The rule for which existing files a new file may overwrite."""
 
 import contextlib
 import gzip
@@ -24,7 +24,7 @@ _OTHERS_MODELS = re.compile(
 
 @contextlib.contextmanager
 def writing(path: StrPath, kind: Kind, inputs: Iterable[StrPath] = ()) -> Iterator[Any]:
-    """Do as `atomic` if the rule allows it, and compress a file whose name ends in `.gz`."""
+    """Check `require_replaceable`, then write with `atomic`. A `.gz` file is compressed."""
     require_replaceable(path, kind, inputs)
     with atomic(path) as file:
         if not has_gzip_name(path):
@@ -56,7 +56,7 @@ def _is_same(target: Path, source: StrPath) -> bool:
 
 
 def _kind_in(path: Path) -> Kind:
-    """Judge by the start, so that a model whose end is damaged can be replaced."""
+    """Tell a file's kind from its first bytes, so that a truncated model can still be replaced."""
     with path.open("rb") as file:
         head = file.read(256)
     if head.startswith(b"\x1f\x8b\x08"):

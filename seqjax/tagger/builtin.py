@@ -29,7 +29,7 @@ class Builtin:
     """
 
     transition = True
-    version = 1  # as in the pickles of the first release
+    version = 1  # the default for pickles of the first release, which store no version
 
     def __init__(
         self,

@@ -30,7 +30,7 @@ def builtin(num_columns: int, checkpoint: CheckpointLike) -> Builtin:
 def normal_form(
     extractor: Extractor, start: TaggerModel | None, checkpoint: CheckpointLike
 ) -> str | None:
-    """Return the form of Unicode in which a new model reads its tokens."""
+    """Return the Unicode normal form to which a new model converts its tokens, if any."""
     if start is not None:
         return start.reading.form
     return None if isinstance(extractor, Dicts) or lacks_option(checkpoint, _FORM) else "NFC"
@@ -45,7 +45,7 @@ def recorded(model: TaggerModel) -> dict[str, Any]:
 
 
 def default_cost(extractor: Extractor | None) -> float:
-    """Return CRF++'s C, the inverse of the penalty, that suits these features, or the built-in."""
+    """Return the default C, which is the inverse of the penalty. None means built-in features."""
     return 4.0 if isinstance(extractor, Builtin | None) else 1.0
 
 

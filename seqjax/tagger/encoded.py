@@ -18,7 +18,7 @@ class Spill(NamedTuple):
 
     @classmethod
     def joined(cls, parts: Iterable[Self | None]) -> Self | None:
-        """Merge some, and drop their empty entries. Return None if nothing is left."""
+        """Merge spills, and drop their empty entries. Return None if nothing is left."""
         given = [part for part in parts if part is not None]
         if not given:
             return None
@@ -28,7 +28,7 @@ class Spill(NamedTuple):
 
 
 def num_slots(sizes: Int[np.ndarray, " tokens"]) -> int:
-    """Return the slots for tokens with so many features: enough for all, but for far outliers."""
+    """Choose the slots per token, given each token's feature count. Only far outliers spill."""
     most = int(sizes.max(initial=0))
     if most <= 8 + 2 * sizes.min(initial=most):
         return most
@@ -65,7 +65,7 @@ class Encoded(NamedTuple):
         return self._replace(ids=ids, values=values, edge_ids=_compact(self.edge_ids, None)[0])
 
     def listed(self, tokens: slice = np.s_[:]) -> Spill:
-        """Return every state feature of some tokens, which are numbered from 0."""
+        """List the state features of a slice of tokens, counting tokens from the slice's start."""
         first, stop, _ = tokens.indices(len(self.ids))
         present = self.ids[tokens] >= 0
         rows, ids = np.nonzero(present)[0], self.ids[tokens][present]
@@ -80,7 +80,7 @@ class Encoded(NamedTuple):
         return Spill.joined([own, more]) or own
 
     def with_slots(self, slots: int | None = None) -> Self:
-        """Give each token so many slots, and spill the rest; by default, as many as any needs."""
+        """Give each token `slots` slots, and spill the rest. By default, leave nothing to spill."""
         tokens, ids, values = self.listed()
         places = np.arange(len(tokens)) - np.searchsorted(tokens, tokens)
         shape = len(self.ids), places.max(initial=-1) + 1 if slots is None else slots
@@ -108,7 +108,7 @@ def concatenate(batches: Sequence[Encoded]) -> Encoded:
     """Join batches, which may have different numbers of slots."""
     if len(batches) == 1:
         return batches[0]
-    if len({batch.ids.shape[1] for batch in batches}) > 1:  # one may hold nothing but outliers
+    if len({batch.ids.shape[1] for batch in batches}) > 1:  # a batch of outliers may be too wide
         slots = num_slots(np.concatenate([(batch.ids >= 0).sum(1) for batch in batches]))
         batches = [x.with_slots(slots) if x.ids.shape[1] > slots else x for x in batches]
     lengths, ids, values, edge_ids, spills = zip(*batches, strict=True)

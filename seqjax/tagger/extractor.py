@@ -11,7 +11,7 @@ from seqjax.tagger.encoded import Encoded
 
 
 class Extracted(NamedTuple):
-    """Sentences whose ids are places in these lists of features, in which a name may repeat."""
+    """Sentences whose ids index `state_names` and `edge_names`. A name may repeat in a list."""
 
     encoded: Encoded
     state_names: list[str]
@@ -19,7 +19,7 @@ class Extracted(NamedTuple):
 
     @classmethod
     def of(cls, lengths: np.ndarray, state: Iterable[Column], edge: Iterable[Column] = ()) -> Self:
-        """Give each column a slot. Those of edges leave out each sentence's first token."""
+        """Give each column a slot. An edge column has no entry for a sentence's first token."""
         entered = Positions.of(lengths).before > 0
         state_names, ids = _slots(state, np.ones_like(entered))
         edge_names, edge_ids = _slots(edge, entered)

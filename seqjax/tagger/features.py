@@ -46,7 +46,7 @@ class Features(NamedTuple):
         return getattr(self.extractor, "num_columns", None)
 
     def to_crf(self, encoded: Encoded) -> Ragged:
-        """Return encoded sentences as `crf.Features`, less any spill."""
+        """Return encoded sentences as `crf.Features`, leaving out any spill."""
         blocks = crf.Sparse(encoded.ids, encoded.values), crf.Sparse(encoded.edge_ids)
         return Ragged(crf.Features(*blocks), encoded.lengths)
 
@@ -96,7 +96,7 @@ class Features(NamedTuple):
     def renumber(
         self, encoded: Encoded, *, state: np.ndarray | None = None, edge: np.ndarray | None = None
     ) -> Encoded:
-        """Return what `select`, with the same arguments, would make of sentences encoded here."""
+        """Convert encoded sentences to the ids of the features that `select` would return."""
         return encoded.translated(_new_ids(state, len(self.state)), _new_ids(edge, len(self.edge)))
 
     def to_arrays(self) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
@@ -105,7 +105,7 @@ class Features(NamedTuple):
         arrays = {
             "state_names": to_bytes(self.state.names),
             "edge_names": to_bytes(self.edge.names),
-            "extractor": to_bytes(self.extractor.settings()),  # gazetteers outgrow a header
+            "extractor": to_bytes(self.extractor.settings()),  # gazetteers can overflow a header
         }
         return arrays, {"extractor": kinds[type(self.extractor)]}
 
@@ -116,7 +116,8 @@ class Features(NamedTuple):
         """Undo `to_arrays`. Other arrays and settings are ignored."""
         try:
             kind = _EXTRACTORS[settings["extractor"]]
-            first = {"version": 1} if kind is Builtin else {}  # which the first release left out
+            # Files of the first release store no version.
+            first = {"version": 1} if kind is Builtin else {}
             extractor = kind(**first | from_bytes(arrays["extractor"]))
             state, edge = (Vocabulary(from_bytes(arrays[k])) for k in ("state_names", "edge_names"))
         except (KeyError, TypeError, ValueError) as error:
@@ -130,7 +131,7 @@ class Features(NamedTuple):
         batch: list[Sequence[Any]] = []
         first = size = 0
         for number, sentence in enumerate(sentences):
-            if type(sentence).__name__ == "ItemSequence":  # python-crfsuite's
+            if type(sentence).__name__ == "ItemSequence":  # python-crfsuite's type for a sentence
                 sentence = sentence.items()  # type: ignore[attr-defined]
             if isinstance(sentence, str | bytes | Mapping) or not isinstance(sentence, Iterable):
                 raise ValueError(

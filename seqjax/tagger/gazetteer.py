@@ -19,7 +19,7 @@ class Gazetteer:
     ['B', 'I', 'E']
     """
 
-    loose = unspaced = False  # as in earlier pickles
+    loose = unspaced = False  # the defaults for older pickles, which lack these attributes
 
     def __init__(
         self, entries: Iterable[str | Sequence[str]], *, loose: bool = True, unspaced: bool = True

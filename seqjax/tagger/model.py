@@ -22,14 +22,14 @@ class Reading(NamedTuple):
     """How the training data were read, so that other data can be read alike.
 
     Attributes:
-        columns: Of a column file, those that were chosen as inputs, and then the label's.
-        comments: What its comments start with.
-        width: How many columns it had.
+        columns: The columns of a column file that were chosen as inputs, and then the label's.
+        comments: The prefix of the file's comment lines.
+        width: How many columns the file had.
         own_tokens: Whether text was split by the caller's function, and not by `data.tokenize`.
-        separator: That of the column file, if it was named.
-        scheme: The tag scheme or regular expression that every query keeps.
+        separator: The file's column separator, if the user named one.
+        scheme: The tag scheme or regular expression that every query obeys.
         form: The normal form of Unicode in which tokens are read.
-        was_recomposed: Whether that changed any token in training.
+        was_recomposed: Whether converting to `form` changed any token in training.
     """
 
     columns: tuple[int, ...] = ()
@@ -72,14 +72,14 @@ class TaggerModel(NamedTuple):
         return self.features.encode((in_form(form, x) for x in sentences) if form else sentences)
 
     def having_read(self, **reading: Any) -> Self:
-        """Return the model with these fields of its `reading`."""
+        """Return the model with these fields of its `reading` replaced."""
         return self._replace(reading=self.reading._replace(**reading))
 
     def inputs(self, encoded: Any) -> tuple[crf.CRF, Ragged]:
         """Return a CRF, and encoded sentences as it takes them."""
         weights, (found, lengths) = self.weights, self.features.to_crf(encoded)
         if tables.is_sparse(weights.state) or getattr(encoded, "spill", None) is not None:
-            # Each token's features are then its labels' scores.
+            # Score each token's labels here, and pass the scores through an identity table.
             found = found._replace(state=tables.scores(weights.state, encoded))
             weights = self._passing_scores
         return weights, Ragged(
@@ -91,10 +91,10 @@ class TaggerModel(NamedTuple):
         return CheckedInputs.of(*self.inputs(encoded), rules=self.rules(), local=self.local)
 
     def rules(self, scheme: str | None = None) -> Rules | None:
-        """Return a scheme's rules, with those that the model was trained to keep."""
+        """Return the rules of `scheme`, combined with those of the model's own scheme."""
         kept = self.reading.scheme
         if scheme == kept or (scheme and not is_pattern(scheme) and not is_pattern(kept)):
-            kept = None  # one tag scheme takes the place of another
+            kept = None  # a tag scheme given here replaces the model's own
         first, second = (
             x if x is None else rules_for(tuple(self.labels), x) for x in (scheme, kept)
         )

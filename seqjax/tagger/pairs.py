@@ -18,9 +18,11 @@ from seqjax.tagger.corpus import Batch
 from seqjax.tagger.encoded import Encoded, Spill
 from seqjax.tagger.vocabulary import translate
 
-_TOKENS = 16_384  # at a time
-_SMALL = 2**17  # a table of this size gains nothing by entries
-_ENTRIES_FOR_A_ROW = 4  # for each label; from here on, a row takes less memory and time
+_TOKENS = 16_384  # how many tokens' features are listed at a time, to limit memory
+_SMALL = 2**17  # in a table of up to this many weights, every feature gets a row
+# A feature gets a row once it would make this many entries per label: a row is then smaller and
+# faster.
+_ENTRIES_FOR_A_ROW = 4
 
 Keys = Int[np.ndarray, " pairs"]
 """Each pair's feature × K + label, in rising order."""
@@ -31,7 +33,7 @@ def count_pairs(
 ) -> tuple[Keys, np.ndarray]:
     """Count the pairs in every process's corpus. Keep the `known`, and those seen `least` times.
 
-    A token whose label is uncertain is seen with each that it allows.
+    A token whose label is uncertain counts for every label that it allows.
     """
     found: Any = known, np.zeros(len(known))
     for encoded, targets in batches:
@@ -56,7 +58,7 @@ class PairLayout:
     keys: Keys
     cells: Int[np.ndarray, " pairs"]  # in the flattened table
     rows: Int[np.ndarray, " features"]  # -1 for a feature with no row of its own
-    bounds: Int[np.ndarray, " features+1"]  # of each feature's pairs
+    bounds: Int[np.ndarray, " features+1"]  # where each feature's pairs start and stop in `keys`
     shape: tuple[int, int]
 
     @classmethod
@@ -80,7 +82,7 @@ class PairLayout:
         return marks
 
     def to_trainer(self, table: tables.Table) -> np.ndarray:
-        """Move the weights of `[features, labels]`, all of them among the pairs, to their cells."""
+        """Move `[features, labels]` weights to the trainer's table. Only pairs may be non-zero."""
         (keys, values), moved = tables.to_cells(table), np.zeros(self.shape, table.dtype)
         moved.flat[self.cells[np.searchsorted(self.keys, keys)]] = values
         return moved
@@ -91,7 +93,7 @@ class PairLayout:
         return tables.from_cells(self.keys, values, (len(self.rows), self.shape[1]))
 
     def split(self, encoded: Encoded) -> tuple[Encoded, Entries | None]:
-        """Return the features that have rows, by those rows, and the entries of all the others."""
+        """Return the features that have rows, renumbered by row, and `Entries` for the others."""
         ids = translate(encoded.ids, self.rows)
         others = encoded._replace(ids=np.where(ids < 0, encoded.ids, -1))
         parts = [self._entries(part, len(ids[rows])) for rows, part in _in_parts(others)]

@@ -17,7 +17,7 @@ from seqjax.storage.pickles import pickled_as
 
 @pickled_as("tagger.Tagging")
 class Tagging(NamedTuple):
-    """A label for each token of a sentence, and the probability of them all."""
+    """A label for each token of a sentence, and the probability of that whole tagging."""
 
     labels: list[str]
     probability: float
@@ -49,7 +49,7 @@ class _Ranking:
     k: int
 
     def __call__(self, chain: Chain) -> Any:
-        # Lowering each position's best score to 0 keeps the digits of score - log Z.
+        # Shift each position's best score to 0, so that score - log Z does not lose precision.
         chain = chain._replace(unary=chain.unary - chain.unary.max(-1, keepdims=True))
         paths, scores = top_k(chain, self.k) if self.k > 1 else (x[:, None] for x in viterbi(chain))
         return paths, jnp.exp(jnp.minimum(scores - log_partition(chain)[:, None], 0))

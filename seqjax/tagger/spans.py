@@ -47,7 +47,7 @@ class Entity(NamedTuple):
 
 
 class _Types(NamedTuple):
-    """For each label and then the gap: the labels of its type, and which goes on from which."""
+    """For each label and the gap: the labels of its type, and those that can continue its span."""
 
     members: Int[np.ndarray, "labels members"]  # padded with the gap
     joins: Bool[np.ndarray, "labels labels"]
@@ -90,7 +90,7 @@ def _types(names: tuple[str, ...]) -> _Types:
 def _from_each_start(lanes: Chain, types: _Types) -> tuple[Float[Array, "lanes time 2"], Array]:
     """Return each place's best label, and the probability of a span from there to its span's end.
 
-    It takes the paths that do not go on after a span, and follows them back.
+    It starts from the paths that do not continue the span past its end, and follows them backward.
     """
     (labels, legal), chain = packing.best_labels(lanes), packing.join(lanes)
     nodes = jnp.pad(packing.posteriors(lanes)[0], ((0, 0), (0, 0), (0, 1)))
@@ -112,7 +112,8 @@ def _from_each_start(lanes: Chain, types: _Types) -> tuple[Float[Array, "lanes t
             return (jnp.where(joins[own[:, None], own[None]], steps, 0) * mass[None]).sum(1)
 
         own, theirs, is_joined = members[label], members[previous], joins[previous, label]
-        # What is carried is the span's own mass, or else the share that leaks on from its end.
+        # Inside a span, `carried` is the span's mass. At its last token, `carried` is the mass
+        # of the paths that continue the span, which is subtracted.
         mass = jnp.where(goes_on, carried, node[own] - carried)
         earlier = back(own, mass)
         carried = jnp.where(is_joined, earlier, back(theirs, node[theirs]))

@@ -104,7 +104,7 @@ class Tagger:
             gazetteers: Lists of names for the built-in features, by the list's name.
             min_count: Keep the features that occur at least this often.
             top_features: Of those, keep this many with the highest information gain.
-            max_weights: Refuse a larger table.
+            max_weights: Refuse to train a model with more weights than this.
             transitions: False scores each token alone, which is logistic regression.
             start: A tagger to start from. Its features and labels stay, and new ones are added.
             trainer: By default `crf.LBFGS` with `l2=1`, or `l2=0.25` for the built-in features.
@@ -116,7 +116,7 @@ class Tagger:
             on_disk: A folder in which to keep the encoded corpus, in place of memory.
             seen_pairs: Give a feature weights for only the labels that it is seen with.
             held_out: Sentences and labels to score at each iteration. They do not change the fit.
-            scheme: A tag scheme or a regular expression, whose rules every query then keeps.
+            scheme: A tag scheme or a regular expression, whose rules every query then obeys.
         """
         old = None if start is None else start._model
         extractor, sentences = defaults.choose_extractor(
@@ -177,7 +177,7 @@ class Tagger:
             tokenizer: Gives a text's tokens, as strings or as `(start, stop)` pairs. By default it
                 is `data.tokenize`. A model does not store your own; pass it to `entities` too.
             scheme: The tag scheme in which to label the tokens, or a regular expression over BIO
-                labels. Every query then keeps it. By default it is BIO, or that of a `start`.
+                labels. Every query then obeys it. By default it is BIO, or that of a `start`.
             held_out: A pair of more texts and their spans; or an export, or its records.
             utf16: Whether offsets count UTF-16 units, as a browser's do.
             cut_spans: "widen" or "drop" a span that cuts a token, which is otherwise refused.
@@ -238,7 +238,7 @@ class Tagger:
 
     @property
     def model(self) -> crf.CRF:
-        """The weights, with a zero for each pair that has none."""
+        """The CRF, as dense tables. A feature and label that have no weight get a zero."""
         state, *others = self._model.weights
         return (MEMM if self._model.local else crf.CRF)(tables.dense(state), *others)
 
@@ -323,8 +323,8 @@ class Tagger:
     def warm_up(self, *, top_k: Iterable[int] = ()) -> None:
         """Compile now all that `tag`, `marginals`, `spans`, `entities` and `segment` will need.
 
-        No request then compiles, whatever its number of sentences, its scheme or its forced labels,
-        unless a sentence has more than 255 tokens. `top_k` lists the values of `k` to prepare too.
+        A request then compiles only if a sentence has more than 255 tokens or no legal tagging, or
+        if the scheme is a regular expression. `top_k` lists the values of `k` to prepare too.
         """
         queries: list[Callable[[CheckedInputs], Any]] = [
             CheckedInputs.best_paths,

@@ -62,7 +62,8 @@ class Templates:
         kept = {f"{source}, line {n}": line for n, line in enumerate(lines, 1) if line}
         if not kept:
             raise ValueError(f"{source} has no templates; expected lines such as U00:%x[0,0]")
-        for where, line in kept.items():  # a saved model may have such text, and keeps it
+        # Checked here and not in the constructor, so that a saved model with such text still loads.
+        for where, line in kept.items():
             if found := re.search(r"%[A-Za-z\[(]", _MACRO.sub(" ", line)):
                 raise ValueError(
                     f"{where}: {line} has a malformed macro at {found[0]}; the only one is "

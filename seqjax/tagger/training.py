@@ -52,7 +52,7 @@ class TrainingSet:
     start: TaggerModel
     batches: Iterable[Batch]  # just one, unless they are on disk
     folder: StrPath | None = None
-    pairs: PairLayout | None = None  # or there is a weight for every feature and label
+    pairs: PairLayout | None = None  # None if every feature has a weight for every label
 
     @property
     def num_weights(self) -> int:
@@ -158,8 +158,8 @@ def prepare(
 ) -> TrainingSet:
     """Number the features and the labels, and make room for their weights.
 
-    With a `least_pair_count`, a feature has weights only for the labels that it is seen with so
-    often. `remedy` ends the error for too many weights.
+    With a `least_pair_count`, a feature has a weight for a label only if they occur together at
+    least that often. `remedy` is the advice that ends the error for too many weights.
     """
     if top_features is not None:
         require_counts(1, top_features=top_features)
@@ -247,7 +247,7 @@ def _require_size(features: Features, k: int, size: int, limit: int, remedy: str
 
 
 def _moved_state(start: TaggerModel | None, places: np.ndarray, k: int) -> tuple[np.ndarray, ...]:
-    """Return an old model's state weights as cells of the new table, by its labels' `places`."""
+    """Return `start`'s state weights as cells of the new table. `places` renumbers its labels."""
     dtype = jnp.result_type(float)
     if start is None:
         return np.zeros(0, int), np.zeros(0, dtype)
@@ -260,7 +260,7 @@ def _moved_state(start: TaggerModel | None, places: np.ndarray, k: int) -> tuple
 def _with_edges(
     state: Any, features: Features, transition: bool, start: TaggerModel | None, places: np.ndarray
 ) -> crf.CRF:
-    """Add tables for the pairs of labels: zeros, but for any that an old model has."""
+    """Add the transition and edge tables, with any weights of `start` and zeros elsewhere."""
     k, num_edges = state.shape[1], len(features.edge)
     model = crf.CRF(
         state,

@@ -12,14 +12,14 @@ from seqjax.data.vocabulary import Vocabulary
 
 
 class VocabularyBuilder:
-    """Strings that are numbered and counted as they are met, after some that are known already."""
+    """Numbers and counts strings as they are met. Those in `known` keep their ids."""
 
     def __init__(self, known: Vocabulary) -> None:
         self._ids, self._num_known = _numbering(known.names), len(known)
         self._counts = np.zeros(len(known), np.int64)
 
     def add(self, names: Sequence[str], *places: np.ndarray) -> Int[np.ndarray, " names"]:
-        """Count the name at each place, where -1 is none. Return each name's provisional id."""
+        """Count the names that `places` index, skipping -1. Return each name's provisional id."""
         ids = np.fromiter(map(self._ids.__getitem__, names), np.int32)
         self._counts = np.pad(self._counts, (0, len(self._ids) - len(self._counts)))
         for each in places:

@@ -137,7 +137,7 @@ def _sum_over(
             factor = jax.tree.map(lambda leaf, like: leaf.astype(like.dtype), factor, one)
         return jax.vmap(semiring.mul)(weights, factor), None
 
-    # Adding neighbours in rounds keeps the rounding of order log(paths).
+    # Adding neighbours in rounds keeps the rounding error of order log(paths).
     def halve(weights: Stack, _: None) -> tuple[Stack, None]:
         padded = concatenate(weights, repeat(semiring.zero(float_dtype(chain.unary)), num_paths))
         return jax.vmap(semiring.add)(take(padded, np.s_[::2]), take(padded, np.s_[1::2])), None

@@ -44,13 +44,14 @@ class Features:
         )
 
     def compiled(self, function: Callable[..., Any]) -> Callable[..., Any]:
-        """Return a function that calls `to_chain` as one program, if `jit` can trace it."""
+        """Compile a function that calls `to_chain`. If `jit` cannot trace it, it runs as it is."""
         program = Program(function)
 
         def call(*arguments: Any) -> Any:
             try:
                 return program(*arguments, work=self._work)
-            except (TypeError, IndexError):  # it reads the values of its weights, as `grad` allows
+            # `to_chain` may need the values of its weights, which `grad` allows and `jit` does not.
+            except (TypeError, IndexError):
                 return function(*arguments)
 
         return call

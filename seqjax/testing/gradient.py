@@ -64,7 +64,7 @@ def check_gradient(
     Raises:
         AssertionError: If a derivative is off by more than the square root of the float type's
             precision (3e-4 in float32), relative to the counts involved; or if the slope of a score
-            is off by 0.2% or more. Masked scores do not count, and a kink is no fault.
+            is off by 0.2% or more. Masked scores and kinks, as in ReLU, do not count.
 
     >>> import jax.numpy as jnp
     >>> check = check_gradient(lambda w: Chain(jnp.zeros((3, 2)), w), jnp.zeros((2, 2)), [0, 0, 1])
@@ -96,7 +96,8 @@ def check_gradient(
 
     gradient = features.compiled(jax.grad(objective))(weights)
     curvature_along = features.compiled(hessian_times)
-    # Counts may cancel on the way to a weight. Under random signs they show their true size.
+    # The counts that make up one weight's may cancel, which would make its tolerance too tight.
+    # With random signs they do not.
     signed = jax.tree.map(
         lambda a, b: (a + b) * rng.standard_normal(a.shape), counts.empirical, counts.expected
     )

@@ -245,7 +245,7 @@ def _sample(pool: list[Element], index: np.ndarray) -> Stack:
 
 
 def _stacked(stacks: Iterable[Stack]) -> Stack:
-    """Give each trial the stack of its own entries."""
+    """Join stacks along a new second axis, so that each trial has a vector of elements."""
     return jax.tree.map(lambda *leaves: np.stack(leaves, axis=1), *stacks)
 
 

@@ -61,7 +61,8 @@ def check_transition(transition: Transition, table: Float[ArrayLike, "source tar
                 f"{name} says that it is unambiguous, but {what} has {counts[source, target]:g} "
                 f"ways from {source} to {target}"
             )
-    if transition.unambiguous:  # `scaled` then multiplies the fields, so every score must be in one
+    # `scaled` multiplies an unambiguous transition's fields, so they must hold all of its scores.
+    if transition.unambiguous:
         doubled = _stepped(transition._map(lambda x: 2 * x), False, Log(), messages)
         _require_equal(f"{name}.step, with its fields doubled,", doubled[:-1], 2 * wanted)
 

@@ -1,6 +1,6 @@
-"""Checkpoints of formats 1 and 2, whose leaves went by their place.
+"""Checkpoints of formats 1 and 2, which identify a leaf by its position and not by a name.
 
-Format 2 has them in the order of today's states, so a state that changes needs a conversion here.
+Format 2 has the leaves in the current states' order, so changing a state needs a conversion here.
 """
 
 import itertools
@@ -11,7 +11,7 @@ import jax
 import numpy as np
 
 Parts = dict[str, list[Any]]
-Leaves = Mapping[str, Any]  # of the fit's first state, by name
+Leaves = Mapping[str, Any]  # the leaves of the fit's initial state, by name
 
 NUMBERS_IN: dict[str, list[Any]] = {
     "crf": [0],
@@ -19,11 +19,11 @@ NUMBERS_IN: dict[str, list[Any]] = {
     "memm": [True],
     "structured_hinge": [-2],
 }
-"""The numbers in the code of the library's losses, by which those formats identified them."""
+"""The numbers by which a checkpoint identifies each built-in loss. They must never change."""
 
 
 def unrecorded(version: int, now: Mapping[str, str], has_starts: bool) -> tuple[str, ...]:
-    """Return the options that such a file recorded in a form that cannot be made again."""
+    """Return the options not to compare, as an old file has them in a form we cannot rebuild."""
     if version > 1:
         return ()
     if now.get("trainer") in ("'SGD'", "'Adam'"):  # it recorded these as a `Minibatch`
@@ -54,7 +54,7 @@ def _lbfgs(saved: list[Any], first: Leaves) -> Parts:
 
 
 def _baum_welch(saved: list[Any], first: Leaves) -> Parts:
-    """It is checked by its models' shapes, for want of its starting model."""
+    """Format 1's record of the starting model cannot be compared, so compare the models' shapes."""
     if list(map(np.shape, saved[:-2])) != list(map(np.shape, _under("models.", first))):
         raise ValueError("a different starting model")
     return {"state": [*saved, *_under("progress.", first)]}
@@ -65,7 +65,7 @@ def _crf(saved: list[Any], first: Leaves) -> Parts:
 
 
 def _network(saved: list[Any], first: Leaves) -> Parts:
-    """It had one Adam for all the weights."""
+    """Split format 1's single Adam state into one for the encoder and one for the head."""
     prefix, leaves = "inner.0.params.", iter(saved)
     encoder = [name.startswith(f"{prefix}encoder.") for name in first if name.startswith(prefix)]
     params, [count], means, squares, [key], best = (
@@ -93,7 +93,7 @@ def _under(prefix: str, leaves: Leaves) -> list[Any]:
 
 
 def _copy(leaf: Any) -> Any:
-    return jax.device_put(np.array(leaf))  # a step takes the memory of its own
+    return jax.device_put(np.array(leaf))  # a step donates its leaves, so none may be shared
 
 
 def _repadded(saved: Any, like: Any) -> Any:

@@ -1,4 +1,4 @@
-"""A CRF's data as a checkpoint of format 1 knew them, which was with their padding."""
+"""A CRF's data, packed and padded as they were for a checkpoint of format 1."""
 
 from typing import Any
 

@@ -1,10 +1,10 @@
-"""Pickles from before classes went by name. These tables never change when a class moves."""
+"""Old pickles, which name a class by its module. These tables do not change when a class moves."""
 
 from collections.abc import Callable
 from typing import Any
 
-# By package and module, the classes that such a pickle may name. Each is now `package.Class`,
-# unless its name follows an equals sign.
+# By package and module, the classes that such a pickle may name. Each stands for the class
+# registered as `package.Class`, unless another registered name follows an equals sign.
 PLACES: dict[str, dict[str, str]] = {
     "chain": {"smoothing": "Smoothed", "sparse": "SparseTransition"},
     "crf": {
@@ -101,7 +101,7 @@ PLACES: dict[str, dict[str, str]] = {
 
 
 def _estimator(state: dict[str, Any], make: Callable[[str], Any]) -> dict[str, Any]:
-    """The first release's held a plain `Tagger`."""
+    """Convert the plain `Tagger` in an estimator of the first release to a `SentenceTagger`."""
     if "_tagger" not in state:
         return state
     tagger = make("tagger.SentenceTagger")
@@ -110,4 +110,4 @@ def _estimator(state: dict[str, Any], make: Callable[[str], Any]) -> dict[str, A
 
 
 STATES = {"tagger.CRF": _estimator}
-"""By name, what brings the attributes of an unpickled object up to date."""
+"""For a class's registered name, the function that upgrades an unpickled object's attributes."""

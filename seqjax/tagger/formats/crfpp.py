@@ -1,4 +1,4 @@
-"""CRF++'s models: reading both kinds, and writing the text that `crf_learn -t` does."""
+"""CRF++'s models: reading text and binary ones, and writing the text that `crf_learn -t` does."""
 
 import collections
 import itertools
@@ -19,7 +19,7 @@ from seqjax.tagger.formats import crfpp_binary
 from seqjax.tagger.templates import Templates
 
 _VERSION = 100
-_DECIMALS = 16  # of every weight that CRF++ writes
+_DECIMALS = 16  # CRF++ writes every weight with this many decimal places
 
 _Lines = Iterator[tuple[int, str]]
 

@@ -11,7 +11,7 @@ from seqjax.crf.entries import ranges
 
 _HEADER = struct.Struct("<IidIII")
 _UNIT = np.dtype([("base", "<i4"), ("check", "<u4")])
-_LONGEST = 8192  # bytes in a feature, which is the limit of CRF++'s lines
+_LONGEST = 8192  # the most bytes in a feature's name, which is CRF++'s limit for a line
 _BYTES = np.array([bytes([code]) for code in range(256)], object)
 
 

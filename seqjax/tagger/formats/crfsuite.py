@@ -1,4 +1,4 @@
-"""Reading a CRFsuite model, whose layout the manual's page on formats gives."""
+"""Reading a CRFsuite model. `docs/formats.md` has the layout."""
 
 import struct
 from pathlib import Path
@@ -24,7 +24,7 @@ def is_model(path: StrPath) -> bool:
 
 
 def read_model(path: StrPath) -> TaggerModel:
-    """Return the tagger of feature dicts with the same weights."""
+    """Read a CRFsuite model as a tagger that takes feature dicts."""
     try:
         return _parsed(Path(path).read_bytes())
     except (ValueError, struct.error) as error:

@@ -40,7 +40,7 @@ def write(path: StrPath, model: TaggerModel) -> None:
 
 
 def size_of(model: TaggerModel) -> int:
-    """Return the bytes in a model's file."""
+    """Return the size of a model's file, in bytes."""
     return len(to_bytes(_described(model)))
 
 
@@ -105,7 +105,7 @@ def export(path: StrPath, model: TaggerModel, encoding: str) -> None:
 
 
 def _packed(table: tables.Table) -> dict[str, np.ndarray]:
-    """Give each weight's place as a bit, or where they are very few, as a number."""
+    """Return the non-zero weights, with a bitmap of their cells, or indices if that is smaller."""
     (cells, values), size = tables.to_cells(table), math.prod(table.shape)
     if size > 32 * len(cells):
         return {"cells": cells.astype(np.min_scalar_type(size)), "values": values}

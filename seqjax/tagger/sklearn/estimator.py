@@ -32,14 +32,14 @@ _RENAMED = {"c1": "l1", "c2": "l2", "c": "max_step"}  # what the trainers call t
 _ALGORITHMS = {"averaged-perceptron": "ap", "passive-aggressive": "pa"}
 _ALWAYS_USED = {"algorithm", "min_freq", "all_possible_states", "all_possible_transitions"}
 _ALWAYS_USED |= {"max_iterations", "period", "delta", "verbose", "model_filename"}
-# Without these, the optimum is the same.
+# Options that do not change the optimum, so ignoring one gives a warning and not an error.
 _HARMLESS = {"linesearch", "max_linesearch", "num_memories", "keep_tempfiles", "trainer_cls"}
 _HARMLESS |= {f"calibration_{x}" for x in ("eta", "rate", "samples", "candidates", "max_trials")}
 _REMEDY = "Raise min_freq, turn all_possible_states off, or use Tagger.train with max_weights"
 
 
 class NotFittedError(ValueError, AttributeError):
-    """Both kinds, as scikit-learn's is, so that `hasattr(estimator, "classes_")` is False."""
+    """An `AttributeError` too, as in scikit-learn, so `hasattr(estimator, "classes_")` is False."""
 
 
 @pickled_as("tagger.CRF")
@@ -56,16 +56,16 @@ class CRF:
         c2: The objective gains `c2 · Σw²`; by default 1.
         max_iterations: The most iterations; by default as many as the trainer's.
         num_memories: How many steps `lbfgs` remembers; by default 10.
-        epsilon: Stop `lbfgs` once the gradient is this short beside the weights; and `ap`, `pa` or
-            `arow` once the mean loss is this small.
-        period: By default 10, and `delta` 1e-5.
+        epsilon: Stop `lbfgs` once the gradient's norm is at most `epsilon · max(‖w‖, 1)`. Stop
+            `ap`, `pa` or `arow` once the mean loss per sentence is below `epsilon`.
+        period: The number of iterations over which `delta` is measured; by default 10.
         delta: Stop once the objective falls by less than this fraction in `period` iterations,
-            and the gradient promises no more.
+            and the gradient predicts little further gain; by default 1e-5.
         pa_type: Whether `c` is unused (0), limits a step (1, the default) or penalises it (2).
-        c: For `pa`; by default 1.
+        c: How aggressive the steps of `pa` are; by default 1.
         averaging: Whether `pa` averages its weights, as it does by default.
-        variance: Each weight's first variance under `arow`; by default 1.
-        gamma: What holds back the steps of `arow`; by default 1.
+        variance: Each weight's initial variance under `arow`; by default 1.
+        gamma: A larger value makes the steps of `arow` shorter; by default 1.
         verbose: Whether to print each iteration's objective.
         model_filename: A model of CRFsuite or seqjax to predict with. `fit` writes its own there.
 
@@ -180,7 +180,7 @@ class CRF:
 
     @property
     def size_(self) -> int:
-        """The bytes in the model's file."""
+        """The size of the model's file, in bytes."""
         return files.size_of(self.tagger_._model)
 
     @property
@@ -282,7 +282,7 @@ class CRF:
 
 
 def _certain(labels: Labels) -> Iterator[Any]:
-    """Yield each sentence's labels, unless one is not a string."""
+    """Yield each sentence's labels. Refuse a label that is not a string."""
     for number, row in enumerate(labels):
         own = list(row) if isinstance(row, Iterable) and not isinstance(row, str) else ()
         for label in own:

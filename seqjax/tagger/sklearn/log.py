@@ -15,7 +15,7 @@ from seqjax.tagger import tables
 
 
 class LabelScore(NamedTuple):
-    """One label's held-out tokens: those that are right, predicted and true, and its scores."""
+    """A label's held-out counts of correct, predicted and gold tokens, and its scores from them."""
 
     match: int
     model: int
@@ -30,8 +30,8 @@ class TrainingLog:
     """What happened in a fit.
 
     Attributes:
-        iterations: A dict for each: `num`, `loss`, `time`, `feature_norm`, `active_features` and
-            `scores`; with held-out data, also accuracies and the mean of each label's scores.
+        iterations: A dict for each iteration, with `num`, `loss`, `time`, `feature_norm`,
+            `active_features` and `scores`. Held-out data add accuracies and mean scores.
         featgen_num_features: The number of weights.
         training_seconds: The time of all the iterations.
     """
@@ -47,7 +47,7 @@ class TrainingLog:
         return self.iterations[-1] if self.iterations else None
 
     def add(self, step: Step, held_out: Any) -> dict[str, Any]:
-        """Return the entry for a step, having kept it unless it is the start."""
+        """Return the entry for a step, and append it to `iterations` unless it is iteration 0."""
         model, before = step.params, self.training_seconds
         values = np.concatenate([tables.to_cells(x)[1] for x in model.weights if x is not None])
         self.training_seconds = time.perf_counter() - self._began

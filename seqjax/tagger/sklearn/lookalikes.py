@@ -15,14 +15,14 @@ class Predictions(list[Any]):
     """A list with an item for each sentence, which also acts as a NumPy array of those items."""
 
     def __array__(self, dtype: Any = None, copy: Any = None) -> np.ndarray:
-        # NumPy would make a table of equally long sentences, and of others nothing.
+        # Left to itself, NumPy makes a 2-D array of equally long sentences, and refuses others.
         if dtype not in (None, object):
             return np.array(list(self), dtype)
         return np.fromiter(self, object, len(self))
 
     def __eq__(self, other: object) -> Any:
         same = super().__eq__(other)
-        return same if same is NotImplemented else np.bool_(same)  # which has `.all()`
+        return same if same is NotImplemented else np.bool_(same)  # so that `.all()` works
 
     def __getitem__(self, index: Any) -> Any:
         if isinstance(index, list | tuple | np.ndarray):
@@ -32,7 +32,8 @@ class Predictions(list[Any]):
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_"):
             raise AttributeError(name)
-        return getattr(np.array(list(self), object), name)  # sklearn-crfsuite's own array
+        # Any other attribute is that of the array that sklearn-crfsuite would return.
+        return getattr(np.array(list(self), object), name)
 
 
 class _Labels(tuple[str, ...]):
