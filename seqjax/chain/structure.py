@@ -1,6 +1,7 @@
 """`Structure`: any model whose outcomes are the paths of a chain, and so gets every query."""
 
 import functools
+import operator
 from collections.abc import Callable
 from typing import Any, ClassVar
 
@@ -14,10 +15,11 @@ from seqjax.chain.batch import Batch, over_batch
 from seqjax.chain.checks import check_chain, check_keys, check_labels
 from seqjax.chain.types import Chain, Path
 from seqjax.runtime import sharding
-from seqjax.runtime.arrays import computed, is_on_host
+from seqjax.runtime.arrays import computed, is_known, is_on_host
 from seqjax.runtime.compiling.arguments import Argument
 from seqjax.semirings import Log
 from seqjax.semirings.base import Semiring
+from seqjax.semirings.logspace import nan_unless
 
 Query = Callable[..., Any]
 
@@ -121,6 +123,14 @@ class Structure(pytrees.Node):
         """Answer a query, such as `seqjax.viterbi`, more quickly than the chain would; or None."""
         return None
 
+    def _meaning(self) -> dict[str, Any]:
+        """Return the fields, besides `state_labels`, that say which outcome a path stands for.
+
+        Two structures can be compared path by path only if these are equal. It is called on the
+        value of `to_batch`.
+        """
+        return {}
+
 
 def ask(
     structure: Structure,
@@ -152,7 +162,7 @@ def ask(
 
     def batch(argument: Any) -> Any:
         if isinstance(argument, Structure):
-            return _of_one_size(own, argument.to_batch())
+            return _comparable(own, argument.to_batch())
         return argument if isinstance(argument, Batch) else check_keys(argument, shape)
 
     is_drawn = any(not isinstance(x, Structure | Batch) for x in arguments)
@@ -170,19 +180,39 @@ def ask(
     )
 
 
-def _of_one_size(own: Any, other: Any) -> Batch:
+def _comparable(own: Any, other: Any) -> Batch:
+    """Return the second of two structures, unless their paths stand for different outcomes."""
     sizes = [[size for size, _ in x.widths.sizes] for x in (own, other) if x and x.widths]
     if len(sizes) == 2 and sizes[0] != sizes[1]:
         raise ValueError(
             f"p and q have different states: besides their length, their sizes are {sizes[0]} and "
             f"{sizes[1]}; make them one size, with bans where one needs less"
         )
+    for name, same in _agreement(own.value, other.value).items():
+        if is_known(same) and not same:
+            raise ValueError(f"p and q have different {name}; they may differ only in their scores")
     return other
+
+
+def _agreement(first: Structure, second: Structure) -> dict[str, Any]:
+    """Say for each part of two structures' `_meaning` whether it is the same in both."""
+
+    def same(a: Any, b: Any) -> Any:
+        xp = np if is_known(a, b) else jnp
+        return xp.equal(*xp.broadcast_arrays(a, b)).all()
+
+    ours, theirs = first._meaning(), second._meaning()
+    pairs = {name: map(same, *map(jax.tree.leaves, (ours[name], theirs[name]))) for name in ours}
+    return {name: functools.reduce(operator.and_, each) for name, each in pairs.items()}
 
 
 def by_value(structure: Structure, query: Query, *others: Structure, **options: Any) -> Any:
     """Run the query on the chain, and return its result unchanged."""
-    return query(*(each.to_chain() for each in (structure, *others)), **options)
+    found = query(*(each.to_chain() for each in (structure, *others)), **options)
+    for other in others:  # under jit we cannot raise, so one that is not comparable gives NaN
+        for same in _agreement(structure, other).values():
+            found = nan_unless(same, found)
+    return found
 
 
 def by_marginals(structure: Structure, query: Query, *key: Any, **options: Any) -> Any:

@@ -31,7 +31,8 @@ def read_targets(labels: Iterable[Any] | Ragged, features: Ragged, num_labels: i
     labels.require_lengths(features.lengths, "labels")
     values = labels.values
     if values.dtype == bool and values.shape[1:] == (num_labels,):
-        for row in np.flatnonzero(~values.any(1))[:1]:
+        if len(faults := np.flatnonzero(~values.any(1))):
+            row = faults[0]
             raise ValueError(
                 f"no label from 0 to {num_labels - 1} is allowed at {labels.locate(row)}"
             )
@@ -41,7 +42,8 @@ def read_targets(labels: Iterable[Any] | Ragged, features: Ragged, num_labels: i
             f"each position's label has shape {values.shape[1:]} and type {values.dtype}; pass an "
             f"integer, or {num_labels} booleans for the labels allowed there"
         )
-    for row in np.flatnonzero((values < 0) | (values >= num_labels))[:1]:
+    if len(faults := np.flatnonzero((values < 0) | (values >= num_labels))):
+        row = faults[0]
         raise ValueError(
             f"label {values[row]} at {labels.locate(row)} is out of range; use 0 to "
             f"{num_labels - 1}, or pass [T, K] booleans where labels are only partly known"

@@ -46,10 +46,14 @@ def labelled(
     ):
         if (spans := checked(record, tokens, utf16)) is None:
             continue
-        # Label Studio's short form has a record for each annotation of a task.
-        task = str(record.fields.get("id")), record.text
-        if "annotation_id" in record.fields and tasks.setdefault(task, spans) != spans:
-            raise ValueError(f"{record.where} disagrees with an earlier annotation; keep one")
+        # Label Studio's short form has a record for each annotation of a task. Count the task once.
+        if "annotation_id" in record.fields:
+            task = str(record.fields.get("id")), record.text
+            if task in tasks and tasks[task] != spans:
+                raise ValueError(f"{record.where} disagrees with an earlier annotation; keep one")
+            if task in tasks and "id" in record.fields:
+                continue
+            tasks[task] = spans
         whole = [span for span in spans if _cut(span, tokens) is None]
         if cut_spans is None and len(whole) < len(spans):
             span = next(span for span in spans if span not in whole)

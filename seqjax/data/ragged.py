@@ -55,7 +55,8 @@ class Ragged(NamedTuple):
                 f"got {name} for {len(self.lengths)} sequences but there are {len(lengths)}; "
                 "give each sequence its own"
             )
-        for number in np.flatnonzero(lengths != self.lengths)[:1]:
+        if len(faults := np.flatnonzero(lengths != self.lengths)):
+            number = faults[0]
             raise ValueError(
                 f"sequence {number} has {lengths[number]} positions but {self.lengths[number]} "
                 f"{name}; give one for each position"

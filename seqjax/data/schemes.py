@@ -66,7 +66,8 @@ def usable_constraints(labels: Sequence[str], scheme: str) -> Constraints:
     for _ in range(2):  # no label needs more than two others before it, or after
         reached = reached | rules.transition[reached].any(0)
         finishes = finishes | rules.transition[:, finishes].any(1)
-    for number in np.flatnonzero(~(reached & finishes))[:1]:
+    if len(faults := np.flatnonzero(~(reached & finishes))):
+        number = faults[0]
         lacking = "end its span" if reached[number] else "open its span"
         suited = detect_scheme(labels)
         other = suited if suited != check_scheme(scheme, ()) else "another, such as IOB1"

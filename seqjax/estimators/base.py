@@ -319,7 +319,8 @@ class Estimator(BaseEstimator, ABC):
 
 
 def _require_possible(each: list[Any]) -> None:
-    for number in np.flatnonzero(np.logical_not(each))[:1]:
+    if len(faults := np.flatnonzero(np.logical_not(each))):
+        number = faults[0]
         raise ValueError(f"sequence {number} is impossible under the model, so it has no states")
 
 

@@ -63,7 +63,8 @@ def tree(
         raise TypeError(f"parents has type {heads.dtype}; pass integers")
     count, size = scores.shape
     variables = np.arange(count)
-    for v in np.flatnonzero((heads < -1) | (heads >= count) | (heads == variables))[:1]:
+    if len(faults := np.flatnonzero((heads < -1) | (heads >= count) | (heads == variables))):
+        v = faults[0]
         raise ValueError(f"variable {v} has parent {heads[v]}; use another variable, or -1")
     children = np.flatnonzero(heads >= 0)
     edges = _tables("transition", transition, (count,), size)
@@ -103,7 +104,8 @@ def skip_chain(
     if np.size(links) and np.shape(links)[1:] != (2,):
         raise ValueError(f"links has shape {np.shape(links)}; expected (N, 2), a row for each pair")
     live, pairs = np.flatnonzero(alive), np.asarray(links).reshape(-1, 2)
-    for pair in pairs[~np.isin(pairs, live).all(1) | (pairs[:, 0] == pairs[:, 1])][:1]:
+    if len(faults := pairs[~np.isin(pairs, live).all(1) | (pairs[:, 0] == pairs[:, 1])]):
+        pair = faults[0]
         raise ValueError(f"link {tuple(pair.tolist())} must join two live positions of {length}")
     edges = transition[live[1:] - 1] if transition.ndim == 3 else transition
     factors = [

@@ -179,7 +179,8 @@ def check_labels(labels: Any, layout: Layout, lowest: int = 0) -> Int[Array, " v
         raise ValueError(f"got {labels.size} labels for {sizes.size} variables; pass one for each")
     if is_known(labels):
         labels = np.asarray(labels)
-        for v in np.flatnonzero((labels < lowest) | (labels >= sizes))[:1]:
+        if len(faults := np.flatnonzero((labels < lowest) | (labels >= sizes))):
+            v = faults[0]
             raise ValueError(
                 f"label {labels[v]} of variable {v} is out of range; use 0 to {sizes[v] - 1}"
             )
@@ -190,7 +191,8 @@ def _check_sizes(sizes: Any) -> Int[np.ndarray, " variables"]:
     counts = np.asarray(sizes)
     if counts.ndim != 1 or (counts.size and counts.dtype.kind not in "iu"):
         raise TypeError(f"sizes is {sizes!r}; pass a whole number of labels for each variable")
-    for v in np.flatnonzero(counts < 1)[:1]:
+    if len(faults := np.flatnonzero(counts < 1)):
+        v = faults[0]
         raise ValueError(f"variable {v} has {counts[v]} labels; give it at least one")
     return counts.astype(np.int32)
 
@@ -207,7 +209,8 @@ def _check_factor(name: str, factor: Any, sizes: np.ndarray) -> tuple[Scopes, An
     scopes = np.atleast_2d(given)
 
     def refuse(rows: np.ndarray, problem: str) -> None:
-        for row in np.flatnonzero(rows.any(1))[:1]:
+        if len(faults := np.flatnonzero(rows.any(1))):
+            row = faults[0]
             place = f"{name}, row {row}," if given.ndim == 2 else name
             raise ValueError(f"{place} has scope {tuple(scopes[row].tolist())}, {problem}")
 

@@ -125,7 +125,8 @@ def violation(
     forbidden = "which the constraints forbid"
     if not rules.start[path[0]]:
         return f"starts with {names[path[0]]}, {forbidden}"
-    for t in np.flatnonzero(~rules.transition[path[:-1], path[1:]])[:1]:
+    if len(faults := np.flatnonzero(~rules.transition[path[:-1], path[1:]])):
+        t = faults[0]
         pair = f"{names[path[t + 1]]} after {names[path[t]]}"
         return f"has {pair} at position {positions[t + 1]}, {forbidden}"
     return None if rules.end[path[-1]] else f"ends with {names[path[-1]]}, {forbidden}"

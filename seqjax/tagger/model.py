@@ -133,7 +133,10 @@ class TaggerModel(NamedTuple):
         """Return sentences of these lengths in which no feature fires."""
         nothing = crf.Sparse(np.zeros((lengths.sum(), 0), np.int32))
         features = crf.Features(nothing, None if self.weights.edge is None else nothing)
-        return CheckedInputs.of(self._passing_scores, Ragged(features, lengths), local=self.local)
+        sentences = Ragged(features, lengths)
+        return CheckedInputs.of(
+            self._passing_scores, sentences, rules=self.rules(), local=self.local
+        )
 
     def pruned(self) -> Self:
         """Drop the features whose weights are all zero."""

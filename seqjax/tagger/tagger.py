@@ -324,7 +324,7 @@ class Tagger:
         """Compile now all that `tag`, `marginals`, `spans`, `entities` and `segment` will need.
 
         A request then compiles only if a sentence has more than 255 tokens or no legal tagging, or
-        if the scheme is a regular expression. `top_k` lists the values of `k` to prepare too.
+        if it passes a regular expression of its own. `top_k` lists the `k` values to prepare too.
         """
         queries: list[Callable[[CheckedInputs], Any]] = [
             CheckedInputs.best_paths,

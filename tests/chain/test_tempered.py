@@ -148,3 +148,11 @@ def test_sparsemax_at_a_low_temperature_is_viterbi():
     )
     legal = np.c_[[len(a.paths) > 0 for a in answers(LAYOUT)]]
     assert_allclose(found.marginals.sum(-1), batch(LAYOUT).mask * legal, atol=1e-4)
+
+
+def test_only_the_counts_that_can_be_reached_must_be_whole():
+    chain = sj.Chain(np.zeros((3, 2)), np.zeros((2, 2)), mask=np.array([1, 1, 0], bool))
+    counts = sj.Chain(np.array([[0.0, 1], [0, 1], [-100, -100]]), np.zeros((2, 2)))
+    assert_allclose(sj.count_distribution(chain, counts, 3), [0.25, 0.5, 0.25], atol=1e-6)
+    with pytest.raises(ValueError, match=r"counts\.unary holds -100"):
+        sj.count_distribution(chain._replace(mask=None), counts, 3)

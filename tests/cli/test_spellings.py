@@ -279,3 +279,12 @@ def test_nothing_is_written_over_an_input_or_another_kind(seqjax, monkeypatch):
         with pytest.raises(ValueError, match="not a model"):
             save("tiny.data")
     assert {path: path.read_bytes() for path in Path().iterdir()} == before
+
+
+def test_a_task_counts_once_however_many_annotations_agree():
+    def features(*annotations):
+        task = {"id": 7, "text": "in Rome", "ner": regions([(3, 7, "LOC", "Rome")])}
+        records = [task | {"annotation_id": n} for n in annotations]
+        return Tagger.train_on_text(records, min_count=2, max_iter=0).state_features
+
+    assert features(1, 2) == features(1)

@@ -240,3 +240,11 @@ def test_a_stationary_start_counts_in_the_intensities():
 
     fit = hmm.baum_welch(start, states, times=times, initial="stationary")
     assert fit.log_likelihoods[-1] == pytest.approx(-optimize.minimize(loss, [0, 0]).fun, abs=1e-4)
+
+
+@pytest.mark.slow
+def test_exact_states_may_come_from_an_iterator():
+    family, data = hmm.Categorical.family(probs=np.eye(2)), [[0, 0, 1], [0, 1]]
+    options = {"times": [[0, 1, 2.5], [0, 1.5]], "exact": iter([1]), "restarts": 1}
+    fit = hmm.fit(jax.random.key(0), data, 2, family, **options)
+    assert fit.model.intensities[0, 1] == pytest.approx(2 / 4, rel=1e-3)  # deaths over time lived

@@ -194,6 +194,8 @@ def test_lagged_keeps_masks_and_dates():
     assert_array_equal(hmm.lagged(np.ma.masked_equal([1, 9, 3], 9), 1)[2], [3, np.nan])
     assert hmm.lagged(SERIES, 2).index.equals(DAYS)
     assert [each.shape for each in hmm.lagged([SERIES, np.ones(60)], 1)] == [(60, 2)] * 2
+    with pytest.raises(ValueError, match="could be the steps of one sequence, or 2 sequences"):
+        hmm.lagged([[1.0, 2, 3], [4.0, 5, 6]], 1)
 
 
 @pytest.mark.parametrize(

@@ -165,3 +165,10 @@ def test_a_constant_or_repeated_covariate_has_no_error_at_any_origin(slope):
     rows = np.column_stack([2 * u + noise, u + 1000, 32 + slope * (u + 1000)])
     errors = hmm.standard_errors(hmm.fit(KEY, rows, 1, hmm.Regression, restarts=1), rows)
     assert np.isnan(errors.emission.weights.ravel()).tolist() == [bool(slope), True]
+
+
+def test_a_prior_does_not_make_an_unseen_symbol_count():
+    symbols, rows = hmm.Categorical.from_probs([[0.4, 0.2, 0.4]]), np.c_[[0, 2, 2, 0], [1, 0, 1, 3]]
+    model = hmm.HMM.from_probs([1], [[1]], hmm.Independent([symbols, hmm.Poisson([1.0])]))
+    fit = hmm.baum_welch(model, rows, prior=hmm.Prior.smoothing(1), max_iter=1)
+    assert hmm.criteria(fit, rows).num_parameters == 1 + 1

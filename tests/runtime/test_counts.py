@@ -105,3 +105,12 @@ def test_a_network_is_warmed_up_too(kind, compilations):
     for lengths in [1], [70], [120], [9] * 12, [40] * 50, [100] * 3:
         scorer.encode([[["a"] * scorer.num_columns] * length for length in lengths])
     assert compilations == []
+
+
+@pytest.mark.slow
+def test_a_warm_up_covers_the_models_own_regular_expression(compilations):
+    trained = tagger.Tagger.train([list("abc")], [list("XYX")], scheme="X+ Y X+", max_iter=1)
+    trained.warm_up()
+    compilations.clear()
+    assert trained.tag([list("cab")]) == [list("XYX")]
+    assert compilations == []

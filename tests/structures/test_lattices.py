@@ -146,3 +146,31 @@ def test_a_lattice_may_have_no_position():
 def test_grids_of_two_sizes_have_no_divergence():
     with pytest.raises(ValueError, match=r"their sizes are \[5\] and \[4\]"):
         sj.kl_divergence(st.Warping(np.zeros((3, 5))), st.Warping(np.zeros((3, 4))))
+
+
+def reading(label):
+    return st.Constrained(
+        sj.Chain(np.zeros((4, 5)), None), st.Automaton([0], [0], [label], final=0)
+    )
+
+
+@pytest.mark.parametrize(
+    ("name", "make", "one", "other"),
+    [
+        ("transcripts", lambda x: st.CTC(np.zeros((4, 5)), np.array(x)), [1, 2], [3, 4]),
+        ("blanks", lambda x: st.CTC(np.zeros((4, 5)), [1], blank=x), 0, 3),
+        ("arcs", reading, 0, 1),
+        ("lengths", lambda x: st.Warping(np.zeros((4, 5)), lengths=(4, x)), 5, 4),
+        ("modes", lambda x: st.Alignment(np.zeros((4, 5)), -1.0, -1.0, mode=x), "global", "local"),
+    ],
+)
+def test_structures_whose_paths_mean_different_things_have_no_divergence(name, make, one, other):
+    with pytest.raises(ValueError, match=f"different {name}"):
+        sj.kl_divergence(make(one), make(other))
+
+
+@pytest.mark.slow
+def test_under_jit_only_the_pairs_with_different_transcripts_give_nan():
+    scores, kept = np.zeros((2, 4, 5)), np.array([[1, 0], [1, 0]], bool)
+    p, q = (st.CTC(scores, np.array([[1, x], [x, 1]]), label_mask=kept) for x in (2, 3))
+    np.testing.assert_allclose(jax.jit(sj.kl_divergence)(p, q), [0, np.nan], atol=1e-6)

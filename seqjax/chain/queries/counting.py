@@ -35,13 +35,16 @@ def count_distribution(chain: Chain, counts: Chain, size: int) -> Float[Array, "
     """
     semiring = Histogram(size)
     chains, terms = check_pair(chain, counts, "chain", "counts", any_values=True)
-    if is_known(terms.value):
+    found = over_batch(
+        _distribution, chains._replace(cost=chains.cost * size), terms, semiring=semiring
+    )
+    # A bad count gives NaN, unless it is masked or banned. Outside jit we can name it.
+    if is_known(found, terms.value) and np.isnan(found).any():
         for name, field in zip(Chain._fields[:4], terms.value, strict=False):
             for values in map(np.asarray, differentiable(field)[0]):
                 if len(wrong := values[(values < 0) | (np.floor(values) < values)]):
                     raise ValueError(f"counts.{name} holds {wrong[0]:g}; pass whole numbers from 0")
-    chains = chains._replace(cost=chains.cost * size)
-    return over_batch(_distribution, chains, terms, semiring=semiring)
+    return found
 
 
 def _distribution(chain: Chain, counts: Chain, semiring: Histogram) -> Array:

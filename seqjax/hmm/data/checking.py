@@ -196,7 +196,8 @@ def read_weights(weights: Any, count: int) -> np.ndarray:
     values = np.ones(count) if weights is None else np.atleast_1d(np.float64(as_values(weights)))
     if values.shape != (count,):
         raise ValueError(f"weights has shape {values.shape}; expected ({count},), one per sequence")
-    for number in np.flatnonzero(~(np.isfinite(values) & (values >= 0)))[:1]:
+    if len(faults := np.flatnonzero(~(np.isfinite(values) & (values >= 0)))):
+        number = faults[0]
         raise ValueError(
             f"sequence {number} has weight {values[number]}; use a finite one, 0 or more"
         )

@@ -26,7 +26,8 @@ def require_scores(emission: Emission, dataset: Dataset, *, possible: bool = Fal
         largest = sizes == sizes.max(1, keepdims=True)
         refuse(dataset.observations, (rows[:, None] & largest).reshape(values.shape), expected)
 
-    for row in np.flatnonzero(~np.isfinite(best))[:1]:
+    if len(faults := np.flatnonzero(~np.isfinite(best))):
+        row = faults[0]
         first = np.arange(len(values)) == row
         with jax.enable_x64(True):
             wide = jax.tree.map(np.float64, (typed, values[row : row + 1]))

@@ -95,7 +95,8 @@ def as_panel(data: Any, *, in_order: bool = True) -> tuple[Any, Panel] | None:
         numbers, subjects = np.where(has_gap, -1, numbers), subjects.set_names(ids.names)
     else:
         return None
-    for row in np.flatnonzero(~(numbers >= 0))[:1]:
+    if len(faults := np.flatnonzero(~(numbers >= 0))):
+        row = faults[0]
         raise ValueError(f"row {row} belongs to no subject, as its id is missing; drop or mend it")
     numbers = np.unique(numbers, return_inverse=True)[1]
     order, lengths = np.argsort(numbers, stable=True), np.bincount(numbers)
@@ -138,7 +139,8 @@ def require_order(index: Any, lengths: Any = None, what: str = "the index") -> N
     if not levels or (times := _times(levels[-1], numbers=numbers)) is None:
         return
     onward = np.append(np.asarray(times[1:] > times[:-1], bool), True)[: len(index)] | ends
-    for row in np.flatnonzero(~onward)[:1]:
+    if len(faults := np.flatnonzero(~onward)):
+        row = faults[0]
         raise ValueError(
             f"{what} goes from {index[row]} to {index[row + 1]}, but times must increase; pass "
             "data.sort_index(), data.groupby(id) for several subjects, or data.to_numpy() to keep "
@@ -212,7 +214,8 @@ def aligned(table: Any, index: Any, what: str, further: int = 0) -> Any:
     table = table.sort_index() if further and index.is_monotonic_increasing else table
     same_levels = table.index.nlevels == index.nlevels
     rows = table.index.get_indexer(index) if same_levels else np.full(len(index), -1)
-    for row in np.flatnonzero(rows < 0)[:1]:
+    if len(faults := np.flatnonzero(rows < 0)):
+        row = faults[0]
         raise ValueError(
             f"{what} have no row for {index[row]} in the observations' index; give both one "
             f"index, or pass {what}.to_numpy() to go by position"

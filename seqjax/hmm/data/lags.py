@@ -6,6 +6,7 @@ import numpy as np
 
 from seqjax.checks import require_counts
 from seqjax.hmm.data import frames
+from seqjax.hmm.data.reading import Expected, are_steps
 from seqjax.hmm.data.values import as_values, is_pandas
 
 
@@ -19,10 +20,8 @@ def lagged(series: Any, lags: int) -> Any:
     >>> lagged([1.0, 2.0, 3.0], 1).tolist()
     [[1.0, nan], [2.0, 1.0], [3.0, 2.0]]
     """
-    if isinstance(series, list | tuple) and series and all(map(np.iterable, series)):
-        are_rows = all(isinstance(x, list | tuple) and len(x) == len(series[0]) for x in series)
-        if not are_rows:
-            return [lagged(each, lags) for each in series]
+    if isinstance(series, list | tuple) and series and not are_steps(list(series), Expected()):
+        return [lagged(each, lags) for each in series]
     table, panel = frames.as_panel(series) or (series, None)
     if panel is None and is_pandas(table):
         frames.require_order(table.index)

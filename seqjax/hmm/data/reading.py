@@ -227,11 +227,11 @@ def _items(data: Any, expected: Expected) -> tuple[Sequence[Any], bool]:
     if not isinstance(data, Iterable) or isinstance(data, Mapping | Set | bytes):
         raise TypeError(f"got a {type(data).__name__}; pass a sequence, or a list of sequences")
     items = list(data)
-    single = bool(items) and _are_steps(items, expected)
+    single = bool(items) and are_steps(items, expected)
     return [items] if single else items, single
 
 
-def _are_steps(items: list[Any], expected: Expected) -> bool:
+def are_steps(items: list[Any], expected: Expected) -> bool:
     """Whether the items of a list are the steps of one sequence."""
     if all(isinstance(item, str) or not np.iterable(item) for item in items):
         return not all(isinstance(item, str) for item in items) or _are_symbols(items, expected)

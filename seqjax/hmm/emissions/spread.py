@@ -110,7 +110,8 @@ def require_range(means: np.ndarray, spreads: np.ndarray, dtype: Any, rounded: A
     limits = np.finfo(dtype)
     blurred = rounded & (spreads < 32 * limits.eps * abs(means))
     extreme = (spreads > limits.max**0.42) | (spreads < limits.tiny**0.42)
-    for column in np.flatnonzero((blurred | extreme) & (spreads > 1e-12 * abs(means)))[:1]:
+    if len(faults := np.flatnonzero((blurred | extreme) & (spreads > 1e-12 * abs(means)))):
+        column = faults[0]
         raise ValueError(
             f"column {column} varies by {spreads[column]:.3g} around {means[column]:.3g}, which "
             f"{dtype} cannot fit; standardise the column"

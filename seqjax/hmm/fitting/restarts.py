@@ -1,6 +1,6 @@
 """`hmm.fit`: Baum-Welch from several starts that are made from the data."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -128,6 +128,7 @@ def fit(
     else:
         first = source = check_for_family(sequences, num_states, family, **extras)
         sample = init_sample.of_dataset(source, num_states)
+    exact = list(exact) if isinstance(exact, Iterator) else exact  # it is read more than once
     given = Given(initial, transition, intensities, exact, max_duration, durations)
     model = placeholder(sample, num_states, family, given, first.drivers)
     settle(model, first, shared=True, guessed=True)

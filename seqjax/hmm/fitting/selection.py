@@ -11,6 +11,7 @@ from seqjax.hmm import precision
 from seqjax.hmm.data.batching import pack_batch
 from seqjax.hmm.emissions import missing
 from seqjax.hmm.emissions.base import Family
+from seqjax.hmm.emissions.parts import parts_of
 from seqjax.hmm.fitting.frozen import Freeze
 from seqjax.hmm.fitting.parametric import ParameterFit
 from seqjax.hmm.fitting.restarts import fit
@@ -115,11 +116,14 @@ def scored(asked: Problem, size: float, num_parameters: int | None = None) -> Cr
 def _count(asked: Problem) -> int:
     model, restrictions, zeros = asked.model, asked.restrictions, dict[str, Any](asked.zeros or {})
     leaves, allowed = pytrees.named_leaves(model.emission), model.emission._ranges()
+    parts = parts_of(model.emission, asked.source.observations.values)
     for name in (n for n, x in allowed.items() if isinstance(x, Simplex)):
         absent = allowed[name].pinned(np.asarray(leaves[name])).all(0, keepdims=True)
+        [(part, rows)] = (x for own, x in parts.items() if f"emission.{name}".startswith(f"{own}."))
         # A prior gives unseen symbols some probability, so look for them in the data instead.
-        if asked.given_prior is not None and model.emission._outcome_names:
-            absent = ~np.isin(np.arange(absent.size), asked.source.observations.values)[None]
+        if asked.given_prior is not None and part._outcome_names:
+            symbols = np.reshape(rows, (len(rows), -1))[:, 0]  # any other columns are covariates
+            absent = ~np.isin(np.arange(absent.size), symbols)[None]
         zeros[f"emission.{name}"] = zeros.get(f"emission.{name}", False) | absent
     if asked.source.lengths.max() < 2:  # a latent class model, in which nothing moves
         zeros |= dict.fromkeys(["log_transition", "log_intensities"], np.True_)

@@ -1,5 +1,6 @@
 """Fitting to known states, by counting."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import jax
@@ -53,6 +54,10 @@ def fit_supervised(
     """
     require_one_process("fit_supervised", "use hmm.fit(..., labels=labels), or one process")
     require_counts(1, num_states=num_states)
+    # With `times`, the data are read a second time, by `fit`.
+    sequences, labels, weights = (
+        list(x) if isinstance(x, Iterator) else x for x in (sequences, labels, weights)
+    )
     checked = check_for_family(sequences, num_states, family, labels=labels, weights=weights)
     model = placeholder(checked, num_states, family)
     settle(model, checked, guessed=True)
@@ -60,7 +65,8 @@ def fit_supervised(
     dataset.require_data()
     if dataset.labels is None:
         raise TypeError("labels is None; without labels, use hmm.fit")
-    for row in np.flatnonzero(dataset.labels < 0)[:1]:
+    if len(faults := np.flatnonzero(dataset.labels < 0)):
+        row = faults[0]
         raise ValueError(
             f"the label at {dataset.observations.locate(row)} is not known; for partly known "
             "labels use hmm.fit(..., labels=labels)"

@@ -43,7 +43,8 @@ def check(covariances: np.ndarray, name: str) -> None:
         correlations = matrices / (root[:, :, None] * root[:, None])
         symmetric = (abs(correlations - correlations.mT) < 1e-4).all((1, 2))
     positive = np.linalg.eigvalsh(np.where(symmetric[:, None, None], correlations, 0))[:, 0] > 0
-    for number in np.flatnonzero(~positive)[:1]:
+    if len(faults := np.flatnonzero(~positive)):
+        number = faults[0]
         which = f"{name}[{number}]" if covariances.ndim == 3 else name
         raise ValueError(f"{which} is not symmetric and positive definite")
 

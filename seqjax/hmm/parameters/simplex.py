@@ -47,7 +47,8 @@ def check_rows(probs: np.ndarray, name: str) -> None:
     if not probs.ndim or not (probs >= 0).all():
         raise ValueError(f"{name} must be an array of probabilities, each from 0 to 1")
     sums = probs.sum(-1).ravel()
-    for row in np.flatnonzero(abs(sums - 1) > 2e-3)[:1]:
+    if len(faults := np.flatnonzero(abs(sums - 1) > 2e-3)):
+        row = faults[0]
         which = f"row {row} of {name}" if probs.ndim > 1 else name
         raise ValueError(f"{which} sums to {sums[row]:.6g}; probabilities must sum to 1")
 

@@ -150,7 +150,8 @@ def check_given(model: HMM, given: Any, length: int, names: frames.Names = None)
     for part, _ in parts_of(emission).values() if is_known(given) else ():
         if getattr(getattr(part, "base", part), "trials", 0) is None:
             trials = np.asarray(given)[:, first]
-            for wrong in trials[~NAMED["count"].contains(trials)][:1]:
+            if len(faults := trials[~NAMED["count"].contains(trials)]):
+                wrong = faults[0]
                 raise ValueError(f"column {first} of given is the trials, but holds {wrong}")
         first += part.num_given
     return given

@@ -96,6 +96,9 @@ class Constrained(OverChain):
             Widths(((automaton.num_states, 16), (automaton.num_arcs, 64)), Constrained._widened),
         )
 
+    def _meaning(self) -> dict[str, Any]:
+        return {"arcs": (self.automaton.sources, self.automaton.targets, self.automaton.labels)}
+
     def _widened(self, num_states: int, num_arcs: int) -> "Constrained":
         return Constrained(self.chain, self.automaton._padded(num_states, num_arcs))
 

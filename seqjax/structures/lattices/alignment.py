@@ -101,6 +101,9 @@ class Alignment(Pairing):
             raise ValueError(f'mode is {self.mode!r}; pass "global" or "local"')
         return super().to_batch(elements_of)
 
+    def _meaning(self) -> dict[str, Any]:
+        return super()._meaning() | {"modes": self.mode == "local"}
+
     def _lattice(self) -> Lattice:
         corner, (rows, columns) = self.lengths, jax.tree.leaves(self.scores)[0].shape[:2]
         width, is_local = corner.slot(rows, columns) + 1, self.mode == "local"
@@ -132,7 +135,8 @@ class Alignment(Pairing):
         if is_known(matches, own.lengths):
             rows, columns = (np.asarray(x)[..., None] for x in own.lengths)
             wrong = (np.asarray(matches) < -1) | (np.asarray(matches) >= columns)
-            for place in np.argwhere(wrong & (np.arange(matches.shape[-1]) < rows))[:1]:
+            if len(faults := np.argwhere(wrong & (np.arange(matches.shape[-1]) < rows))):
+                place = faults[0]
                 raise ValueError(
                     f"the match at {place.tolist()} is no item of the second sequence, nor -1"
                 )

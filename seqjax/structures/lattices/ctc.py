@@ -111,11 +111,12 @@ class CTC(OnLattice):
                 f"the labels have shape {labels.shape} but their mask or paddings have {kept.shape}"
             )
         check_range(labels, size, kept, "label")
-        if is_known(labels, kept):
-            for place in np.argwhere((np.asarray(labels) == self.blank) & np.asarray(kept))[:1]:
-                raise ValueError(
-                    f"the label at {place.tolist()} is the blank, {self.blank}; mark it as padding"
-                )
+        blanks = is_known(labels, kept) and (np.asarray(labels) == self.blank) & np.asarray(kept)
+        if np.any(blanks):
+            raise ValueError(
+                f"the label at {np.argwhere(blanks)[0].tolist()} is the blank, {self.blank}; mark "
+                "it as padding"
+            )
         mask = frames.value.mask
         if mask is None:
             mask = (jnp if is_symbolic(length) else np).ones(length, bool)
@@ -129,6 +130,10 @@ class CTC(OnLattice):
             CTC(a, b, mask=c, label_mask=d, blank=self.blank) for a, b, c, d in each
         )
         return Batch(value, ranks, timed, 48 * (count + 1), Widths(((count, 128),), CTC._widened))
+
+    def _meaning(self) -> dict[str, Any]:
+        labels = (self.labels + 1) * self.label_mask  # padding may hold anything
+        return {"transcripts": labels, "blanks": self.blank, "masks": self.mask}
 
     def _widened(self, count: int) -> "CTC":
         labels, kept = (pad_to(each, -1, count) for each in (self.labels, self.label_mask))

@@ -172,6 +172,9 @@ class Pairing(OnLattice):
         trees = (replace(self, **fields) for fields in (values, ranks, timed))
         return Batch._make([*trees, work_of(chains), widths])
 
+    def _meaning(self) -> dict[str, Any]:
+        return {"lengths": self.lengths}
+
     @property
     def _penalties(self) -> tuple[str, ...]:
         return ()

@@ -86,6 +86,9 @@ class Transducer(OnLattice):
             Widths(((nodes - 1, grids.LEAST_WIDTH),), wider, in_marginals=1, along_paths=True),
         )
 
+    def _meaning(self) -> dict[str, Any]:
+        return {"lengths": self.lengths}
+
     def from_path(self, path: Path) -> TransducerPath:
         side, frames, count = self._layout
         kind, frame, label = grids.visited(path.labels[..., 1:], side, frames, count)
