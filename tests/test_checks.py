@@ -42,8 +42,15 @@ def test_an_additive_mask_is_refused(name):
         MASKED[name](np.array([0, 0, 0, -np.inf]))
 
 
-@pytest.mark.parametrize("name", COUNTED)
-@pytest.mark.parametrize("value", [-1, 1.5, "2", None])
+@pytest.mark.parametrize(
+    ("name", "value"),
+    [
+        (name, value)
+        for name in COUNTED
+        for value in (-1, 1.5, "2", None)
+        if (name, value) != ("restarts", None)  # that is its default
+    ],
+)
 def test_a_count_must_be_a_whole_number(name, value):
     with pytest.raises(ValueError, match=f"{name} is .*; pass a whole number"):
         COUNTED[name](value)

@@ -208,7 +208,7 @@ def test_neighbouring_sizes_share_their_programs(name, compilations):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("name", ["ctc_align", "viterbi"])
-def test_500_calls_with_10_to_300_labels(name, compilations):
+def test_500_calls_with_10_to_300_labels(name, compilations, optimised):
     rng = np.random.default_rng(1)
     for count in rng.integers(10, 301, 500):
         if name == "viterbi":
