@@ -248,3 +248,13 @@ def test_exact_states_may_come_from_an_iterator():
     options = {"times": [[0, 1, 2.5], [0, 1.5]], "exact": iter([1]), "restarts": 1}
     fit = hmm.fit(jax.random.key(0), data, 2, family, **options)
     assert fit.model.intensities[0, 1] == pytest.approx(2 / 4, rel=1e-3)  # deaths over time lived
+
+
+@pytest.mark.parametrize(("shared", "count"), [((), 4 + 4), ("parts.0.variances", 4 + 3)])
+def test_a_measurement_that_is_missing_at_death_has_no_parameters_there(shared, count):
+    measured = hmm.DiagonalGaussian([[0.0], [1], [2]], np.ones((3, 1)))
+    emission = hmm.Independent([measured, hmm.Categorical.from_probs([[1, 0], [1, 0], [0, 1]])])
+    model = hmm.HMM.from_intensities([1, 0, 0], Q, emission, exact=[2])
+    rows = np.array([[0.1, 0], [-0.3, 0], [1.2, 0], [0.8, 0], [np.nan, 1]])
+    fit = hmm.baum_welch(model, rows, times=np.arange(5), shared=shared, max_iter=1, tol=0)
+    assert hmm.criteria(fit, rows, times=np.arange(5)).num_parameters == count

@@ -62,6 +62,21 @@ def test_every_query_reads_the_first_states_covariates():
     assert float(jax.jit(total)(ROWS[2])) == pytest.approx(hmm.log_likelihood(own, counts), 1e-5)
 
 
+def test_a_table_of_subjects_is_not_read_as_the_first_wave():
+    long = pd.DataFrame({"id": list("abcabc"), "count": LONG["count"]}).groupby("id")["count"]
+    with pytest.raises(ValueError, match=r"set_index\('id'\)"):
+        hmm.decode(MODEL, long, initial_inputs=PEOPLE.reset_index(drop=True))
+
+
+def test_weights_may_be_a_column_of_the_long_frame():
+    people, weights = LONG.groupby("id")["count"], 10.0**LONG.id
+    wanted = hmm.log_likelihood(PLAIN, COUNTS) @ [1, 10, 100]
+    for given in weights, weights[::-1], weights.groupby(LONG.id), weights.groupby(LONG.id).first():
+        assert hmm.criteria(PLAIN, people, weights=given).log_likelihood == pytest.approx(wanted)
+    with pytest.raises(ValueError, match="weights vary within the subject 0"):
+        hmm.criteria(PLAIN, people, weights=LONG["count"])
+
+
 @pytest.mark.parametrize(
     ("given", "message"),
     [
@@ -70,6 +85,7 @@ def test_every_query_reads_the_first_states_covariates():
         (PEOPLE.assign(age=[0, 0, np.nan]), "sequence 1 hold nan"),
         (PEOPLE.drop(1), "no row for 1"),
         (PEOPLE.assign(sex="f"), "get_dummies"),
+        (PEOPLE.reindex(range(9), fill_value=0).rename_axis("who"), "subjects or for the obs"),
     ],
 )
 def test_refusals(given, message):

@@ -12,7 +12,7 @@ from seqjax.data.ragged import Ragged
 from seqjax.hmm.data import companions, frames, reading
 from seqjax.hmm.data.companions import Covariates
 from seqjax.hmm.data.reading import Expected, Source, refuse
-from seqjax.hmm.data.values import as_values, is_pandas
+from seqjax.hmm.data.values import as_values
 from seqjax.hmm.dynamics import dynamics
 from seqjax.hmm.dynamics.drivers import Drivers
 from seqjax.hmm.emissions.base import as_numbers
@@ -136,10 +136,7 @@ def check(
 
     The inputs and times in `driving` must cover `further` steps past each sequence's end.
     """
-    if source.subjects is not None and is_pandas(weights):
-        weights = frames.aligned(weights, source.subjects, "weights")
-    elif source.panel and weights is not None:
-        source.panel.require_one_order("weights")
+    weights = companions.weights_by_sequence(weights, source)
     weights = read_weights(weights, len(observations.lengths))
     drivers, source = companions.read(observations, single, source, expected, further, **driving)
     if labels is not None:

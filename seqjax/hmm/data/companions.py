@@ -95,21 +95,65 @@ def _by_sequence(data: Any, single: bool, source: Source, names: Names) -> Any:
     if isinstance(data, list) and data and all(is_pandas(row) and row.ndim == 1 for row in data):
         data = frames.frame_of(data)
     elif is_pandas(data) and source.subjects is not None:
-        ids = list(source.subjects.names)
-        is_by_id = None not in ids and list(data.index.names) == ids and data.index.is_unique
-        rows = panel and panel.order[panel.stops - panel.lengths]
-        if panel and not is_by_id and data.index.equals(panel.index):
-            data = data.iloc[rows]
-        elif panel and not is_by_id and frames.has_rows(data, panel.index[rows]):
-            data = frames.aligned(data, panel.index[rows], what)
-        else:
-            data = frames.aligned(data, source.subjects, what)
+        data = _by_subject(data, source, what)
     elif panel:
         rows = panel.order[panel.stops - panel.lengths]
         if len(data := as_values(data)) == len(panel.order) > len(rows):
             return data[rows]
         panel.require_one_order(what)
     return frames.by_names(data, names, f"the {what}")
+
+
+def weights_by_sequence(weights: Any, source: Source) -> Any:
+    """Return the weights in the order of the sequences, if pandas says whose each one is."""
+    weights = frames.ungrouped(weights) if frames.is_grouped(weights) else weights
+    if source.subjects is not None and is_pandas(weights):
+        return _by_subject(weights, source, "weights", constant=True)
+    if source.panel and weights is not None:
+        source.panel.require_one_order("weights")
+    return weights
+
+
+def _by_subject(table: Any, source: Source, what: str, *, constant: bool = False) -> Any:
+    """Return a row for each subject, from a table that is indexed by id or by the panel's rows.
+
+    Of a subject's rows the first is taken. With `constant`, the others must equal it.
+    """
+    panel = source.panel
+    if not panel or not _follows_rows(table, panel, what):
+        return frames.aligned(table, source.subjects, what)
+    starts = panel.order[panel.stops - panel.lengths]
+    if not frames.has_rows(table, panel.index):
+        return frames.aligned(table, panel.index[starts], what)
+    table = frames.aligned(table, panel.index, what)
+    if constant:
+        values = np.reshape(_numbers(as_values(table), what), (len(table), -1))
+        own, first = values[panel.order], values[starts].repeat(panel.lengths, 0)
+        if len(faults := np.argwhere(~np.isclose(own, first, 1e-9, 0, equal_nan=True))):
+            subject = panel.subjects.repeat(panel.lengths)[faults[0, 0]]
+            raise ValueError(f"the {what} vary within the subject {subject}; give each subject one")
+    return table.iloc[starts]
+
+
+def _follows_rows(table: Any, panel: frames.Panel, what: str) -> bool:
+    """Whether a table's index holds the labels of the panel's rows, and not the subjects' ids."""
+    index, ids = table.index, list(panel.subjects.names)
+    starts = panel.index[panel.order[panel.stops - panel.lengths]]
+    is_named_by_id = None not in ids and list(index.names) == ids and index.is_unique
+    if is_named_by_id or not frames.has_rows(table, starts):
+        return False
+    has_all = frames.has_rows(table, panel.index)
+    if (has_all and len(index) == len(panel.index)) or starts.equals(panel.subjects):
+        return True
+    # A table of subjects that was never given an index is numbered from 0, as rows often are.
+    is_only_numbered = not has_all and np.array_equal(index, np.arange(len(index)))
+    if is_only_numbered or frames.has_rows(table, panel.subjects):
+        raise ValueError(
+            f"the index of the {what} could stand for subjects or for the observations' rows; "
+            f"index them by the subject under its name, as with set_index({ids[0] or 'id'!r}), "
+            "or take them from the observations' own frame"
+        )
+    return True
 
 
 def _rows(table: Any, count: int, step: Any) -> Float[np.ndarray, "sequences covariates"]:

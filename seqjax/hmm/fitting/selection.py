@@ -4,9 +4,10 @@ from collections.abc import Iterable
 from typing import Any, Literal, NamedTuple, get_args
 
 import numpy as np
-from jaxtyping import PRNGKeyArray
+from jaxtyping import Array, Bool, PRNGKeyArray
 
 from seqjax import pytrees
+from seqjax.batching.padding import map_rows
 from seqjax.hmm import precision
 from seqjax.hmm.data.batching import pack_batch
 from seqjax.hmm.emissions import missing
@@ -17,11 +18,13 @@ from seqjax.hmm.fitting.parametric import ParameterFit
 from seqjax.hmm.fitting.restarts import fit
 from seqjax.hmm.fitting.results import Fit
 from seqjax.hmm.fitting.specification import Problem, problem
-from seqjax.hmm.model import HMM, ranges_of
+from seqjax.hmm.model import HMM, emission_work, named, ranges_of, with_dtype
 from seqjax.hmm.parameters import simplex
 from seqjax.hmm.parameters.ranges import Simplex, Slopes
 from seqjax.hmm.queries.inference import likelihoods
+from seqjax.hmm.scores import Steps, emitted
 from seqjax.optimize.loop import require_one_process
+from seqjax.runtime.compiling.programs import program
 from seqjax.runtime.eager import eager
 from seqjax.storage.pickles import pickled_as
 
@@ -125,11 +128,34 @@ def _count(asked: Problem) -> int:
             symbols = np.reshape(rows, (len(rows), -1))[:, 0]  # any other columns are covariates
             absent = ~np.isin(np.arange(absent.size), symbols)[None]
         zeros[f"emission.{name}"] = zeros.get(f"emission.{name}", False) | absent
+    for own, unread in _never_read(asked).items() if len(parts) > 1 else ():
+        for name in (f"emission.{n}" for n, x in allowed.items() if x.state_axes):
+            if name.startswith(f"{own}."):
+                rank = np.ndim(leaves[name.removeprefix("emission.")])
+                unused = np.expand_dims(unread, tuple(range(1, rank)))
+                is_shared = restrictions.shared.get(name, np.False_)
+                zeros[name] = zeros.get(name, False) | (unused & ~is_shared)
     if asked.source.lengths.max() < 2:  # a latent class model, in which nothing moves
         zeros |= dict.fromkeys(["log_transition", "log_intensities"], np.True_)
     if any(isinstance(x, Slopes) for x in ranges_of(model).values()):
         restrictions = restrictions.whitened(model, [pack_batch(model, asked.source)])
     return restrictions.num_parameters(model, zeros)
+
+
+def _never_read(asked: Problem) -> dict[str, Bool[np.ndarray, " states"]]:
+    """Mark, for each part, the states in which it is always missing, as a measurement at death."""
+    rows = asked.source.observations.values
+    if not np.isnan(rows).any():
+        return {}
+    typed = with_dtype(named(asked.model, None), rows.dtype)
+    possible = map_rows(_possible, typed, Steps(rows), cost=emission_work(typed))
+    parts = parts_of(typed.emission, rows).items()
+    return {name: ~possible[~missing.steps(*pair)].any(0) for name, pair in parts}
+
+
+@program()
+def _possible(model: HMM, steps: Steps) -> Bool[Array, "time states"]:
+    return emitted(model, steps) > -np.inf
 
 
 @eager("hmm.em_step and hmm.to_chain")
