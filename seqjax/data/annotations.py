@@ -15,6 +15,7 @@ from seqjax.data.lines import Lines, Source, name_of, numbered_lines
 _EXAMPLE = '{"text": "in Rome", "entities": [[3, 7, "LOC"]]}'
 _OF_TASKS = "id", "annotator", "annotation_id", "created_at", "updated_at", "lead_time"
 _SPAN_KEYS = "entities", "spans", "label", "labels", "annotations"
+_NOT_ANNOTATED = "gold", "tokens", "predictions"  # they hold spans, but not the record's own
 
 
 class Mention(NamedTuple):
@@ -81,6 +82,8 @@ def given(texts: Any, spans: Iterable[Any] | None) -> list[Annotated]:
         return list(read_annotated(texts))
     if isinstance(texts, str):
         raise ValueError("got one string; pass a list of texts")
+    if hasattr(texts, "columns"):
+        raise ValueError('got a table; pass its records, as with frame.to_dict("records")')
     if spans is not None:
         texts, spans = list(texts), list(spans)
         if len(spans) != len(texts):
@@ -166,6 +169,8 @@ def _mentions(fields: Mapping[str, Any]) -> list[Mention] | None:
         and (key in _SPAN_KEYS or any(map(_is_region, value[:1])))
     }
     spans = {key: x for key, x in lists.items() if not all(isinstance(y, str) for y in x)}
+    if not spans and (stray := [key for key, x in fields.items() if _holds_spans(key, x)]):
+        raise ValueError(f"has what look like spans under {stray[0]}; name that key entities")
     if len(spans) > 1:
         raise ValueError(f"has spans under both {' and '.join(spans)}; keep one")
     # Prodigy and Label Studio's short export leave the key out where there is no span.
@@ -208,6 +213,16 @@ def _is_region(value: Any) -> bool:
     return any(key.endswith(("labels", "taxonomy")) for key in keys)
 
 
+def _holds_spans(key: str, value: Any) -> bool:
+    """Whether a field of a record would be read as spans, if it had a key that we know."""
+    if key in _NOT_ANNOTATED or not isinstance(value := _unwrapped(value), list | tuple):
+        return False
+    try:
+        return any(map(_mention, value[:1]))
+    except ValueError:
+        return False
+
+
 def _is_rejected(span: Any) -> bool:
     return isinstance(span, Mapping) and span.get("answer") in ("reject", "ignore")
 
@@ -226,10 +241,11 @@ def _mention(span: Any) -> Mention:
     else:
         named = {}
     match fields:
-        case [int() | np.integer() as start, int() | np.integer() as stop, str(kind), *_] if (
+        case [int() | np.integer() as start, int() | np.integer() as stop, str(kind), *rest] if (
             0 <= start < stop and kind.strip()
         ):
-            text = named["text"] if isinstance(named.get("text"), str) else None
+            claimed = rest[0] if rest else named.get("text")  # fourth, as in an `Entity`
+            text = claimed if isinstance(claimed, str) else None
             is_ours = {"stop", "probability"} <= named.keys() or named.get("unit") == "character"
             name = unicodedata.normalize("NFC", " ".join(kind.split()))
             return Mention(int(start), int(stop), name, text, is_ours)

@@ -2,6 +2,7 @@
 
 import unicodedata
 
+import pandas as pd
 import pytest
 
 from seqjax import data
@@ -86,11 +87,19 @@ def test_held_out_data_are_scored_at_each_iteration():
         ([(3, 4, "X")], "covers no token"),
         ([("X", 0, 3)], r"give \(start, stop, type\)"),
         ([{"start": 0, "end": 3, "label": "X", "text": "Bob"}], "covers 'Ann' but says 'Bob'"),
+        ([(0, 3, "Ann", "PER")], "covers 'Ann' but says 'PER'"),
+        ({"spans": {}, "ents": [[0, 3, "PER"]]}, "spans under ents"),
+        ({"answer": "accept", "ner": [{"start": 0, "end": 3, "label": "X"}]}, "spans under ner"),
     ],
 )
 def test_a_span_that_cannot_be_labelled_is_named(spans, message):
     with pytest.raises(ValueError, match=f"sentence 0 .*{message}"):
         Tagger.train_on_text(TEXTS[:1], [spans])
+
+
+def test_a_table_is_not_read_as_its_columns_names():
+    with pytest.raises(ValueError, match="to_dict"):
+        Tagger.train_on_text(pd.DataFrame({"text": TEXTS, "entities": SPANS}))
 
 
 def test_offsets_that_count_two_line_ends_as_one_are_named():
