@@ -19,9 +19,12 @@ pytestmark = pytest.mark.slow
 PAGE = (Path(__file__).parents[1] / "docs/recipes.md").read_text("utf-8")
 
 
-def run(title):
+def run(title, *changes):
     code = re.search(rf"^## {title}.*?^```python\n(.*?)^```", PAGE, re.MULTILINE | re.DOTALL)[1]
     assert not re.search(r"\._[a-z]|seqjax\.\w+ import", code)  # public names only
+    for old, new in changes:
+        assert old in code
+        code = code.replace(old, new)
     names = {"__name__": "__main__"}
     exec(compile(code, title, "exec"), names)
     return SimpleNamespace(**names)
@@ -73,7 +76,7 @@ def test_the_kalman_filter():
     found, peer = run("The Kalman filter"), KalmanFilter(1, 2, selection=np.eye(2))
     peer.design, peer.obs_cov, peer.state_cov = [[1, 0]], [[1]], 0.1 * np.eye(2)
     peer.transition = [[1, 1], [0, 1]]
-    peer.initialize_known(np.zeros(2), 4 * np.eye(2))
+    peer.initialize_known(np.array([5000.0, 0]), 4 * np.eye(2))
     peer.bind(np.array(found.positions, float))
     wanted = peer.filter()
     assert_allclose(found.means, wanted.filtered_state.T, 0, 1e-5)
@@ -81,11 +84,18 @@ def test_the_kalman_filter():
     assert_allclose(found.log_likelihood, wanted.llf, 1e-5)
 
 
-def test_a_fixed_lag():
-    found = run("Decoding a stream")
+SHARP = [
+    ("3 * jnp.eye(4)", "jnp.log(jnp.triu(jnp.ones((4, 4))))"),
+    ("2 * jax.random.normal", "200 * jax.random.normal"),
+]
+
+
+@pytest.mark.parametrize("changes", [[], SHARP], ids=["as written", "sharp and left to right"])
+def test_a_fixed_lag(changes):
+    found = run("Decoding a stream", *changes)
     stream, table = map(np.asarray, (found.stream, found.transition))
     wanted = [
-        oracle.forward_backward(sj.Chain(stream[: t + 4], table)).marginals[t] for t in range(37)
+        oracle.forward_backward(sj.Chain(stream[: t + 4], table)).marginals[t] for t in range(40)
     ]
     assert_allclose(found.probs, wanted, 0, 1e-5)
 
@@ -100,3 +110,9 @@ def test_generation_under_a_constraint():
     probs = alpha.sum(1) * keeps
     assert_allclose(found.chance, probs.sum(), 1e-5)
     assert_drawn_from(found.draws, sentences, probs / probs.sum())
+
+
+def test_a_rule_that_cannot_be_kept_gives_no_words():
+    found = run("Generation", ("(5, 1)", "(2, 1)"))
+    assert found.chance == 0
+    assert (found.draws == -1).all()

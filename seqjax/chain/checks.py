@@ -196,8 +196,11 @@ def check_labels(labels: ArrayLike, chains: Batch, num_labels: int | None = None
 def _scores(name: str, field: Any) -> Any:
     try:
         scores = as_array(field)
-    except ValueError:
-        raise ValueError(f"{name} is ragged; pad it to one length, and pass a mask") from None
+    except (TypeError, ValueError) as error:
+        raise ValueError(
+            f"{name} is ragged; pad it to one length, and pass a mask. If it holds a semiring's "
+            "elements, pass lifted=True"
+        ) from error
     if not (jnp.issubdtype(scores.dtype, jnp.floating) or scores.dtype.kind in "iub"):
         raise TypeError(f"{name} has type {scores.dtype}; pass real log scores")
     return scores

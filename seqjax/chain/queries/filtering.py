@@ -17,7 +17,7 @@ from seqjax.checks import broadcasts, require_counts
 from seqjax.pytrees import exportable
 from seqjax.semirings.compensated import CompensatedLog, Pair, plus
 from seqjax.semirings.elements import select
-from seqjax.semirings.logspace import softmax, where
+from seqjax.semirings.logspace import logsumexp, softmax, where
 
 
 def filter(chain: Chain, *, route: Route = "auto") -> Float[Array, "*batch time labels"]:
@@ -54,6 +54,13 @@ class FilterState(NamedTuple):
         batch = np.broadcast_shapes(batch)
         zeros = (np.zeros(batch + own, dtype) for own in ((), (2, num_labels), (2,)))
         return cls(*jax.device_put((*zeros, np.zeros(batch, bool))))
+
+    @property
+    def log_probs(self) -> Float[Array, "*batch labels"]:
+        """The log of the latest filter, which stays finite where a probability rounds to 0."""
+        logs = self.message.sum(-2)
+        total = jnp.expand_dims(logsumexp(logs), -1)
+        return logs - where(total == -jnp.inf, 0, total)
 
 
 def filter_chunk(

@@ -174,7 +174,7 @@ class Transition(pytrees.Node, ABC):
         def step(message: Stack) -> Stack:
             try:
                 arrived = self.step(semiring, message)
-            except (TypeError, IndexError, AttributeError) as error:
+            except (TypeError, ValueError, IndexError, AttributeError) as error:
                 error.add_note(_HINT.format(type(self).__name__))
                 raise
             given, found = (jax.tree.map(jnp.shape, x) for x in (message, arrived))
