@@ -4,11 +4,10 @@ import contextlib
 import itertools
 import json
 import os
+import re
 import unicodedata
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
-
-import numpy as np
 
 from seqjax.data.lines import Lines, Source, name_of, numbered_lines
 
@@ -241,12 +240,17 @@ def _mention(span: Any) -> Mention:
     else:
         named = {}
     match fields:
-        case [int() | np.integer() as start, int() | np.integer() as stop, str(kind), *rest] if (
-            0 <= start < stop and kind.strip()
+        case [start, stop, str(kind), *rest] if (
+            0 <= (start := _offset(start)) < (stop := _offset(stop)) and kind.strip()
         ):
             claimed = rest[0] if rest else named.get("text")  # fourth, as in an `Entity`
             text = claimed if isinstance(claimed, str) else None
             is_ours = {"stop", "probability"} <= named.keys() or named.get("unit") == "character"
             name = unicodedata.normalize("NFC", " ".join(kind.split()))
-            return Mention(int(start), int(stop), name, text, is_ours)
+            return Mention(start, stop, name, text, is_ours)
     raise ValueError(f"has the span {span!r:.80}; give (start, stop, type), with one type's name")
+
+
+def _offset(value: Any) -> int:
+    """Read 7, 7.0 or "7", as exports from tables write it. Anything else gives -1."""
+    return int(found[1]) if (found := re.fullmatch(r"(\d{1,18})(\.0)?", str(value))) else -1

@@ -85,6 +85,7 @@ def test_held_out_data_are_scored_at_each_iteration():
         ([(0, 8, "X"), (4, 11, "Y")], "shares a token"),
         ([(12, 99, "X")], "overruns"),
         ([(3, 4, "X")], "covers no token"),
+        ([(0, 2.5, "X")], r"give \(start, stop, type\)"),
         ([("X", 0, 3)], r"give \(start, stop, type\)"),
         ([{"start": 0, "end": 3, "label": "X", "text": "Bob"}], "covers 'Ann' but says 'Bob'"),
         ([(0, 3, "Ann", "PER")], "covers 'Ann' but says 'PER'"),
@@ -95,6 +96,11 @@ def test_held_out_data_are_scored_at_each_iteration():
 def test_a_span_that_cannot_be_labelled_is_named(spans, message):
     with pytest.raises(ValueError, match=f"sentence 0 .*{message}"):
         Tagger.train_on_text(TEXTS[:1], [spans])
+
+
+def test_offsets_may_be_floats_or_text():
+    [record] = annotations.given(TEXTS[:1], [[(0.0, "3", "PER")]])
+    assert record.mentions() == [annotations.Mention(0, 3, "PER")]
 
 
 def test_a_table_is_not_read_as_its_columns_names():
