@@ -15,8 +15,9 @@ import numpy as np
 
 from experiments.corpora import WINDOW
 from experiments.datasets import fetch
+from seqjax.tagger import Tagger
 
-ROUNDS, SENTENCES, EARLIER = 20, 300, b"an earlier model"
+ROUNDS, SENTENCES = 20, 300
 
 
 def learn(folder: Path) -> subprocess.Popen:
@@ -56,17 +57,19 @@ def main(root: Path) -> None:
     """Print what each kill left, and fail on any difference."""
     sentences = fetch("conll2000/train.txt").read_text("utf-8").split("\n\n")[:SENTENCES]
     (root / "corpus").write_text("\n\n".join(sentences), "utf-8")
+    Tagger.train([["an", "earlier", "model"]], [["A", "B", "B"]]).save(root / "earlier")
+    earlier = (root / "earlier").read_bytes()
     began, rng = time.perf_counter(), np.random.default_rng(0)
     expected = finished(Path(tempfile.mkdtemp(dir=root)))
     seconds = time.perf_counter() - began
     for number in range(ROUNDS):
         folder = Path(tempfile.mkdtemp(dir=root))
-        (folder / "model").write_bytes(EARLIER)
+        (folder / "model").write_bytes(earlier)
         if number % 2:
             left = kill(folder, writing_after=12 if number % 4 == 1 else int(rng.integers(12)))
         else:
             left = kill(folder, after=rng.uniform(0.5, 1) * seconds)  # the first half is start-up
-        if (folder / "model").read_bytes() not in (EARLIER, expected):
+        if (folder / "model").read_bytes() not in (earlier, expected):
             raise SystemExit("the kill damaged the earlier model")
         if finished(folder) != expected or any(folder.glob(".seqjax-*")):
             raise SystemExit("the resumed run made another model, or left a half-written file")
