@@ -152,3 +152,25 @@ def test_a_long_path_by_pointers(kind):
     chain = long_chain(kind)
     labels = jax.jit(sj.viterbi)(chain).labels
     assert oracle.score(chain, labels) == pytest.approx(oracle.viterbi(chain)[1], abs=1e-4)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("banned", [False, True])
+def test_a_wide_chain_gives_the_same_alone_mapped_and_differentiated(banned):
+    rng = np.random.default_rng(0)
+    unary, table = (3 * rng.standard_normal((n, 80), np.float32) for n in (30, 80))
+    chain = sj.Chain(unary, np.where(banned & (np.tri(80, k=-1) > 0), -np.inf, table))
+    wanted = oracle.forward_backward(chain)
+
+    def marginals(unary):
+        return sj.marginals(chain._replace(unary=unary), route="fast")
+
+    assert_allclose(marginals(unary), wanted.marginals, 0, 1e-5)
+    assert_allclose(jax.vmap(marginals)(np.stack([unary] * 2))[1], wanted.marginals, 0, 1e-5)
+    assert_allclose(jax.grad(sj.log_partition)(chain).transition, wanted.transition_counts, 0, 1e-4)
+    change = rng.standard_normal(unary.shape, np.float32)
+    up, down = (
+        oracle.forward_backward(chain._replace(unary=unary + h * np.float64(change))).marginals
+        for h in (1e-5, -1e-5)
+    )
+    assert_allclose(jax.jvp(marginals, [unary], [change])[1], (up - down) / 2e-5, 0, 1e-4)

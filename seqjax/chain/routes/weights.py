@@ -10,12 +10,15 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Float
 
 from seqjax.chain import lanes
 from seqjax.chain.transitions.base import Step, Transition, TwoWay
+from seqjax.runtime.arrays import is_symbolic
+from seqjax.runtime.compiling.variants import with_variants
 from seqjax.semirings import Probability, Product
 from seqjax.semirings.base import Semiring, lift
 from seqjax.semirings.elements import Stack, length, repeat
@@ -75,7 +78,11 @@ class Floored(Real):
             return lanes.vecmat(vector, matrix)
         if matrix.shape[1] == 1:  # sparse edges make many of these, and a dot for each is slow
             return (vector * matrix[:, 0]).sum(keepdims=True)
-        return super().vecmat(vector, matrix)
+        if is_symbolic(size := matrix.shape[0]) or size <= 64 or jax.__version_info__ < (0, 11):
+            return super().vecmat(vector, matrix)
+        # Newer versions of XLA take up to five times as long over one vector's dot as over this.
+        summed = with_variants(super().vecmat, alone=lambda a, b: (a[:, None] * b).sum(0))
+        return summed(vector, matrix)
 
     def scale(self, message: Array) -> Array:
         # Adding halves first keeps the sum short enough to stay in the step's kernel. At an odd
