@@ -14,7 +14,7 @@ from seqjax.data.lines import Lines, Source, name_of, numbered_lines
 _EXAMPLE = '{"text": "in Rome", "entities": [[3, 7, "LOC"]]}'
 _OF_TASKS = "id", "annotator", "annotation_id", "created_at", "updated_at", "lead_time"
 _SPAN_KEYS = "entities", "spans", "label", "labels", "annotations"
-_NOT_ANNOTATED = "gold", "tokens", "predictions"  # they hold spans, but not the record's own
+_OTHER_SPAN_KEYS = "gold", "tokens", "predictions"  # they hold spans, but not the record's own
 
 
 class Mention(NamedTuple):
@@ -214,7 +214,7 @@ def _is_region(value: Any) -> bool:
 
 def _holds_spans(key: str, value: Any) -> bool:
     """Whether a field of a record would be read as spans, if it had a key that we know."""
-    if key in _NOT_ANNOTATED or not isinstance(value := _unwrapped(value), list | tuple):
+    if key in _OTHER_SPAN_KEYS or not isinstance(value := _unwrapped(value), list | tuple):
         return False
     try:
         return any(map(_mention, value[:1]))

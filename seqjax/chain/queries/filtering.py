@@ -17,7 +17,7 @@ from seqjax.checks import broadcasts, require_counts
 from seqjax.pytrees import exportable
 from seqjax.semirings.compensated import CompensatedLog, Pair, plus
 from seqjax.semirings.elements import select
-from seqjax.semirings.logspace import logsumexp, softmax, where
+from seqjax.semirings.logspace import logsumexp, or_zero, softmax, where
 
 
 def filter(chain: Chain, *, route: Route = "auto") -> Float[Array, "*batch time labels"]:
@@ -59,8 +59,7 @@ class FilterState(NamedTuple):
     def log_probs(self) -> Float[Array, "*batch labels"]:
         """The log of the latest filter, which stays finite where a probability rounds to 0."""
         logs = self.message.sum(-2)
-        total = jnp.expand_dims(logsumexp(logs), -1)
-        return logs - where(total == -jnp.inf, 0, total)
+        return logs - or_zero(logsumexp(logs))[..., None]
 
 
 def filter_chunk(

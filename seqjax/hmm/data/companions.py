@@ -97,7 +97,7 @@ def _by_sequence(data: Any, single: bool, source: Source, names: Names) -> Any:
     elif is_pandas(data) and source.subjects is not None:
         data = _by_subject(data, source, what)
     elif panel:
-        rows = panel.order[panel.stops - panel.lengths]
+        rows = panel.first_rows
         if len(data := as_values(data)) == len(panel.order) > len(rows):
             return data[rows]
         panel.require_one_order(what)
@@ -122,7 +122,7 @@ def _by_subject(table: Any, source: Source, what: str, *, constant: bool = False
     panel = source.panel
     if not panel or not _follows_rows(table, panel, what):
         return frames.aligned(table, source.subjects, what)
-    starts = panel.order[panel.stops - panel.lengths]
+    starts = panel.first_rows
     if not frames.has_rows(table, panel.index):
         return frames.aligned(table, panel.index[starts], what)
     table = frames.aligned(table, panel.index, what)
@@ -138,7 +138,7 @@ def _by_subject(table: Any, source: Source, what: str, *, constant: bool = False
 def _follows_rows(table: Any, panel: frames.Panel, what: str) -> bool:
     """Whether a table's index holds the labels of the panel's rows, and not the subjects' ids."""
     index, ids = table.index, list(panel.subjects.names)
-    starts = panel.index[panel.order[panel.stops - panel.lengths]]
+    starts = panel.index[panel.first_rows]
     is_named_by_id = None not in ids and list(index.names) == ids and index.is_unique
     if is_named_by_id or not frames.has_rows(table, starts):
         return False

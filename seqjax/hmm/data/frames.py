@@ -37,6 +37,11 @@ class Panel(NamedTuple):
     lengths: Int[np.ndarray, " subjects"]
     stops: Int[np.ndarray, " subjects"]
 
+    @property
+    def first_rows(self) -> Int[np.ndarray, " subjects"]:
+        """The number of each subject's first row in the table."""
+        return self.order[self.stops - self.lengths]
+
     def labelled(self, joined: np.ndarray, columns: Any) -> Any:
         """Put the results of all sequences back in the table's rows."""
         rows = np.empty_like(joined)
@@ -45,7 +50,7 @@ class Panel(NamedTuple):
 
     def require_one_order(self, what: str) -> None:
         """Refuse unindexed values per subject if the table and the groups differ in order."""
-        if (np.diff(self.order[self.stops - self.lengths]) < 0).any():
+        if (np.diff(self.first_rows) < 0).any():
             raise ValueError(
                 f"{what} have no index, and the subjects come in another order in the table than "
                 "in the groups; pass pandas data that are indexed by the subject, or sort the table"

@@ -128,13 +128,9 @@ def _count(asked: Problem) -> int:
             symbols = np.reshape(rows, (len(rows), -1))[:, 0]  # any other columns are covariates
             absent = ~np.isin(np.arange(absent.size), symbols)[None]
         zeros[f"emission.{name}"] = zeros.get(f"emission.{name}", False) | absent
-    for own, unread in _never_read(asked).items() if len(parts) > 1 else ():
-        for name in (f"emission.{n}" for n, x in allowed.items() if x.state_axes):
-            if name.startswith(f"{own}."):
-                rank = np.ndim(leaves[name.removeprefix("emission.")])
-                unused = np.expand_dims(unread, tuple(range(1, rank)))
-                is_shared = restrictions.shared.get(name, np.False_)
-                zeros[name] = zeros.get(name, False) | (unused & ~is_shared)
+    for name, unused in _never_read(asked).items():
+        is_shared = restrictions.shared.get(name, np.False_)
+        zeros[name] = zeros.get(name, False) | (unused & ~is_shared)
     if asked.source.lengths.max() < 2:  # a latent class model, in which nothing moves
         zeros |= dict.fromkeys(["log_transition", "log_intensities"], np.True_)
     if any(isinstance(x, Slopes) for x in ranges_of(model).values()):
@@ -142,15 +138,20 @@ def _count(asked: Problem) -> int:
     return restrictions.num_parameters(model, zeros)
 
 
-def _never_read(asked: Problem) -> dict[str, Bool[np.ndarray, " states"]]:
-    """Mark, for each part, the states in which it is always missing, as a measurement at death."""
+def _never_read(asked: Problem) -> dict[str, Bool[np.ndarray, "states ..."]]:
+    """Mark, in each field, the states that always lack its columns, as death lacks a reading."""
     rows = asked.source.observations.values
-    if not np.isnan(rows).any():
+    if len(parts_of(asked.model.emission)) < 2 or not np.isnan(rows).any():
         return {}
     typed = with_dtype(named(asked.model, None), rows.dtype)
     possible = map_rows(_possible, typed, Steps(rows), cost=emission_work(typed))
-    parts = parts_of(typed.emission, rows).items()
-    return {name: ~possible[~missing.steps(*pair)].any(0) for name, pair in parts}
+    leaves, found = pytrees.named_leaves(typed), {}
+    fields = [name for name, allowed in ranges_of(typed).items() if allowed.state_axes]
+    for own, pair in parts_of(typed.emission, rows).items():
+        unread = ~possible[~missing.steps(*pair)].any(0)
+        for name in (name for name in fields if name.startswith(f"{own}.")):
+            found[name] = np.expand_dims(unread, tuple(range(1, np.ndim(leaves[name]))))
+    return found
 
 
 @program()
